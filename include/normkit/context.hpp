@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+
+namespace normkit {
+
+/// Lends the host program's threads to a CPU call, in place of normkit's own pool.
+struct ParallelFor {
+  using Task = void (*)(void* argument, int index);
+
+  /// Must call `task(argument, i)` once for each i in [0, count), in any order and on any threads,
+  /// and return when all have returned. Tasks never wait for each other and never throw.
+  void (*run)(void* user, int count, Task task, void* argument) = nullptr;
+  void* user = nullptr;
+  /// How many tasks can run at once; `count` never exceeds it.
+  int threads = 1;
+};
+
+/// How a call runs. The default suits most programs.
+struct Context {
+  /// The `cudaStream_t` for tensors on a CUDA device; null is the default stream.
+  void* stream = nullptr;
+
+  /// Working memory on the tensors' device, at any alignment, used by no other call at the same
+  /// time. If null, normkit allocates what it needs. Too small a buffer is an error.
+  void* scratch = nullptr;
+  std::size_t scratch_bytes = 0;
+
+  /// If set, the call checks its arguments, stores the scratch bytes that it needs here, and does
+  /// nothing else. The answer holds for the same shapes, strides, types, options and thread count.
+  std::size_t* required_scratch_bytes = nullptr;
+
+  ParallelFor parallel_for{};
+};
+
+}  // namespace normkit

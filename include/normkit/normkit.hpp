@@ -1,0 +1,9 @@
+// The whole C++ interface.
+#pragma once
+
+#include "normkit/context.hpp"    // IWYU pragma: export
+#include "normkit/error.hpp"      // IWYU pragma: export
+#include "normkit/memory.hpp"     // IWYU pragma: export
+#include "normkit/operators.hpp"  // IWYU pragma: export
+#include "normkit/runtime.hpp"    // IWYU pragma: export
+#include "normkit/tensor.hpp"     // IWYU pragma: export
