@@ -1,0 +1,43 @@
+"""Fast and accurate normalization operators for neural networks.
+
+Every operator takes NumPy, PyTorch, CuPy, JAX or normkit arrays without copying them, runs on the
+device where they live, and returns the same kind of array.
+
+>>> import numpy as np, normkit
+>>> normkit.lp_normalize(np.array([3.0, 4.0])).round(3)
+array([0.6, 0.8])
+"""
+
+from normkit._arrays import asarray
+from normkit._native import Array, __version__
+from normkit._operators import layer_norm, lp_normalize, lrn, merge_moments, moments, normalize
+from normkit._runtime import (
+    BackendInfo,
+    DeviceInfo,
+    backends,
+    get_instruction_set,
+    get_num_threads,
+    instruction_sets,
+    set_instruction_set,
+    set_num_threads,
+)
+
+__all__ = [
+    "Array",
+    "BackendInfo",
+    "DeviceInfo",
+    "__version__",
+    "asarray",
+    "backends",
+    "get_instruction_set",
+    "get_num_threads",
+    "instruction_sets",
+    "layer_norm",
+    "lp_normalize",
+    "lrn",
+    "merge_moments",
+    "moments",
+    "normalize",
+    "set_instruction_set",
+    "set_num_threads",
+]
