@@ -1,0 +1,50 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+if(NOT nanobind_ROOT AND NOT nanobind_DIR)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "The Python package needs: ${Python_EXECUTABLE} -m pip install nanobind")
+endif()
+
+nanobind_add_module(normkit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN normkit
+  src/adapted_library.cpp
+  src/argument.cpp
+  src/array.cpp
+  src/call.cpp
+  src/cupy_library.cpp
+  src/dlpack.cpp
+  src/library.cpp
+  src/module.cpp
+  src/numpy_library.cpp
+  src/operators.cpp
+  src/torch_library.cpp)
+normkit_compile_options(normkit_python)
+target_link_libraries(normkit_python PRIVATE normkit::normkit Python::NumPy)
+
+# Another copy of normkit, Highway or the CUDA runtime in the process must never bind to this one.
+if(APPLE)
+  target_link_options(normkit_python PRIVATE "LINKER:-exported_symbol,_PyInit__native")
+elseif(UNIX)
+  target_link_options(normkit_python PRIVATE
+                      "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/src/exports.map")
+endif()
+
+# The generator expression keeps multi-configuration generators from adding a folder.
+set(package "${CMAKE_CURRENT_BINARY_DIR}/normkit")
+set_target_properties(normkit_python PROPERTIES
+  OUTPUT_NAME _native
+  LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>")
+
+if(SKBUILD)
+  install(TARGETS normkit_python LIBRARY DESTINATION normkit COMPONENT python)
+else()
+  # Links to the sources make <build>/python importable, with edits live.
+  file(MAKE_DIRECTORY "${package}")
+  file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/normkit" normkit/*)
+  list(REMOVE_ITEM entries __pycache__)
+  foreach(entry IN LISTS entries)
+    file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/normkit/${entry}" "${package}/${entry}" SYMBOLIC)
+  endforeach()
+endif()

@@ -1,0 +1,64 @@
+"""The JAX adapter. JAX has no current stream, so a call waits for its inputs and for its result."""
+
+import math
+
+import jax
+import jax.core
+import jax.dlpack
+import jax.numpy as jnp
+
+from normkit import _native
+
+ARRAY_TYPE = jax.Array
+IS_IMMUTABLE = True
+MUST_WAIT = True
+
+
+def export(subject: str, array: jax.Array) -> object:
+    """Return a DLPack capsule of the finished array, which keeps its memory from being donated."""
+    if isinstance(array, jax.core.Tracer):
+        raise TypeError(
+            f"{subject} is a JAX tracer, but must be a concrete array; "
+            "normkit can't run under jit, grad or vmap"
+        )
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended):
+        raise TypeError(f"{subject} has dtype {array.dtype}, but must have a float type")
+    if len(array.devices()) != 1:
+        raise ValueError(f"{subject} lies on {len(array.devices())} devices, but must be on one")
+    return array.block_until_ready().__dlpack__()
+
+
+def empty(
+    operation: str,
+    like: jax.Array,
+    shape: tuple[int, ...],
+    _strides: tuple[int, ...],
+    dtype: str,
+    _stream: int | None,
+) -> jax.Array:
+    """Return a new array, in JAX's own layout, that may be written while nobody else has it."""
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise TypeError(
+            f"{operation}: the result has dtype {dtype}, but JAX would narrow it; "
+            "set jax_enable_x64"
+        )
+    (device,) = like.devices()
+    with jax.ensure_compile_time_eval():  # A concrete x may be used inside a traced function.
+        if device.platform == "cpu":
+            # jnp.empty would compile for each shape, and fill the memory.
+            memory = _native.empty_on_host(shape, dtype)
+            result: jax.Array = jax.dlpack.from_dlpack(memory, device=device)
+            return result
+        try:
+            return jnp.empty(shape, dtype, device=device).block_until_ready()
+        except (RuntimeError, ValueError) as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise MemoryError(
+                f"{operation}: no memory on {device} for a result of {math.prod(shape)} elements"
+            ) from error
+
+
+def current_stream(_device_index: int) -> int:
+    """Return the handle of the default stream."""
+    return 0

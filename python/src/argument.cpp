@@ -1,0 +1,147 @@
+#include "argument.hpp"
+
+#include <nanobind/stl/string_view.h>
+
+#include <utility>
+
+namespace normkit::python {
+namespace {
+
+constexpr std::string_view kAxes = "an integer or a tuple of integers";
+
+bool is_numpy_bool(nb::handle value) {
+  return nb::isinstance(value, nb::module_::import_("numpy").attr("bool_"));
+}
+
+// Arrays have `__index__` and `__float__` too, but reading one could wait for a device.
+bool is_number(nb::handle value, const char* kind) {
+  return !PyBool_Check(value.ptr()) &&
+         nb::isinstance(value, nb::module_::import_("numbers").attr(kind));
+}
+
+std::int64_t read_element(const Argument& argument, nb::handle element, std::string_view expected) {
+  if (!PyLong_CheckExact(element.ptr()) && !is_number(element, "Integral")) {
+    argument.refuse_value(ErrorCode::invalid_type, expected);
+  }
+  int overflow = 0;
+  const std::int64_t number = PyLong_AsLongLongAndOverflow(element.ptr(), &overflow);
+  if (overflow != 0) argument.refuse_value(ErrorCode::invalid_value, "within 64 bits");
+  if (number == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return number;
+}
+
+nb::object call_reader(const char* name, const Argument& argument) {
+  static nb::handle readers;
+  if (!readers.is_valid()) readers = immortal(nb::module_::import_("normkit._arguments"));
+  return readers.attr(name)(argument.operation, argument.value);
+}
+
+}  // namespace
+
+std::string Argument::subject() const { return std::string(operation) + ": " + name; }
+
+void Argument::refuse(ErrorCode code, const std::string& complaint) const {
+  throw Error(code, subject() + " " + complaint);
+}
+
+void Argument::refuse_value(ErrorCode code, std::string_view expected) const {
+  const nb::str brief(nb::module_::import_("reprlib").attr("repr")(value));
+  refuse(code, std::string("is ") + brief.c_str() + ", but must be " + std::string(expected));
+}
+
+void Argument::refuse_dtype(const std::string& dtype) const {
+  const std::string expected = std::string_view(name) == "counts"
+                                   ? "int32, int64 or a float type"
+                                   : "float16, bfloat16, float32 or float64";
+  refuse(ErrorCode::invalid_type, "has dtype " + dtype + ", but must be " + expected);
+}
+
+std::int64_t read_integer(const Argument& argument, std::string_view expected) {
+  return read_element(argument, argument.value, expected);
+}
+
+int read_int(const Argument& argument) {
+  const std::int64_t number = read_integer(argument);
+  if (!std::in_range<int>(number)) {
+    argument.refuse_value(ErrorCode::invalid_value, "within 32 bits");
+  }
+  return static_cast<int>(number);
+}
+
+double read_real(const Argument& argument) {
+  PyObject* value = argument.value.ptr();
+  if (!PyFloat_Check(value) && !PyLong_CheckExact(value) && !is_number(value, "Real")) {
+    argument.refuse_value(ErrorCode::invalid_type, "a real number");
+  }
+  const double number = PyFloat_AsDouble(value);
+  if (number == -1.0 && PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    argument.refuse_value(ErrorCode::invalid_value, "within the range of float64");
+  }
+  return number;
+}
+
+bool read_flag(const Argument& argument) {
+  PyObject* value = argument.value.ptr();
+  if (!PyLong_Check(value) && !is_numpy_bool(value)) {
+    argument.refuse_value(ErrorCode::invalid_type, "True or False");
+  }
+  return PyObject_IsTrue(value) == 1;
+}
+
+std::string_view read_string(const Argument& argument, std::string_view expected) {
+  std::string_view text;
+  if (!nb::try_cast(argument.value, text)) argument.refuse_value(ErrorCode::invalid_type, expected);
+  return text;
+}
+
+Dims read_axes(const Argument& argument) {
+  if (!is_list_or_tuple(argument.value)) return {read_integer(argument, kAxes)};
+  Dims axes;
+  for (const nb::handle axis : argument.value) {
+    if (axes.size() == kMaxRank) {
+      argument.refuse_value(ErrorCode::invalid_value, "at most 16 axes");
+    }
+    axes.push_back(read_element(argument, axis, kAxes));
+  }
+  return axes;
+}
+
+void* read_stream(const Argument& argument) {
+  return PyLong_AsVoidPtr(call_reader("stream_handle", argument).ptr());
+}
+
+DType read_statistics_dtype(const Argument& argument) {
+  const nb::str name(call_reader("statistics_dtype_name", argument));
+  return dtype_named(name.c_str());
+}
+
+bool is_list_or_tuple(nb::handle value) {
+  return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
+}
+
+DType dtype_named(std::string_view name) {
+  for (const DType dtype : kDTypes) {
+    if (to_string(dtype) == name) return dtype;
+  }
+  throw Error(ErrorCode::invalid_type, "normkit has no dtype named " + std::string(name));
+}
+
+nb::object to_tuple(const Dims& dims) {
+  nb::object tuple = checked(PyTuple_New(dims.size()));
+  for (int i = 0; i < dims.size(); ++i) {
+    PyTuple_SET_ITEM(tuple.ptr(), i, checked(PyLong_FromLongLong(dims[i])).release().ptr());
+  }
+  return tuple;
+}
+
+nb::object checked(PyObject* new_reference) {
+  if (new_reference == nullptr) throw nb::python_error();
+  return nb::steal(new_reference);
+}
+
+nb::handle interned(const char* name) {
+  return immortal(checked(PyUnicode_InternFromString(name)));
+}
+
+}  // namespace normkit::python

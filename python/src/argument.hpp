@@ -1,0 +1,59 @@
+// Reads Python numbers and names. Only their types are checked here; the core checks their values.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "normkit/normkit.hpp"
+
+namespace normkit::python {
+
+namespace nb = nanobind;
+
+inline constexpr std::array kDTypes = {DType::float32, DType::bfloat16, DType::float16,
+                                       DType::float64, DType::int32,    DType::int64};
+
+/// A Python object, with what an error message calls it.
+struct Argument {
+  const char* operation;
+  const char* name;
+  nb::handle value;
+
+  /// "layer_norm: weight"
+  [[nodiscard]] std::string subject() const;
+  /// Throws the subject followed by `complaint`, such as "is read-only".
+  [[noreturn]] void refuse(ErrorCode code, const std::string& complaint) const;
+  /// Throws "<subject> is <value>, but must be <expected>".
+  [[noreturn]] void refuse_value(ErrorCode code, std::string_view expected) const;
+  [[noreturn]] void refuse_dtype(const std::string& dtype) const;
+};
+
+std::int64_t read_integer(const Argument& argument, std::string_view expected = "an integer");
+int read_int(const Argument& argument);
+double read_real(const Argument& argument);
+bool read_flag(const Argument& argument);
+std::string_view read_string(const Argument& argument, std::string_view expected);
+
+/// One integer, or a tuple or list of them.
+Dims read_axes(const Argument& argument);
+void* read_stream(const Argument& argument);
+DType read_statistics_dtype(const Argument& argument);
+
+bool is_list_or_tuple(nb::handle value);
+DType dtype_named(std::string_view name);
+nb::object to_tuple(const Dims& dims);
+
+/// Takes over a new reference from the C API, where null means that an exception is set.
+nb::object checked(PyObject* new_reference);
+
+/// Keeps an object for the life of the process: a static destructor would run after Python's end.
+inline nb::handle immortal(nb::object object) { return object.release(); }
+
+/// An attribute name for the hot path, where making a string for each lookup would show.
+nb::handle interned(const char* name);
+
+}  // namespace normkit::python

@@ -1,0 +1,219 @@
+#include "array.hpp"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "dlpack.hpp"
+#include "numpy_library.hpp"
+
+namespace normkit::python {
+namespace {
+
+using IntPair = std::pair<int, int>;
+
+// Always dense.
+struct Array {
+  Array(const char* operation, const ResultLayout& layout)
+      // At least one byte, so that even an empty array proves that its device exists.
+      : memory(std::make_shared<Buffer>(std::max<std::size_t>(layout.bytes(operation), 1),
+                                        layout.device)),
+        view(memory->data(), layout.dtype, layout.shape, layout.strides, layout.device) {}
+
+  std::shared_ptr<Buffer> memory;
+  MutableTensorView view;
+};
+
+class ArrayLibrary final : public Library {
+ public:
+  MutableTensorView view(const Argument& array, Owners& /*owners*/) override {
+    return nb::cast<const Array&>(array.value).view;
+  }
+
+  nb::object allocate(const Argument& first, const ResultLayout& layout,
+                      std::optional<void*> /*stream*/) override {
+    return nb::cast(Array(first.operation, layout));
+  }
+};
+
+ResultLayout layout_on(Device device, const TensorView& like) {
+  ResultLayout layout = layout_like(like);
+  layout.device = device;
+  return layout;
+}
+
+// Both have the same dense layout.
+void copy_dense(const MutableTensorView& to, const TensorView& from, std::size_t bytes,
+                void* stream) {
+  const nb::gil_scoped_release released;
+  if (bytes != 0) copy_bytes(to.data, to.device, from.data, from.device, bytes, stream);
+}
+
+bool has_strides(const TensorView& view, const Dims& strides) {
+  for (int i = 0; i < view.shape.size(); ++i) {
+    if (view.shape[i] > 1 && view.strides[i] != strides[i]) return false;
+  }
+  return true;
+}
+
+// Brings everything from a device view's lowest to its highest address into `staging`.
+TensorView stage_on_host(const TensorView& view, Buffer& staging, void* stream) {
+  const auto element_bytes = static_cast<std::int64_t>(size_of(view.dtype));
+  std::int64_t lowest = 0;
+  std::int64_t end = element_bytes;
+  for (int i = 0; i < view.shape.size(); ++i) {
+    const std::int64_t reach = (view.shape[i] - 1) * view.strides[i] * element_bytes;
+    (reach < 0 ? lowest : end) += reach;
+  }
+  staging = Buffer(static_cast<std::size_t>(end - lowest));
+  const nb::gil_scoped_release released;
+  copy_bytes(staging.data(), Device::cpu(), static_cast<const char*>(view.data) + lowest,
+             view.device, staging.size(), stream);
+  return {static_cast<const char*>(staging.data()) - lowest, view.dtype, view.shape, view.strides};
+}
+
+Array copy_to(const char* operation, Device device, const TensorView& source, void* stream) {
+  const ResultLayout layout = layout_on(device, source);
+  const std::size_t bytes = layout.bytes(operation);
+  if (bytes == 0 || has_strides(source, layout.strides)) {
+    Array copy(operation, layout);
+    copy_dense(copy.view, source, bytes, stream);
+    return copy;
+  }
+  Buffer staging;
+  const bool on_host = source.device == Device::cpu();
+  Array packed(operation, layout_on(Device::cpu(), source));
+  copy_elements(packed.view, on_host ? source : stage_on_host(source, staging, stream));
+  if (device == Device::cpu()) return packed;
+  Array copy(operation, layout);
+  copy_dense(copy.view, packed.view, bytes, stream);
+  return copy;
+}
+
+nb::object asarray(nb::handle a, std::optional<int> cuda_index, nb::handle stream) {
+  const Argument source{.operation = "asarray", .name = "a", .value = a};
+  const Device device = cuda_index ? Device::cuda(*cuda_index) : Device::cpu();
+  Library& library = library_of(source);
+  Owners owners;
+  const TensorView view = library.view(source, owners);
+  if (&library == &array_library() && view.device == device) return nb::borrow(a);
+
+  void* handle = nullptr;
+  if (!stream.is_none()) {
+    handle = read_stream({.operation = "asarray", .name = "stream", .value = stream});
+  } else if (view.device.kind == DeviceKind::cuda) {
+    handle = library.current_stream(view.device);
+  }
+  try {
+    return nb::cast(copy_to("asarray", device, view, handle));
+  } catch (const Error& error) {
+    throw Error(error.code(),
+                "asarray: can't copy a to " + to_string(device) + ": " + error.what());
+  }
+}
+
+Array empty_on_host(const nb::tuple& lengths, const std::string& dtype) {
+  Dims shape;
+  for (const nb::handle length : lengths) shape.push_back(nb::cast<std::int64_t>(length));
+  return {"normkit", {dtype_named(dtype), shape, row_major_strides(shape), Device::cpu()}};
+}
+
+nb::object to_numpy(const Array& self, nb::handle stream) {
+  constexpr const char* kOperation = "Array.numpy";
+  void* handle = stream.is_none() ? nullptr : read_stream({kOperation, "stream", stream});
+  const ResultLayout layout = layout_on(Device::cpu(), self.view);
+  nb::object copy = numpy_library().allocate({kOperation, "self", {}}, layout, std::nullopt);
+  Owners owners;
+  copy_dense(numpy_library().view({kOperation, "the result", copy}, owners), self.view,
+             layout.bytes(kOperation), handle);
+  return copy;
+}
+
+// NumPy converts to the requested dtype itself.
+nb::object array_protocol(const Array& self, nb::handle /*dtype*/, std::optional<bool> copy) {
+  if (copy == false) {
+    throw nb::value_error(
+        "Array.__array__: copy is False, but this always copies; "
+        "use numpy.from_dlpack to share a CPU array's memory");
+  }
+  return to_numpy(self, nb::none());
+}
+
+IntPair dlpack_device(Device device) {
+  const auto [type, index] = dlpack::to_dlpack(device);
+  return {type, index};
+}
+
+nb::object to_capsule(const Array& self, std::optional<std::int64_t> stream,
+                      std::optional<IntPair> max_version, std::optional<IntPair> dl_device,
+                      std::optional<bool> copy) {
+  using dlpack::Capsule;
+  const bool is_versioned = max_version && max_version->first >= 1;
+  const bool is_moving = dl_device && *dl_device != dlpack_device(self.view.device);
+  if (is_moving && (copy == false || *dl_device != dlpack_device(Device::cpu()))) {
+    throw nb::buffer_error("Array.__dlpack__: the only other device is the CPU, with a copy");
+  }
+  if (is_moving || copy == true) {
+    const Device device = is_moving ? Device::cpu() : self.view.device;
+    const Array copied = copy_to("Array.__dlpack__", device, self.view, nullptr);
+    return dlpack::make_capsule(copied.view, copied.memory,
+                                is_versioned ? Capsule::versioned_copy : Capsule::unversioned);
+  }
+  // An Array's work is on the default stream, which DLPack calls 1; -1 asks for no ordering.
+  if (self.view.device.kind == DeviceKind::cuda && stream.value_or(1) > 1) {
+    const nb::gil_scoped_release released;
+    synchronize(self.view.device);
+  }
+  return dlpack::make_capsule(self.view, self.memory,
+                              is_versioned ? Capsule::versioned : Capsule::unversioned);
+}
+
+std::string describe(const Array& self) {
+  return "normkit.Array(shape=" + to_string(self.view.shape) +
+         ", dtype=" + to_string(self.view.dtype) + ", device='" + to_string(self.view.device) +
+         "')";
+}
+
+}  // namespace
+
+bool is_normkit_array(nb::handle value) { return nb::isinstance<Array>(value); }
+
+Library& array_library() {
+  static ArrayLibrary library;
+  return library;
+}
+
+void bind_array(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<Array> array(module, "Array", nb::is_final(),
+                          "A dense array on a device, made by `asarray` or by an operator.\n\n"
+                          "Other libraries can share its memory through DLPack.");
+  array
+      .def_prop_ro(
+          "shape", [](const Array& self) { return to_tuple(self.view.shape); },
+          "The length of each axis.")
+      .def_prop_ro(
+          "dtype", [](const Array& self) { return numpy_dtype(self.view.dtype); },
+          "The NumPy dtype. For bfloat16 that needs the ml_dtypes package.")
+      .def_prop_ro(
+          "device", [](const Array& self) { return to_string(self.view.device); },
+          "'cpu' or 'cuda:N'.")
+      .def("numpy", to_numpy, nb::kw_only(), "stream"_a = nb::none(),
+           "Return a NumPy copy, made after the work on `stream` (or on the default stream).")
+      .def("__array__", array_protocol, "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack__", to_capsule, nb::kw_only(), "stream"_a = nb::none(),
+           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__", [](const Array& self) { return dlpack_device(self.view.device); })
+      .def("__repr__", describe);
+  array.attr("__module__") = "normkit";
+
+  module.def("asarray", asarray, nb::arg().none(), nb::arg().none(), nb::arg().none());
+  module.def("empty_on_host", empty_on_host);
+}
+
+}  // namespace normkit::python

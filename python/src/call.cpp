@@ -1,0 +1,95 @@
+#include "call.hpp"
+
+#include <utility>
+
+namespace normkit::python {
+namespace {
+
+// About 10 µs of work. Taking the GIL back from a busy thread can cost far more than a shorter
+// call.
+constexpr double kLongCallElements = 1 << 15;
+
+}  // namespace
+
+Call::Call(const char* operation, const char* first_name, nb::handle first, nb::handle stream)
+    : first_{.operation = operation, .name = first_name, .value = first},
+      library_(library_of(first_)),
+      first_view_(view(library_, first_)) {
+  const bool is_cuda = first_view_.device.kind == DeviceKind::cuda;
+  if (!stream.is_none()) {
+    const Argument given = argument("stream", stream);
+    given_stream_ = context_.stream = read_stream(given);
+    if (!is_cuda) {
+      given.refuse_value(ErrorCode::invalid_value,
+                         std::string("None, since ") + first_name + " is on the CPU");
+    }
+  } else if (is_cuda) {
+    context_.stream = library_.current_stream(first_view_.device);
+  }
+}
+
+TensorView Call::input(const char* name, nb::handle array) {
+  const Argument given = argument(name, array);
+  return view(library_of(given), given);
+}
+
+std::optional<TensorView> Call::optional_input(const char* name, nb::handle array) {
+  if (array.is_none()) return std::nullopt;
+  return input(name, array);
+}
+
+MutableTensorView Call::output(nb::handle out) {
+  if (out.is_none()) return allocate(layout_like(first_view_));
+  const Argument given = argument("out", out);
+  Library& library = library_of(given);
+  if (library_.is_immutable() || library.is_immutable()) {
+    given.refuse(ErrorCode::invalid_type, "is given, but must be None: JAX arrays are immutable");
+  }
+  library.require_writable(given);
+  results_.at(result_count_++) = {.array = nb::borrow(out), .library_to_notify = &library};
+  return view(library, given);
+}
+
+MutableTensorView Call::new_result(DType dtype, const Dims& shape) {
+  return allocate({.dtype = dtype,
+                   .shape = shape,
+                   .strides = row_major_strides(shape),
+                   .device = first_view_.device});
+}
+
+MutableTensorView Call::statistic(const Dims& axes, std::optional<DType> dtype) {
+  return new_result(dtype.value_or(statistics_dtype(first_view_.dtype)),
+                    statistics_shape(first_view_.shape, axes, first_.operation));
+}
+
+MutableTensorView Call::view(Library& library, const Argument& array) {
+  MutableTensorView seen = library.view(array, owners_);
+  must_wait_ |= seen.device.kind == DeviceKind::cuda && library.must_wait();
+  return seen;
+}
+
+MutableTensorView Call::allocate(const ResultLayout& layout) {
+  nb::object& array = results_.at(result_count_++).array;
+  array = library_.allocate(first_, layout, given_stream_);
+  return library_.view(argument("the result", array), owners_);
+}
+
+bool Call::is_long() const {
+  double elements = 1;  // The core has yet to check that the product fits an integer.
+  for (const std::int64_t length : first_view_.shape) elements *= static_cast<double>(length);
+  return must_wait_ || elements >= kLongCallElements;
+}
+
+nb::object Call::finish() {
+  for (const Result& result : results_) {
+    if (result.library_to_notify != nullptr) result.library_to_notify->mark_written(result.array);
+  }
+  if (result_count_ == 1) return std::move(results_[0].array);
+  nb::object tuple = checked(PyTuple_New(result_count_));
+  for (int i = 0; i < result_count_; ++i) {
+    PyTuple_SET_ITEM(tuple.ptr(), i, results_[i].array.release().ptr());
+  }
+  return tuple;
+}
+
+}  // namespace normkit::python

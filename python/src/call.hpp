@@ -1,0 +1,69 @@
+// What all operators share: reading arrays, making results, choosing the stream and running.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "library.hpp"
+
+namespace normkit::python {
+
+/// One call of an operator. Its first array decides the results' library, device and stream.
+/// Results are returned in the order in which they are asked for.
+class Call {
+ public:
+  Call(const char* operation, const char* first_name, nb::handle first, nb::handle stream);
+
+  [[nodiscard]] Argument argument(const char* name, nb::handle value) const {
+    return {.operation = first_.operation, .name = name, .value = value};
+  }
+
+  [[nodiscard]] const TensorView& first() const { return first_view_; }
+  TensorView input(const char* name, nb::handle array);
+  std::optional<TensorView> optional_input(const char* name, nb::handle array);
+
+  /// A result like the first array: `out`, or a new array if that is None.
+  MutableTensorView output(nb::handle out);
+  /// A new row-major result.
+  MutableTensorView new_result(DType dtype, const Dims& shape);
+  /// A new result with one value for each group of the first array.
+  MutableTensorView statistic(const Dims& axes, std::optional<DType> dtype = std::nullopt);
+
+  /// Calls `operate(context)`, and returns the result or a tuple of the results.
+  template <class Operate>
+  nb::object run(const Operate& operate) {
+    {
+      std::optional<nb::gil_scoped_release> released;
+      if (is_long()) released.emplace();
+      operate(context_);
+      if (must_wait_) synchronize(first_view_.device, context_.stream);
+    }
+    return finish();
+  }
+
+ private:
+  static constexpr int kMaxResults = 4;
+
+  struct Result {
+    nb::object array;
+    /// Set for a caller's `out`.
+    Library* library_to_notify = nullptr;
+  };
+
+  MutableTensorView view(Library& library, const Argument& array);
+  MutableTensorView allocate(const ResultLayout& layout);
+  [[nodiscard]] bool is_long() const;
+  nb::object finish();
+
+  Argument first_;
+  Library& library_;
+  Owners owners_;
+  bool must_wait_ = false;
+  TensorView first_view_;
+  std::optional<void*> given_stream_;
+  Context context_;
+  std::array<Result, kMaxResults> results_;
+  int result_count_ = 0;
+};
+
+}  // namespace normkit::python

@@ -1,0 +1,64 @@
+#include "library.hpp"
+
+#include <algorithm>
+#include <memory>
+#include <string>
+
+#include "adapted_library.hpp"
+#include "array.hpp"
+#include "numpy_library.hpp"
+
+namespace normkit::python {
+namespace {
+
+// Never shrinks, so references to its libraries stay valid.
+std::vector<std::unique_ptr<AdaptedLibrary>> loaded_libraries;
+
+Library& find_or_load(const Argument& array) {
+  const nb::object found =
+      nb::module_::import_("normkit._libraries").attr("library_name")(array.value);
+  if (found.is_none()) {
+    array.refuse(ErrorCode::invalid_type,
+                 std::string("has type ") + Py_TYPE(array.value.ptr())->tp_name +
+                     ", but must be a NumPy, PyTorch, CuPy, JAX or normkit array");
+  }
+  const std::string name = nb::str(found).c_str();
+  for (const auto& library : loaded_libraries) {
+    if (library->name() == name) return *library;
+  }
+  if (name == "torch") return *loaded_libraries.emplace_back(load_torch_library());
+  if (name == "cupy") return *loaded_libraries.emplace_back(load_cupy_library());
+  return *loaded_libraries.emplace_back(std::make_unique<AdaptedLibrary>(name));
+}
+
+}  // namespace
+
+std::size_t ResultLayout::bytes(const char* operation) const {
+  if (std::find(shape.begin(), shape.end(), 0) != shape.end()) return 0;
+  auto total = static_cast<std::ptrdiff_t>(size_of(dtype));
+  for (const std::int64_t length : shape) {
+    if (__builtin_mul_overflow(total, length, &total)) {
+      throw Error(ErrorCode::out_of_memory, std::string(operation) + ": a result of shape " +
+                                                to_string(shape) + " exceeds the address space");
+    }
+  }
+  return static_cast<std::size_t>(total);
+}
+
+ResultLayout layout_like(const TensorView& x) {
+  return {.dtype = x.dtype,
+          .shape = x.shape,
+          .strides = dense_strides_like(x),
+          .device = x.device,
+          .is_like_first = true};
+}
+
+Library& library_of(const Argument& array) {
+  if (is_numpy(array.value)) return numpy_library();
+  for (const auto& library : loaded_libraries) {
+    if (library->has_type_of(array.value)) return *library;
+  }
+  return is_normkit_array(array.value) ? array_library() : find_or_load(array);
+}
+
+}  // namespace normkit::python

@@ -1,0 +1,146 @@
+#include "operators.hpp"
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "call.hpp"
+
+namespace normkit::python {
+namespace {
+
+using nb::handle;
+
+// PyTorch's users write the order as a float.
+int read_order(const Argument& p) {
+  const double order = read_real(p);
+  const bool is_int =
+      std::abs(order) <= std::numeric_limits<int>::max() && order == std::trunc(order);
+  if (!is_int) p.refuse_value(ErrorCode::invalid_value, "1 or 2");
+  return static_cast<int>(order);
+}
+
+EvenWindow read_even_window(const Argument& even_window) {
+  constexpr std::string_view kExpected = "'onnx' or 'torch'";
+  const std::string_view name = read_string(even_window, kExpected);
+  if (name == "onnx") return EvenWindow::onnx;
+  if (name == "torch") return EvenWindow::torch;
+  even_window.refuse_value(ErrorCode::invalid_value, kExpected);
+}
+
+nb::object call_lp_normalize(handle x, handle p, handle axis, handle eps, handle out,
+                             handle stream) {
+  Call call("lp_normalize", "x", x, stream);
+  const LpNormalizeOptions options{.p = read_order(call.argument("p", p)),
+                                   .axes = read_axes(call.argument("axis", axis)),
+                                   .eps = read_real(call.argument("eps", eps))};
+  const MutableTensorView y = call.output(out);
+  return call.run([&](const Context& context) { lp_normalize(call.first(), y, options, context); });
+}
+
+template <class Options>
+Options read_affine_options(Call& call, handle weight, handle bias, handle axis, handle eps) {
+  return {.weight = call.optional_input("weight", weight),
+          .bias = call.optional_input("bias", bias),
+          .axes = read_axes(call.argument("axis", axis)),
+          .eps = read_real(call.argument("eps", eps))};
+}
+
+nb::object call_layer_norm(handle x, handle weight, handle bias, handle axis, handle eps,
+                           handle return_stats, handle out, handle stream) {
+  Call call("layer_norm", "x", x, stream);
+  auto options = read_affine_options<LayerNormOptions>(call, weight, bias, axis, eps);
+  const MutableTensorView y = call.output(out);
+  if (read_flag(call.argument("return_stats", return_stats))) {
+    options.mean = call.statistic(options.axes);
+    options.rstd = call.statistic(options.axes);
+  }
+  return call.run([&](const Context& context) { layer_norm(call.first(), y, options, context); });
+}
+
+nb::object call_lrn(handle x, handle size, handle alpha, handle beta, handle bias, handle axis,
+                    handle even_window, handle out, handle stream) {
+  Call call("lrn", "x", x, stream);
+  const std::int64_t window = read_integer(call.argument("size", size));
+  const LrnOptions options{
+      .alpha = read_real(call.argument("alpha", alpha)),
+      .beta = read_real(call.argument("beta", beta)),
+      .bias = read_real(call.argument("bias", bias)),
+      .axis = read_integer(call.argument("axis", axis)),
+      .even_window = read_even_window(call.argument("even_window", even_window))};
+  const MutableTensorView y = call.output(out);
+  return call.run([&](const Context& context) { lrn(call.first(), window, y, options, context); });
+}
+
+nb::object call_normalize(handle x, handle mean, handle variance, handle weight, handle bias,
+                          handle axis, handle eps, handle return_stats, handle out, handle stream) {
+  Call call("normalize", "x", x, stream);
+  const TensorView given_mean = call.input("mean", mean);
+  const TensorView given_variance = call.input("variance", variance);
+  auto options = read_affine_options<NormalizeOptions>(call, weight, bias, axis, eps);
+  const MutableTensorView y = call.output(out);
+  if (read_flag(call.argument("return_stats", return_stats))) {
+    options.rstd = call.statistic(options.axes);
+  }
+  return call.run([&](const Context& context) {
+    normalize(call.first(), given_mean, given_variance, y, options, context);
+  });
+}
+
+nb::object call_moments(handle x, handle axis, handle dtype, handle stream) {
+  Call call("moments", "x", x, stream);
+  const MomentsOptions options{.axes = read_axes(call.argument("axis", axis))};
+  std::optional<DType> result_dtype;
+  if (!dtype.is_none()) result_dtype = read_statistics_dtype(call.argument("dtype", dtype));
+  const MutableTensorView mean = call.statistic(options.axes, result_dtype);
+  const MutableTensorView variance = call.statistic(options.axes, result_dtype);
+  return call.run(
+      [&](const Context& context) { moments(call.first(), mean, variance, options, context); });
+}
+
+// Counts given as a list or tuple are stored in `listed`.
+TensorView read_counts(Call& call, handle counts, std::vector<std::int64_t>& listed) {
+  if (!is_list_or_tuple(counts)) return call.input("counts", counts);
+  for (const handle count : counts) {
+    listed.push_back(read_integer(call.argument("an element of counts", count)));
+  }
+  return {listed.data(), DType::int64, {static_cast<std::int64_t>(listed.size())}};
+}
+
+nb::object call_merge_moments(handle means, handle variances, handle counts, handle stream) {
+  Call call("merge_moments", "means", means, stream);
+  const TensorView part_variances = call.input("variances", variances);
+  std::vector<std::int64_t> listed_counts;
+  const TensorView part_counts = read_counts(call, counts, listed_counts);
+
+  const Dims& stacked = call.first().shape;
+  const Dims shape(std::span(stacked.begin() + (stacked.empty() ? 0 : 1), stacked.end()));
+  const DType dtype = statistics_dtype(part_variances.dtype == DType::float64 ? DType::float64
+                                                                              : call.first().dtype);
+  const MutableTensorView mean = call.new_result(dtype, shape);
+  const MutableTensorView variance = call.new_result(dtype, shape);
+  return call.run([&](const Context& context) {
+    merge_moments(call.first(), part_variances, part_counts, mean, variance, context);
+  });
+}
+
+// Lets None through for every argument, so that the errors for it are ours.
+template <class... Handles>
+void bind(nb::module_& module, const char* name, nb::object (*function)(Handles...)) {
+  module.def(name, function, (static_cast<void>(sizeof(Handles)), nb::arg().none())...);
+}
+
+}  // namespace
+
+void bind_operators(nb::module_& module) {
+  bind(module, "lp_normalize", call_lp_normalize);
+  bind(module, "layer_norm", call_layer_norm);
+  bind(module, "lrn", call_lrn);
+  bind(module, "normalize", call_normalize);
+  bind(module, "moments", call_moments);
+  bind(module, "merge_moments", call_merge_moments);
+}
+
+}  // namespace normkit::python
