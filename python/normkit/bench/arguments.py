@@ -1,0 +1,89 @@
+"""The command line of `normkit bench`."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+from pathlib import Path
+
+DTYPES = ("float16", "bfloat16", "float32", "float64")
+PEERS = ("torch", "torch-compile", "onnxruntime", "onednn")
+DEFAULT_SECONDS = {"cpu": 0.3, "cuda": 0.05}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the options of `normkit bench` to `parser`."""
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="workloads to run, such as ln-bert or 'l2-*' (default: all)",
+    )
+    parser.add_argument("--list", action="store_true", help="list the workloads and stop")
+    parser.add_argument(
+        "--device", choices=list(DEFAULT_SECONDS), default="cpu", help="default: cpu"
+    )
+    parser.add_argument(
+        "--threads",
+        type=_count,
+        metavar="N",
+        help="CPU threads for normkit and for each peer (default: normkit's default)",
+    )
+    parser.add_argument(
+        "--seconds",
+        type=_duration,
+        metavar="S",
+        help="time spent timing each implementation on each workload "
+        f"(default: {DEFAULT_SECONDS['cpu']} on cpu, {DEFAULT_SECONDS['cuda']} on cuda)",
+    )
+    parser.add_argument(
+        "--peers",
+        type=_peers,
+        default=PEERS,
+        metavar="LIST",
+        help=f"all (the default), none, or some of {','.join(PEERS)}; "
+        "NORMKIT_BENCH_ONEDNN can name oneDNN's shared library",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write every figure as JSON")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="write a chart as SVG")
+
+    own = parser.add_argument_group("a workload of your own")
+    own.add_argument("--op", help="the operator, such as layer_norm")
+    own.add_argument("--shape", type=_shape, help="the shape of x, such as 512x768")
+    own.add_argument("--dtype", choices=DTYPES, help="default: float32")
+    own.add_argument("--axis", type=int, nargs="+", help="default: the operator's own")
+    own.add_argument("--p", type=int, choices=(1, 2), help="lp_normalize's norm (default: 2)")
+    own.add_argument("--size", type=_count, help="lrn's window (default: 5)")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, got {text!r}")
+    return int(text)
+
+
+def _duration(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a positive number of seconds, got {text!r}")
+    return seconds
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    return tuple(_count(length.strip()) for length in re.split("[x×,]", text))
+
+
+def _peers(text: str) -> tuple[str, ...]:
+    if text in ("all", "none"):
+        return PEERS if text == "all" else ()
+    names = tuple(dict.fromkeys(text.split(",")))
+    for name in names:
+        if name not in PEERS:
+            raise argparse.ArgumentTypeError(
+                f"unknown peer {name!r}; expected all, none, or some of {','.join(PEERS)}"
+            )
+    return names

@@ -1,0 +1,130 @@
+"""The CPU as a benchmark device: NumPy arrays, timed by the wall clock."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import platform
+import statistics
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from normkit.bench.interfaces import Array, Buffers, Call, Turn
+from normkit.bench.threaded_copy import ThreadedCopy
+
+_CACHE_LINE = 64
+
+
+class Cpu:
+    """`torch`, if given, adds its copy, whose spinning threads start sooner than Python's."""
+
+    xp: Any = np
+
+    def __init__(self, threads: int, torch: Any = None) -> None:
+        self.name = processor_name()
+        self._threads = threads
+        self._torch = torch
+        self._generator = np.random.default_rng(0)
+
+    def random(self, shape: Sequence[int]) -> Array:
+        return self._generator.standard_normal(shape, dtype=np.float32)
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        element = np.dtype(
+            importlib.import_module("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype
+        )
+        # Aligned as PyTorch's and ONNX Runtime's own tensors are; NumPy's alignment varies.
+        size = array.size * element.itemsize
+        memory = np.empty(size + _CACHE_LINE, np.uint8)
+        start = -memory.ctypes.data % _CACHE_LINE
+        result = memory[start : start + size].view(element).reshape(array.shape)
+        result[...] = array
+        return result
+
+    def widen(self, array: Array) -> Array:
+        if not isinstance(array, np.ndarray):
+            return array.double().numpy()  # A PyTorch result, which may be bfloat16.
+        return array.astype(np.longdouble if array.dtype == np.float64 else np.float64)
+
+    def rotation(self, buffers: Buffers) -> list[Buffers]:
+        return [buffers]
+
+    def turn(self, calls: Sequence[Call]) -> Turn:
+        (call,) = calls
+        return partial(_time_calls, call)
+
+    def copies(self, rotation: Sequence[Buffers]) -> dict[str, Turn]:
+        (buffers,) = rotation
+        # As integers, which every library copies without looking at them.
+        source, target = (
+            array.reshape(-1).view(f"i{array.itemsize}")
+            for array in (buffers.inputs[0], buffers.out)
+        )
+        turns = {"NumPy, 1 thread": self.turn([partial(np.copyto, target, source)])}
+        powers_of_two = (2**power for power in range(1, self._threads.bit_length()))
+        for threads in sorted({*powers_of_two, self._threads} - {1}):
+            turns[f"NumPy, {threads} threads"] = partial(_time_threads, source, target, threads)
+            if self._torch:
+                turns[f"PyTorch, {threads} threads"] = partial(
+                    _time_torch, self._torch, source, target, threads
+                )
+        return turns
+
+
+def processor_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else ():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _time_threads(source: Array, target: Array, threads: int, seconds: float) -> float:
+    with ThreadedCopy(source, target, threads) as copy:
+        return _time_calls(copy, seconds)
+
+
+def _time_torch(torch: Any, source: Array, target: Array, threads: int, seconds: float) -> float:
+    previous = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        copy = partial(torch.from_numpy(target).copy_, torch.from_numpy(source))
+        return _time_calls(copy, seconds)
+    finally:
+        torch.set_num_threads(previous)
+
+
+def _time_calls(call: Call, seconds: float) -> float:
+    _wait_for_idle_threads()
+    # Wakes the implementation's own threads and refills the caches.
+    warm_up = _time_batches(call, 1, seconds / 4)
+    # Batches of 100 µs or more make reading the clock negligible.
+    return _time_batches(call, math.ceil(100e-6 / max(warm_up, 1e-7)), seconds * 3 / 4)
+
+
+def _time_batches(call: Call, batch: int, seconds: float) -> float:
+    samples = []
+    deadline = time.perf_counter() + seconds
+    while True:
+        start = time.perf_counter()
+        for _ in range(batch):
+            call()
+        end = time.perf_counter()
+        samples.append((end - start) / batch)
+        if end >= deadline:
+            return statistics.median(samples)
+
+
+def _wait_for_idle_threads() -> None:
+    """Thread pools spin for a while after a call, and would slow whoever is timed next."""
+    window = 0.011  # Other threads' CPU time is counted at clock ticks, up to 10 ms apart.
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(window)
+        if time.process_time() - before < window / 10:
+            return

@@ -1,0 +1,204 @@
+"""A CUDA GPU as a benchmark device: calls replayed from a graph, timed by device events."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import statistics
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from normkit.bench.interfaces import Array, Buffers, Call, Turn, UnavailableError
+
+_MOST_BUFFER_SETS = 1024
+_FEWEST_CALLS_A_GRAPH = 8  # Spreads the gap between two replays thinly.
+
+
+class Cuda(ABC):
+    """The method. A subclass spells it in one array library."""
+
+    name: str
+    xp: Any
+    _l2_bytes: int
+
+    @abstractmethod
+    def random(self, shape: Sequence[int]) -> Array: ...
+
+    @abstractmethod
+    def cast(self, array: Array, dtype: str) -> Array: ...
+
+    @abstractmethod
+    def _copy(self, source: Array, target: Array) -> None: ...
+
+    @abstractmethod
+    def _capture(self, work: Call) -> Call:
+        """Runs `work` once, then captures it, and returns what replays it."""
+
+    @abstractmethod
+    def _record_event(self) -> Any: ...
+
+    @abstractmethod
+    def _milliseconds(self, start: Any, end: Any) -> float: ...
+
+    def widen(self, array: Array) -> Array:
+        return self.cast(array, "float64")
+
+    def rotation(self, buffers: Buffers) -> list[Buffers]:
+        x, *parameters = buffers.inputs
+        count = min(max(math.ceil(2 * self._l2_bytes / x.nbytes), 2), _MOST_BUFFER_SETS)
+        rotation = [buffers]
+        for _ in range(count - 1):
+            twin = self.xp.empty_like(x)
+            self._copy(x, twin)
+            rotation.append(Buffers((twin, *parameters), self.xp.empty_like(x)))
+        return rotation
+
+    def turn(self, calls: Sequence[Call]) -> Turn:
+        laps = math.ceil(_FEWEST_CALLS_A_GRAPH / len(calls))
+        # Holding each result for a lap makes allocated outputs rotate too.
+        results: list[Array] = [None] * len(calls)
+
+        def work() -> None:
+            for _ in range(laps):
+                for index, call in enumerate(calls):
+                    results[index] = call()
+
+        replay = self._capture(work)
+        estimate = self._time_replays(replay, 1)
+
+        def take_turn(seconds: float) -> float:
+            replays = min(math.ceil(seconds / estimate), 1000)
+            return self._time_replays(replay, replays) / (laps * len(calls))
+
+        return take_turn
+
+    def copies(self, rotation: Sequence[Buffers]) -> dict[str, Turn]:
+        ways: dict[str, Callable[[Array, Array], Any]] = {
+            "cudaMemcpyAsync": self._copy,
+            "elementwise kernel": lambda source, target: self.xp.multiply(source, 1, out=target),
+        }
+        return {
+            name: self.turn([partial(copy, each.inputs[0], each.out) for each in rotation])
+            for name, copy in ways.items()
+        }
+
+    def _time_replays(self, replay: Call, count: int) -> float:
+        # The first replay is untimed: it keeps the GPU busy while the host queues the next.
+        events = []
+        for _ in range(count + 1):
+            replay()
+            events.append(self._record_event())
+        events[-1].synchronize()
+        return statistics.median(self._milliseconds(*pair) for pair in pairwise(events)) / 1000
+
+
+class TorchCuda(Cuda):
+    def __init__(self, torch: Any) -> None:
+        properties = torch.cuda.get_device_properties(torch.cuda.current_device())
+        self.name, self._l2_bytes = properties.name, properties.L2_cache_size
+        self.xp = torch
+        self._capture_stream = torch.cuda.Stream()
+        self._generator = torch.Generator("cuda").manual_seed(0)
+
+    def random(self, shape: Sequence[int]) -> Array:
+        return self.xp.randn(tuple(shape), generator=self._generator, device="cuda")
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array.to(getattr(self.xp, dtype), copy=True)
+
+    def rotation(self, buffers: Buffers) -> list[Buffers]:
+        self.xp.cuda.empty_cache()  # Nothing else returns the memory of earlier workloads' graphs.
+        return super().rotation(buffers)
+
+    def _copy(self, source: Array, target: Array) -> None:
+        target.copy_(source)
+
+    def _capture(self, work: Call) -> Call:
+        cuda = self.xp.cuda
+        graph = cuda.CUDAGraph()
+        cuda.synchronize()
+        with cuda.stream(self._capture_stream):
+            work()
+            cuda.synchronize()
+            # Not torch.cuda.graph(), which empties the allocator's cache each time.
+            graph.capture_begin()
+            try:
+                work()
+            finally:
+                graph.capture_end()
+        replay: Call = graph.replay
+        return replay
+
+    def _record_event(self) -> Any:
+        event = self.xp.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def _milliseconds(self, start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end))
+
+
+class CupyCuda(Cuda):
+    def __init__(self, cupy: Any) -> None:
+        properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+        self.name, self._l2_bytes = properties["name"].decode(), properties["l2CacheSize"]
+        self.xp = cupy
+        self._generator = cupy.random.RandomState(0)
+
+    def random(self, shape: Sequence[int]) -> Array:
+        return self._generator.standard_normal(tuple(shape), dtype="float32")
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array.astype(
+            importlib.import_module("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype
+        )
+
+    def _copy(self, source: Array, target: Array) -> None:
+        target.data.copy_from_device_async(source.data, source.nbytes)
+
+    def _capture(self, work: Call) -> Call:
+        cuda = self.xp.cuda
+        # CuPy's pool knows nothing of graphs, so the memory that one uses needs a pool of its own.
+        pool, stream = cuda.MemoryPool(), cuda.Stream(non_blocking=True)
+        cuda.runtime.deviceSynchronize()
+        with stream, cuda.using_allocator(pool.malloc):
+            work()
+            stream.synchronize()
+            stream.begin_capture()
+            try:
+                work()
+            finally:
+                graph = stream.end_capture()
+
+        def replay(keep_alive: object = (pool, stream)) -> None:
+            graph.launch()
+
+        return replay
+
+    def _record_event(self) -> Any:
+        event = self.xp.cuda.Event()
+        event.record()
+        return event
+
+    def _milliseconds(self, start: Any, end: Any) -> float:
+        return float(self.xp.cuda.get_elapsed_time(start, end))
+
+
+def open_cuda() -> Cuda:
+    """The current GPU, through PyTorch or else CuPy."""
+    reasons = []
+    for package, device in (("torch", TorchCuda), ("cupy", CupyCuda)):
+        try:
+            library = importlib.import_module(package)
+        except ImportError:
+            reasons.append(f"{package} is not installed")
+            continue
+        if library.cuda.is_available():
+            return device(library)
+        reasons.append(f"{package} finds no GPU")
+    raise UnavailableError(
+        f"--device cuda needs PyTorch or CuPy for graphs and events: {', and '.join(reasons)}"
+    )

@@ -1,0 +1,116 @@
+"""What the runner, the devices and the peers expect of each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeAlias
+
+#: A NumPy, PyTorch or CuPy array.
+Array: TypeAlias = Any
+#: Runs an implementation once, on buffers chosen beforehand.
+Call: TypeAlias = Callable[[], Any]
+#: Times an implementation for about so many seconds, and returns its median seconds a call.
+Turn: TypeAlias = Callable[[float], float]
+#: Whether a call writes into the caller's buffer or allocates its result.
+Mode: TypeAlias = Literal["out", "allocating"]
+MODES: tuple[Mode, ...] = ("out", "allocating")
+
+
+class UnavailableError(Exception):
+    """Something can't run here, for the reason that the message gives."""
+
+
+def explain(error: Exception) -> str:
+    """One line about `error`, for a report."""
+    first_line = str(error).strip().partition("\n")[0]
+    if isinstance(error, UnavailableError):
+        return first_line
+    if isinstance(error, ModuleNotFoundError):
+        return f"the package {error.name} is not installed"
+    return f"{type(error).__name__}: {first_line}"
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One operator on one shape. `options` are the keyword arguments of normkit's function."""
+
+    name: str
+    op: str
+    shape: tuple[int, ...]
+    dtype: str
+    options: Mapping[str, Any]
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The normalized axes, counted from the front, in ascending order."""
+        axis = self.options["axis"]
+        return tuple(sorted(a % len(self.shape) for a in ([axis] if type(axis) is int else axis)))
+
+    @property
+    def normalized_shape(self) -> tuple[int, ...]:
+        return tuple(self.shape[axis] for axis in self.axes)
+
+    @property
+    def trailing(self) -> bool:
+        """Whether the normalized axes are the last ones."""
+        return self.axes[0] == len(self.shape) - len(self.axes)
+
+    def along_axes(self, parameter: Array) -> Array:
+        """Reshapes a weight or a bias so that it broadcasts against x."""
+        return parameter.reshape([n if a in self.axes else 1 for a, n in enumerate(self.shape)])
+
+    def describe(self) -> str:
+        options = "".join(f", {key}={value}" for key, value in self.options.items())
+        return f"{self.op} on {'x'.join(map(str, self.shape))} {self.dtype}{options}"
+
+
+@dataclass(frozen=True)
+class Buffers:
+    """The arrays that all implementations share: the positional arguments, x first, and `out`."""
+
+    inputs: tuple[Array, ...]
+    out: Array
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One way to call one implementation. An allocating call returns its result."""
+
+    mode: Mode
+    bind: Callable[[Buffers], Call]
+
+
+class Peer(Protocol):
+    """Another library's implementation of the operators."""
+
+    version: str
+
+    def contenders(self, workload: Workload) -> list[Contender]:
+        """Raises UnavailableError for a workload that the library has no operator for."""
+
+
+class Device(Protocol):
+    """Where the arrays live, and how calls on them are timed."""
+
+    name: str
+    #: The array library's module.
+    xp: Any
+
+    def random(self, shape: Sequence[int]) -> Array:
+        """Standard normal float32 values."""
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        """A new array with the same values."""
+
+    def widen(self, array: Array) -> Array:
+        """The same values in float64, or wider where float64 values are to be checked."""
+
+    def rotation(self, buffers: Buffers) -> list[Buffers]:
+        """The sets of buffers that timed calls cycle through, `buffers` first."""
+
+    def turn(self, calls: Sequence[Call]) -> Turn:
+        """Prepares to time an implementation, given a call for each set of the rotation."""
+
+    def copies(self, rotation: Sequence[Buffers]) -> dict[str, Turn]:
+        """Every way to copy x to `out`, by name."""

@@ -1,0 +1,138 @@
+"""The part of oneDNN 3's C interface that the benchmark needs, through ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import ctypes.util
+import os
+import sys
+import weakref
+from collections.abc import Callable, Mapping
+from ctypes import byref, c_int, c_int64, c_size_t, c_uint, c_void_p
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from normkit.bench.interfaces import Array, Call, UnavailableError
+
+# From dnnl_types.h and dnnl_common_types.h.
+ARG_SRC, ARG_DST, ARG_MEAN, ARG_VARIANCE, ARG_SCALE, ARG_SHIFT = 1, 17, 49, 50, 51, 52
+FORWARD_INFERENCE = 96
+LRN_ACROSS_CHANNELS = 0xAFF
+USE_GLOBAL_STATS, USE_SCALE, USE_SHIFT = 1, 2, 4
+_CPU_ENGINE = 1
+_DATA_TYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "float64": 7}
+_IN_ORDER_STREAM = 1
+_MAX_RANK = 12
+_OPENMP_RUNTIME = 2
+_UNIMPLEMENTED = 3
+
+_NEW_NAMESPACE = -1  # LM_ID_NEWLM, from dlfcn.h.
+
+
+class _Version(ctypes.Structure):
+    _fields_ = (
+        ("major", c_int),
+        ("minor", c_int),
+        ("patch", c_int),
+        ("hash", ctypes.c_char_p),
+        ("cpu_runtime", c_uint),
+    )
+
+
+class _Argument(ctypes.Structure):
+    _fields_ = (("role", c_int), ("memory", c_void_p))
+
+
+class _Handle(c_void_p):
+    """A oneDNN object, destroyed when Python drops it."""
+
+
+class Library:
+    def __init__(self, threads: int) -> None:
+        self._c = _load(_find_library())
+        self._c.dnnl_version.restype = ctypes.POINTER(_Version)
+        version = self._c.dnnl_version().contents
+        self.version = f"{version.major}.{version.minor}.{version.patch}"
+        if version.major != 3:
+            raise UnavailableError(f"found version {self.version}, but the benchmark needs 3")
+        # The others can't be held to a thread count, and SYCL's queue adds a cost to each call.
+        if version.cpu_runtime != _OPENMP_RUNTIME:
+            raise UnavailableError("found a build without OpenMP; conda-forge's onednn has it")
+        self._c.omp_set_num_threads(threads)
+        self._engine = self._create("engine", "engine_create", _CPU_ENGINE, c_size_t(0))
+        self._stream = self._create("stream", "stream_create", self._engine, _IN_ORDER_STREAM)
+
+    def layout(self, array: Array) -> c_void_p:
+        """A memory descriptor for a NumPy array."""
+        if array.ndim > _MAX_RANK:
+            raise UnavailableError(f"it takes at most {_MAX_RANK} axes")
+        dims = c_int64 * _MAX_RANK
+        return self._create(
+            "memory_desc",
+            "memory_desc_create_with_strides",
+            array.ndim,
+            dims(*array.shape),
+            _DATA_TYPES[array.dtype.name],
+            dims(*(stride // array.itemsize for stride in array.strides)),
+        )
+
+    def bind(self, kind: str, settings: tuple[Any, ...], arrays: Mapping[int, Array]) -> Call:
+        """Creates the best primitive that oneDNN has for `settings`, to run on `arrays`."""
+        descriptor = self._create(
+            "primitive_desc", f"{kind}_primitive_desc_create", self._engine, *settings, None
+        )
+        primitive = self._create("primitive", "primitive_create", descriptor)
+        memories = [
+            self._create(
+                "memory", "memory_create", self.layout(a), self._engine, c_void_p(a.ctypes.data)
+            )
+            for a in arrays.values()
+        ]
+        arguments = (_Argument * len(arrays))(*map(_Argument, arrays, memories))
+        # With OpenMP this returns when the work is done, so there is no stream to wait for.
+        execute: Callable[[], int] = partial(
+            self._c.dnnl_primitive_execute, primitive, self._stream, len(arrays), arguments
+        )
+
+        def call(keep_alive: object = (arrays, memories)) -> None:
+            if status := execute():
+                raise RuntimeError(f"dnnl_primitive_execute returned status {status}")
+
+        return call
+
+    def _create(self, kind: str, function: str, *arguments: Any) -> c_void_p:
+        handle = _Handle()
+        status = getattr(self._c, f"dnnl_{function}")(byref(handle), *arguments)
+        if status == _UNIMPLEMENTED:
+            raise UnavailableError("it has no kernel for this type and shape on this processor")
+        if status:
+            raise RuntimeError(f"dnnl_{function} returned status {status}")
+        weakref.finalize(handle, getattr(self._c, f"dnnl_{kind}_destroy"), c_void_p(handle.value))
+        return handle
+
+
+@cache
+def _load(path: str) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(path)
+    except OSError:
+        # conda-forge's build needs a newer libstdc++ than NumPy may have loaded. In a namespace
+        # of its own, which only glibc offers, it gets the one that lies beside it.
+        dlmopen = getattr(ctypes.CDLL(None), "dlmopen", None)
+        if dlmopen:
+            dlmopen.restype = c_void_p
+            if handle := dlmopen(ctypes.c_long(_NEW_NAMESPACE), os.fsencode(path), os.RTLD_NOW):
+                return ctypes.CDLL(path, handle=handle)
+        raise
+
+
+def _find_library() -> str:
+    if named := os.environ.get("NORMKIT_BENCH_ONEDNN"):
+        return named
+    for name in ("libdnnl.so.3", "libdnnl.3.dylib"):
+        if (in_environment := Path(sys.prefix, "lib", name)).exists():
+            return str(in_environment)
+    if on_system := ctypes.util.find_library("dnnl"):
+        return on_system
+    raise UnavailableError("libdnnl was not found: install it, or name it in NORMKIT_BENCH_ONEDNN")

@@ -1,0 +1,131 @@
+"""What a run found, the ratios that follow from it, and its JSON form."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from normkit.bench.interfaces import MODES, Mode, Workload
+
+NORMKIT = "normkit"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One implementation, called one way."""
+
+    name: str
+    mode: Mode
+    #: Median microseconds a call in each round.
+    rounds: list[float]
+    #: Against float64, in the units of the accuracy bound. None for a copy.
+    error: float | None = None
+
+    @property
+    def microseconds(self) -> float:
+        return statistics.median(self.rounds)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "microseconds": self.microseconds}
+
+
+@dataclass
+class Result:
+    """One workload. With a `failure`, normkit was wrong or raised, and there are no timings."""
+
+    workload: Workload
+    failure: str | None = None
+    copy: Timing | None = None
+    timings: list[Timing] = field(default_factory=list)
+    #: Why a peer was not timed.
+    untimed: dict[str, str] = field(default_factory=dict)
+    #: Cores that other processes kept busy during the timing.
+    other_load: float | None = None
+
+    def timing(self, name: str, mode: Mode) -> Timing | None:
+        return next((t for t in self.timings if (t.name, t.mode) == (name, mode)), None)
+
+    def best_peer(self, modes: Iterable[Mode] = MODES) -> Timing | None:
+        peers = (t for t in self.timings if t.name != NORMKIT and t.mode in modes)
+        return min(peers, key=lambda timing: timing.microseconds, default=None)
+
+    def of_copy(self, timing: Timing | None) -> float | None:
+        """The speed of `timing` as a share of the copy's."""
+        return self.copy.microseconds / timing.microseconds if self.copy and timing else None
+
+    @property
+    def normkit_of_copy(self) -> float | None:
+        return self.of_copy(self.timing(NORMKIT, "out"))
+
+    @property
+    def best_peer_of_copy(self) -> float | None:
+        return self.of_copy(self.best_peer())
+
+    def speedup(self, modes: Iterable[Mode] = MODES) -> float | None:
+        """The fastest peer's time over that of normkit, called the same way as that peer."""
+        peer = self.best_peer(modes)
+        own = peer and self.timing(NORMKIT, peer.mode)
+        return peer.microseconds / own.microseconds if peer and own else None
+
+    def to_json(self) -> dict[str, Any]:
+        peer = self.best_peer()
+        return {
+            **asdict(self.workload),
+            "failure": self.failure,
+            "copy": self.copy and self.copy.to_json(),
+            "timings": [timing.to_json() for timing in self.timings],
+            "untimed": self.untimed,
+            "other_load": self.other_load,
+            "best_peer": peer and {"name": peer.name, "mode": peer.mode},
+            **self.ratios(),
+        }
+
+    def ratios(self) -> dict[str, float | None]:
+        return {
+            "of_copy": self.normkit_of_copy,
+            "best_peer_of_copy": self.best_peer_of_copy,
+            "times_best_peer": self.speedup(),
+        }
+
+
+def geometric_mean(values: Iterable[float | None]) -> float | None:
+    present = [value for value in values if value is not None]
+    return statistics.geometric_mean(present) if present else None
+
+
+@dataclass
+class Report:
+    """A whole run, or as much of it as has finished."""
+
+    device: str
+    hardware: dict[str, Any]
+    versions: dict[str, str]
+    seconds: float
+    #: Reasons, by the name of the peer and of the workload.
+    missing_peers: dict[str, str]
+    left_out: dict[str, str]
+    results: list[Result] = field(default_factory=list)
+
+    def headline(self) -> str:
+        hardware = self.hardware
+        if self.device != "cpu":
+            return f"normkit {self.versions[NORMKIT]} on {hardware['device']}"
+        return (
+            f"normkit {self.versions[NORMKIT]} on {hardware['device']} "
+            f"({hardware['instruction_set']}, threads: {hardware['threads']})"
+        )
+
+    def geometric_means(self) -> dict[str, float | None]:
+        """Each ratio over the workloads that have it."""
+        ratios = [result.ratios() for result in self.results]
+        names = ratios[0] if ratios else ()
+        return {name: geometric_mean(each[name] for each in ratios) for name in names}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "results": [result.to_json() for result in self.results],
+            "geometric_means": self.geometric_means(),
+        }

@@ -1,0 +1,115 @@
+"""A report as text. The tables are also Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from normkit.bench.interfaces import MODES, Mode
+from normkit.bench.results import NORMKIT, Report, Result, Timing, geometric_mean
+
+_MOST_OTHER_LOAD = 0.25  # Cores.
+_MODE_LABELS = {"out": "out=", "allocating": "allocating"}
+_MODE_TITLES = {"out": "Into the caller's buffer", "allocating": "Allocating the result"}
+
+
+def format_report(report: Report) -> str:
+    timed = [result for result in report.results if not result.failure]
+    sections = [report.headline()]
+    if any(result.best_peer() for result in timed):
+        sections += [_mode_table(timed, mode) for mode in MODES]
+    if timed:
+        sections.append(_summary_table(timed, report.geometric_means()))
+    untimed = {
+        result.workload.name: [f"{peer}: {why}" for peer, why in result.untimed.items()]
+        for result in report.results
+    }
+    failures = {r.workload.name: [r.failure] for r in report.results if r.failure}
+    disturbed = {
+        result.workload.name: ["other processes were using the same cores"]
+        for result in timed
+        if report.device == "cpu" and (result.other_load or 0.0) > _MOST_OTHER_LOAD
+    }
+    sections += [
+        _notes("Unreliable times", disturbed),
+        _notes("Peers not timed", untimed),
+        _notes("Missing peers", {name: [why] for name, why in report.missing_peers.items()}),
+        format_left_out(report.left_out),
+        _notes("FAILED", failures),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def format_left_out(left_out: Mapping[str, str]) -> str:
+    return _notes("Workloads left out", {name: [why] for name, why in left_out.items()})
+
+
+def format_ratio(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.2f}"
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The first column is aligned left and the others right."""
+    lines = [header, *rows]
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    return "\n".join(
+        f"| {' | '.join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])} |"
+        for name, *cells in lines
+    )
+
+
+def _microseconds(timing: Timing | None) -> str:
+    if timing is None:
+        return "-"
+    return f"{timing.microseconds:.{2 if timing.microseconds < 10 else 1}f}"
+
+
+def _mode_table(results: Sequence[Result], mode: Mode) -> str:
+    names = list(dict.fromkeys(t.name for r in results for t in r.timings if t.mode == mode))
+    if names == [NORMKIT]:
+        return ""
+    speedups = [result.speedup([mode]) for result in results]
+    rows = [
+        [r.workload.name, *(_microseconds(r.timing(n, mode)) for n in names), format_ratio(speedup)]
+        for r, speedup in zip(results, speedups, strict=True)
+    ]
+    rows.append(["geometric mean", *[""] * len(names), format_ratio(geometric_mean(speedups))])
+    table = format_table(["workload", *names, "× best"], rows)
+    return f"{_MODE_TITLES[mode]}, microseconds a call:\n\n{table}"
+
+
+def _summary_table(results: Sequence[Result], means: Mapping[str, float | None]) -> str:
+    header = ["workload", "copy", "out=", "allocating", "error", "of copy"]
+    peer_header = ["best peer", "peer of copy", "× best peer"]
+    rows = []
+    for result in results:
+        peer = result.best_peer()
+        error = max(t.error or 0.0 for t in result.timings if t.name == NORMKIT)
+        rows.append(
+            [
+                result.workload.name,
+                _microseconds(result.copy),
+                *(_microseconds(result.timing(NORMKIT, mode)) for mode in MODES),
+                f"{error:.1e}",
+                format_ratio(result.normkit_of_copy),
+                f"{peer.name}, {_MODE_LABELS[peer.mode]}" if peer else "-",
+                format_ratio(result.best_peer_of_copy),
+                format_ratio(result.speedup()),
+            ]
+        )
+    of_copy, peer_of_copy, speedup = map(format_ratio, means.values())
+    rows.append(["geometric mean", "", "", "", "", of_copy, "", peer_of_copy, speedup])
+    if means["times_best_peer"] is not None:
+        header += peer_header
+    table = format_table(header, (row[: len(header)] for row in rows))
+    return f"normkit beside a copy, microseconds a call:\n\n{table}"
+
+
+def _notes(title: str, reasons: Mapping[str, Sequence[str]]) -> str:
+    """Lists each reason once, with the names that it applies to."""
+    names_by_reason: dict[str, list[str]] = {}
+    for name, own_reasons in reasons.items():
+        for reason in own_reasons:
+            names_by_reason.setdefault(reason, []).append(name)
+    lines = [f"- {', '.join(names)}: {reason}" for reason, names in names_by_reason.items()]
+    return "\n".join([f"{title}:", *lines]) if lines else ""

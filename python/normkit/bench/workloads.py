@@ -1,0 +1,69 @@
+"""Chooses the workloads to run: some of the standard ones, or the user's own."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from fnmatch import fnmatchcase
+from importlib import resources
+from typing import Any
+
+from normkit.bench.interfaces import UnavailableError, Workload
+from normkit.bench.operators import OPERATORS
+
+_OWN_WORKLOAD_FLAGS = ("op", "shape", "dtype", "axis", "p", "size")
+
+
+def choose(args: argparse.Namespace) -> tuple[list[Workload], dict[str, str]]:
+    """Returns the workloads to run, and the reason for each standard one that is left out."""
+    own = {flag: getattr(args, flag) for flag in _OWN_WORKLOAD_FLAGS}
+    own = {flag: value for flag, value in own.items() if value is not None}
+    if not own:
+        return _standard(args.device, args.names)
+    if args.names:
+        raise UnavailableError("give either workload names or --op and --shape, not both")
+    if "op" not in own or "shape" not in own:
+        raise UnavailableError("a workload of your own needs both --op and --shape")
+    if "axis" in own:
+        own["axis"] = own["axis"][0] if len(own["axis"]) == 1 else tuple(own["axis"])
+    return [_workload(name=own["op"], **own)], {}
+
+
+def _standard(device: str, patterns: list[str]) -> tuple[list[Workload], dict[str, str]]:
+    table = json.loads(resources.files("normkit.bench").joinpath("workloads.json").read_bytes())
+    entries = table["cpu" if device == "cpu" else "gpu"]
+    for pattern in patterns:
+        if not any(fnmatchcase(entry["name"], pattern) for entry in entries):
+            raise UnavailableError(f"no {device} workload matches {pattern!r}; --list shows them")
+
+    workloads, left_out = [], {}
+    for entry in entries:
+        if patterns and not any(fnmatchcase(entry["name"], pattern) for pattern in patterns):
+            continue
+        if entry.get("backward"):
+            left_out[entry["name"]] = "this release has no backward passes"
+        elif entry["op"] not in OPERATORS:
+            left_out[entry["name"]] = f"this release has no {entry['op']}"
+        else:
+            workloads.append(_workload(**entry))
+    if not workloads:
+        raise UnavailableError("; ".join(f"{name}: {why}" for name, why in left_out.items()))
+    return workloads, left_out
+
+
+def _workload(name: str, op: str, shape: Any, dtype: str = "float32", **options: Any) -> Workload:
+    if op not in OPERATORS:
+        raise UnavailableError(f"--op is {op!r}, but must be one of {', '.join(OPERATORS)}")
+    defaults = OPERATORS[op].defaults
+    for option in options:
+        if option not in defaults:
+            raise UnavailableError(f"{op} takes no --{option}")
+    workload = Workload(name, op, tuple(shape), dtype, {**defaults, **options})
+
+    axis = workload.options["axis"]
+    axes = axis if isinstance(axis, tuple) else (axis,)
+    if not all(-len(shape) <= a < len(shape) for a in axes) or len(set(workload.axes)) < len(axes):
+        raise UnavailableError(f"axis is {axis}, but must name distinct axes of shape {shape}")
+    if op == "lrn" and len(axes) > 1:
+        raise UnavailableError(f"axis is {axis}, but lrn takes one axis")
+    return workload

@@ -1,0 +1,273 @@
+"""`normkit bench`. Nothing here depends on how long anything takes."""
+
+import argparse
+import ctypes.util
+import json
+import os
+import subprocess
+import sys
+from functools import partial
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import normkit
+from normkit import bench
+from normkit.bench import command, timing
+from normkit.bench.accuracy import Reference
+from normkit.bench.arguments import DTYPES
+from normkit.bench.chart import draw_chart
+from normkit.bench.cpu import Cpu
+from normkit.bench.interfaces import Contender, Workload
+from normkit.bench.operators import OPERATORS
+from normkit.bench.results import Report, Result, Timing
+from normkit.bench.tables import format_report
+from normkit.bench.threaded_copy import ThreadedCopy
+
+SMALL = "--op layer_norm --shape 8x40"
+
+
+@pytest.fixture
+def run_bench(tmp_path):
+    """Runs a command line, and returns the exit status and the JSON report."""
+    threads, path = normkit.get_num_threads(), tmp_path / "report.json"
+
+    def run(line, *more):
+        parser = argparse.ArgumentParser()
+        bench.add_arguments(parser)
+        brief = ["--seconds", "0.001", "--threads", "1", "--peers", "none", "--json", str(path)]
+        status = bench.run(parser.parse_args([*brief, *line.split(), *map(str, more)]))
+        return status, json.loads(path.read_text() or "null") if path.exists() else None
+
+    yield run
+    normkit.set_num_threads(threads)
+
+
+@pytest.fixture(autouse=True)
+def _one_round(monkeypatch):
+    monkeypatch.setattr(timing, "ROUNDS", 1)
+
+
+def timed(result):
+    return {(entry["name"], entry["mode"]) for entry in result["timings"]}
+
+
+def test_importing_it_loads_no_peer_and_no_harness():
+    code = "import sys, normkit.bench; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "onnxruntime", "normkit.bench.command"} & set(modules)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("op", OPERATORS)
+def test_every_operator_and_type_passes_its_check(run_bench, op, dtype):
+    status, report = run_bench(f"--op {op} --shape 3x11x37 --dtype {dtype}")
+    (result,) = report["results"]
+    assert (status, result["failure"]) == (0, None)
+    assert timed(result) == {("normkit", "out"), ("normkit", "allocating")}
+    assert result["of_copy"] > 0
+
+
+@pytest.mark.parametrize(
+    ("line", "options"),
+    [
+        ("--op layer_norm --axis 2 0", {"axis": [2, 0]}),
+        ("--op normalize --axis -2", {"axis": -2}),
+        ("--op lp_normalize --p 1 --axis 0", {"p": 1, "axis": 0}),
+        ("--op lrn --size 4 --axis -1", {"size": 4, "axis": -1}),
+        ("--op lrn --size 31", {"size": 31, "axis": 1}),
+    ],
+)
+def test_options_reach_the_operator_and_its_reference(run_bench, line, options):
+    status, report = run_bench(f"{line} --shape 5,6,7")
+    assert (status, report["results"][0]["options"]) == (0, options)
+
+
+def test_named_workloads_give_a_table_json_and_a_chart(run_bench, tmp_path, capsys):
+    chart = tmp_path / "new folder" / "chart.svg"
+    status, report = run_bench("ln-mini* ln-bert-backward --threads 2 --chart", chart)
+    assert status == 0
+    assert [result["name"] for result in report["results"]] == ["ln-minilm"]
+    assert list(report["left_out"]) == ["ln-bert-backward"]
+    assert report["hardware"]["threads"] == 2
+    assert report["versions"]["normkit"] == normkit.__version__
+    printed = capsys.readouterr()
+    assert "[1/1] ln-minilm" in printed.err
+    assert "| geometric mean" in printed.out
+    assert "ln-bert-backward: this release has no backward passes" in printed.out
+    assert "ln-minilm" in ElementTree.parse(chart).getroot().itertext()
+
+
+@pytest.mark.parametrize(("device", "name"), [("cpu", "ln-minilm"), ("cuda", "lrn-googlenet")])
+def test_listing_needs_no_device(run_bench, capsys, device, name):
+    assert run_bench(f"--list --device {device}") == (0, None)
+    assert name in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("nothing", "no cpu workload matches 'nothing'"),
+        ("ln-bert-backward", "no backward passes"),
+        ("--op layer_norm", "needs both --op and --shape"),
+        ("--op softmax --shape 4", "must be one of layer_norm"),
+        (f"{SMALL} --axis 2", "distinct axes of shape (8, 40)"),
+        (f"{SMALL} --axis 1 -1", "distinct axes"),
+        (f"{SMALL} --p 1", "layer_norm takes no --p"),
+        (f"ln-bert {SMALL}", "not both"),
+        (f"{SMALL} --chart .", "Is a directory"),
+    ],
+)
+def test_a_request_that_cannot_be_met_is_refused(run_bench, capsys, line, message):
+    assert run_bench(line) == (2, None)
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("line", ["--shape 4x0", "--threads 0", "--seconds nan", "--peers tf"])
+def test_a_bad_value_is_refused_by_name(run_bench, capsys, line):
+    with pytest.raises(SystemExit, match="2"):
+        run_bench(line)
+    assert f"argument {line.split()[0]}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("fault", ["inexact", "unwritten"])
+def test_a_wrong_result_is_not_timed_and_spares_the_others(run_bench, monkeypatch, fault):
+    layer_norm = normkit.layer_norm
+
+    def faulty(x, weight, bias, *, axis, out=None):
+        if fault == "unwritten":
+            return layer_norm(x, weight, bias, axis=axis)
+        return layer_norm(x, weight * np.float32(1.00001), bias, axis=axis, out=out)
+
+    monkeypatch.setattr(normkit, "layer_norm", faulty)
+    status, report = run_bench("ln-minilm normalize-4096")
+    wrong, right = report["results"]
+    assert status == 1
+    assert wrong["failure"].startswith("wrong result")
+    assert not timed(wrong)
+    assert timed(right)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_check_allows_rounding_but_not_a_whole_ulp(dtype):
+    cpu = Cpu(threads=1)
+    workload = Workload("w", "lp_normalize", (4, 50), dtype, {"p": 2, "axis": -1})
+    (x,) = OPERATORS[workload.op].inputs(workload, cpu)
+    reference = Reference(workload, [x], cpu)
+    wide = x.astype(np.float64)
+    rounded = cpu.cast(wide / np.linalg.norm(wide, axis=-1, keepdims=True), dtype)
+    assert reference.error(rounded) <= reference.tolerance
+    rounded.view(np.uint16)[3, 49] += 1
+    assert reference.error(rounded) > reference.tolerance
+
+
+class FaultyPeer:
+    version = "1"
+
+    def __init__(self, function):
+        self.function = function
+
+    def contenders(self, workload):
+        return [Contender("allocating", lambda buffers: partial(self.function, buffers.inputs[0]))]
+
+
+@pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.parametrize(
+    ("function", "reason"), [(np.copy, "wrong result"), (lambda x: 1 / 0, "ZeroDivisionError")]
+)
+def test_a_faulty_peer_is_named_and_not_timed(run_bench, monkeypatch, op, function, reason):
+    monkeypatch.setattr(command, "open_peer", lambda *_: FaultyPeer(function))
+    status, report = run_bench(f"--op {op} --shape 4x16x32 --peers torch")
+    (result,) = report["results"]
+    assert (status, result["best_peer"]) == (0, None)
+    assert result["untimed"]["torch"].startswith(reason)
+
+
+def test_a_missing_peer_is_named_with_the_reason(run_bench, monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("NORMKIT_BENCH_ONEDNN", str(tmp_path / "libabsent.so"))
+    status, report = run_bench(f"{SMALL} --peers onednn")
+    assert status == 0
+    assert "libabsent.so" in report["missing_peers"]["onednn"]
+    assert "Missing peers:\n- onednn" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("peer", "line", "modes"),
+    [
+        ("torch", "--op layer_norm --dtype bfloat16", {"allocating"}),
+        *(("torch", f"--op {op} --axis 1", {"allocating"}) for op in OPERATORS),
+        ("torch-compile", "--op lp_normalize", {"out", "allocating"}),
+        ("onnxruntime", "--op layer_norm", {"out", "allocating"}),
+        ("onnxruntime", "--op lp_normalize --p 1 --axis 0", {"out", "allocating"}),
+        ("onnxruntime", "--op lrn", {"out", "allocating"}),
+        ("onednn", "--op layer_norm --axis 2 3", {"out"}),
+        ("onednn", "--op normalize", {"out"}),
+        ("onednn", "--op lrn", {"out"}),
+    ],
+)
+def test_each_peer_computes_the_same_operator(run_bench, peer, line, modes):
+    if peer != "onednn":
+        pytest.importorskip(peer.removesuffix("-compile"))
+    elif not (os.environ.get("NORMKIT_BENCH_ONEDNN") or ctypes.util.find_library("dnnl")):
+        pytest.skip("needs oneDNN 3: install it, or name its library in NORMKIT_BENCH_ONEDNN")
+    status, report = run_bench(f"{line} --shape 2x16x5x9 --peers {peer}")
+    (result,) = report["results"]
+    assert (status, report["missing_peers"], result["untimed"]) == (0, {}, {})
+    assert {mode for name, mode in timed(result) if name == peer} == modes
+
+
+def test_cuda_is_timed_or_refused_with_the_reason(run_bench, capsys):
+    status, report = run_bench(f"{SMALL} --device cuda")
+    if any(backend.name == "cuda" and backend.devices for backend in normkit.backends()):
+        assert (status, len(timed(report["results"][0]))) == (0, 2)
+    else:
+        assert status == 2
+        assert "--device cuda: " in capsys.readouterr().err
+
+
+def test_ratios_compare_like_with_like():
+    def result(name, copy, **times):
+        timings = [Timing(*key.split("_"), [time]) for key, time in times.items()]
+        workload = Workload(name, "lrn", (1, 1), "float32", {})
+        return Result(workload, copy=Timing("copy", "out", [copy]), timings=timings)
+
+    own = {"normkit_out": 2.0, "normkit_allocating": 4.0}
+    results = [
+        result("bound", 1.0, **own, a_out=4.0, a_allocating=40.0),
+        result("<fresh>", 4.0, **own, a_out=64.0, b_allocating=32.0),
+        result("alone", 2.0, **own),
+    ]
+    assert [each.speedup() for each in results] == [2.0, 8.0, None]
+    report = Report("cuda", {"device": "GPU"}, {"normkit": "1"}, 1.0, {}, {}, results)
+    assert report.geometric_means() == pytest.approx(
+        {"of_copy": 1.0, "best_peer_of_copy": (0.25 * 0.125) ** 0.5, "times_best_peer": 4.0}
+    )
+    assert format_report(report).replace(" ", "").endswith("|geometricmean|||||1.00||0.18|4.00|")
+    results[0].other_load, results[1].other_load = 1.0, 0.01
+    report.device, report.hardware = "cpu", {"device": "", "instruction_set": "", "threads": 1}
+    assert "Unreliable times:\n- bound: other processes" in format_report(report)
+    assert {"<fresh>", "0.25 a"} <= set(ElementTree.fromstring(draw_chart(report)).itertext())
+
+
+def test_turns_alternate_and_one_failure_spares_the_rest(monkeypatch):
+    monkeypatch.setattr(timing, "ROUNDS", 3)
+    order, failure = [], RuntimeError("lost")
+
+    def turn(name, seconds):
+        order.append(name)
+        if name == "c":
+            raise failure
+        return seconds
+
+    outcomes = timing.interleave({name: partial(turn, name) for name in "abc"}, seconds=6)
+    assert "".join(order) == "abcbaab"
+    assert outcomes == {"a": [2, 2, 2], "b": [2, 2, 2], "c": failure}
+
+
+@pytest.mark.parametrize("length", [2, 1001])
+def test_the_threaded_copy_copies_everything(length):
+    source, target = np.arange(1, length + 1), np.zeros(length, int)
+    with ThreadedCopy(source, target, threads=3) as copy:
+        copy()
+        np.testing.assert_array_equal(target, source)
