@@ -1,0 +1,1 @@
+"""The commands behind ./dev. They use only the standard library."""

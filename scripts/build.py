@@ -1,0 +1,77 @@
+"""The CMake builds in .dev/build."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from scripts import cuda_toolkit, environment, native_packages
+from scripts.shell import DEV, IN_CI, ROOT, announce, capture, jobs, run
+
+
+@dataclass(frozen=True)
+class Build:
+    folder: Path
+
+    def compile(self, target: str = "all") -> Build:
+        announce(f"Building in {self.folder.relative_to(ROOT)} (minutes, the first time)")
+        run("cmake", "--build", self.folder, "--parallel", str(jobs()), "--target", target)
+        return self
+
+    @property
+    def python_path(self) -> dict[str, str]:
+        """The environment in which `import normkit` gives this build."""
+        return {"PYTHONPATH": str(self.folder / "python")}
+
+
+def release(nvcc: Path | None, *, tests: bool) -> Build:
+    """The library and its Python package. Once asked for, the tests stay configured."""
+    options = {"NORMKIT_BUILD_PYTHON": "ON", "Python_EXECUTABLE": str(environment.PYTHON)}
+    if nvcc:
+        options["CMAKE_CUDA_COMPILER"] = str(nvcc)
+        options["CMAKE_CUDA_ARCHITECTURES"] = cuda_toolkit.architectures()
+    options["NORMKIT_CUDA"] = "ON" if nvcc else "OFF"
+    return _configure("cuda" if nvcc else "cpu", options, tests=tests)
+
+
+def sanitized() -> Build:
+    options = {
+        "NORMKIT_CUDA": "OFF",
+        "NORMKIT_SANITIZE": "address,undefined",
+        "CMAKE_BUILD_TYPE": "Debug",
+        # Instrumented SIMD code is too slow to run at -O0, and too slow to compile at -O3.
+        "CMAKE_CXX_FLAGS_DEBUG": "-O1 -g1",
+    }
+    return _configure("sanitize", options, tests=True)
+
+
+def _configure(name: str, options: Mapping[str, str], *, tests: bool) -> Build:
+    native_packages.compiler()
+    environment.require(*environment.BUILD)
+    native_packages.provide(native_packages.HIGHWAY)
+    settings = {
+        **options,
+        "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+        "NORMKIT_WERROR": "ON" if IN_CI else "OFF",
+    }
+    if tests:
+        native_packages.provide(native_packages.GOOGLETEST)
+        settings["NORMKIT_BUILD_TESTS"] = "ON"
+    if shutil.which("ccache"):
+        # Through the environment, so that the builds that tests start use it too.
+        for language in ("C", "CXX", "CUDA"):
+            os.environ.setdefault(f"CMAKE_{language}_COMPILER_LAUNCHER", "ccache")
+
+    folder = DEV / "build" / name
+    record = folder / "dev-settings.txt"
+    definitions = [f"-D{key}={value}" for key, value in settings.items()]
+    previous = record.read_text().splitlines() if record.exists() else []
+    if not set(definitions) <= set(previous):
+        announce(f"Configuring {folder.relative_to(ROOT)}")
+        # Afresh, because CMake drops the other settings when one names a new compiler.
+        capture("cmake", "--fresh", "-S", ROOT, "-B", folder, "-G", "Ninja", *definitions)
+        record.write_text("\n".join(definitions))
+    return Build(folder)

@@ -1,0 +1,60 @@
+"""The virtual environment, and the Python packages that each command needs."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from scripts.shell import DEV, ROOT, DevError, announce, capture
+
+VENV = DEV / "venv"
+PYTHON = VENV / "bin" / "python"
+
+BUILD = ("cmake>=3.24", "ninja", "nanobind>=2.4", "numpy>=2")
+DEMO = ("huggingface_hub", "safetensors")
+PEERS = ("ml_dtypes", "onnx", "onnxruntime", "torch")
+TEST = ("pytest", "hypothesis", "jax", *DEMO, *PEERS)
+GPU_TEST = ("cupy-cuda13x", "jax[cuda13]")
+# Pinned, because each release finds or formats something differently.
+LINT = ("clang-format==23.1.5", "clang-tidy==23.1.7", "mypy==2.5.0", "ruff==0.17.8")
+
+_CACHES = {
+    "CCACHE_DIR": "ccache",
+    "HF_HUB_CACHE": "huggingface",
+    "HYPOTHESIS_STORAGE_DIRECTORY": "hypothesis",
+    "MYPY_CACHE_DIR": "mypy",
+    "RUFF_CACHE_DIR": "ruff",
+    "TORCHINDUCTOR_CACHE_DIR": "torchinductor",
+}
+
+
+def activate() -> None:
+    """Creates the environment if need be. Programs started afterwards run in it."""
+    if not (PYTHON.exists() and (VENV / "installed.txt").exists()):
+        announce("Creating a virtual environment in .dev/venv")
+        try:
+            capture(sys.executable, "-m", "venv", "--clear", VENV)
+        except DevError as error:
+            raise DevError(f"{error}\nOn Debian and Ubuntu, install python3-venv.") from None
+        (VENV / "installed.txt").touch()
+    os.environ["PATH"] = f"{PYTHON.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+    for variable, folder in _CACHES.items():
+        os.environ.setdefault(variable, str(DEV / "cache" / folder))
+    # Lets the build folders share compiled objects.
+    os.environ.setdefault("CCACHE_BASEDIR", str(ROOT))
+
+
+def require(*requirements: str) -> None:
+    """Installs what an earlier run hasn't, so that a second run needs no network."""
+    record = VENV / "installed.txt"
+    installed = record.read_text().splitlines()
+    if missing := [each for each in dict.fromkeys(requirements) if each not in installed]:
+        size = " (PyTorch can be several GB)" if "torch" in missing else ""
+        announce(f"Installing {', '.join(missing)}{size}")
+        pip_install(*missing)
+        record.write_text("\n".join([*installed, *missing]))
+
+
+def pip_install(*arguments: str) -> None:
+    quietly = ("--quiet", "--disable-pip-version-check")
+    capture(PYTHON, "-m", "pip", "install", "--no-cache-dir", *quietly, *arguments)

@@ -1,0 +1,112 @@
+"""Native libraries: from the system, or else unpacked into .dev/packages, which needs no root."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from scripts.shell import DEV, DevError, announce, capture
+
+PACKAGES = DEV / "packages"
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    header: str
+    debian: tuple[str, ...]
+    conda: tuple[str, ...]
+
+
+HIGHWAY = Library("Highway", "hwy/highway.h", ("libhwy-dev", "libhwy1"), ("libhwy",))
+GOOGLETEST = Library(
+    "GoogleTest", "gtest/gtest.h", ("libgtest-dev", "libgmock-dev"), ("gtest", "gmock")
+)
+
+
+def compiler() -> str:
+    name = os.environ.get("CXX", "c++")
+    if not shutil.which(name):
+        raise DevError(
+            f"the C++ compiler {name} was not found. Install GCC or Clang (build-essential on "
+            "Debian and Ubuntu, `xcode-select --install` on macOS), or name one in CXX."
+        )
+    return name
+
+
+def provide(library: Library) -> None:
+    """Lets every CMake run from here on find `library`, or leaves it to CMake to download."""
+    folder = PACKAGES / library.name.lower()
+    if not _is_complete(folder):
+        if _compiler_finds(library.header):
+            return
+        # Debian's first: its libraries were built for the system's own C++ runtime.
+        sources: list[Callable[[], None]] = []
+        if shutil.which("apt-get"):
+            sources.append(lambda: _unpack_debian(folder, library.debian))
+        if shutil.which("micromamba"):
+            sources.append(lambda: _unpack_conda(folder, "--no-deps", *library.conda))
+        if not any(fetch(library.name, folder, source) for source in sources):
+            print(f"No package of {library.name} could be had; CMake will look for it or fetch it.")
+            return
+    prefix = folder / "usr" if (folder / "usr").is_dir() else folder
+    paths = filter(None, (os.environ.get("CMAKE_PREFIX_PATH"), str(prefix)))
+    os.environ["CMAKE_PREFIX_PATH"] = os.pathsep.join(paths)
+
+
+def provide_onednn() -> None:
+    """Offers `normkit bench` conda-forge's OpenMP build, where micromamba can fetch it."""
+    if "NORMKIT_BENCH_ONEDNN" in os.environ:
+        return
+    folder = PACKAGES / "onednn"
+    if shutil.which("micromamba"):
+        fetch("oneDNN", folder, lambda: _unpack_conda(folder, "onednn=3.*=omp*"))
+    if library := min(folder.glob("lib/libdnnl.*"), default=None):
+        os.environ["NORMKIT_BENCH_ONEDNN"] = str(library)
+
+
+def fetch(name: str, folder: Path, fill: Callable[[], None]) -> bool:
+    """Fills `folder` unless an earlier run did. Returns False, and says why, if that fails."""
+    if _is_complete(folder):
+        return True
+    announce(f"Fetching {name} into .dev/packages")
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        fill()
+    except DevError as error:
+        shutil.rmtree(folder, ignore_errors=True)
+        print(error, flush=True)
+        return False
+    (folder / ".complete").touch()
+    return True
+
+
+def _is_complete(folder: Path) -> bool:
+    return (folder / ".complete").exists()
+
+
+def _compiler_finds(header: str) -> bool:
+    probe = f"#if __has_include(<{header}>)\nheader_found\n#endif\n"
+    return "header_found" in capture(compiler(), "-E", "-x", "c++", "-", stdin=probe)
+
+
+def _unpack_debian(folder: Path, names: tuple[str, ...]) -> None:
+    # With package lists of its own, apt works for any user and changes nothing on the system.
+    cache = DEV / "cache" / "apt"
+    (cache / "lists" / "partial").mkdir(parents=True, exist_ok=True)
+    apt = ("apt-get", "-o", f"Dir::State::Lists={cache / 'lists'}", "-o", f"Dir::Cache={cache}")
+    capture(*apt, "update")
+    folder.mkdir(parents=True)
+    capture(*apt, "download", *names, cwd=folder)
+    for archive in sorted(folder.glob("*.deb")):
+        capture("dpkg-deb", "--extract", archive, folder)
+        archive.unlink()
+
+
+def _unpack_conda(folder: Path, *arguments: str) -> None:
+    places = ("--root-prefix", DEV / "cache" / "micromamba", "--prefix", folder)
+    channel = ("--override-channels", "--channel", "conda-forge")
+    capture("micromamba", "create", "--yes", "--quiet", *places, *channel, *arguments)

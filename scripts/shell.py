@@ -1,0 +1,56 @@
+"""Where things are, and how ./dev runs other programs."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+DEV = ROOT / ".dev"
+IN_CI = os.environ.get("CI") == "true"
+
+
+class DevError(Exception):
+    """Ends the command with a message."""
+
+
+def announce(step: str) -> None:
+    print(f"==> {step}", flush=True)
+
+
+def jobs() -> int:
+    """How many compilers or tests to run at once."""
+    if limit := os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL"):
+        return int(limit)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def status_of(*command: str | Path, env: Mapping[str, str] | None = None) -> int:
+    """Runs a command with its output shown. `env` adds to the environment."""
+    try:
+        return subprocess.run(command, cwd=ROOT, env={**os.environ, **(env or {})}).returncode
+    except FileNotFoundError:
+        raise DevError(f"{command[0]} is not installed") from None
+
+
+def run(*command: str | Path, env: Mapping[str, str] | None = None) -> None:
+    """As status_of, but the command must succeed."""
+    if status := status_of(*command, env=env):
+        raise DevError(f"this ended with status {status}: {shlex.join(map(str, command))}")
+
+
+def capture(*command: str | Path, cwd: Path = ROOT, stdin: str = "") -> str:
+    """Runs a command quietly and returns its output, which is shown only if it fails."""
+    try:
+        result = subprocess.run(command, cwd=cwd, input=stdin, capture_output=True, text=True)
+    except FileNotFoundError:
+        raise DevError(f"{command[0]} is not installed") from None
+    if result.returncode:
+        output = (result.stdout + result.stderr).strip()
+        raise DevError(f"this failed: {shlex.join(map(str, command))}\n{output}")
+    return result.stdout

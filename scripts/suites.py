@@ -1,0 +1,95 @@
+"""./dev test and ./dev sanitize."""
+
+from __future__ import annotations
+
+import shutil
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from scripts import build, cuda_toolkit, environment, native_packages, skips
+from scripts.shell import IN_CI, DevError, announce, jobs, run, status_of
+
+
+def test() -> None:
+    nvcc = cuda_toolkit.nvcc()
+    built = build.release(nvcc, tests=True).compile()
+    gpu_packages = environment.GPU_TEST if nvcc and cuda_toolkit.gpu_architecture() else ()
+    environment.require(*environment.TEST, *gpu_packages)
+    native_packages.provide_onednn()
+
+    announce("Running the C++ tests")
+    cpp_passed, skipped = _ctest(built)
+    announce("Running the Python tests")
+    python_passed, python_skipped = _pytest(built)
+    skipped += python_skipped
+    if not nvcc:
+        skipped["the build", "the CUDA back end was not compiled, for want of nvcc"] += 1
+    _conclude({"C++": cpp_passed, "Python": python_passed}, skipped)
+
+
+def sanitize(only: str | None) -> None:
+    if only != "cuda":
+        built = build.sanitized().compile("normkit_tests")
+        announce("Running the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer")
+        # Tests of exhausted memory expect a failed allocation, where ASan would abort.
+        options = {"ASAN_OPTIONS": "allocator_may_return_null=1", "GTEST_FILTER": "-*Large*"}
+        passed, skipped = _ctest(built, "--label-exclude", "package|slow", env=options)
+        _conclude({"C++": passed}, skipped)
+    if only != "host":
+        if cuda_toolkit.gpu_architecture():
+            _compute_sanitizer()
+        elif only == "cuda":
+            raise DevError("compute-sanitizer needs a GPU, and nvidia-smi finds none")
+        else:
+            print(f"compute-sanitizer was not run: it {skips.NO_GPU}.")
+
+
+def _compute_sanitizer() -> None:
+    nvcc = cuda_toolkit.nvcc()
+    beside_nvcc = nvcc and shutil.which("compute-sanitizer", path=nvcc.parent)
+    sanitizer = beside_nvcc or shutil.which("compute-sanitizer")
+    if not (nvcc and sanitizer):
+        raise DevError("nvcc or compute-sanitizer is missing; install NVIDIA's CUDA Toolkit")
+    folder = build.release(nvcc, tests=True).compile("normkit_tests").folder
+    suite = (folder / "tests" / "normkit_tests", "--gtest_brief=1", "--gtest_filter=*cuda*-*Large*")
+    for tool in ("memcheck", "racecheck"):
+        announce(f"Running the CUDA tests under compute-sanitizer's {tool}")
+        # Some tests make CUDA calls fail on purpose.
+        run(sanitizer, "--tool", tool, "--error-exitcode=1", "--report-api-errors=no", *suite)
+
+
+def _ctest(
+    built: build.Build, *selection: str, env: Mapping[str, str] | None = None
+) -> tuple[bool, skips.Skips]:
+    report = _fresh_report(built, "ctest.xml")
+    status = status_of(
+        *("ctest", "--test-dir", str(built.folder), "--parallel", str(jobs()), *selection),
+        *("--no-tests=error", "--output-on-failure", "--output-junit", str(report)),
+        # The reasons for skips are in the output, which would otherwise be cut short.
+        *("--test-output-size-passed", str(2**30)),
+        env=env,
+    )
+    return status == 0, skips.from_ctest(report) if report.exists() else Counter()
+
+
+def _pytest(built: build.Build) -> tuple[bool, skips.Skips]:
+    report = _fresh_report(built, "pytest.xml")
+    options = ("-q", "-rfE", f"--junitxml={report}", "-o", f"cache_dir={built.folder / 'pytest'}")
+    status = status_of(environment.PYTHON, "-m", "pytest", *options, env=built.python_path)
+    return status == 0, skips.from_pytest(report) if report.exists() else Counter()
+
+
+def _fresh_report(built: build.Build, name: str) -> Path:
+    report = built.folder / name
+    report.unlink(missing_ok=True)
+    return report
+
+
+def _conclude(passed: Mapping[str, bool], skipped: skips.Skips) -> None:
+    print(f"\n{skips.describe(skipped)}", flush=True)
+    if failed := [suite for suite, ok in passed.items() if not ok]:
+        raise DevError(f"the {' and '.join(failed)} tests failed")
+    if IN_CI and (avoidable := skips.avoidable(skipped)):
+        raise DevError(f"CI may skip only what needs a GPU. {skips.describe(avoidable)}")
+    print(f"The {' and '.join(passed)} tests passed.")
