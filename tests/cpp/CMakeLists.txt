@@ -1,0 +1,32 @@
+find_package(GTest REQUIRED)
+
+# Built in, so that the binary needs no file beside it.
+set(hard_cases_file ${PROJECT_SOURCE_DIR}/tests/data/hard-cases.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${hard_cases_file})
+file(READ ${hard_cases_file} hard_cases)
+file(CONFIGURE OUTPUT hard_cases.inc CONTENT "R\"json(@hard_cases@)json\"\n" @ONLY)
+
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp operators/*.cpp)
+file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
+add_executable(normkit_tests ${sources} ${tests})
+normkit_compile_options(normkit_tests)
+target_include_directories(normkit_tests PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(normkit_tests PRIVATE normkit::normkit GTest::gtest_main)
+set_target_properties(normkit_tests PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+# The loops over elements are all in support/ and operators/; these files only cost compile time.
+set_source_files_properties(${tests} PROPERTIES COMPILE_OPTIONS -O0)
+
+if(NORMKIT_HAS_CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  target_sources(normkit_tests PRIVATE cuda/stream_test.cpp)
+  target_link_libraries(normkit_tests PRIVATE CUDA::cudart_static)
+endif()
+
+set(shards 4)
+foreach(shard RANGE 1 ${shards})
+  math(EXPR index "${shard} - 1")
+  add_test(NAME suite_${shard}_of_${shards} COMMAND normkit_tests --gtest_brief=1)
+  set_tests_properties(suite_${shard}_of_${shards} PROPERTIES
+    LABELS suite ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index}")
+endforeach()

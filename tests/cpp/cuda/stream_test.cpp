@@ -1,0 +1,163 @@
+// CUDA work goes on the caller's stream, never waits, and can be captured in a graph.
+#include <cuda_runtime_api.h>
+
+#include <chrono>
+#include <future>
+#include <memory>
+#include <stdexcept>
+
+#include "normkit/memory.hpp"
+#include "support/fixture.hpp"
+#include "support/samples.hpp"
+
+namespace normkit::test {
+namespace {
+
+void require(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+}
+
+using Stream = std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)>;
+using Graph = std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)>;
+using ExecutableGraph = std::unique_ptr<CUgraphExec_st, decltype(&cudaGraphExecDestroy)>;
+
+/// One that the default stream, on which the tests read tensors, does not wait for.
+Stream make_stream() {
+  cudaStream_t stream = nullptr;
+  require(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return {stream, cudaStreamDestroy};
+}
+
+ExecutableGraph capture(const PlacedCall& placed, const Context& context) {
+  auto* stream = static_cast<cudaStream_t>(context.stream);
+  require(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  // A throw must not leave the capture open, or every later test would fail too.
+  EXPECT_NO_THROW(placed.run(context));
+  cudaGraph_t captured = nullptr;
+  require(cudaStreamEndCapture(stream, &captured));
+  const Graph graph(captured, cudaGraphDestroy);
+  cudaGraphExec_t executable = nullptr;
+  require(cudaGraphInstantiateWithFlags(&executable, graph.get(), 0));
+  return {executable, cudaGraphExecDestroy};
+}
+
+/// Holds a stream's later work back until it is opened, or a call that waits for it would hang.
+class Gate {
+ public:
+  explicit Gate(cudaStream_t stream) : stream_(stream) {
+    require(cudaLaunchHostFunc(stream, wait, this));
+  }
+  Gate(const Gate&) = delete;
+  Gate& operator=(const Gate&) = delete;
+  ~Gate() {
+    open_.set_value();
+    cudaStreamSynchronize(stream_);
+  }
+
+ private:
+  static void CUDART_CB wait(void* self) {
+    static_cast<Gate*>(self)->opened_.wait_for(std::chrono::seconds(20));
+  }
+
+  cudaStream_t stream_;
+  std::promise<void> open_;
+  std::future<void> opened_ = open_.get_future();
+};
+
+NORMKIT_SUITE(Streams, each_operator(each_backend(DeviceKind::cuda)));
+
+TEST_P(Streams, CallReturnsWhileItsStreamIsHeldBack) {
+  for_each_case(kScheduleCount, [](Index i, Random& random) {
+    const Call call = draw_schedule(i, random);
+    SCOPED_TRACE(to_string(call));
+    // This also loads the kernels, for which the driver may wait on every stream.
+    const Results expected = execute(call, device());
+    const Stream stream = make_stream();
+    const PlacedCall placed(call, device());
+    {
+      const Gate gate(stream.get());
+      placed.run({.stream = stream.get()});
+      EXPECT_EQ(cudaStreamQuery(stream.get()), cudaErrorNotReady) << "the call waited";
+      EXPECT_TRUE(placed.is_untouched()) << "work ran on another stream";
+    }
+    EXPECT_TRUE(has_same_bits(placed.results(), expected));
+  });
+}
+
+TEST_P(Streams, CapturedGraphReplays) {
+  for_each_case(2 * kScheduleCount, [](Index i, Random& random) {
+    Call call = draw_schedule(i / 2, random);
+    for (auto& [name, output] : call.outputs) output.in_place_of.clear();
+    const Stream stream = make_stream();
+    const PlacedCall placed(call, device());
+    Context context = {.stream = stream.get()};
+    Buffer scratch;
+    if (i % 2 == 1) {
+      scratch = Buffer(placed.required_scratch_bytes(), device());
+      context.scratch = scratch.data();
+      context.scratch_bytes = scratch.size();
+    }
+    SCOPED_TRACE(to_string(call) + (i % 2 == 1 ? "\nwith the caller's scratch" : ""));
+
+    const ExecutableGraph graph = capture(placed, context);
+    ASSERT_TRUE(placed.is_untouched()) << "work ran during the capture";
+    const Results expected = execute(call, device());
+    for (int replay = 0; replay < 3; ++replay) {
+      require(cudaGraphLaunch(graph.get(), stream.get()));
+      synchronize(device(), stream.get());
+      ASSERT_TRUE(has_same_bits(placed.results(), expected)) << "in replay " << replay;
+    }
+  });
+}
+
+TEST_P(Streams, CallsOnSeparateStreamsShareNothing) {
+  for_each_case(kScheduleCount, [](Index i, Random& random) {
+    const std::array<Call, 2> calls = {draw_schedule(i, random), draw_schedule(i, random)};
+    const std::array<Stream, 2> streams = {make_stream(), make_stream()};
+    const std::array<PlacedCall, 2> placed = {PlacedCall(calls[0], device()),
+                                              PlacedCall(calls[1], device())};
+    const std::array<Results, 2> expected = {execute(calls[0], device()),
+                                             execute(calls[1], device())};
+    for (int j = 0; j < 2; ++j) placed.at(j).run({.stream = streams.at(j).get()});
+    for (int j = 0; j < 2; ++j) {
+      synchronize(device(), streams.at(j).get());
+      EXPECT_TRUE(has_same_bits(placed.at(j).results(), expected.at(j))) << to_string(calls.at(j));
+    }
+  });
+}
+
+NORMKIT_SUITE(StreamOrder, each_backend(DeviceKind::cuda));
+
+// A kernel that may start before its predecessor has finished must still wait for its results.
+TEST_P(StreamOrder, EachCallSeesTheOneBefore) {
+  for_each_case(4, [](Index i, Random& random) {
+    const std::array<Dims, 4> shapes = {{{4, 768}, {3000, 96}, {2, 300'000}, {700, 1001}}};
+    Call call = {.op = &kLayerNorm};
+    call.set_input("x", random_normal(dtype(random), shapes.at(i), random));
+    call.add_y();
+    call.outputs.at("y").in_place_of = "x";
+    const Stream stream = make_stream();
+    const Context context = {.stream = stream.get()};
+    const auto run_chain = [&](bool waits) {
+      const PlacedCall placed(call, device());
+      const MutableTensorView& x = placed.views.at("x");
+      const auto step_done = [&] {
+        if (waits) synchronize(device(), stream.get());
+      };
+      for (int step = 0; step < 10; ++step) {
+        layer_norm(x, x, {.axes = {step % 2}}, context);
+        step_done();
+        lrn(x, 3, x, {.alpha = 1}, context);
+        step_done();
+        lp_normalize(x, x, {}, context);
+        step_done();
+      }
+      synchronize(device(), stream.get());
+      return placed.results();
+    };
+    EXPECT_TRUE(has_same_bits(run_chain(false), run_chain(true)));
+  });
+}
+
+}  // namespace
+}  // namespace normkit::test

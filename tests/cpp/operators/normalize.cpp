@@ -1,0 +1,87 @@
+#include <utility>
+
+#include "operators/draw.hpp"
+#include "operators/exact.hpp"
+#include "support/samples.hpp"
+
+namespace normkit::test {
+namespace {
+
+/// Mostly x's own statistics, as far as their type can hold them.
+void draw_given_statistics(Call& call, const Scenario& scenario, Random& random) {
+  const auto any_type = [&] {
+    return random.pick(
+        {statistics_dtype(scenario.dtype), DType::float64, random.pick(kFloatTypes)});
+  };
+  const DType mean_type = any_type();
+  const DType variance_type = random.chance(0.7) ? mean_type : any_type();
+  Array mean(mean_type, draw_statistics_shape(scenario, random));
+  Array variance(variance_type, draw_statistics_shape(scenario, random));
+  const double foreign_share = random.pick({0.0, 0.0, 0.3});
+  for_each_group(call.input("x"), scenario.axes, [&](const Group& group) {
+    Moments moments = moments_of(group);
+    if (std::isnan(moments.centre) && random.chance(0.7)) moments.centre = 0.25;
+    if (std::isnan(moments.variance) && random.chance(0.7)) moments.variance = 2;
+    if (random.chance(foreign_share)) {
+      moments.centre = random.pick({0.0, 1.0, -1.0}) * random_magnitude(mean_type, random);
+    }
+    if (random.chance(foreign_share)) {
+      moments.variance = random.pick({0.0, random_magnitude(variance_type, random)});
+    }
+    mean.set(group.number, nearest_finite(mean_type, moments.centre));
+    variance.set(group.number, nearest_finite(variance_type, moments.variance));
+  });
+  draw_input(call, "mean", std::move(mean), scenario, random);
+  draw_input(call, "variance", std::move(variance), scenario, random);
+}
+
+void draw(Call& call, const Scenario& scenario, Random& random) {
+  draw_x_and_y(call, scenario, random);
+  draw_given_statistics(call, scenario, random);
+  draw_weight_and_bias(call, scenario, random);
+  draw_eps(call, random);
+  if (random.chance(0.5)) {
+    draw_statistics_output(call, "rstd", draw_statistics_shape(scenario, random), scenario, random);
+  }
+}
+
+void invoke(const Views& views, const Options& given, const Context& context) {
+  NormalizeOptions options = {.weight = views.optional("weight"),
+                              .bias = views.optional("bias"),
+                              .axes = given.axes,
+                              .rstd = views.optional("rstd")};
+  options.eps = given.get("eps", options.eps);
+  normalize(views.at("x"), views.at("mean"), views.at("variance"), views.at("y"), options, context);
+}
+
+void oracle(const Call& call, const Sinks& sinks) {
+  const Sink y = sinks("y");
+  const Sink rstd = sinks("rstd");
+  const Affine affine(call);
+  const Array& x = call.input("x");
+  const Array& means = call.input("mean");
+  const Array& variances = call.input("variance");
+  const Real eps = call.options.get("eps", 1e-5);
+  const double largest_deviation = format_of(arithmetic_dtype(x.dtype)).largest();
+  for_each_group(x, call.options.axes, [&](const Group& group) {
+    const double mean = means[group.number];
+    const double variance = variances[group.number];
+    const Real factor = 1 / std::sqrt(variance + eps);
+    rstd(group.number, group.size() == 0 ? kNotANumber : expected_spread(factor));
+    const auto expected = [&](Index i) {
+      const double value = group.values[i];
+      if (std::isnan(value) || std::isnan(mean) || std::isnan(variance)) return kNotANumber;
+      const Real deviation = Real{value} - mean;
+      if (std::abs(deviation) > largest_deviation) return kUnspecified;
+      return affine.apply(deviation, factor, group, i);
+    };
+    for (Index i = 0; i < group.size(); ++i) y(group.index(i), expected(i));
+  });
+}
+
+}  // namespace
+
+const Operator kNormalize = {
+    "normalize", {"x", "mean", "variance", "weight", "bias"}, AxisRule::any, draw, invoke, oracle};
+
+}  // namespace normkit::test

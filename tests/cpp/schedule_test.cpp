@@ -1,0 +1,166 @@
+// The shapes at which a back end changes its way of working.
+#include <algorithm>
+#include <vector>
+
+#include "support/fixture.hpp"
+
+namespace normkit::test {
+namespace {
+
+bool is_prime(Index number) {
+  for (Index factor = 2; factor * factor <= number; ++factor) {
+    if (number % factor == 0) return false;
+  }
+  return true;
+}
+
+constexpr int kWidthsPerPower = 5;
+
+/// A power of two, its neighbours, and a prime and a multiple of 8 between it and the last power.
+Index width_near_power(Index exponent, Index variant, Random& random) {
+  const Index power = Index{1} << exponent;
+  if (variant < 3) return power + variant - 1;
+  Index width = random.between(power / 2 + 8, power);
+  if (variant == 3) return width / 8 * 8;
+  while (!is_prime(width)) --width;
+  return width;
+}
+
+Variety dense_or_padded(Random& random) {
+  return random.chance(0.75) ? Variety::dense : Variety::padded;
+}
+
+NORMKIT_SUITE(Rows, each_dtype(each_operator(each_backend(), AxisRule::one)));
+
+TEST_P(Rows, FewShort) {
+  for_each_case(70, [](Index i, Random& random) {
+    check(draw({random.between(1, 5), i + 1}, {-1}, dense_or_padded(random), random));
+  });
+}
+
+TEST_P(Rows, ManyShort) {
+  for_each_case(70, [](Index i, Random& random) {
+    const Index rows = random.between(33, 70 + 3000 / (i + 1));
+    check(draw({rows, i + 1}, {-1}, dense_or_padded(random), random));
+  });
+}
+
+TEST_P(Rows, Widths128To8192) {
+  for_each_case(Index{7} * kWidthsPerPower, [](Index i, Random& random) {
+    const Index width = width_near_power(7 + i / kWidthsPerPower, i % kWidthsPerPower, random);
+    const Index rows = random.between(1, 3 + 20'000 / width);
+    check(draw({rows, width}, {-1}, dense_or_padded(random), random));
+  });
+}
+
+TEST_P(Rows, WidthsOfModels) {
+  static const std::vector<Index> widths = {80,   96,   192,  384,  768,  1280,
+                                            1536, 3072, 5120, 7168, 12288};
+  for_each_case(std::ssize(widths), [](Index i, Random& random) {
+    const Dims shape = {2, random.between(1, 2 + 6000 / widths[i]), widths[i]};
+    check(draw(shape, {-1}, dense_or_padded(random), random));
+  });
+}
+
+TEST_P(Rows, Widths16384To65536) {
+  for_each_case(Index{3} * kWidthsPerPower, [](Index i, Random& random) {
+    const Index width = width_near_power(14 + i / kWidthsPerPower, i % kWidthsPerPower, random);
+    check(draw({random.between(1, 2), width}, {-1}, dense_or_padded(random), random));
+  });
+}
+
+TEST_P(Rows, LargeWidthsTo524288) {
+  for_each_case(3, [](Index i, Random& random) {
+    const Index width = width_near_power(17 + i, random.between(0, kWidthsPerPower - 1), random);
+    check(draw({3 - i, width}, {-1}, dense_or_padded(random), random));
+  });
+}
+
+TEST_P(Rows, LargeBatches) {
+  for_each_case(2, [](Index i, Random& random) {
+    const Index width = i == 0 ? random.between(1, 9) : random.between(10, 3000);
+    check(draw({400'000 / width, width}, {-1}, dense_or_padded(random), random));
+  });
+}
+
+NORMKIT_SUITE(LargeRows, each_operator(each_backend(), AxisRule::any));
+
+TEST_P(LargeRows, WidthsTo4194304) {
+  for_each_case(3, [](Index i, Random& random) {
+    const Index width = width_near_power(20 + i, random.between(0, kWidthsPerPower - 1), random);
+    check(draw({i == 0 ? 2 : 1, width}, {-1}, Variety::dense, random));
+  });
+}
+
+TEST_P(LargeRows, ManyLong) {
+  for_each_case(1, [](Index, Random& random) {
+    check(draw({140, random.between(13'000, 20'000)}, {-1}, Variety::dense, random));
+  });
+}
+
+NORMKIT_SUITE(Columns, each_dtype(each_operator(each_backend())));
+
+TEST_P(Columns, ShortReducedAxis) {
+  for_each_case(24, [](Index i, Random& random) {
+    const Index kept = random.pick<Index>({2, 3, 5, 16, 49, 64, 257, 1024, random.between(2, 700)});
+    const Dims shape = {random.between(1, 3), i < 12 ? i + 1 : random.between(13, 70), kept};
+    check(draw(shape, {1}, dense_or_padded(random), random));
+  });
+}
+
+TEST_P(Columns, LongReducedAxis) {
+  for_each_case(8, [](Index, Random& random) {
+    const Index kept = random.pick<Index>({2, 3, 5, 8, 31, 64, 96, 130});
+    const Dims shape = {random.between(100, 60'000 / kept), kept};
+    check(draw(shape, {0}, dense_or_padded(random), random));
+  });
+}
+
+TEST_P(Columns, LargeNarrowAndLong) {
+  for_each_case(1, [](Index, Random& random) {
+    const Dims shape = {random.between(100'000, 140'000), random.pick({2, 3, 4, 5})};
+    check(draw(shape, {0}, Variety::dense, random));
+  });
+}
+
+NORMKIT_SUITE(LargeColumns, each_operator(each_backend()));
+
+TEST_P(LargeColumns, WideAndLong) {
+  for_each_case(3, [](Index i, Random& random) {
+    const std::array<Dims, 3> shapes = {Dims{100'003, random.pick({16, 17})},
+                                        Dims{random.between(900, 1100), random.pick({768, 1001})},
+                                        Dims{random.between(2, 7), random.pick({65'536, 70'001})}};
+    check(draw(shapes.at(i), {0}, Variety::dense, random));
+  });
+}
+
+NORMKIT_SUITE(SplitAxes, each_dtype(each_operator(each_backend(), AxisRule::any)));
+
+TEST_P(SplitAxes, BatchAndPlane) {
+  for_each_case(10, [](Index, Random& random) {
+    const Index plane = random.pick({2, 7, 16, 49, 64, 196, 1024, 3136});
+    const Dims shape = {random.between(2, 3 + 2000 / plane), random.between(1, 12), plane};
+    check(draw(shape, {0, 2}, dense_or_padded(random), random));
+  });
+}
+
+TEST_P(SplitAxes, ChannelsLastGroups) {
+  for_each_case(10, [](Index, Random& random) {
+    const Index groups = random.pick({1, 2, 3, 8, 32});
+    const Index channels = random.pick({2, 3, 4, 8, 10, 16, 40});
+    const Index pixels = random.between(2, 20'000 / (groups * channels));
+    check(draw({random.between(1, 3), pixels, groups, channels}, {1, 3}, dense_or_padded(random),
+               random));
+  });
+}
+
+TEST_P(SplitAxes, LargeGroups) {
+  for_each_case(2, [](Index i, Random& random) {
+    const Index length = random.pick({4096, 4099});
+    check(i == 0 ? draw({24, 3, length}, {0, 2}, Variety::dense, random)
+                 : draw({1, 2 * length, 4, 10}, {1, 3}, Variety::dense, random));
+  });
+}
+
+}  // namespace
+}  // namespace normkit::test

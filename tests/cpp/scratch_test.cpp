@@ -1,0 +1,145 @@
+// Asking how much working memory a call needs, and supplying it.
+#include <cstdint>
+
+#include "normkit/memory.hpp"
+#include "normkit/runtime.hpp"
+#include "support/fixture.hpp"
+#include "support/refusal.hpp"
+
+namespace normkit::test {
+namespace {
+
+/// Exactly `size` bytes at an odd address, between guards.
+class GuardedScratch {
+ public:
+  GuardedScratch(std::size_t size, std::size_t offset, Device device)
+      : size_(size), offset_(offset), buffer_(offset + size + kGuard, device) {
+    const std::vector<std::byte> image(buffer_.size(), kFill);
+    copy_bytes(buffer_.data(), device, image.data(), Device::cpu(), image.size());
+  }
+
+  [[nodiscard]] Context context() const {
+    return {.scratch = static_cast<std::byte*>(buffer_.data()) + offset_, .scratch_bytes = size_};
+  }
+
+  [[nodiscard]] bool guards_are_intact() const {
+    std::vector<std::byte> image(buffer_.size());
+    copy_bytes(image.data(), Device::cpu(), buffer_.data(), buffer_.device(), image.size());
+    const auto first = image.begin() + static_cast<Index>(offset_);
+    image.erase(first, first + static_cast<Index>(size_));
+    return image == std::vector(offset_ + kGuard, kFill);
+  }
+
+ private:
+  static constexpr std::size_t kGuard = 512;
+  /// NaN as a float and -1 as a counter, for a kernel that trusts scratch to start clean.
+  static constexpr std::byte kFill{0xff};
+
+  std::size_t size_;
+  std::size_t offset_;
+  Buffer buffer_;
+};
+
+NORMKIT_SUITE(Scratch, each_operator(each_backend()));
+
+TEST_P(Scratch, LargeCallsNeedWhatTheyAskForAndNoMore) {
+  for_each_case(kScheduleCount, [](Index i, Random& random) {
+    set_num_threads(random.small(1, 4));
+    const Call call = draw_schedule(i, random);
+    SCOPED_TRACE(to_string(call));
+    const PlacedCall placed(call, device());
+    const std::size_t bytes = placed.required_scratch_bytes();
+    ASSERT_NE(bytes, SIZE_MAX) << "the query stored nothing";
+    ASSERT_TRUE(placed.is_untouched());
+
+    const GuardedScratch scratch(bytes, 2 * random.between(100, 300) + 1, device());
+    if (bytes > 0) {
+      Context too_small = scratch.context();
+      --too_small.scratch_bytes;
+      EXPECT_TRUE(is_refused(placed, ErrorCode::invalid_value,
+                             {"scratch", std::to_string(bytes - 1), std::to_string(bytes)},
+                             too_small));
+    }
+    placed.run(scratch.context());
+    EXPECT_TRUE(has_same_bits(placed.results(), execute(call, device())));
+    EXPECT_TRUE(scratch.guards_are_intact());
+  });
+}
+
+TEST_P(Scratch, QueryChecksTheArguments) {
+  for_each_case(1, [](Index, Random& random) {
+    const Call call = draw({4, 8}, {1}, Variety::dense, random);
+    PlacedCall placed(call, device());
+    placed.views.at(op().inputs.front()).dtype = DType::int32;
+    std::size_t bytes = 0;
+    EXPECT_TRUE(
+        is_refused(placed, ErrorCode::invalid_type, {}, {.required_scratch_bytes = &bytes}));
+  });
+}
+
+TEST_P(Scratch, MustNotOverlapATensor) {
+  for_each_case(1, [](Index, Random& random) {
+    const Call call = draw({4, 8}, {1}, Variety::dense, random);
+    const PlacedCall placed(call, device());
+    for (const auto& [name, view] : placed.views) {
+      if (view.device != device()) continue;
+      EXPECT_TRUE(is_refused(placed, ErrorCode::invalid_value, {"scratch", "overlap"},
+                             {.scratch = view.data, .scratch_bytes = 2}));
+    }
+  });
+}
+
+NORMKIT_SUITE(ExtraMemory, each_operator(each_backend(), AxisRule::one));
+
+TEST_P(ExtraMemory, IsUnderTwoPercentAndAMegabyteAThread) {
+  const std::array<Scenario, 12> scenarios = {{
+      {.shape = {5'000'000, 3}},
+      {.shape = {16'384, 1024}},
+      {.shape = {200, 100'003}},
+      {.shape = {1, 20'000'000}},
+      {.shape = {8, 96, 25'000}, .axes = {1}},
+      {.shape = {2, 8'000'000}, .axes = {0}},
+      {.shape = {64, 300'000}, .axes = {0}},
+      {.shape = {4096, 4096}, .axes = {0}},
+      {.shape = {5'000'000, 3}, .axes = {0}},
+      {.shape = {64, 100, 3136}, .axes = {0, 2}},
+      {.shape = {2, 2'000'000, 4}, .axes = {0, 2}},
+      {.shape = {2, 30'000, 32, 10}, .axes = {1, 3}},
+  }};
+  // A query touches no element, so the tensors are room in a buffer that is never written.
+  constexpr std::size_t kRoom = 400'000'000;
+  std::map<std::string, Buffer> rooms;
+  for_each_case(4 * scenarios.size(), [&](Index i, Random& random) {
+    const Scenario& scenario = scenarios.at(i / 4);
+    // Distinct stand-in lengths tell which of x's axes each other tensor spans.
+    Dims stand_in;
+    for (Index length = 2; stand_in.size() < scenario.shape.size(); ++length)
+      stand_in.push_back(length);
+    const Call small = draw(stand_in, scenario.axes, Variety::dense, random);
+    Views views = PlacedCall(small, device()).views;
+    for (auto& [name, view] : views) {
+      for (int axis = 0; axis < view.shape.size(); ++axis) {
+        if (view.shape[axis] > 1)
+          view.shape[axis] = scenario.shape[static_cast<int>(view.shape[axis]) - 2];
+      }
+      Dims padded = view.shape;
+      if (i % 2 == 1 && (name == "x" || name == "y")) ++padded[padded.size() - 1];
+      view.strides = row_major(padded);
+      view.data = rooms.try_emplace(name, kRoom, device()).first->second.data();
+    }
+    if (i % 4 >= 2 && views.contains("y")) views["y"] = views["x"];
+
+    const int threads = device() == Device::cpu() ? random.pick({1, 2, 16}) : 1;
+    set_num_threads(threads);
+    std::size_t bytes = SIZE_MAX;
+    op().invoke(views, small.options, {.required_scratch_bytes = &bytes});
+    const MutableTensorView& x = views.at("x");
+    EXPECT_LT(bytes, element_count(x.shape) * size_of(x.dtype) / 50 + threads * 1'000'000UL)
+        << "on " << threads << " threads, with x enlarged to " << normkit::to_string(x.shape)
+        << (i % 4 >= 2 ? " in place" : "") << ", strides " << normkit::to_string(x.strides)
+        << ", in " << to_string(small);
+  });
+}
+
+}  // namespace
+}  // namespace normkit::test

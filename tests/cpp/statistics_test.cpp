@@ -1,0 +1,107 @@
+// What `normalize`, `moments` and `merge_moments` promise beyond what random cases are sure to
+// meet.
+#include <cmath>
+
+#include "support/fixture.hpp"
+#include "support/samples.hpp"
+
+namespace normkit::test {
+namespace {
+
+NORMKIT_SUITE(Statistics, each_dtype(each_backend()));
+
+/// Rows that all have the same given statistics.
+Call normalize_call(Array x, DType statistics, double mean, double variance, double eps) {
+  Call call = {.op = &kNormalize, .options = {.numbers = {{"eps", eps}}}};
+  const Dims shape = {x.shape[0], 1};
+  call.set_input("x", std::move(x));
+  call.set_input("mean", Array(statistics, shape, {mean}));
+  call.set_input("variance", Array(statistics, shape, {variance}));
+  call.add_y();
+  return call;
+}
+
+/// Rows whose mean is as large, beside their spread, as the type can tell apart.
+Array far_from_zero(DType dtype, const Dims& shape, Random& random) {
+  Array x(dtype, shape);
+  const double centre = 0.6 * power_of_two(format_of(dtype).digits);
+  for (Index i = 0; i < x.size(); ++i) x.set(i, centre + 2 * random.normal());
+  return x;
+}
+
+constexpr std::array<Index, 4> kWidths = {3, 64, 771, 5000};
+
+TEST_P(Statistics, NormalizeKeepsAllOfAFloat64Mean) {
+  for_each_case(kWidths.size(), [](Index i, Random& random) {
+    const Array x = far_from_zero(dtype(random), {3, kWidths.at(i)}, random);
+    check(normalize_call(x, DType::float64, x[0] + 1.0 / 3, 0.01, 1e-5));
+  });
+}
+
+TEST_P(Statistics, NormalizeTakesZeroOverZeroAsZero) {
+  for_each_case(kWidths.size(), [](Index i, Random& random) {
+    const DType type = dtype(random);
+    Call call = normalize_call(Array(type, {3, kWidths.at(i)}, {7}), type, 7, 0, 0);
+    call.set_input("bias", random_normal(type, {kWidths.at(i)}, random));
+    check(call);
+  });
+}
+
+TEST_P(Statistics, SmallWeightBringsBackAnOverflow) {
+  for_each_case(kWidths.size(), [](Index i, Random& random) {
+    const DType type = dtype(random);
+    const DType wide = arithmetic_dtype(type);
+    const double large = format_of(type).largest() / 4;
+    const double variance = format_of(wide).smallest_normal();
+    const Array x(type, {3, kWidths.at(i)}, {large, -large / 3, 1, 0});
+    Call call = normalize_call(x, wide, 0, variance, 0);
+    call.set_input("weight", Array(wide, {kWidths.at(i)}, {std::sqrt(variance), 0, variance}));
+    check(call);
+  });
+}
+
+TEST_P(Statistics, Float64MomentsHoldTheCentreOfSplitRows) {
+  for_each_case(kWidths.size(), [](Index i, Random& random) {
+    const DType type = dtype(random);
+    // Float64 statistics have no digits to spare for the centre of a float64 row.
+    const Dims shape = {4, 2, kWidths.at(i)};
+    const Array x = type == DType::float64 ? random_normal(type, shape, random)
+                                           : far_from_zero(type, shape, random);
+
+    Call parts = {.op = &kMoments};
+    parts.set_input("x", x);
+    Call merge = {.op = &kMergeMoments};
+    for (const char* name : {"mean", "variance"}) {
+      parts.set_output(name, DType::float64, {4, 2});
+      merge.set_output(name, DType::float64, {2});
+    }
+    const Results of_parts = execute(parts, device());
+    merge.set_input("means", of_parts.at("mean"));
+    merge.set_input("variances", of_parts.at("variance"));
+    merge.set_input("counts", Array(DType::int64, {4}, {static_cast<double>(shape[2])}));
+    const Results of_whole = execute(merge, device());
+
+    Call whole = {.op = &kLayerNorm, .options = {.axes = {0, 2}}};
+    whole.set_input("x", x);
+    whole.add_y();
+    Call apply = whole;
+    apply.op = &kNormalize;
+    for (const auto& [name, values] : of_whole) apply.set_input(name, values);
+    EXPECT_TRUE(is_accurate(whole, execute(apply, device()), backend()));
+  });
+}
+
+TEST_P(Statistics, MergesManyPartsWithCountsOnTheHost) {
+  for_each_case(4, [](Index i, Random& random) {
+    const Index parts = std::array<Index, 4>{2, 65, 1025, 20'000}.at(i);
+    Call call = random_call(kMergeMoments, {.shape = {parts, 3}, .dtype = dtype(random)}, random);
+    call.set_input("means", far_from_zero(dtype(random), {parts, 3}, random));
+    call.set_input("variances", Array(dtype(random), {parts, 3}, {1, 0.5, 0, 3}));
+    call.set_input("counts", Array(DType::int64, {parts}, {0x1p52 + 1, 1, 0, 3e12, 77}));
+    call.inputs.at("counts").on_host = true;
+    check(call);
+  });
+}
+
+}  // namespace
+}  // namespace normkit::test

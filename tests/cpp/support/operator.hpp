@@ -1,0 +1,69 @@
+// What the suite must be told about an operator. Each is described in a file under operators/.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "support/call.hpp"
+#include "support/random.hpp"
+
+namespace normkit::test {
+
+/// The part of a call that a test chooses. The operator draws the rest at random.
+struct Scenario {
+  Dims shape;
+  Dims axes = {-1};
+  DType dtype = DType::float32;
+  Variety variety = Variety::dense;
+};
+
+/// An exact result. The error allowed is the tolerance times `scale`.
+struct Expected {
+  Real value;
+  Real scale;
+};
+
+/// The contract promises nothing about a result that is not representable.
+inline constexpr Expected kUnspecified = {.value = kInfinity, .scale = 0};
+inline constexpr Expected kNotANumber = {.value = kNan, .scale = 0};
+
+/// Takes the expected value of an output's element, by its row-major index.
+using Sink = std::function<void(Index index, const Expected& expected)>;
+/// Gives the sink for a named output; that of an output not asked for ignores what it is told.
+using Sinks = std::function<Sink(const std::string& output)>;
+
+enum class AxisRule {
+  any,    ///< Any set of axes.
+  one,    ///< One axis, in a rank of at least 2.
+  first,  ///< Always axis 0.
+};
+
+struct Operator {
+  std::string name;
+  /// In the order of the positional arguments. The first sets the call's shape and dtype.
+  std::vector<std::string> inputs;
+  AxisRule axis_rule;
+  /// Fills in a call with random values, options and optional tensors.
+  void (*draw)(Call& call, const Scenario& scenario, Random& random);
+  void (*invoke)(const Views& views, const Options& options, const Context& context);
+  void (*oracle)(const Call& call, const Sinks& sinks);
+};
+
+extern const Operator kLpNormalize;
+extern const Operator kLayerNorm;
+extern const Operator kLrn;
+extern const Operator kNormalize;
+extern const Operator kMoments;
+extern const Operator kMergeMoments;
+
+inline constexpr std::array kOperators = {&kLpNormalize, &kLayerNorm, &kLrn,
+                                          &kNormalize,   &kMoments,   &kMergeMoments};
+
+inline Call random_call(const Operator& op, const Scenario& scenario, Random& random) {
+  Call call = {.op = &op, .options = {.axes = scenario.axes}};
+  op.draw(call, scenario, random);
+  return call;
+}
+
+}  // namespace normkit::test
