@@ -27,7 +27,8 @@ struct Context {
   std::size_t scratch_bytes = 0;
 
   /// If set, the call checks its arguments, stores the scratch bytes that it needs here, and does
-  /// nothing else. The answer holds for the same shapes, strides, types, options and thread count.
+  /// nothing else. The answer holds for the same shapes, strides, types, options and thread count,
+  /// and for an output that is in place if this one is.
   std::size_t* required_scratch_bytes = nullptr;
 
   ParallelFor parallel_for{};

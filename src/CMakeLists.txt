@@ -1,0 +1,36 @@
+find_package(Threads REQUIRED)
+
+add_library(normkit
+  core/backend.cpp
+  core/call.cpp
+  core/lrn.cpp
+  core/memory.cpp
+  core/merge_moments.cpp
+  core/normalization.cpp
+  core/operators.cpp
+  core/overlap.cpp
+  core/tensor.cpp)
+add_library(normkit::normkit ALIAS normkit)
+normkit_compile_options(normkit)
+set_target_properties(normkit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_compile_features(normkit PUBLIC cxx_std_20)
+target_include_directories(normkit
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+set_source_files_properties(core/backend.cpp PROPERTIES
+  COMPILE_DEFINITIONS NORMKIT_VERSION_STRING="${PROJECT_VERSION}")
+target_link_libraries(normkit PRIVATE Threads::Threads)
+
+if(NOT BUILD_SHARED_LIBS)
+  target_compile_definitions(normkit PUBLIC NORMKIT_STATIC)
+elseif(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # The pool's threads outlive dlclose, and so must the code that they run.
+  target_link_options(normkit PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
+endif()
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/c/CMakeLists.txt)
+  add_subdirectory(c)
+endif()
+add_subdirectory(cpu)
+set(NORMKIT_HAS_CUDA OFF CACHE INTERNAL "Whether the CUDA back end is built")

@@ -1,0 +1,53 @@
+#include "core/backend.hpp"
+
+#include <memory>
+
+#include "core/fail.hpp"
+
+namespace normkit {
+namespace {
+
+#ifndef NORMKIT_HAS_CUDA
+constexpr const char* kBuiltWithoutCuda =
+    "normkit was built without CUDA; build it again with nvcc on the PATH";
+#endif
+
+}  // namespace
+
+std::byte* Job::supplied_scratch(std::size_t bytes) const {
+  if (context->scratch == nullptr || bytes == 0) return nullptr;
+  // Refusing by size alone keeps success from depending on where the buffer happens to lie.
+  const std::size_t required = bytes + kScratchAlignment - 1;
+  std::size_t space = context->scratch_bytes;
+  if (space < required) {
+    fail(ErrorCode::invalid_value, operation, "scratch has ", space, " bytes, but this call needs ",
+         required);
+  }
+  void* start = context->scratch;
+  return static_cast<std::byte*>(std::align(kScratchAlignment, bytes, start, space));
+}
+
+const Backend& backend_for(std::string_view operation, Device device) {
+  if (device == Device::cpu()) return cpu_backend();
+  if (device.kind != DeviceKind::cuda || device.index < 0) {
+    fail(ErrorCode::invalid_value, operation, "the device is ", device,
+         ", but must be cpu or a cuda device");
+  }
+#ifdef NORMKIT_HAS_CUDA
+  return cuda_backend();
+#else
+  fail(ErrorCode::unavailable, operation, device, " is unavailable: ", kBuiltWithoutCuda);
+#endif
+}
+
+std::vector<BackendInfo> backends() {
+#ifdef NORMKIT_HAS_CUDA
+  return {cpu_backend().describe(), cuda_backend().describe()};
+#else
+  return {cpu_backend().describe(), {"cuda", {}, kBuiltWithoutCuda}};
+#endif
+}
+
+const char* version() noexcept { return NORMKIT_VERSION_STRING; }
+
+}  // namespace normkit

@@ -1,0 +1,57 @@
+// What the core asks of a back end, and the rules for scratch memory that all of them follow.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include "core/problem.hpp"
+#include "normkit/context.hpp"
+#include "normkit/runtime.hpp"
+
+namespace normkit {
+
+/// Where and how a problem runs.
+struct Job {
+  std::string_view operation;
+  Device device;
+  const Context* context;
+
+  /// If the caller asked only how much scratch memory is needed, answers and returns true.
+  [[nodiscard]] bool answer_scratch_query(std::size_t bytes) const {
+    if (context->required_scratch_bytes == nullptr) return false;
+    *context->required_scratch_bytes = bytes == 0 ? 0 : bytes + kScratchAlignment - 1;
+    return true;
+  }
+
+  /// `bytes` of the caller's scratch memory, aligned, or null if it gave none.
+  [[nodiscard]] std::byte* supplied_scratch(std::size_t bytes) const;
+
+  static constexpr std::size_t kScratchAlignment = 64;
+};
+
+class Backend {
+ public:
+  virtual void run(const Problem& problem, const Job& job) const = 0;
+  virtual void run(const LrnProblem& problem, const Job& job) const = 0;
+  virtual void run(const MergeProblem& problem, const Job& job) const = 0;
+
+  [[nodiscard]] virtual BackendInfo describe() const = 0;
+  [[nodiscard]] virtual void* allocate(std::size_t bytes, Device device) const = 0;
+  virtual void release(void* data, std::size_t bytes, Device device) const noexcept = 0;
+  /// One end is on `device`, and the other there or on the host.
+  virtual void copy(void* to, const void* from, std::size_t bytes, Device device,
+                    void* stream) const = 0;
+  virtual void synchronize(Device device, void* stream) const = 0;
+
+ protected:
+  // Back ends are stateless constants, so that they outlive every caller.
+  ~Backend() = default;
+};
+
+const Backend& cpu_backend();
+const Backend& cuda_backend();
+
+/// Refuses a device whose back end is not in this build.
+const Backend& backend_for(std::string_view operation, Device device);
+
+}  // namespace normkit

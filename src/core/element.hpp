@@ -1,0 +1,95 @@
+// The element types, and reading or writing one element whose type is known only at run time.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <type_traits>
+
+#include "core/portable.hpp"
+#include "normkit/tensor.hpp"
+
+namespace normkit {
+
+struct Float16 {
+  std::uint16_t bits;
+};
+struct BFloat16 {
+  std::uint16_t bits;
+};
+
+/// The type in which arithmetic on T is done.
+template <class T>
+using Compute = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+template <class T>
+inline constexpr DType kDTypeOf = std::is_same_v<T, Float16>    ? DType::float16
+                                  : std::is_same_v<T, BFloat16> ? DType::bfloat16
+                                  : std::is_same_v<T, float>    ? DType::float32
+                                                                : DType::float64;
+
+/// Calls `function` with a value of the float type that `dtype` names.
+template <class Function>
+decltype(auto) with_float_type(DType dtype, const Function& function) {
+  switch (dtype) {
+    case DType::float16:
+      return function(Float16{});
+    case DType::bfloat16:
+      return function(BFloat16{});
+    case DType::float32:
+      return function(float{});
+    default:
+      return function(double{});
+  }
+}
+
+NORMKIT_HD float float_from_bits(std::uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __uint_as_float(bits);
+#else
+  return std::bit_cast<float>(bits);
+#endif
+}
+
+NORMKIT_HD float widen(float value) { return value; }
+NORMKIT_HD double widen(double value) { return value; }
+NORMKIT_HD float widen(BFloat16 value) { return float_from_bits(std::uint32_t{value.bits} << 16U); }
+NORMKIT_HD float widen(Float16 value) {
+#ifdef __CUDA_ARCH__
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+#else
+  const std::uint32_t magnitude = value.bits & 0x7FFFU;
+  const std::uint32_t rebias = magnitude >= 0x7C00U ? 224U << 23U : 112U << 23U;
+  const float wide = magnitude < 0x400U ? static_cast<float>(magnitude) * 0x1p-24F
+                                        : float_from_bits((magnitude << 13U) + rebias);
+  return magnitude == value.bits ? wide : -wide;
+#endif
+}
+
+/// Element `at` of a float array, exact if C is at least as wide.
+template <class C>
+NORMKIT_HD C read_float(const void* data, DType dtype, Index at) {
+  if (dtype == DType::float32) return static_cast<const float*>(data)[at];
+  if (dtype == DType::float64) return static_cast<C>(static_cast<const double*>(data)[at]);
+  if (dtype == DType::float16) return widen(static_cast<const Float16*>(data)[at]);
+  return widen(static_cast<const BFloat16*>(data)[at]);
+}
+
+NORMKIT_HD double read_number(const void* data, DType dtype, Index at) {
+  if (dtype == DType::int32) return static_cast<const std::int32_t*>(data)[at];
+  if (dtype == DType::int64) return static_cast<double>(static_cast<const std::int64_t*>(data)[at]);
+  return read_float<double>(data, dtype, at);
+}
+
+/// Statistics outputs are float32 or float64.
+template <class C>
+NORMKIT_HD void write_statistic(void* data, DType dtype, Index at, C value) {
+  if (dtype == DType::float32) {
+    static_cast<float*>(data)[at] = static_cast<float>(value);
+  } else {
+    static_cast<double*>(data)[at] = value;
+  }
+}
+
+}  // namespace normkit

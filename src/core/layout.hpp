@@ -1,0 +1,153 @@
+// The joint layout of a call's tensors, reduced to as few axes as will describe it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+
+#include "core/element.hpp"
+#include "core/portable.hpp"
+#include "normkit/tensor.hpp"
+
+namespace normkit {
+
+/// One tensor of a call. Its data is null if the caller left it out.
+struct Operand {
+  void* data = nullptr;
+  DType dtype = DType::float32;
+};
+
+template <int kOperands>
+struct Axis {
+  Index size;
+  std::array<Index, kOperands> stride;  ///< In elements; 0 where an operand is broadcast.
+};
+
+/// The axes of a call in the caller's order. An operator may split one axis in two.
+template <int kOperands>
+struct AxisTable {
+  int rank = 0;
+  std::uint32_t reduced_mask = 0;
+  std::array<Axis<kOperands>, kMaxRank + 1> axes;
+
+  AxisTable(const Dims& shape, std::uint32_t mask) : rank(shape.size()), reduced_mask(mask) {
+    for (int i = 0; i < rank; ++i) axes[i] = {shape[i], {}};
+  }
+
+  [[nodiscard]] bool is_reduced(int axis) const { return ((reduced_mask >> axis) & 1U) != 0; }
+};
+
+/// A list of axes, innermost first, that numbers its elements in that order.
+template <int kOperands>
+struct AxisSpan {
+  const Axis<kOperands>* axes;
+  int rank;
+
+  NORMKIT_HD const Axis<kOperands>& operator[](int i) const { return axes[i]; }
+
+  /// Where `operand` keeps the element with this number.
+  [[nodiscard]] NORMKIT_HD Index offset(int operand, Index number) const {
+    Index result = 0;
+    for (int i = 0; i + 1 < rank; ++i) {
+      const Index outer = divide(number, axes[i].size);
+      result += (number - (outer * axes[i].size)) * axes[i].stride[operand];
+      number = outer;
+    }
+    return result + (number * axes[rank - 1].stride[operand]);
+  }
+
+  /// How many elements at a time lie at equal steps of the innermost stride.
+  [[nodiscard]] Index linear_extent(int operand) const {
+    Index extent = axes[0].size;
+    for (int i = 1; i < rank && axes[i].stride[operand] == extent * axes[0].stride[operand]; ++i) {
+      extent *= axes[i].size;
+    }
+    return extent;
+  }
+
+ private:
+  // Division is several times quicker in 32 bits.
+  static NORMKIT_HD Index divide(Index a, Index b) {
+    if (((a | b) >> 32) != 0) return a / b;
+    return static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
+  }
+};
+
+/// Kept axes number the groups, and reduced axes the elements of a group. Each list has at least
+/// one axis and is sorted by the stride of operand 0; neighbours are merged where all operands
+/// allow.
+template <int kOperands>
+struct Layout {
+  std::array<Operand, kOperands> operands;
+  Index groups = 1;
+  Index length = 1;
+  int kept_rank = 0;
+  int reduced_rank = 0;
+  std::array<Axis<kOperands>, kMaxRank + 2> axes;  ///< The kept ones, then the reduced ones.
+
+  [[nodiscard]] NORMKIT_HD AxisSpan<kOperands> kept() const { return {axes.data(), kept_rank}; }
+  [[nodiscard]] NORMKIT_HD AxisSpan<kOperands> reduced() const {
+    return {axes.data() + kept_rank, reduced_rank};
+  }
+  [[nodiscard]] NORMKIT_HD bool has(int operand) const { return operands[operand].data != nullptr; }
+
+  /// Writes a group's value of a statistics output, if there is that output.
+  template <class C>
+  NORMKIT_HD void write(int operand, Index group, C value) const {
+    if (!has(operand)) return;
+    write_statistic(operands[operand].data, operands[operand].dtype, kept().offset(operand, group),
+                    value);
+  }
+
+  /// Whether neighbours in memory belong to different groups.
+  [[nodiscard]] bool groups_are_interleaved() const {
+    return length > 1 && groups > 1 && distance(kept()[0]) < distance(reduced()[0]);
+  }
+
+  void arrange(const AxisTable<kOperands>& table) {
+    kept_rank = collect(table, false, axes.data(), groups);
+    reduced_rank = collect(table, true, axes.data() + kept_rank, length);
+  }
+
+ private:
+  // A broadcast axis sorts last, as it never moves through memory.
+  static std::uint64_t distance(const Axis<kOperands>& axis) {
+    return static_cast<std::uint64_t>(std::abs(axis.stride[0])) - 1;
+  }
+
+  static bool continues(const Axis<kOperands>& inner, const Axis<kOperands>& outer) {
+    for (int operand = 0; operand < kOperands; ++operand) {
+      if (outer.stride[operand] != inner.stride[operand] * inner.size) return false;
+    }
+    return true;
+  }
+
+  static int collect(const AxisTable<kOperands>& table, bool reduced, Axis<kOperands>* list,
+                     Index& elements) {
+    int count = 0;
+    elements = 1;
+    for (int i = table.rank - 1; i >= 0; --i) {
+      const Axis<kOperands>& axis = table.axes[i];
+      if (table.is_reduced(i) != reduced || axis.size == 1) continue;
+      elements *= axis.size;
+      int at = count++;
+      for (; at > 0 && distance(axis) < distance(list[at - 1]); --at) list[at] = list[at - 1];
+      list[at] = axis;
+    }
+    if (count == 0) {
+      list[0] = {1, {}};
+      return 1;
+    }
+    int last = 0;
+    for (int i = 1; i < count; ++i) {
+      if (continues(list[last], list[i])) {
+        list[last].size *= list[i].size;
+      } else {
+        list[++last] = list[i];
+      }
+    }
+    return last + 1;
+  }
+};
+
+}  // namespace normkit

@@ -1,0 +1,49 @@
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/axes.hpp"
+#include "core/dispatch.hpp"
+#include "normkit/operators.hpp"
+
+namespace normkit {
+
+void lrn(const TensorView& x, std::int64_t size, const MutableTensorView& y,
+         const LrnOptions& options, const Context& context) {
+  const Argument input("x", x);
+  const Argument output("out", y);
+  Call call("lrn", input);
+  if (input.rank() < 2) call.refuse("x has shape ", x.shape, ", but must have rank 2 or more");
+  if (size < 1) call.refuse("size is ", size, ", but must be at least 1");
+  call.require_non_negative("alpha", options.alpha);
+  call.require_non_negative("bias", options.bias);
+  if (!std::isfinite(options.beta)) call.refuse("beta is ", options.beta, ", but must be finite");
+  if (options.even_window != EvenWindow::onnx && options.even_window != EvenWindow::torch) {
+    call.refuse("even_window is ", static_cast<int>(options.even_window),
+                ", but must be onnx or torch");
+  }
+  AxisTable<2> table(x.shape, axis_mask("lrn", x.shape, {options.axis}));
+  call.admit_result(output, input);
+
+  for (int axis = 0; axis < table.rank; ++axis) {
+    table.axes[axis].stride = {input.stride(axis), output.stride(axis)};
+  }
+  LrnProblem problem{};
+  problem.operands = {input.operand(), output.operand()};
+  problem.arrange(table);
+  problem.formula = {.alpha = options.alpha,
+                     .beta = options.beta,
+                     .bias = options.bias,
+                     .size = static_cast<double>(size)};
+  problem.below = std::min((size - 1) / 2, problem.length - 1);
+  problem.above = std::min(size / 2, problem.length - 1);
+  if (options.even_window == EvenWindow::torch) std::swap(problem.below, problem.above);
+  if (x.dtype == DType::float64) {
+    problem.wide_constants = {problem.formula, problem.taps()};
+  } else {
+    problem.narrow_constants = {problem.formula, problem.taps()};
+  }
+  dispatch(call, problem, problem.groups > 0 && problem.length > 0, context);
+}
+
+}  // namespace normkit

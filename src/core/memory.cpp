@@ -1,0 +1,37 @@
+#include "normkit/memory.hpp"
+
+#include "core/backend.hpp"
+#include "core/fail.hpp"
+
+namespace normkit {
+
+Buffer::Buffer(std::size_t bytes, Device device)
+    : data_(backend_for("Buffer", device).allocate(bytes, device)),
+      bytes_(bytes),
+      device_(device) {}
+
+Buffer::~Buffer() {  // NOLINT(bugprone-exception-escape): the back end that allocated it exists.
+  if (data_ != nullptr) backend_for("Buffer", device_).release(data_, bytes_, device_);
+}
+
+void copy_bytes(void* to, Device to_device, const void* from, Device from_device, std::size_t bytes,
+                void* stream) {
+  const Backend& target = backend_for("copy_bytes", to_device);
+  const Backend& source = backend_for("copy_bytes", from_device);
+  if (bytes == 0) return;
+  if (to == nullptr || from == nullptr) {
+    fail(ErrorCode::invalid_value, "copy_bytes", to == nullptr ? "to" : "from",
+         " is null, but must point to ", bytes, " bytes");
+  }
+  if (from_device == Device::cpu()) {
+    target.copy(to, from, bytes, to_device, stream);
+  } else {
+    source.copy(to, from, bytes, from_device, stream);
+  }
+}
+
+void synchronize(Device device, void* stream) {
+  backend_for("synchronize", device).synchronize(device, stream);
+}
+
+}  // namespace normkit

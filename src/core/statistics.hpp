@@ -1,0 +1,283 @@
+// The arithmetic that every back end shares: how a group's sums become a statistic, and the
+// statistic a transform of each element. docs/accuracy.md explains the method.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "core/portable.hpp"
+
+namespace normkit {
+
+enum class Statistic {
+  l1_norm,  ///< Divide by max(Σ|x|, eps).
+  l2_norm,  ///< Divide by max(√Σx², eps).
+  moments,  ///< Subtract the mean, and divide by √(variance + eps).
+  given,    ///< The same, with the caller's mean and variance.
+};
+
+/// The longest run that may be summed in one frame; `Range` leaves room for this many terms.
+inline constexpr Index kMaxFrameLength = Index{1} << 24;
+
+/// Enough for one rescaling and for the pivot to reach the nearest float to the mean.
+inline constexpr int kMaxPasses = 6;
+
+template <class C>
+struct Range;
+
+template <>
+struct Range<float> {
+  static constexpr float kShrink = 0x1p-78F;       ///< Brings overflowing squares into range.
+  static constexpr float kGrow = 0x1p100F;         ///< Brings underflowing squares into range.
+  static constexpr float kTinySquare = 0x1p-100F;  ///< Below it, underflow may have cost digits.
+  static constexpr float kHugeSquare = 0x1p100F;   ///< Above it, a reciprocal may be subnormal.
+  static constexpr float kTinyPivot = 0x1p-20F;    ///< Above it, no x − pivot has a tiny square.
+  static constexpr int kPlainExponent = 100;       ///< Divisors within 2^± this need no scaling.
+};
+
+template <>
+struct Range<double> {
+  static constexpr double kShrink = 0x1p-600;
+  static constexpr double kGrow = 0x1p600;
+  static constexpr double kTinySquare = 0x1p-900;
+  static constexpr double kHugeSquare = 0x1p900;
+  static constexpr double kTinyPivot = 0x1p-390;
+  static constexpr int kPlainExponent = 900;
+};
+
+/// What a call does with each group.
+struct Rule {
+  Statistic statistic = Statistic::moments;
+  /// Whether squares that underflow matter; beside an ordinary eps they don't.
+  bool resolves_tiny = false;
+  /// eps in the unit of `Summary::spread`, in both precisions.
+  float narrow_floor = 0;
+  double floor = 0;
+  double eps = 0;
+
+  template <class C>
+  static Rule make(Statistic statistic, double eps, bool returns_variance) {
+    const double floor = statistic == Statistic::l2_norm ? eps * eps : eps;
+    const bool tiny = returns_variance || floor < Range<C>::kTinySquare;
+    return {statistic, tiny && statistic != Statistic::l1_norm, static_cast<float>(floor), floor,
+            eps};
+  }
+
+  [[nodiscard]] NORMKIT_HD bool centres() const { return statistic >= Statistic::moments; }
+
+  template <class C>
+  [[nodiscard]] NORMKIT_HD C floor_as() const {
+    if constexpr (sizeof(C) == sizeof(float)) {
+      return narrow_floor;
+    } else {
+      return floor;
+    }
+  }
+};
+
+/// Σd and Σd² (Σ|d| for the L1 norm), where d = x · scale − pivot.
+template <class C>
+struct Sums {
+  C first = 0;
+  C second = 0;
+};
+
+/// A group's statistic. `scale` and `pivot` are the frame in which it is summed, and the other two
+/// are measured in that frame.
+template <class C>
+struct Summary {
+  C scale = 1;   ///< A power of two.
+  C pivot = 0;   ///< Near the mean.
+  C offset = 0;  ///< The mean minus the pivot.
+  C spread = 0;  ///< The variance, or the second sum of a norm.
+};
+
+/// x̂ = (x · scale − pivot) · gain + shift.
+template <class C>
+struct Transform {
+  C scale;
+  C pivot;
+  C gain;
+  C shift;
+};
+
+/// The statistics that a caller can ask for.
+struct Report {
+  double mean;
+  double variance;
+  double rstd;
+};
+
+template <class C>
+struct Outcome {
+  Transform<C> transform;
+  Report report;
+};
+
+/// Takes the sums of pass number `pass` into `summary`. If they can't be trusted, moves its frame
+/// to where they can and returns true: the group must then be summed again.
+template <class C>
+NORMKIT_HD bool refine(Summary<C>& summary, const Sums<C>& sums, C inverse_count, const Rule& rule,
+                       int pass) {
+  const C mean_square = sums.second * inverse_count;
+  const C offset = sums.first * inverse_count;
+  summary.offset = offset;
+  summary.spread = rule.centres() ? mean_square - (offset * offset) : sums.second;
+  if (pass + 1 == kMaxPasses) return false;
+
+  const bool overflowed = !(sums.second <= std::numeric_limits<C>::max());
+  const bool underflowed = rule.resolves_tiny && mean_square < Range<C>::kTinySquare &&
+                           std::abs(summary.pivot) < Range<C>::kTinyPivot;
+  if ((overflowed || underflowed) && summary.scale == 1) {
+    summary.scale = overflowed ? Range<C>::kShrink : Range<C>::kGrow;
+    summary.pivot *= summary.scale;
+    return true;
+  }
+  // Within this bound, subtracting offset² cancels under half a bit of the mean square.
+  const C centre = summary.pivot + offset;
+  if (offset * offset > C{0.25} * mean_square && centre != summary.pivot) {
+    summary.pivot = centre;
+    return true;
+  }
+  return false;
+}
+
+/// Exact, and unscaled: float64 has the range for any statistic of float32 values.
+NORMKIT_HD Summary<double> widen(const Summary<float>& summary, const Rule& rule) {
+  using R = Range<float>;
+  const double unit = summary.scale == 1  ? 1.0
+                      : summary.scale < 1 ? 1.0 / R::kShrink
+                                          : 1.0 / R::kGrow;
+  const double spread_unit = rule.statistic == Statistic::l1_norm ? unit : unit * unit;
+  return {1.0, summary.pivot * unit, summary.offset * unit, summary.spread * spread_unit};
+}
+
+NORMKIT_HD Summary<double> widen(const Summary<double>& summary, const Rule& /*rule*/) {
+  return summary;
+}
+
+NORMKIT_HD double mean_of(const Summary<double>& summary) {
+  return (summary.pivot + summary.offset) / summary.scale;
+}
+
+NORMKIT_HD double variance_of(const Summary<double>& summary) {
+  return summary.spread / summary.scale / summary.scale;
+}
+
+/// The caller's statistics as a summary; the offset holds what C can't of the mean.
+template <class C>
+NORMKIT_HD Summary<C> given_summary(double mean, double variance) {
+  const auto pivot = static_cast<C>(mean);
+  return {1, pivot, static_cast<C>(mean - pivot), static_cast<C>(variance)};
+}
+
+/// The summary of a part of a group.
+struct Partial {
+  Summary<double> summary;
+  double count = 0;
+};
+
+/// What a part adds to the sums of the whole group, in the frame of `whole`.
+NORMKIT_HD Sums<double> sums_of_part(const Partial& part, const Summary<double>& whole,
+                                     const Rule& rule) {
+  if (part.count == 0) return {};
+  const Summary<double>& own = part.summary;
+  const double ratio = own.scale == whole.scale ? 1.0 : whole.scale / own.scale;
+  if (rule.statistic == Statistic::l1_norm) return {0, own.spread * ratio};
+  const double spread = own.spread * ratio * ratio;
+  if (!rule.centres()) return {0, spread};
+  const double distance = ((own.pivot * ratio) - whole.pivot) + (own.offset * ratio);
+  return {part.count * distance, part.count * ((distance * distance) + spread)};
+}
+
+/// The frame in which to start merging parts, from any one that isn't empty.
+NORMKIT_HD Summary<double> frame_near(const Partial& part) {
+  return {.pivot = mean_of(part.summary)};
+}
+
+/// Merges the parts `part(0)` to `part(parts - 1)` on one thread. With no elements it gives NaN.
+template <class GetPart>
+NORMKIT_HD Summary<double> merge_parts(Index parts, const Rule& rule, const GetPart& part) {
+  Summary<double> whole;
+  CompensatedSum<double> count;
+  for (Index i = 0; i < parts; ++i) {
+    const Partial each = part(i);
+    if (count.total == 0 && each.count != 0) whole = frame_near(each);
+    count.add(each.count);
+  }
+  for (int pass = 0;; ++pass) {
+    CompensatedSum<double> first;
+    CompensatedSum<double> second;
+    for (Index i = 0; i < parts; ++i) {
+      const Sums<double> sums = sums_of_part(part(i), whole, rule);
+      first.add(sums.first);
+      second.add(sums.second);
+    }
+    if (!refine(whole, {first.total, second.total}, 1 / count.total, rule, pass)) return whole;
+  }
+}
+
+namespace detail {
+
+/// The divisor of x · scale. A NaN is kept.
+NORMKIT_HD double divisor_of(const Summary<double>& summary, const Rule& rule) {
+  if (rule.centres()) {
+    // Halving keeps the sum of a huge variance and a huge eps finite.
+    const double half = summary.spread > 1 ? 0.5 : 1.0;
+    const double eps = rule.eps * summary.scale * summary.scale;
+    return std::sqrt((summary.spread * half * half) + (eps * half * half)) * (half < 1 ? 2 : 1);
+  }
+  const bool l1 = rule.statistic == Statistic::l1_norm;
+  const double norm = l1 ? summary.spread : std::sqrt(summary.spread);
+  const double floor = rule.eps * summary.scale;
+  return norm < floor ? floor : norm;
+}
+
+/// The exponent of the scale under which C can hold both the pivot and the gain.
+template <class C>
+NORMKIT_HD int transform_exponent(const Summary<double>& summary, double divisor) {
+  if (!(divisor > 0 && divisor <= std::numeric_limits<double>::max())) return 0;
+  constexpr int kLimit = std::numeric_limits<C>::max_exponent - 2;
+  const int frame = std::ilogb(summary.scale);
+  const int exponent = std::ilogb(divisor) - frame;
+  // Shrinking x by no more than the divisor does, loses only results that underflow anyway.
+  if (exponent > Range<C>::kPlainExponent) return exponent < kLimit ? -exponent : -kLimit;
+  if (exponent >= -Range<C>::kPlainExponent) return 0;
+
+  int room = kLimit;
+  if (std::abs(summary.pivot) > summary.scale) {
+    room = std::isfinite(summary.pivot) ? kLimit - (std::ilogb(summary.pivot) - frame) : 0;
+  }
+  const int wanted = -exponent - Range<C>::kPlainExponent;
+  return wanted < room ? wanted : room > 0 ? room : 0;
+}
+
+}  // namespace detail
+
+/// The outcome of any summary, however extreme. Kernels finish ordinary ones in C themselves.
+template <class C>
+NORMKIT_HD_RARE Outcome<C> finish_carefully(Summary<double> summary, const Rule rule) {
+  if (rule.statistic != Statistic::given && summary.spread <= 0) {
+    // A constant group leaves its frame, in which eps might underflow.
+    summary = {1, summary.pivot / summary.scale, summary.offset / summary.scale, 0};
+  }
+  const double divisor = detail::divisor_of(summary, rule);
+  const int exponent = detail::transform_exponent<C>(summary, divisor);
+  const int change = exponent - std::ilogb(summary.scale);
+
+  Transform<C> transform;
+  transform.scale = static_cast<C>(std::ldexp(1.0, exponent));
+  transform.pivot = static_cast<C>(std::ldexp(summary.pivot, change));
+  transform.gain = static_cast<C>(1 / std::ldexp(divisor, change));
+  const double offset =
+      (summary.pivot - std::ldexp(static_cast<double>(transform.pivot), -change)) + summary.offset;
+  transform.shift = offset == 0 ? C{-0.0} : static_cast<C>(-offset / divisor);
+  if (rule.statistic != Statistic::given && transform.gain > std::numeric_limits<C>::max()) {
+    // Every element equals the pivot, and 0/0 normalizes to 0.
+    transform.gain = 0;
+    transform.shift = 0;
+  }
+  return {transform, {mean_of(summary), variance_of(summary), summary.scale / divisor}};
+}
+
+}  // namespace normkit

@@ -1,0 +1,40 @@
+include(${PROJECT_SOURCE_DIR}/cmake/Highway.cmake)
+
+target_sources(normkit PRIVATE
+  backend.cpp
+  host_memory.cpp
+  lrn_schedule.cpp
+  machine.cpp
+  normalization_schedule.cpp
+  settings.cpp
+  staging.cpp
+  thread_pool.cpp
+  tiling.cpp
+  workers.cpp)
+
+# Compiles the kernels for one instruction set; further arguments are definitions for Highway.
+function(normkit_add_kernels name table)
+  set(target normkit_kernels_${name})
+  add_library(${target} OBJECT simd/kernels.cpp)
+  normkit_compile_options(${target})
+  target_include_directories(${target} PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(${target} SYSTEM PRIVATE ${NORMKIT_HIGHWAY_INCLUDE_DIR})
+  target_compile_definitions(${target} PRIVATE
+    NORMKIT_KERNEL_TABLE=${table} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES ${ARGN})
+  # The loops are vectorized and unrolled by hand; -O3 would only multiply them.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
+  target_sources(normkit PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" NORMKIT_IS_X86_64)
+check_cxx_symbol_exists(__aarch64__ "" NORMKIT_IS_AARCH64)
+if(NORMKIT_IS_X86_64)
+  normkit_add_kernels(avx512 kAvx512Kernels HWY_BASELINE_TARGETS=HWY_AVX3)
+  normkit_add_kernels(avx2 kAvx2Kernels HWY_BASELINE_TARGETS=HWY_AVX2)
+endif()
+if(NORMKIT_IS_AARCH64)
+  normkit_add_kernels(neon kNeonKernels "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+else()
+  normkit_add_kernels(baseline kBaselineKernels)
+endif()

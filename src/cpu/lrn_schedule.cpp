@@ -1,0 +1,120 @@
+// One task always owns every channel of its pixels, which is what lets LRN run in place.
+#include "cpu/schedules.hpp"
+#include "cpu/scratch.hpp"
+#include "cpu/tiling.hpp"
+#include "cpu/workers.hpp"
+
+namespace normkit::cpu {
+namespace {
+
+/// The window's lines should stay in L1.
+constexpr Index kBufferBytes = Index{20} << 10;
+constexpr Index kTaskBytes = Index{64} << 10;
+
+struct LrnPlan {
+  bool across_lines;
+  Index pixels_per_line;  ///< When a line holds every channel.
+  Partition tasks;        ///< Of the pixels.
+  LrnTile tile;           ///< Without what differs from task to task.
+};
+
+LrnPlan plan_across_lines(const LrnProblem& problem, Index compute_size, int workers) {
+  const Axis<2>& pixels = problem.kept()[0];
+  const Axis<2>& channels = problem.reduced()[0];
+  const Index step = kMaxVectorBytes / compute_size;
+  const Index fitting = kBufferBytes / compute_size / problem.taps();
+  const Index shared = std::max(problem.groups / (Index{2} * workers), 8 * step);
+  const Index limit = std::max(std::min(fitting, shared), step);
+  const Index width = round_up(ceil_div(pixels.size, ceil_div(pixels.size, limit)), step);
+  LrnPlan plan = {true, 1, {problem.groups, pixels.size, width}, {}};
+  plan.tile.x = {nullptr, channels.stride[kX], pixels.stride[kX]};
+  plan.tile.y = {nullptr, channels.stride[kY], pixels.stride[kY]};
+  plan.tile.lines = channels.size;
+  plan.tile.chunk = width;
+  plan.tile.buffer_bytes = (problem.taps() + 1) * width * compute_size;
+  return plan;
+}
+
+/// `together` pixels lie within each channel, and share a line.
+LrnPlan plan_along_lines(const LrnProblem& problem, Index compute_size, Index together) {
+  const Axis<2>& channels = problem.reduced()[0];
+  const int line_axis = together == 1 ? 0 : 1;
+  const Axis<2> lines = line_axis < problem.kept_rank ? problem.kept()[line_axis] : Axis<2>{1, {}};
+  const Index step = kMaxVectorBytes / compute_size;
+  const Index width = channels.size * together;
+  const Index halo = (problem.taps() - 1) * together;
+  const Index chunk = std::min(width, std::max(kBufferBytes / 4 / compute_size, halo));
+  const Index per_task = std::max<Index>(kTaskBytes / (width * compute_size), 1);
+
+  LrnPlan plan = {
+      false, together, {problem.groups, lines.size * together, per_task * together}, {}};
+  const auto side = [&](int operand) {
+    const bool is_contiguous = together > 1 || channels.size == 1;
+    return LrnTile::Side{nullptr, lines.stride[operand],
+                         is_contiguous ? 1 : channels.stride[operand]};
+  };
+  plan.tile.x = side(kX);
+  plan.tile.y = side(kY);
+  plan.tile.width = width;
+  plan.tile.tap_stride = together;
+  plan.tile.chunk = chunk;
+  const Index pitch = round_up(chunk + halo, step) + step;
+  const Index batch = std::clamp<Index>(kBufferBytes / 4 / compute_size / pitch, 1, lines.size);
+  plan.tile.buffer_bytes = (round_up(chunk, step) + (batch * pitch)) * compute_size;
+  return plan;
+}
+
+LrnPlan plan_lrn(const LrnProblem& problem, int workers) {
+  const Index compute_size = problem.operands[kX].dtype == DType::float64 ? 8 : 4;
+  if (!problem.groups_are_interleaved()) return plan_along_lines(problem, compute_size, 1);
+  const Axis<2>& pixels = problem.kept()[0];
+  const Axis<2>& channels = problem.reduced()[0];
+  const auto is_dense = [&](int operand) {
+    return pixels.stride[operand] == 1 && channels.stride[operand] == pixels.size;
+  };
+  // Planes too small to fill many vectors are taken as one line, with taps a plane apart.
+  if (is_dense(kX) && is_dense(kY) &&
+      pixels.size * problem.taps() * compute_size <= kBufferBytes / 4) {
+    return plan_along_lines(problem, compute_size, pixels.size);
+  }
+  return pixels.size < 8 ? plan_along_lines(problem, compute_size, 1)
+                         : plan_across_lines(problem, compute_size, workers);
+}
+
+}  // namespace
+
+void run_lrn(const LrnProblem& problem, const Job& job) {
+  const DType dtype = problem.operands[kX].dtype;
+  const auto size = static_cast<Index>(size_of(dtype));
+  const Index bytes = problem.groups * problem.length * size;
+  const Workers workers(*job.context, bytes);
+  const LrnPlan plan = plan_lrn(problem, workers.count());
+  const Index scratch_bytes =
+      std::min<Index>(workers.count(), plan.tasks.count()) * plan.tile.buffer_bytes;
+  if (job.answer_scratch_query(scratch_bytes)) return;
+  const Scratch scratch(job, scratch_bytes);
+  const Kernels& kernels = kernels_for(dtype);
+  const bool streams = should_stream(problem.operands[kX], problem.operands[kY], bytes);
+
+  workers.for_each(plan.tasks.count(), [&](Index task, int worker) {
+    const auto [first, pixels] = plan.tasks[task];
+    const auto start = [&, pixel = first](int operand) {
+      return static_cast<std::byte*>(problem.operands[operand].data) +
+             (problem.kept().offset(operand, pixel) * size);
+    };
+    LrnTile tile = plan.tile;
+    tile.x.data = start(kX);
+    tile.y.data = start(kY);
+    tile.streams = streams;
+    tile.buffer = scratch.data() + (worker * tile.buffer_bytes);
+    if (plan.across_lines) {
+      tile.width = pixels;
+      kernels.lrn_across_lines(problem, tile);
+    } else {
+      tile.lines = pixels / plan.pixels_per_line;
+      kernels.lrn_along_lines(problem, tile);
+    }
+  });
+}
+
+}  // namespace normkit::cpu

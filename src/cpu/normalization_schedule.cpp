@@ -1,0 +1,199 @@
+#include <numeric>
+
+#include "cpu/schedules.hpp"
+#include "cpu/scratch.hpp"
+#include "cpu/tiling.hpp"
+#include "cpu/workers.hpp"
+
+namespace normkit::cpu {
+namespace {
+
+constexpr unsigned bit(int operand) { return 1U << operand; }
+constexpr unsigned kEverything = bit(kOperandCount) - 1;
+constexpr unsigned kElementwise = bit(kMean) - 1;
+
+class Schedule {
+ public:
+  Schedule(const Problem& problem, const Context& context)
+      : problem_(problem),
+        bytes_(problem.groups * problem.length *
+               static_cast<Index>(size_of(problem.operands[kX].dtype))),
+        workers_(context, bytes_),
+        tiling_(choose_tiling(problem, workers_.count())),
+        staging_bytes_(std::reduce(tiling_.staging_bytes.begin(), tiling_.staging_bytes.end())),
+        streams_(tiling_.staging_bytes[kY] == 0 &&
+                 should_stream(problem.operands[kX], problem.operands[kY], bytes_)),
+        merges_(tiling_.pieces.count() > 1 && problem.rule.statistic != Statistic::given),
+        // With bands to spare, each is finished by one thread while its cache holds it.
+        bands_are_private_(workers_.count() == 1 ||
+                           tiling_.bands.count() >= Index{4} * workers_.count()) {
+    const Kernels& kernels = kernels_for(problem.operands[kX].dtype);
+    kernel_ = tiling_.columns ? kernels.columns : kernels.rows;
+  }
+
+  [[nodiscard]] Index scratch_bytes() const {
+    const Index merge_slots = bands_are_private_ ? workers_.count() : tiling_.bands.count();
+    return (workers_.count() * staging_bytes_) + (merges_ ? merge_slots * merge_slot_bytes() : 0);
+  }
+
+  void run(std::byte* scratch) {
+    scratch_ = scratch;
+    const Index bands = tiling_.bands.count();
+    const Index pieces = tiling_.pieces.count();
+    if (pieces == 1) {
+      workers_.for_each(bands,
+                        [&](Index band, int worker) { run_tile(band, 0, worker, kEverything); });
+    } else if (!merges_) {
+      workers_.for_each(bands * pieces, [&](Index task, int worker) {
+        const Index piece = task % pieces;
+        run_tile(task / pieces, piece, worker,
+                 piece == 0 ? kEverything : kEverything & ~bit(kRstd));
+      });
+    } else if (bands_are_private_) {
+      workers_.for_each(bands,
+                        [&](Index band, int worker) { run_in_pieces(Workers(), band, 1, worker); });
+    } else {
+      run_in_pieces(workers_, 0, bands, 0);
+    }
+  }
+
+ private:
+  // A merge slot holds one band's transforms and then its partials, group by group.
+
+  [[nodiscard]] Index merge_slot_bytes() const {
+    const Index per_group =
+        static_cast<Index>(sizeof(Transform<double>) + (tiling_.pieces.count() * sizeof(Partial)));
+    return round_up(tiling_.bands.largest() * per_group, kCacheLine);
+  }
+
+  [[nodiscard]] void* transforms_in(Index slot) const {
+    return scratch_ + (workers_.count() * staging_bytes_) + (slot * merge_slot_bytes());
+  }
+
+  [[nodiscard]] Partial* partials_in(Index slot) const {
+    return reinterpret_cast<Partial*>(static_cast<Transform<double>*>(transforms_in(slot)) +
+                                      tiling_.bands.largest());
+  }
+
+  /// Summarizes, merges and transforms `bands` bands. Workers and slots are counted from `base`.
+  void run_in_pieces(const Workers& workers, Index first_band, Index bands, int base) const {
+    const Index pieces = tiling_.pieces.count();
+    // Bands vary fastest, so that they share each piece of weight and bias while it is in cache.
+    workers.for_each(bands * pieces, [&](Index task, int worker) {
+      const Index band = task % bands;
+      run_tile(first_band + band, task / bands, base + worker, bit(kX),
+               partials_in(base + band) + (task / bands));
+    });
+    workers.for_each(bands, [&](Index band, int /*worker*/) {
+      if (problem_.operands[kX].dtype == DType::float64) {
+        merge<double>(first_band + band, base + band);
+      } else {
+        merge<float>(first_band + band, base + band);
+      }
+    });
+    if (!problem_.has(kY)) return;
+    // What was read last is likeliest to be still in cache.
+    workers.for_each(
+        bands * pieces,
+        [&](Index task, int worker) {
+          const Index band = task % bands;
+          run_tile(first_band + band, task / bands, base + worker, kElementwise, nullptr,
+                   transforms_in(base + band));
+        },
+        /*backwards=*/true);
+  }
+
+  template <class C>
+  void merge(Index band, Index slot) const {
+    const Index pieces = tiling_.pieces.count();
+    const auto [first, groups] = tiling_.bands[band];
+    for (Index group = 0; group < groups; ++group) {
+      const Partial* const parts = partials_in(slot) + (group * pieces);
+      const Outcome<C> outcome = finish_carefully<C>(
+          merge_parts(pieces, problem_.rule, [&](Index piece) { return parts[piece]; }),
+          problem_.rule);
+      static_cast<Transform<C>*>(transforms_in(slot))[group] = outcome.transform;
+      problem_.write_report(first + group, outcome.report);
+    }
+  }
+
+  [[nodiscard]] bool is_output(int operand) const {
+    const bool given = problem_.rule.statistic == Statistic::given;
+    return operand == kY || operand == kRstd || (operand >= kMean && !given);
+  }
+
+  [[nodiscard]] TileOperand in_place(int operand, const Region& region) const {
+    const Operand& tensor = problem_.operands[operand];
+    const Index offset = problem_.kept().offset(operand, region.first_group) +
+                         problem_.reduced().offset(operand, region.first_element);
+    return {
+        static_cast<std::byte*>(tensor.data) + (offset * static_cast<Index>(size_of(tensor.dtype))),
+        tensor.dtype, problem_.kept()[0].stride[operand], problem_.reduced()[0].stride[operand]};
+  }
+
+  /// Runs the kernel on one tile of the operands in the set `used`.
+  void run_tile(Index band, Index piece, int worker, unsigned used, Partial* partials = nullptr,
+                const void* transforms = nullptr) const {
+    const Region region = tiling_.region(band, piece);
+    const Region of_statistics = {region.first_group, region.groups, 0, 1};
+    Tile tile = {region.groups, region.length,          {},        problem_.rule, streams_,
+                 partials,      tiling_.pieces.count(), transforms};
+    std::byte* buffer = scratch_ + (worker * staging_bytes_);
+    unsigned to_scatter = 0;
+    for (int operand = 0; operand < kOperandCount; ++operand) {
+      if (!problem_.has(operand) || (used & bit(operand)) == 0) continue;
+      if (tiling_.staging_bytes[operand] == 0) {
+        tile.operands[operand] = in_place(operand, region);
+        continue;
+      }
+      Region part = operand >= kMean ? of_statistics : region;
+      const bool is_shared =
+          (operand == kWeight || operand == kBias) && is_same_for_all_groups(operand);
+      if (is_shared) part.groups = 1;
+      tile.operands[operand] = {buffer, problem_.operands[operand].dtype,
+                                is_shared         ? 0
+                                : tiling_.columns ? 1
+                                                  : part.length,
+                                tiling_.columns ? part.groups : 1};
+      buffer += tiling_.staging_bytes[operand];
+      if (is_output(operand)) {
+        to_scatter |= bit(operand);
+      } else {
+        gather(problem_, operand, part, tile.operands[operand]);
+      }
+    }
+    kernel_(tile);
+    for (int operand = 0; to_scatter >> operand != 0; ++operand) {
+      if ((to_scatter & bit(operand)) == 0) continue;
+      scatter(problem_, operand, operand >= kMean ? of_statistics : region, tile.operands[operand]);
+    }
+  }
+
+  [[nodiscard]] bool is_same_for_all_groups(int operand) const {
+    return problem_.kept()[0].stride[operand] == 0 &&
+           problem_.kept().linear_extent(operand) == problem_.groups;
+  }
+
+  const Problem& problem_;
+  Index bytes_;
+  Workers workers_;
+  Tiling tiling_;
+  Index staging_bytes_;  ///< For each worker.
+  bool streams_;
+  bool merges_;
+  bool bands_are_private_;
+  void (*kernel_)(const Tile&);
+  std::byte* scratch_ = nullptr;
+};
+
+}  // namespace
+
+void run_normalization(const Problem& problem, const Job& job) {
+  Schedule schedule(problem, *job.context);
+  const Index bytes = schedule.scratch_bytes();
+  if (job.answer_scratch_query(bytes)) return;
+  const Scratch scratch(job, bytes);
+  schedule.run(scratch.data());
+}
+
+}  // namespace normkit::cpu

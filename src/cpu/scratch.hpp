@@ -1,0 +1,35 @@
+// A CPU call's working memory: the caller's, or the stack's if it is small, or the heap's.
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "core/backend.hpp"
+
+namespace normkit::cpu {
+
+class Scratch {
+ public:
+  Scratch(const Job& job, Index bytes) {
+    auto size = static_cast<std::size_t>(bytes);
+    data_ = job.supplied_scratch(size);
+    if (data_ != nullptr) return;
+    if (size <= small_.size()) {
+      data_ = small_.data();
+      return;
+    }
+    std::size_t space = size + Job::kScratchAlignment;
+    owned_ = std::make_unique_for_overwrite<std::byte[]>(space);  // NOLINT(*-avoid-c-arrays)
+    void* start = owned_.get();
+    data_ = static_cast<std::byte*>(std::align(Job::kScratchAlignment, size, start, space));
+  }
+
+  [[nodiscard]] std::byte* data() const { return data_; }
+
+ private:
+  alignas(Job::kScratchAlignment) std::array<std::byte, 8192> small_;
+  std::unique_ptr<std::byte[]> owned_;  // NOLINT(*-avoid-c-arrays)
+  std::byte* data_;
+};
+
+}  // namespace normkit::cpu

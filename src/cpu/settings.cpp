@@ -1,0 +1,136 @@
+// The process-wide choice of thread count and instruction set.
+#include <atomic>
+#include <charconv>
+#include <cstdlib>
+#include <span>
+
+#include "core/fail.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/machine.hpp"
+#include "normkit/runtime.hpp"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace normkit {
+namespace {
+
+struct InstructionSet {
+  std::string_view name;
+  const cpu::KernelTable* kernels;
+  bool (*is_supported)();
+};
+
+bool always() { return true; }
+
+#ifdef __x86_64__
+// Every feature that Highway enables for its target of this name.
+bool has_avx2() {
+  unsigned unused = 0;
+  unsigned features = 0;
+  __builtin_cpu_init();
+  return __get_cpuid(1, &unused, &unused, &features, &unused) != 0 && (features & bit_F16C) != 0 &&
+         __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+         __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+}
+
+bool has_avx512() {
+  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512cd");
+}
+#endif
+
+constexpr std::array kInstructionSets = {
+#if defined(__x86_64__)
+    InstructionSet{"avx512", &cpu::kAvx512Kernels, has_avx512},
+    InstructionSet{"avx2", &cpu::kAvx2Kernels, has_avx2},
+    InstructionSet{"baseline", &cpu::kBaselineKernels, always},
+#elif defined(__aarch64__)
+    InstructionSet{"neon", &cpu::kNeonKernels, always},
+#else
+    InstructionSet{"baseline", &cpu::kBaselineKernels, always},
+#endif
+};
+
+std::atomic<const InstructionSet*> chosen_set = nullptr;
+std::atomic<int> thread_limit = 0;
+
+const InstructionSet& find_instruction_set(std::string_view source, std::string_view name) {
+  std::string choices;
+  for (const InstructionSet& set : kInstructionSets) {
+    if (!set.is_supported()) continue;
+    if (set.name == name) return set;
+    choices += join(choices.empty() ? "" : ", ", set.name);
+  }
+  fail(ErrorCode::invalid_value, source, "the instruction set is '", name,
+       "', but this processor and build have only ", choices);
+}
+
+std::string_view environment_variable(const char* name) {
+  const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): never set here.
+  return value == nullptr ? "" : value;
+}
+
+const InstructionSet& current_instruction_set() {
+  const InstructionSet* set = chosen_set.load(std::memory_order_acquire);
+  if (set != nullptr) return *set;
+  constexpr const char* kVariable = "NORMKIT_INSTRUCTION_SET";
+  const std::string_view wanted = environment_variable(kVariable);
+  const InstructionSet& initial = find_instruction_set(
+      kVariable, wanted.empty() ? instruction_sets().front() : std::string(wanted));
+  return chosen_set.compare_exchange_strong(set, &initial) ? initial : *set;
+}
+
+int default_thread_limit() {
+  constexpr const char* kVariable = "NORMKIT_NUM_THREADS";
+  const std::string_view text = environment_variable(kVariable);
+  if (text.empty()) return cpu::usable_cores();
+  int count = 0;
+  const char* const end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, count).ptr != end || count < 1 ||
+      count > cpu::kMaxThreads) {
+    fail(ErrorCode::invalid_value, kVariable, "the value is '", text,
+         "', but must be a whole number from 1 to ", cpu::kMaxThreads);
+  }
+  return count;
+}
+
+}  // namespace
+
+const cpu::Kernels& cpu::kernels_for(DType dtype) {
+  return (*current_instruction_set()
+               .kernels)[static_cast<int>(dtype) - static_cast<int>(DType::float16)];
+}
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const InstructionSet& set : kInstructionSets) {
+    if (set.is_supported()) names.emplace_back(set.name);
+  }
+  return names;
+}
+
+std::string get_instruction_set() { return std::string(current_instruction_set().name); }
+
+void set_instruction_set(std::string_view name) {
+  chosen_set = &find_instruction_set("set_instruction_set", name);
+}
+
+void set_num_threads(int count) {
+  if (count < 1 || count > cpu::kMaxThreads) {
+    fail(ErrorCode::invalid_value, "set_num_threads", "count is ", count,
+         ", but must be at least 1 and at most ", cpu::kMaxThreads);
+  }
+  thread_limit = count;
+}
+
+int get_num_threads() {
+  int limit = thread_limit.load(std::memory_order_relaxed);
+  if (limit != 0) return limit;
+  const int initial = default_thread_limit();
+  return thread_limit.compare_exchange_strong(limit, initial) ? initial : limit;
+}
+
+}  // namespace normkit

@@ -1,0 +1,200 @@
+// The statistics of a batch of groups, one group in each lane: core/statistics.hpp in vectors.
+#pragma once
+
+#include "cpu/simd/elements.hpp"
+#include "cpu/simd/powers.hpp"
+
+NORMKIT_SIMD_BEGIN
+
+/// The running sums of `Sums`, in every lane.
+template <Statistic kStatistic, class C>
+struct LaneSums {
+  Vector<C> first = hn::Zero(Tag<C>());
+  Vector<C> second = hn::Zero(Tag<C>());
+
+  HWY_INLINE LaneSums() {}  // NOLINT(modernize-use-equals-default): needs the target's attributes.
+
+  HWY_INLINE void add(Vector<C> d) {
+    if constexpr (kStatistic == Statistic::moments) first = hn::Add(first, d);
+    if constexpr (kStatistic == Statistic::l1_norm) {
+      second = hn::Add(second, hn::Abs(d));
+    } else {
+      second = hn::MulAdd(d, d, second);
+    }
+  }
+
+  HWY_INLINE void add(const LaneSums& other) {
+    if constexpr (kStatistic == Statistic::moments) first = hn::Add(first, other.first);
+    second = hn::Add(second, other.second);
+  }
+
+  /// `excess` carries the rounding errors from one call to the next.
+  HWY_INLINE void add(const LaneSums& other, LaneSums& excess) {
+    if constexpr (kStatistic == Statistic::moments)
+      add_compensated(other.first, first, excess.first);
+    add_compensated(other.second, second, excess.second);
+  }
+};
+
+template <class C>
+struct Batch {
+  static constexpr Index kCapacity = kBatchLaneBytes / sizeof(C);
+  // The slack lets a vector start at any lane, and keeps the arrays in different cache sets.
+  using Lanes = std::array<C, kCapacity + (kMaxVectorBytes / sizeof(C))>;
+
+  alignas(kMaxVectorBytes) Lanes scale;
+  Lanes pivot;
+  Lanes offset;  ///< The first sum, until `refine`.
+  Lanes spread;  ///< The second sum, until `refine`.
+  Lanes gain;
+  Lanes shift;
+  Index first;  ///< The tile's group in lane 0.
+  Index count;
+
+  HWY_INLINE void reset_frames() {
+    for (Index i = 0; i < count; i += kLanes<C>) {
+      store(splat<C>(1), &scale[i]);
+      store(splat<C>(0), &pivot[i]);
+    }
+  }
+
+  HWY_INLINE Transform<Vector<C>> transforms_from(Index lane) const {
+    return {load(&scale[lane]), load(&pivot[lane]), load(&gain[lane]), load(&shift[lane])};
+  }
+
+  HWY_INLINE Transform<Vector<C>> transform_of(Index lane) const {
+    return {splat(scale[lane]), splat(pivot[lane]), splat(gain[lane]), splat(shift[lane])};
+  }
+
+  HWY_INLINE void set_transform(Index lane, const Transform<C>& transform) {
+    scale[lane] = transform.scale;
+    pivot[lane] = transform.pivot;
+    gain[lane] = transform.gain;
+    shift[lane] = transform.shift;
+  }
+
+  HWY_INLINE Summary<double> summary_of(Index lane, const Rule& rule) const {
+    return widen(Summary<C>{scale[lane], pivot[lane], offset[lane], spread[lane]}, rule);
+  }
+
+  /// `normkit::refine` in every lane. A settled lane keeps its frame, so another pass for the sake
+  /// of its neighbours gives it the same bits again.
+  HWY_INLINE bool refine(Index length, const Rule& rule, int pass) {
+    const Tag<C> d;
+    const auto inverse_count = splat(1 / static_cast<C>(length));
+    const auto tiny = splat<C>(rule.resolves_tiny ? Range<C>::kTinySquare : 0);
+    const auto largest = splat(std::numeric_limits<C>::max());
+    bool again = false;
+    for (Index i = 0; i < count; i += kLanes<C>) {
+      const auto second = load(&spread[i]);
+      const auto mean_square = hn::Mul(second, inverse_count);
+      const auto overflowed = hn::Not(hn::Le(second, largest));
+      auto doubtful = hn::Or(overflowed, hn::Lt(mean_square, tiny));
+      auto mean = splat<C>(0);
+      auto off_centre = overflowed;
+      if (rule.centres()) {
+        mean = hn::Mul(load(&offset[i]), inverse_count);
+        const auto square = hn::Mul(mean, mean);
+        store(hn::Sub(mean_square, square), &spread[i]);
+        off_centre = hn::Gt(square, hn::Mul(mean_square, splat<C>(0.25)));
+        doubtful = hn::Or(doubtful, off_centre);
+      }
+      store(mean, &offset[i]);
+      const auto live = first_lanes<C>(count - i);
+      if (HWY_LIKELY(hn::AllFalse(d, hn::And(doubtful, live))) || pass + 1 == kMaxPasses) continue;
+
+      const auto old_scale = load(&scale[i]);
+      const auto old_pivot = load(&pivot[i]);
+      const auto underflowed = hn::And(hn::Lt(mean_square, tiny),
+                                       hn::Lt(hn::Abs(old_pivot), splat(Range<C>::kTinyPivot)));
+      const auto rescales =
+          hn::And(hn::Or(overflowed, underflowed), hn::Eq(old_scale, splat<C>(1)));
+      const auto factor =
+          hn::IfThenElse(overflowed, splat(Range<C>::kShrink), splat(Range<C>::kGrow));
+      const auto centre = hn::Add(old_pivot, mean);
+      const auto moves = hn::AndNot(hn::Eq(centre, old_pivot), off_centre);
+      store(hn::IfThenElse(rescales, factor, old_scale), &scale[i]);
+      store(hn::IfThenElse(rescales, hn::Mul(old_pivot, factor),
+                           hn::IfThenElse(moves, centre, old_pivot)),
+            &pivot[i]);
+      again = again || !hn::AllFalse(d, hn::And(hn::Or(rescales, moves), live));
+    }
+    return again;
+  }
+
+  HWY_INLINE void take_given(const Tile& tile) {
+    reset_frames();
+    for (Index lane = 0; lane < count; ++lane) {
+      const Summary<C> given =
+          given_summary<C>(read(tile, kMean, lane), read(tile, kVariance, lane));
+      pivot[lane] = given.pivot;
+      offset[lane] = given.offset;
+      spread[lane] = given.spread;
+    }
+  }
+
+  /// Turns the summaries into transforms, and writes the statistics that the tile asks for.
+  HWY_INLINE void finish(const Tile& tile) {
+    const Rule& rule = tile.rule;
+    const auto floor = splat(rule.floor_as<C>());
+    const auto tiny = splat(Range<C>::kTinySquare);
+    const auto huge = splat(Range<C>::kHugeSquare);
+    const bool reports =
+        tile.operands[kRstd].data != nullptr ||
+        (rule.statistic == Statistic::moments && tile.operands[kMean].data != nullptr);
+    for (Index i = 0; i < count; i += kLanes<C>) {
+      const auto measured = load(&spread[i]);
+      auto base = rule.centres() ? hn::Add(measured, floor)
+                                 : hn::IfThenElse(hn::Lt(measured, floor), floor, measured);
+      auto plain = hn::And(hn::And(hn::Ge(base, tiny), hn::Le(base, huge)),
+                           hn::Eq(load(&scale[i]), splat<C>(1)));
+      if (!rule.centres()) {
+        // A group of zeros is common, and any finite gain serves it.
+        const auto zeros = hn::Eq(base, splat<C>(0));
+        base = hn::IfThenElse(zeros, tiny, base);
+        plain = hn::Or(plain, zeros);
+      }
+      const auto factor =
+          rule.statistic == Statistic::l1_norm ? hn::Div(splat<C>(1), base) : inverse_sqrt<C>(base);
+      store(factor, &gain[i]);
+      store(hn::Neg(hn::Mul(load(&offset[i]), factor)), &shift[i]);
+      const auto rare = hn::AndNot(plain, first_lanes<C>(count - i));
+      if (reports || HWY_UNLIKELY(!hn::AllFalse(Tag<C>(), rare))) finish_lanes(tile, i, rare);
+    }
+  }
+
+ private:
+  HWY_INLINE double read(const Tile& tile, int operand, Index lane) const {
+    const TileOperand& from = tile.operands[operand];
+    return read_float<double>(from.data, from.dtype, (first + lane) * from.group_stride);
+  }
+
+  HWY_INLINE void report(const Tile& tile, Index lane, const Report& statistics) const {
+    for_each_output(statistics, tile.rule, [&](int operand, double value) {
+      const TileOperand& to = tile.operands[operand];
+      if (to.data != nullptr)
+        write_statistic(to.data, to.dtype, (first + lane) * to.group_stride, value);
+    });
+  }
+
+  HWY_NOINLINE void finish_lanes(const Tile& tile, Index begin, hn::Mask<Tag<C>> rare) {
+    std::array<C, kLanes<C>> is_rare;
+    store(hn::IfThenElseZero(rare, splat<C>(1)), is_rare.data());
+    for (Index lane = begin; lane < std::min(count, begin + kLanes<C>); ++lane) {
+      if (is_rare[lane - begin] == 0) {
+        const double mean = static_cast<double>(pivot[lane]) + offset[lane];
+        report(tile, lane, {mean, spread[lane], gain[lane]});
+        continue;
+      }
+      const Summary<double> summary = tile.rule.statistic == Statistic::given
+                                          ? Summary<double>{.pivot = read(tile, kMean, lane),
+                                                            .spread = read(tile, kVariance, lane)}
+                                          : summary_of(lane, tile.rule);
+      const Outcome<C> outcome = finish_carefully<C>(summary, tile.rule);
+      set_transform(lane, outcome.transform);
+      report(tile, lane, outcome.report);
+    }
+  }
+};
+
+NORMKIT_SIMD_END

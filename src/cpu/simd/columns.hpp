@@ -1,0 +1,148 @@
+// Groups that lie side by side in memory: each lane of a vector belongs to another group.
+#pragma once
+
+#include "cpu/simd/apply.hpp"
+#include "cpu/simd/batch.hpp"
+
+NORMKIT_SIMD_BEGIN
+
+template <class T>
+class Columns {
+  using C = Compute<T>;
+  using V = Vector<C>;
+  static constexpr Index kStep = kLanes<C>;
+  static constexpr Index kSize = sizeof(T);
+  /// Lines are read this many at a time, and summed in registers.
+  static constexpr Index kChain = 8;
+  /// A mean of this many lines is almost surely a good enough pivot.
+  static constexpr Index kSampleLines = 64;
+
+ public:
+  HWY_INLINE explicit Columns(const Tile& tile) : tile_(tile) {}
+
+  [[nodiscard]] HWY_INLINE Index batch_size() const { return Batch<C>::kCapacity; }
+
+  /// A second pass over long columns would miss the cache, so their pivots come from a sample.
+  template <Statistic kStatistic>
+  HWY_INLINE void start(Batch<C>& batch) const {
+    batch.reset_frames();
+    if (kStatistic != Statistic::moments || tile_.length < 8 * kSampleLines) return;
+    const Index spacing = ((tile_.length / kSampleLines) - 1) | 1;
+    sum_lines<kStatistic>(batch, {kSampleLines, batch.count, 0},
+                          spacing * tile_.operands[kX].element_stride);
+    for (Index i = 0; i < batch.count; i += kStep) {
+      const V mean = hn::Mul(load(&batch.offset[i]), splat(C{1} / kSampleLines));
+      store(hn::IfThenElseZero(hn::IsFinite(mean), mean), &batch.pivot[i]);
+    }
+  }
+
+  template <Statistic kStatistic>
+  HWY_INLINE void sum(Batch<C>& batch) const {
+    const Index fold = can_fold(kX) ? kFold : 1;
+    repeat(batch.scale, fold);
+    repeat(batch.pivot, fold);
+    sum_lines<kStatistic>(batch, folded(batch, fold), fold * tile_.operands[kX].element_stride);
+    for (Index half = fold / 2 * batch.count; half >= batch.count; half /= 2) {
+      for (Index i = 0; i < half; ++i) {
+        batch.offset[i] += batch.offset[half + i];
+        batch.spread[i] += batch.spread[half + i];
+      }
+    }
+  }
+
+  template <Affine kAffine>
+  HWY_NOINLINE void apply(Batch<C>& batch) const {
+    const Tile tile = tile_;  // A copy, which no store can be taken to change.
+    const Index fold = kAffine == Affine::none && can_fold(kX) && can_fold(kY) ? kFold : 1;
+    for (auto* lanes : {&batch.scale, &batch.pivot, &batch.gain, &batch.shift})
+      repeat(*lanes, fold);
+    const Lines lines = folded(batch, fold);
+    // The lines summed last are the likeliest to be still in cache, but memory is read best
+    // upwards.
+    const Index ahead = ceil_div<Index>(2048, lines.width * kSize) * fold * kSize;
+    const Traffic traffic = {nullptr, ahead * tile.operands[kX].element_stride,
+                             ahead * tile.operands[kY].element_stride, tile.streams};
+    const Index first = batch.first;
+    for (Index line = 0; line < lines.count + (lines.last_width > 0 ? 1 : 0); ++line) {
+      apply_line<T, kAffine>(
+          tile, first, line * fold, kAlongLine, line < lines.count ? lines.width : lines.last_width,
+          traffic, [&](Index i) NORMKIT_INLINE_LAMBDA { return batch.transforms_from(i); });
+    }
+  }
+
+  static constexpr auto kAlongLine = &TileOperand::group_stride;
+
+ private:
+  // Short lines that follow one another are taken kFold at a time, as one line of whole vectors in
+  // which each group has kFold lanes.
+  static constexpr Index kFold = 16;
+
+  struct Lines {
+    Index count;
+    Index width;
+    Index last_width;  ///< Of one more, shorter line.
+  };
+
+  [[nodiscard]] HWY_INLINE bool can_fold(int operand) const {
+    return tile_.operands[operand].element_stride == tile_.groups && tile_.length >= 4 * kFold &&
+           tile_.groups * kFold <= Batch<C>::kCapacity;
+  }
+
+  [[nodiscard]] HWY_INLINE Lines folded(const Batch<C>& batch, Index fold) const {
+    return {tile_.length / fold, batch.count * fold, tile_.length % fold * batch.count};
+  }
+
+  HWY_INLINE void repeat(typename Batch<C>::Lanes& lanes, Index fold) const {
+    for (Index filled = tile_.groups; filled < tile_.groups * fold; filled *= 2) {
+      std::copy_n(lanes.begin(), filled, lanes.begin() + filled);
+    }
+  }
+
+  template <Statistic kStatistic>
+  HWY_NOINLINE void sum_lines(Batch<C>& batch, const Lines lines, const Index stride) const {
+    using Sum = LaneSums<kStatistic, C>;
+    constexpr bool kCentres = kStatistic == Statistic::moments;
+    // The transforms don't exist yet, so their lanes hold the rounding errors of the sums.
+    for (auto* lanes : {&batch.offset, &batch.spread, &batch.gain, &batch.shift}) {
+      for (Index i = 0; i < lines.width; i += kStep) store(splat<C>(0), &(*lanes)[i]);
+    }
+    const auto add_lines = [&](const T* x, Index lines_at_once, Index width) NORMKIT_INLINE_LAMBDA {
+      for_each_vector<C>(0, width, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+        const V scale = load(&batch.scale[i]);
+        const V pivot = load(&batch.pivot[i]);
+        Sum chain;
+#pragma GCC unroll 8
+        for (Index line = 0; line < lines_at_once; ++line) {
+          const T* const at = x + (line * stride) + i;
+          if (i * kSize % kCacheLine == 0) prefetch(at, kChain * stride * kSize);
+          V distance = hn::MulSub(load(at, extent), scale, pivot);
+          if constexpr (std::is_same_v<decltype(extent), Part>) {
+            distance = hn::IfThenElseZero(first_lanes<C>(extent.count), distance);
+          }
+          chain.add(distance);
+        }
+        if constexpr (kCentres) add_to_lanes(chain.first, &batch.offset[i], &batch.shift[i]);
+        add_to_lanes(chain.second, &batch.spread[i], &batch.gain[i]);
+      });
+    };
+    const T* const x = tile_.operands[kX].at<T>(batch.first, 0);
+    Index line = 0;
+    for (; line + kChain <= lines.count; line += kChain) {
+      add_lines(x + (line * stride), kChain, lines.width);
+    }
+    if (line < lines.count) add_lines(x + (line * stride), lines.count - line, lines.width);
+    if (lines.last_width > 0) add_lines(x + (lines.count * stride), 1, lines.last_width);
+  }
+
+  static HWY_INLINE void add_to_lanes(V term, C* total_lanes, C* excess_lanes) {
+    V total = load(total_lanes);
+    V excess = load(excess_lanes);
+    add_compensated(term, total, excess);
+    store(total, total_lanes);
+    store(excess, excess_lanes);
+  }
+
+  const Tile& tile_;
+};
+
+NORMKIT_SIMD_END

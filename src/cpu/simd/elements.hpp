@@ -1,0 +1,181 @@
+// Loads that widen any element type to its compute type, and stores that round it back.
+#pragma once
+
+#include "cpu/simd/target.hpp"
+
+NORMKIT_SIMD_BEGIN
+
+/// How much of a vector an access covers. A partial load gives zeros in the other lanes.
+struct Whole {};
+struct Part {
+  Index count;
+};
+
+/// A vector of T as it lies in memory, with as many lanes as a vector of C.
+template <class T>
+using Stored = std::conditional_t<sizeof(T) == 2, std::uint16_t, T>;
+template <class T, class C = Compute<T>>
+using StoredTag = hn::Rebind<Stored<T>, Tag<C>>;
+
+template <class T>
+HWY_INLINE const Stored<T>* stored(const T* elements) {
+  return reinterpret_cast<const Stored<T>*>(elements);
+}
+template <class T>
+HWY_INLINE Stored<T>* stored(T* elements) {
+  return reinterpret_cast<Stored<T>*>(elements);
+}
+
+// Copies fewer than kMost elements in at most two moves, and without a call.
+template <Index kMost, class S>
+HWY_INLINE void copy_few(const S* from, S* to, Index count) {
+  if constexpr (constexpr Index kHalf = kMost / 2; kHalf > 0) {
+    if (count >= kHalf) {
+      std::memcpy(to, from, kHalf * sizeof(S));
+      std::memcpy(to + count - kHalf, from + count - kHalf, kHalf * sizeof(S));
+    } else {
+      copy_few<kHalf>(from, to, count);
+    }
+  }
+}
+
+template <class D, class S>
+HWY_INLINE auto load_stored(D d, const S* from, Whole /*extent*/) {
+  return hn::LoadU(d, from);
+}
+
+template <class D, class S>
+HWY_INLINE auto load_stored(D d, const S* from, Part part) {
+  if constexpr (kIsAvx512) {
+    return hn::MaskedLoad(hn::FirstN(d, static_cast<std::size_t>(part.count)), d, from);
+  } else {
+    std::array<S, hn::MaxLanes(D())> lanes{};
+    copy_few<hn::MaxLanes(D())>(from, lanes.data(), part.count);
+    return hn::LoadU(d, lanes.data());
+  }
+}
+
+template <class D, class S>
+HWY_INLINE void store_stored(hn::Vec<D> v, D d, S* to, Whole /*extent*/) {
+  hn::StoreU(v, d, to);
+}
+
+template <class D, class S>
+HWY_INLINE void store_stored(hn::Vec<D> v, D d, S* to, Part part) {
+  if constexpr (kIsAvx512) {
+    hn::BlendedStore(v, hn::FirstN(d, static_cast<std::size_t>(part.count)), d, to);
+  } else {
+    std::array<S, hn::MaxLanes(D())> lanes;
+    hn::StoreU(v, d, lanes.data());
+    copy_few<hn::MaxLanes(D())>(lanes.data(), to, part.count);
+  }
+}
+
+using HalfBits = hn::Vec<StoredTag<Float16>>;
+using WordTag = hn::RebindToSigned<Tag<float>>;
+
+// Highway's portable 16-bit conversions truncate in some releases, and drop NaN, so it is trusted
+// only where the processor converts.
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || \
+    (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128)
+
+HWY_INLINE Vector<float> widen_float16(HalfBits bits) {
+  return hn::PromoteTo(Tag<float>(), hn::BitCast(hn::Rebind<hwy::float16_t, Tag<float>>(), bits));
+}
+
+HWY_INLINE HalfBits narrow_float16(Vector<float> v) {
+  return hn::BitCast(StoredTag<Float16>(),
+                     hn::DemoteTo(hn::Rebind<hwy::float16_t, Tag<float>>(), v));
+}
+
+#else
+
+HWY_INLINE Vector<float> widen_float16(HalfBits bits) {
+  const WordTag di;
+  const auto word = hn::PromoteTo(di, bits);
+  const auto magnitude = hn::ShiftLeft<13>(hn::And(word, hn::Set(di, 0x7FFF)));
+  const auto is_special = hn::Gt(magnitude, hn::Set(di, (0x7C00 << 13) - 1));
+  const auto finite = hn::Mul(hn::BitCast(Tag<float>(), magnitude), splat(0x1p112F));
+  const auto wide = hn::IfThenElse(is_special, hn::Or(magnitude, hn::Set(di, 0x7F800000)),
+                                   hn::BitCast(di, finite));
+  return hn::BitCast(Tag<float>(), hn::Or(wide, hn::ShiftLeft<31>(hn::ShiftRight<15>(word))));
+}
+
+HWY_INLINE HalfBits narrow_float16(Vector<float> v) {
+  const WordTag di;
+  const auto word = hn::BitCast(di, v);
+  const auto magnitude = hn::And(word, hn::Set(di, 0x7FFFFFFF));
+  const auto clamped = hn::Min(magnitude, hn::Set(di, 0x47800000));  // 65536 becomes infinity.
+  const auto odd = hn::And(hn::ShiftRight<13>(clamped), hn::Set(di, 1));
+  const auto normal =
+      hn::ShiftRight<13>(hn::Add(hn::Add(clamped, odd), hn::Set(di, 0xFFF - (112 << 23))));
+  // Beside one half, a float32 has just the resolution of a float16 subnormal.
+  const auto beside_half = hn::Add(hn::BitCast(Tag<float>(), clamped), splat(0.5F));
+  const auto subnormal = hn::Sub(hn::BitCast(di, beside_half), hn::Set(di, 0x3F000000));
+  auto half = hn::IfThenElse(hn::Lt(magnitude, hn::Set(di, 113 << 23)), subnormal, normal);
+  half = hn::IfThenElse(hn::Gt(magnitude, hn::Set(di, 0x7F800000)), hn::Set(di, 0x7E00), half);
+  return hn::DemoteTo(StoredTag<Float16>(),
+                      hn::Or(half, hn::And(hn::ShiftRight<16>(word), hn::Set(di, 0x8000))));
+}
+
+#endif
+
+HWY_INLINE HalfBits narrow_bfloat16(Vector<float> v) {
+  const hn::RebindToUnsigned<Tag<float>> du;
+  const auto word = hn::BitCast(du, v);
+  const auto odd = hn::And(hn::ShiftRight<16>(word), hn::Set(du, 1));
+  const auto rounded = hn::Add(hn::Add(word, odd), hn::Set(du, 0x7FFF));
+  // Rounding could carry a NaN into the sign bit. Arithmetic has quieted it, so it survives as it
+  // is.
+  const auto kept = hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(v)), word, rounded);
+  return hn::TruncateTo(StoredTag<BFloat16>(), hn::ShiftRight<16>(kept));
+}
+
+template <class T, class C = Compute<T>>
+HWY_INLINE Vector<C> widen_lanes(hn::Vec<StoredTag<T, C>> v) {
+  if constexpr (std::is_same_v<T, C>) {
+    return v;
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    return widen_float16(v);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return hn::BitCast(Tag<float>(), hn::ShiftLeft<16>(hn::PromoteTo(WordTag(), v)));
+  } else {
+    return hn::PromoteTo(Tag<C>(), v);
+  }
+}
+
+template <class T>
+HWY_INLINE hn::Vec<StoredTag<T>> narrow_lanes(Vector<Compute<T>> v) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    return narrow_float16(v);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return narrow_bfloat16(v);
+  } else {
+    return v;
+  }
+}
+
+template <class C, class T, class Extent>
+HWY_INLINE Vector<C> load_as(const T* from, Extent extent) {
+  return widen_lanes<T, C>(load_stored(StoredTag<T, C>(), stored(from), extent));
+}
+
+template <class T, class Extent = Whole>
+HWY_INLINE Vector<Compute<T>> load(const T* from, Extent extent = {}) {
+  return load_as<Compute<T>>(from, extent);
+}
+
+template <class T, class Extent = Whole>
+HWY_INLINE void store(Vector<Compute<T>> v, T* to, Extent extent = {}) {
+  store_stored(narrow_lanes<T>(v), StoredTag<T>(), stored(to), extent);
+}
+
+/// Calls `visit(i, extent)` for each vector of the elements from `begin` to `end`.
+template <class C, class Visit>
+HWY_INLINE void for_each_vector(Index begin, Index end, const Visit& visit) {
+  Index i = begin;
+  for (; i + kLanes<C> <= end; i += kLanes<C>) visit(i, Whole());
+  if (i < end) visit(i, Part{end - i});
+}
+
+NORMKIT_SIMD_END

@@ -1,0 +1,170 @@
+#include "cpu/thread_pool.hpp"
+
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "cpu/kernels.hpp"
+#include "cpu/machine.hpp"
+
+namespace normkit::cpu {
+namespace {
+
+/// Long enough to bridge back-to-back calls, and short beside a scheduler's time slice.
+constexpr auto kSpinTime = std::chrono::microseconds(50);
+
+void pause() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+template <class Condition>
+bool spin_until(const Condition& condition) {
+  if (condition()) return true;
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  while (std::chrono::steady_clock::now() < deadline) {
+    for (int i = 0; i < 16; ++i) {
+      if (condition()) return true;
+      pause();
+    }
+  }
+  return false;
+}
+
+/// One thread and its mailbox. Callers compete for workers, so concurrent calls share the pool.
+class alignas(2 * kCacheLine) Worker {
+ public:
+  Worker* next_hired = nullptr;  ///< Belongs to the caller that has hired this worker.
+
+  bool hire(ParallelFor::Task task, void* argument, int index) {
+    State expected = kIdle;
+    if (!state_.compare_exchange_strong(expected, kHired)) return false;
+    task_ = task;
+    argument_ = argument;
+    index_ = index;
+    state_ = kOffered;
+    worker_bell_.ring();
+    return true;
+  }
+
+  void dismiss() {
+    State expected = kOffered;
+    if (state_.compare_exchange_strong(expected, kIdle)) return;
+    caller_bell_.wait_until([&] { return state_ == kFinished; });
+    state_ = kIdle;
+  }
+
+  [[noreturn]] void work() {
+    for (;;) {
+      // A withdrawn offer wakes the worker too: it then spins, ready for the next call.
+      worker_bell_.wait_for_ring_or([&] { return state_ == kOffered; });
+      State expected = kOffered;
+      if (!state_.compare_exchange_strong(expected, kRunning)) continue;
+      task_(argument_, index_);
+      state_ = kFinished;
+      caller_bell_.ring();
+    }
+  }
+
+ private:
+  enum State : std::uint8_t { kIdle, kHired, kOffered, kRunning, kFinished };
+
+  /// Lets one thread sleep, and costs the other a system call only if it does.
+  class Bell {
+   public:
+    void ring() {
+      if (sleeping_ != 0 && sleeping_.exchange(0) != 0) sleeping_.notify_one();
+    }
+
+    template <class Condition>
+    void wait_for_ring_or(const Condition& condition) {
+      if (spin_until(condition)) return;
+      sleeping_ = 1;
+      if (!condition()) sleeping_.wait(1);
+      sleeping_ = 0;
+    }
+
+    template <class Condition>
+    void wait_until(const Condition& condition) {
+      while (!condition()) wait_for_ring_or(condition);
+    }
+
+   private:
+    std::atomic<int> sleeping_ = 0;
+  };
+
+  std::atomic<State> state_ = kIdle;
+  Bell worker_bell_;
+  Bell caller_bell_;
+  ParallelFor::Task task_ = nullptr;
+  void* argument_ = nullptr;
+  int index_ = 0;
+};
+
+/// Never destroyed: other threads may still be calling while the process exits.
+class Pool {
+ public:
+  static Pool& instance() {
+    // The child of a fork has none of the threads, so it starts afresh.
+    static const int registered = pthread_atfork(nullptr, nullptr, [] { current_ = nullptr; });
+    (void)registered;
+    Pool* pool = current_;
+    if (pool != nullptr) return *pool;
+    auto fresh = std::make_unique<Pool>();
+    return current_.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
+  }
+
+  /// How many workers there are, after trying to have `wanted`.
+  int grow_to(int wanted) {
+    if (size_ >= wanted) return wanted;
+    const std::scoped_lock lock(growing_);
+    try {
+      for (; size_ < wanted; ++size_) {
+        auto worker = std::make_unique<Worker>();
+        std::thread(&Worker::work, worker.get()).detach();
+        workers_[size_] = worker.release();
+      }
+    } catch (const std::exception&) {
+      // The thread count is a limit, and fewer threads give the same bits.
+      return size_;
+    }
+    return wanted;
+  }
+
+  Worker& operator[](int i) { return *workers_[i]; }
+
+ private:
+  static inline std::atomic<Pool*> current_ = nullptr;
+  std::mutex growing_;
+  std::atomic<int> size_ = 0;
+  std::array<Worker*, kMaxThreads> workers_{};
+};
+
+}  // namespace
+
+void run_with_helpers(int count, ParallelFor::Task task, void* argument) {
+  Pool& pool = Pool::instance();
+  const int available = pool.grow_to(count - 1);
+  Worker* hired = nullptr;
+  for (int i = 0; i < available; ++i) {
+    if (!pool[i].hire(task, argument, i + 1)) continue;
+    pool[i].next_hired = hired;
+    hired = &pool[i];
+  }
+  task(argument, 0);
+  while (hired != nullptr) {
+    Worker* const next = hired->next_hired;
+    hired->dismiss();
+    hired = next;
+  }
+}
+
+}  // namespace normkit::cpu

@@ -1,0 +1,85 @@
+#include "cpu/workers.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "core/float_mode.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/machine.hpp"
+#include "cpu/thread_pool.hpp"
+#include "normkit/runtime.hpp"
+
+namespace normkit::cpu {
+namespace {
+
+/// Less input than this takes no longer than handing it over does.
+constexpr Index kBytesPerWorker = Index{48} << 10;
+
+class TaskQueue {
+ public:
+  TaskQueue(Index tasks, int workers, bool backwards, const void* body, Workers::Invoke invoke)
+      : count_(std::min(workers, kMaxStretches)),
+        backwards_(backwards),
+        body_(body),
+        invoke_(invoke) {
+    for (int i = 0; i < count_; ++i) {
+      stretches_[i].begin = tasks * i / count_;
+      stretches_[i].end = tasks * (i + 1) / count_;
+      stretches_[i].claimed = 0;
+    }
+  }
+
+  void drain(int worker) {
+    const DefaultFloatMode float_mode;
+    for (int i = 0; i < count_; ++i) {
+      Stretch& stretch = stretches_[(worker + i) % count_];
+      const std::atomic_ref claimed(stretch.claimed);
+      const Index size = stretch.end - stretch.begin;
+      while (claimed.load(std::memory_order_relaxed) < size) {
+        const Index turn = claimed.fetch_add(1, std::memory_order_relaxed);
+        if (turn >= size) break;
+        invoke_(body_, backwards_ ? stretch.end - 1 - turn : stretch.begin + turn, worker);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kMaxStretches = 64;
+
+  struct alignas(2 * kCacheLine) Stretch {
+    Index claimed;
+    Index begin;
+    Index end;
+  };
+
+  std::array<Stretch, kMaxStretches> stretches_;
+  int count_;
+  bool backwards_;
+  const void* body_;
+  Workers::Invoke invoke_;
+};
+
+}  // namespace
+
+Workers::Workers(const Context& context, Index bytes) {
+  if (bytes < 2 * kBytesPerWorker) return;
+  if (context.parallel_for.run != nullptr) host_ = &context.parallel_for;
+  const int limit = host_ != nullptr ? std::min(host_->threads, kMaxThreads) : get_num_threads();
+  count_ = static_cast<int>(std::min<Index>(limit, bytes / kBytesPerWorker));
+}
+
+void Workers::share(Index tasks, bool backwards, const void* body, Invoke invoke) const {
+  const auto workers = static_cast<int>(std::min<Index>(count_, tasks));
+  TaskQueue queue(tasks, workers, backwards, body, invoke);
+  const ParallelFor::Task drain = [](void* erased, int worker) {
+    static_cast<TaskQueue*>(erased)->drain(worker);
+  };
+  if (host_ != nullptr) {
+    host_->run(host_->user, workers, drain, &queue);
+  } else {
+    run_with_helpers(workers, drain, &queue);
+  }
+}
+
+}  // namespace normkit::cpu
