@@ -1,0 +1,261 @@
+/* The C interface (C99). Functions may be called from any thread, and none aborts or prints.
+ *
+ * Every struct starts with its own size, which its _INIT macro fills in along with the defaults.
+ * Later releases only append fields, whose default is zero, so a program and the library need not
+ * have been built from the same header: fields that the program lacks take their defaults, and
+ * fields that the library lacks are refused unless they are zero. */
+#ifndef NORMKIT_NORMKIT_H
+#define NORMKIT_NORMKIT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "normkit/export.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors ---- */
+
+typedef int32_t normkit_status;
+enum {
+  NORMKIT_OK = 0,
+  NORMKIT_INVALID_TYPE = 1,   /**< An argument has the wrong dtype. */
+  NORMKIT_INVALID_VALUE = 2,  /**< A wrong value, shape or layout, or mixed devices. */
+  NORMKIT_OUT_OF_MEMORY = 3,  /**< Host or device memory ran out. */
+  NORMKIT_UNAVAILABLE = 4,    /**< This build or this machine lacks the back end. */
+  NORMKIT_DEVICE_FAILURE = 5, /**< The device or its driver reported an error. */
+  NORMKIT_UNEXPECTED = -1     /**< Any other failure, such as an exception from a callback. */
+};
+
+/** The message of this thread's latest failed call, or "". It lasts until the next one fails. */
+NORMKIT_API const char* normkit_last_error(void);
+
+/* ---- Tensors ---- */
+
+enum { NORMKIT_MAX_RANK = 16 };
+
+/** The integer types serve only as the counts of normkit_merge_moments. */
+typedef int32_t normkit_dtype;
+enum {
+  NORMKIT_FLOAT16 = 1,
+  NORMKIT_BFLOAT16 = 2,
+  NORMKIT_FLOAT32 = 3,
+  NORMKIT_FLOAT64 = 4,
+  NORMKIT_INT32 = 5,
+  NORMKIT_INT64 = 6
+};
+
+typedef int32_t normkit_device_kind;
+enum { NORMKIT_DEVICE_CPU = 0, NORMKIT_DEVICE_CUDA = 1 };
+
+/** A tensor that the caller owns. Nothing here is kept after a call returns. */
+typedef struct normkit_tensor {
+  size_t struct_size;
+  /** The device's name for the memory: an address on the CPU and CUDA. An output's is written. */
+  const void* data;
+  normkit_dtype dtype;
+  int32_t rank;
+  const int64_t* shape;
+  /** In elements; they may be negative, or zero in an input. NULL means dense and row-major. */
+  const int64_t* strides;
+  normkit_device_kind device_kind;
+  int32_t device_index;
+  /** From `data` to the element at index 0 on every axis. */
+  uint64_t byte_offset;
+} normkit_tensor;
+
+/** A dense tensor on the CPU. */
+#define NORMKIT_TENSOR_INIT(data, dtype, rank, shape) \
+  {sizeof(normkit_tensor), (data), (dtype), (rank), (shape), NULL, NORMKIT_DEVICE_CPU, 0, 0}
+
+/* ---- How a call runs ---- */
+
+typedef void (*normkit_task)(void* argument, int index);
+
+/** Must call `task(argument, i)` once for each i in [0, count), in any order and on any threads,
+ *  and return when all have returned. Tasks never wait for each other. */
+typedef void (*normkit_parallel_for)(void* user, int count, normkit_task task, void* argument);
+
+typedef struct normkit_context {
+  size_t struct_size;
+  /** The cudaStream_t for tensors on a CUDA device; NULL is the default stream. */
+  void* stream;
+  /** Working memory on the tensors' device, at any alignment, used by no other call at the same
+   *  time. If NULL, normkit allocates what it needs. Too small a buffer is an error. */
+  void* scratch;
+  size_t scratch_bytes;
+  /** If set, the call checks its arguments, stores the scratch bytes that it needs here, and does
+   *  nothing else. */
+  size_t* required_scratch_bytes;
+  /** Lends the program's threads to a CPU call, in place of normkit's own. */
+  normkit_parallel_for parallel_for;
+  void* parallel_for_user;
+  /** How many tasks can run at once; `count` never exceeds it. */
+  size_t parallel_for_threads;
+} normkit_context;
+
+#define NORMKIT_CONTEXT_INIT {sizeof(normkit_context), NULL, NULL, 0, NULL, NULL, NULL, 1}
+
+/* ---- Operators ----
+ *
+ * Each runs on the device where its tensors live, and finds bad input before it writes anything.
+ * `options` and `context` may be NULL for the defaults, and so may each tensor in the options.
+ *
+ * `out` has x's shape and dtype, with any strides, and may be x itself. `axes` lists `axis_count`
+ * axes, counted from the end if negative; NULL means the last one. Statistics have x's shape with
+ * the reduced axes either of length 1 or left out, and as outputs are float32 or float64. */
+
+typedef struct normkit_lp_normalize_options {
+  size_t struct_size;
+  const int64_t* axes;
+  size_t axis_count;
+  int p; /**< 1 or 2. */
+  double eps;
+} normkit_lp_normalize_options;
+
+#define NORMKIT_LP_NORMALIZE_OPTIONS_INIT {sizeof(normkit_lp_normalize_options), NULL, 0, 2, 0.0}
+
+/** out = x / max(p-norm of x, eps), and 0 where that divisor is 0. */
+NORMKIT_API normkit_status normkit_lp_normalize(const normkit_tensor* x, const normkit_tensor* out,
+                                                const normkit_lp_normalize_options* options,
+                                                const normkit_context* context);
+
+typedef struct normkit_layer_norm_options {
+  size_t struct_size;
+  const int64_t* axes;
+  size_t axis_count;
+  /** Of x's dtype or float32. Shaped as the normalized axes, or broadcast against x. */
+  const normkit_tensor* weight;
+  const normkit_tensor* bias;
+  /** Outputs. */
+  const normkit_tensor* mean;
+  const normkit_tensor* rstd;
+  double eps;
+} normkit_layer_norm_options;
+
+#define NORMKIT_LAYER_NORM_OPTIONS_INIT \
+  {sizeof(normkit_layer_norm_options), NULL, 0, NULL, NULL, NULL, NULL, 1e-5}
+
+/** out = (x - mean) * rstd * weight + bias, where rstd = 1 / sqrt(variance + eps). */
+NORMKIT_API normkit_status normkit_layer_norm(const normkit_tensor* x, const normkit_tensor* out,
+                                              const normkit_layer_norm_options* options,
+                                              const normkit_context* context);
+
+/** Where an LRN window of even size takes its extra channel: above (ONNX) or below (PyTorch). */
+typedef int32_t normkit_even_window;
+enum { NORMKIT_EVEN_WINDOW_ONNX = 0, NORMKIT_EVEN_WINDOW_TORCH = 1 };
+
+typedef struct normkit_lrn_options {
+  size_t struct_size;
+  int32_t axis;
+  normkit_even_window even_window;
+  double alpha;
+  double beta;
+  double bias;
+} normkit_lrn_options;
+
+#define NORMKIT_LRN_OPTIONS_INIT \
+  {sizeof(normkit_lrn_options), 1, NORMKIT_EVEN_WINDOW_ONNX, 1e-4, 0.75, 1.0}
+
+/** out = x / pow(bias + alpha / size * sum of squares, beta), over `size` neighbouring channels. */
+NORMKIT_API normkit_status normkit_lrn(const normkit_tensor* x, int64_t size,
+                                       const normkit_tensor* out,
+                                       const normkit_lrn_options* options,
+                                       const normkit_context* context);
+
+typedef struct normkit_normalize_options {
+  size_t struct_size;
+  const int64_t* axes;
+  size_t axis_count;
+  const normkit_tensor* weight;
+  const normkit_tensor* bias;
+  /** An output. */
+  const normkit_tensor* rstd;
+  double eps;
+} normkit_normalize_options;
+
+#define NORMKIT_NORMALIZE_OPTIONS_INIT \
+  {sizeof(normkit_normalize_options), NULL, 0, NULL, NULL, NULL, 1e-5}
+
+/** normkit_layer_norm from the caller's mean and variance, which may have any float type. */
+NORMKIT_API normkit_status normkit_normalize(const normkit_tensor* x, const normkit_tensor* mean,
+                                             const normkit_tensor* variance,
+                                             const normkit_tensor* out,
+                                             const normkit_normalize_options* options,
+                                             const normkit_context* context);
+
+typedef struct normkit_moments_options {
+  size_t struct_size;
+  const int64_t* axes;
+  size_t axis_count;
+} normkit_moments_options;
+
+#define NORMKIT_MOMENTS_OPTIONS_INIT {sizeof(normkit_moments_options), NULL, 0}
+
+/** The mean and the variance (divided by N) of x. Those of an empty group are NaN. */
+NORMKIT_API normkit_status normkit_moments(const normkit_tensor* x, const normkit_tensor* mean,
+                                           const normkit_tensor* variance,
+                                           const normkit_moments_options* options,
+                                           const normkit_context* context);
+
+/** The moments of a whole from those of its parts, which are stacked on axis 0. `counts` has an
+ *  integer or float type and holds one count for each part, on the CPU or on the device of `means`,
+ *  or one for each mean, on that device. Parts with count 0 are ignored. */
+NORMKIT_API normkit_status normkit_merge_moments(
+    const normkit_tensor* means, const normkit_tensor* variances, const normkit_tensor* counts,
+    const normkit_tensor* mean, const normkit_tensor* variance, const normkit_context* context);
+
+/* ---- Settings and back ends ----
+ *
+ * The strings given out here last as long as the library stays loaded. */
+
+/** The library's, such as "0.1.0". */
+NORMKIT_API const char* normkit_version(void);
+
+/** Limits CPU calls to `count` threads, the caller's among them. The default is
+ *  NORMKIT_NUM_THREADS, or else the cores that affinity and the cgroup allow. */
+NORMKIT_API normkit_status normkit_set_num_threads(int count);
+NORMKIT_API normkit_status normkit_get_num_threads(int* count);
+
+/** The instruction sets that both this build and this processor have, best first. */
+NORMKIT_API normkit_status normkit_instruction_sets(const char* const** names, size_t* count);
+
+/** The one that CPU calls use. The default is NORMKIT_INSTRUCTION_SET, or else the best. */
+NORMKIT_API normkit_status normkit_set_instruction_set(const char* name);
+NORMKIT_API normkit_status normkit_get_instruction_set(const char** name);
+
+typedef struct normkit_backend_info {
+  size_t struct_size;
+  const char* name;               /**< "cpu", "cuda" */
+  size_t device_count;            /**< The usable ones. */
+  const char* unavailable_reason; /**< "" unless there is no usable device. */
+} normkit_backend_info;
+
+#define NORMKIT_BACKEND_INFO_INIT {sizeof(normkit_backend_info), NULL, 0, NULL}
+
+typedef struct normkit_device_info {
+  size_t struct_size;
+  const char* name;
+  normkit_device_kind device_kind;
+  int32_t device_index;
+  uint64_t memory_bytes; /**< 0 for the CPU. */
+} normkit_device_info;
+
+#define NORMKIT_DEVICE_INFO_INIT {sizeof(normkit_device_info), NULL, NORMKIT_DEVICE_CPU, 0, 0}
+
+/** Counts every back end, usable or not. */
+NORMKIT_API normkit_status normkit_get_backend_count(size_t* count);
+
+/** These fill in as much of `info` as its `struct_size` covers; fields that the library lacks are
+ *  set to zero. */
+NORMKIT_API normkit_status normkit_get_backend_info(size_t backend, normkit_backend_info* info);
+NORMKIT_API normkit_status normkit_get_device_info(size_t backend, size_t device,
+                                                   normkit_device_info* info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

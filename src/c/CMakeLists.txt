@@ -1,0 +1,1 @@
+target_sources(normkit PRIVATE arguments.cpp operators.cpp runtime.cpp status.cpp)
