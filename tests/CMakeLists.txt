@@ -1,1 +1,24 @@
+# A program in C99 or C++ that is a test: it passes if it returns 0.
+function(normkit_add_program_test name label source)
+  add_executable(${name} ${source})
+  normkit_compile_options(${name})
+  set_target_properties(${name} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+  target_compile_options(${name} PRIVATE -Wpedantic)
+  target_link_libraries(${name} PRIVATE normkit::normkit m)
+  # Building normkit_tests is then enough for every test outside tests/package.
+  add_dependencies(normkit_tests ${name})
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES LABELS ${label})
+endfunction()
+
 add_subdirectory(cpp)
+add_subdirectory(c)
+add_subdirectory(package)
+
+file(GLOB examples CONFIGURE_DEPENDS
+  ${PROJECT_SOURCE_DIR}/examples/*.c ${PROJECT_SOURCE_DIR}/examples/*.cpp)
+foreach(source IN LISTS examples)
+  cmake_path(GET source FILENAME file)
+  string(MAKE_C_IDENTIFIER example_${file} name)
+  normkit_add_program_test(${name} example ${source})
+endforeach()
