@@ -33,7 +33,7 @@ def statistics_dtype_name(operation: str, dtype: Any) -> str:
         name = str(dtype).removeprefix("torch.")
     else:
         try:
-            name = np.dtype(dtype).name
+            name = np.dtype(dtype).type.__name__  # Far quicker than the dtype's own name.
         except (TypeError, ValueError):
             name = repr(dtype)
     if name not in ("float32", "float64"):

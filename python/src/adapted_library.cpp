@@ -19,9 +19,9 @@ bool AdaptedLibrary::has_type_of(nb::handle value) const {
   return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(array_type_.ptr())) != 0;
 }
 
-MutableTensorView AdaptedLibrary::view(const Argument& array, Owners& owners) {
-  owners.push_back(adapter_.attr("export")(array.subject(), array.value));
-  return dlpack::view_capsule(array, owners.back());
+MutableTensorView AdaptedLibrary::view(const Argument& array, Scope& scope) {
+  scope.owners.push_back(adapter_.attr("export")(array.subject(), array.value));
+  return dlpack::view_capsule(array, scope.owners.back());
 }
 
 nb::object AdaptedLibrary::allocate(const Argument& first, const ResultLayout& layout,

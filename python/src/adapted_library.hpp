@@ -16,7 +16,7 @@ class AdaptedLibrary : public Library {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] bool has_type_of(nb::handle value) const;
 
-  MutableTensorView view(const Argument& array, Owners& owners) override;
+  MutableTensorView view(const Argument& array, Scope& scope) override;
   nb::object allocate(const Argument& first, const ResultLayout& layout,
                       std::optional<void*> stream) override;
   void* current_stream(Device device) override;

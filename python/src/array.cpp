@@ -31,7 +31,7 @@ struct Array {
 
 class ArrayLibrary final : public Library {
  public:
-  MutableTensorView view(const Argument& array, Owners& /*owners*/) override {
+  MutableTensorView view(const Argument& array, Scope& /*scope*/) override {
     return nb::cast<const Array&>(array.value).view;
   }
 
@@ -99,8 +99,8 @@ nb::object asarray(nb::handle a, std::optional<int> cuda_index, nb::handle strea
   const Argument source{.operation = "asarray", .name = "a", .value = a};
   const Device device = cuda_index ? Device::cuda(*cuda_index) : Device::cpu();
   Library& library = library_of(source);
-  Owners owners;
-  const TensorView view = library.view(source, owners);
+  Scope scope;
+  const TensorView view = library.view(source, scope);
   if (&library == &array_library() && view.device == device) return nb::borrow(a);
 
   void* handle = nullptr;
@@ -128,8 +128,8 @@ nb::object to_numpy(const Array& self, nb::handle stream) {
   void* handle = stream.is_none() ? nullptr : read_stream({kOperation, "stream", stream});
   const ResultLayout layout = layout_on(Device::cpu(), self.view);
   nb::object copy = numpy_library().allocate({kOperation, "self", {}}, layout, std::nullopt);
-  Owners owners;
-  copy_dense(numpy_library().view({kOperation, "the result", copy}, owners), self.view,
+  Scope scope;
+  copy_dense(numpy_library().view({kOperation, "the result", copy}, scope), self.view,
              layout.bytes(kOperation), handle);
   return copy;
 }

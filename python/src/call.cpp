@@ -63,7 +63,7 @@ MutableTensorView Call::statistic(const Dims& axes, std::optional<DType> dtype) 
 }
 
 MutableTensorView Call::view(Library& library, const Argument& array) {
-  MutableTensorView seen = library.view(array, owners_);
+  MutableTensorView seen = library.view(array, scope_);
   must_wait_ |= seen.device.kind == DeviceKind::cuda && library.must_wait();
   return seen;
 }
@@ -71,7 +71,7 @@ MutableTensorView Call::view(Library& library, const Argument& array) {
 MutableTensorView Call::allocate(const ResultLayout& layout) {
   nb::object& array = results_.at(result_count_++).array;
   array = library_.allocate(first_, layout, given_stream_);
-  return library_.view(argument("the result", array), owners_);
+  return library_.view(argument("the result", array), scope_);
 }
 
 bool Call::is_long() const {

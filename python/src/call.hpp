@@ -57,7 +57,7 @@ class Call {
 
   Argument first_;
   Library& library_;
-  Owners owners_;
+  Scope scope_;
   bool must_wait_ = false;
   TensorView first_view_;
   std::optional<void*> given_stream_;

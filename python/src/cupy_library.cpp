@@ -22,7 +22,7 @@ class CupyLibrary final : public AdaptedLibrary {
  public:
   CupyLibrary() : AdaptedLibrary("cupy") {}
 
-  MutableTensorView view(const Argument& array, Owners& /*owners*/) override {
+  MutableTensorView view(const Argument& array, Scope& /*scope*/) override {
     const nb::object memory = array.value.attr(data_);
     const nb::object dtype = array.value.attr(dtype_);
     const int index = nb::cast<int>(memory.attr(device_id_));

@@ -25,8 +25,13 @@ struct ResultLayout {
 /// A layout with the dtype, shape and memory order of `x`.
 ResultLayout layout_like(const TensorView& x);
 
-/// Temporary objects that views depend on.
-using Owners = std::vector<nb::object>;
+/// What the libraries remember during one call.
+struct Scope {
+  /// Temporary objects that views depend on.
+  std::vector<nb::object> owners;
+  /// Whether PyTorch is known to be neither tracing nor transforming this call.
+  bool torch_is_eager = false;
+};
 
 class Library {
  public:
@@ -35,8 +40,8 @@ class Library {
   Library& operator=(const Library&) = delete;
   virtual ~Library() = default;
 
-  /// A view of the array, without a copy. It is valid while the array and `owners` live.
-  virtual MutableTensorView view(const Argument& array, Owners& owners) = 0;
+  /// A view of the array, without a copy. It is valid while the array and `scope` live.
+  virtual MutableTensorView view(const Argument& array, Scope& scope) = 0;
 
   /// A new array of the same library as `first`. If `stream` is given, that one will write it.
   virtual nb::object allocate(const Argument& first, const ResultLayout& layout,

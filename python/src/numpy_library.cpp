@@ -15,7 +15,7 @@ namespace normkit::python {
 namespace {
 
 // Below this, NumPy's allocator reuses memory that has been touched already.
-constexpr std::size_t kPooledResultBytes = std::size_t{1} << 20;
+constexpr std::size_t kPooledResultBytes = std::size_t{128} << 10;
 
 PyArrayObject* as_array(nb::handle value) { return reinterpret_cast<PyArrayObject*>(value.ptr()); }
 
@@ -84,14 +84,14 @@ void refuse_masked(const Argument& array) {
 
 class NumpyLibrary final : public Library {
  public:
-  MutableTensorView view(const Argument& array, Owners& owners) override {
+  MutableTensorView view(const Argument& array, Scope& scope) override {
     PyArrayObject* source = as_array(array.value);
     if (!PyArray_CheckExact(array.value.ptr())) {
       if (PyArray_Check(array.value.ptr())) {
         refuse_masked(array);
       } else {
-        owners.push_back(checked(PyArray_FromScalar(array.value.ptr(), nullptr)));
-        source = as_array(owners.back());
+        scope.owners.push_back(checked(PyArray_FromScalar(array.value.ptr(), nullptr)));
+        source = as_array(scope.owners.back());
       }
     }
     const int rank = PyArray_NDIM(source);

@@ -1,5 +1,6 @@
 // Short cuts for ordinary PyTorch tensors. Whatever is unusual, every error included, is left to
 // the adapter, as are releases of PyTorch without the DLPack exchange table.
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -34,8 +35,9 @@ class TorchLibrary final : public AdaptedLibrary {
  public:
   TorchLibrary() : AdaptedLibrary("torch") {}
 
-  MutableTensorView view(const Argument& array, Owners& owners) override {
-    if (exchange_ != nullptr && is_ordinary(array.value)) {
+  MutableTensorView view(const Argument& array, Scope& scope) override {
+    scope.torch_is_eager = scope.torch_is_eager || is_eager();
+    if (exchange_ != nullptr && scope.torch_is_eager && is_ordinary(array.value)) {
       dlpack::Tensor tensor;
       if (exchange_->describe(array.value.ptr(), &tensor) != 0) {
         PyErr_Clear();
@@ -43,16 +45,14 @@ class TorchLibrary final : public AdaptedLibrary {
         return dlpack::view_tensor(array, tensor);
       }
     }
-    return AdaptedLibrary::view(array, owners);
+    return AdaptedLibrary::view(array, scope);
   }
 
   nb::object allocate(const Argument& first, const ResultLayout& layout,
                       std::optional<void*> stream) override {
     nb::object result;
-    if (layout.is_like_first && is_plain_type(first.value) &&
-        (!stream || *stream == current_stream(layout.device))) {
-      result = nb::steal(PyObject_CallOneArg(empty_like_.ptr(), first.value.ptr()));
-      if (!result.is_valid()) PyErr_Clear();
+    if (is_plain_type(first.value) && (!stream || *stream == current_stream(layout.device))) {
+      result = try_allocate(first.value, layout);
     }
     if (!result.is_valid()) result = AdaptedLibrary::allocate(first, layout, stream);
 
@@ -80,13 +80,31 @@ class TorchLibrary final : public AdaptedLibrary {
     return tensor.type().is(array_type()) || tensor.type().is(parameter_type_);
   }
 
-  [[nodiscard]] bool is_ordinary(nb::handle tensor) const {
-    if (!is_plain_type(tensor) || tensor.attr(is_neg_)().is(Py_True)) return false;
-    if (nb::getattr(tensor, requires_grad_).is(Py_True) && is_grad_enabled_().is(Py_True)) {
-      return false;
-    }
+  [[nodiscard]] bool is_eager() const {
     return nb::cast<int>(forward_ad_.attr(current_level_)) < 0 && in_functorch_().is(Py_False) &&
            tracing_state_().is_none();
+  }
+
+  [[nodiscard]] bool is_ordinary(nb::handle tensor) const {
+    return is_plain_type(tensor) && tensor.attr(is_neg_)().is(Py_False) &&
+           (nb::getattr(tensor, requires_grad_).is(Py_False) || is_grad_enabled_().is(Py_False));
+  }
+
+  // Allocates for the current stream. The result is invalid on failure.
+  [[nodiscard]] nb::object try_allocate(nb::handle first, const ResultLayout& layout) const {
+    PyObject* result = nullptr;
+    if (layout.is_like_first) {
+      result = PyObject_CallOneArg(empty_like_.ptr(), first.ptr());
+    } else if (layout.dtype == DType::float32 || layout.dtype == DType::float64) {
+      const nb::object shape = to_tuple(layout.shape);
+      const nb::object strides = to_tuple(layout.strides);
+      const nb::handle dtype = layout.dtype == DType::float32 ? float32_ : float64_;
+      const std::array arguments = {first.ptr(), shape.ptr(), strides.ptr(), dtype.ptr()};
+      result = PyObject_VectorcallMethod(new_empty_strided_.ptr(), arguments.data(), 3,
+                                         dtype_keyword_.ptr());
+    }
+    if (result == nullptr) PyErr_Clear();
+    return nb::steal(result);
   }
 
   const dlpack::ExchangeApi* exchange_ = dlpack::exchange_api(array_type());
@@ -96,7 +114,11 @@ class TorchLibrary final : public AdaptedLibrary {
   nb::handle increment_version_ = import_member("torch.autograd.graph", "increment_version");
   nb::handle forward_ad_ = import_member("torch.autograd", "forward_ad");
   nb::handle in_functorch_ = import_member("torch._C", "_are_functorch_transforms_active");
-  nb::handle tracing_state_ = import_member("torch._C", "_get_tracing_state");
+  nb::handle tracing_state_ = import_member("normkit._libraries.torch", "tracing_state");
+  nb::handle float32_ = import_member("torch", "float32");
+  nb::handle float64_ = import_member("torch", "float64");
+  nb::handle dtype_keyword_ = immortal(nb::make_tuple(interned("dtype")));
+  nb::handle new_empty_strided_ = interned("new_empty_strided");
   nb::handle current_level_ = interned("_current_level");
   nb::handle is_neg_ = interned("is_neg");
   nb::handle requires_grad_ = interned("requires_grad");

@@ -13,6 +13,9 @@ MUST_WAIT = False
 
 _LEGACY_STREAMS = (0, 1)
 
+# PyTorch is retiring torch.jit.trace, and this may go with it.
+tracing_state = getattr(torch._C, "_get_tracing_state", lambda: None)
+
 
 class OutOfMemoryError(MemoryError, torch.cuda.OutOfMemoryError):  # type: ignore[misc]
     """A MemoryError that code written for PyTorch's own error also catches."""
@@ -33,7 +36,7 @@ def export(subject: str, tensor: torch.Tensor) -> object:
             f"{subject} carries a forward-mode gradient, but this call computes none; "
             "detach() the tensor"
         )
-    if torch._C._get_tracing_state():
+    if tracing_state() is not None:
         raise TypeError(f"{subject} is being traced, but torch.jit.trace can't record this call")
     return torch.utils.dlpack.to_dlpack(tensor)
 

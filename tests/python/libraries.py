@@ -1,0 +1,99 @@
+"""One way to move NumPy data into and out of each array library."""
+
+import subprocess
+import sys
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from needs import lack_package, require_gpu, require_package, require_torch_with_cuda
+
+import normkit
+
+FLOAT_TYPES = ["float16", "bfloat16", "float32", "float64"]
+
+
+def numpy_dtype(name: str) -> np.dtype:
+    return np.dtype(require_package("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+
+
+def random_array(shape: tuple[int, ...], dtype: str = "float32", seed: int = 0) -> np.ndarray:
+    values = np.random.default_rng(seed).normal(1.0, 2.0, shape)
+    return np.asarray(values).astype(numpy_dtype(dtype))
+
+
+@dataclass(frozen=True)
+class Library:
+    array_type: type
+    put: Callable[[np.ndarray], Any]
+    """Copies a NumPy array into the library."""
+    get: Callable[[Any], np.ndarray]
+
+    def run(self, operator: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Call an operator with NumPy arguments and results, on this library's arrays."""
+        moved = [self.put(a) if isinstance(a, np.ndarray) else a for a in arguments]
+        results = operator(*moved, **options)
+        if isinstance(results, tuple):
+            return tuple(self._take(result) for result in results)
+        return self._take(results)
+
+    def _take(self, result: Any) -> np.ndarray:
+        assert isinstance(result, self.array_type)
+        return self.get(result)
+
+
+def open_library(name: str, device: str) -> Library:
+    if device == "cuda":
+        require_gpu()
+    if name == "numpy":
+        return Library(np.ndarray, np.array, np.array)
+    if name == "normkit":
+        return Library(
+            normkit.Array, lambda a: normkit.asarray(a, device=device), normkit.Array.numpy
+        )
+    if name == "cupy":
+        cupy = require_package("cupy")
+        return Library(cupy.ndarray, cupy.asarray, lambda a: a.get(order="A"))
+    return _open_torch(device) if name == "torch" else _open_jax(device)
+
+
+def _open_torch(device: str) -> Library:
+    torch = require_torch_with_cuda() if device == "cuda" else require_package("torch")
+
+    def put(array: np.ndarray) -> Any:
+        if array.dtype.name == "bfloat16":
+            return put(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(np.array(array)).to(device)
+
+    def get(tensor: Any) -> np.ndarray:
+        assert tensor.device.type == device
+        if tensor.dtype == torch.bfloat16:
+            return get(tensor.view(torch.int16)).view(numpy_dtype("bfloat16"))
+        return np.array(tensor.cpu().numpy())
+
+    return Library(torch.Tensor, put, get)
+
+
+def _open_jax(device: str) -> Library:
+    jax = require_package("jax")
+    jax.config.update("jax_enable_x64", True)
+    try:
+        target = jax.devices(device)[0]
+    except RuntimeError:
+        lack_package("JAX built with CUDA")
+
+    def get(array: Any) -> np.ndarray:
+        assert array.devices() == {target}
+        return np.array(array)
+
+    return Library(jax.Array, lambda a: jax.device_put(np.array(a), target), get)
+
+
+def run_script(source: str) -> subprocess.CompletedProcess[str]:
+    """Run code in a fresh interpreter, which must succeed."""
+    command = [sys.executable, "-c", textwrap.dedent(source)]
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert finished.returncode == 0, finished.stderr
+    return finished

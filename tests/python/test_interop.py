@@ -1,0 +1,113 @@
+"""What holds for the arrays of every library, on every device."""
+
+import numpy as np
+import oracle
+import pytest
+from libraries import FLOAT_TYPES, random_array
+
+import normkit
+
+TRANSFORMS = {
+    "lp_normalize": lambda x, _statistic, **options: normkit.lp_normalize(x, **options),
+    "layer_norm": lambda x, _statistic, **options: normkit.layer_norm(x, **options),
+    "lrn": lambda x, _statistic, **options: normkit.lrn(x, 3, **options),
+    "normalize": lambda x, given, **options: normkit.normalize(x, given, given, **options),
+}
+
+
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
+def test_every_operator_returns_the_same_kind_of_array(library, dtype):
+    x, weight, bias = (random_array(s, dtype, seed) for seed, s in enumerate([(3, 20), 20, 20]))
+    results = library.run(normkit.layer_norm, x, weight, bias, return_stats=True)
+    assert results[0].dtype == x.dtype
+    oracle.check_all(oracle.layer_norm(x, weight, bias), results)
+    oracle.lp_normalize(x).check(library.run(normkit.lp_normalize, x))
+    oracle.lrn(x, 5).check(library.run(normkit.lrn, x, 5))
+
+    given = library.run(normkit.moments, x)
+    oracle.check_all(oracle.moments(x), given)
+    results = library.run(normkit.normalize, x, *given, return_stats=True)
+    oracle.check_all(oracle.normalize(x, *given), results)
+    results = library.run(normkit.merge_moments, *given, [20, 20, 20])
+    oracle.check_all(oracle.merge_moments(*given, [20, 20, 20]), results)
+
+
+@pytest.mark.parametrize("where", ["list", "host", "device", "device, one for each mean"])
+def test_counts_may_be_anywhere_and_empty_parts_are_ignored(library, where):
+    means, variances = random_array((3, 4)), np.abs(random_array((3, 4), seed=1))
+    means[1] = variances[1] = np.nan
+    counts = [5, 0, 11]
+    given = {
+        "list": counts,
+        "host": np.array(counts, np.int32),
+        "device": library.put(np.array(counts)),
+        "device, one for each mean": library.put(np.repeat(counts, 4).reshape(3, 4)),
+    }[where]
+    results = normkit.merge_moments(library.put(means), library.put(variances), given)
+    expected = oracle.merge_moments(means, variances, counts)
+    oracle.check_all(expected, tuple(map(library.get, results)))
+
+
+def test_merging_scalar_moments_gives_rank_zero(library):
+    mean, variance = library.run(normkit.merge_moments, np.array([1.0, 3.0]), np.ones(2), [4, 4])
+    assert (mean.shape, float(mean), float(variance)) == ((), 2.0, 2.0)
+
+
+def test_empty_input_gives_empty_results_and_nan_statistics(library):
+    y, mean, rstd = library.run(normkit.layer_norm, random_array((2, 0)), return_stats=True)
+    assert y.shape == (2, 0)
+    np.testing.assert_array_equal(np.stack([mean, rstd]), np.full((2, 2, 1), np.nan))
+    assert library.run(normkit.lp_normalize, random_array((0, 5))).shape == (0, 5)
+
+
+def test_large_results_are_right_and_independent(library):
+    inputs = [random_array((1100, 1000), seed=seed) for seed in range(2)]
+    results = [normkit.lp_normalize(library.put(x)) for x in inputs]
+    for x, y in zip(inputs, results, strict=True):
+        expected = x / np.linalg.norm(x, axis=-1, keepdims=True)
+        np.testing.assert_allclose(library.get(y), expected, rtol=1e-5)
+
+
+def test_the_input_is_left_alone(library):
+    x = random_array((4, 9))
+    given = library.put(x)
+    normkit.layer_norm(given)
+    np.testing.assert_array_equal(library.get(given), x)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_out_is_written_and_returned(mutable_library, transform, in_place):
+    x = mutable_library.put(random_array((4, 9)))
+    statistic = mutable_library.put(np.full(4, 2, np.float32))
+    expected = mutable_library.get(transform(x, statistic))
+    out = x if in_place else mutable_library.put(np.zeros((4, 9), np.float32))
+    assert transform(x, statistic, out=out) is out
+    np.testing.assert_array_equal(mutable_library.get(out), expected)
+
+
+def test_out_comes_first_among_the_statistics(mutable_library):
+    x = mutable_library.put(random_array((4, 9)))
+    y, mean, rstd = normkit.layer_norm(x, return_stats=True, out=x)
+    assert y is x
+    assert tuple(mean.shape) == tuple(rstd.shape) == (4, 1)
+
+
+def test_a_new_result_keeps_the_memory_order(mutable_library):
+    x = np.asfortranarray(random_array((3, 4, 5)))
+    y = mutable_library.run(normkit.layer_norm, x)
+    assert y.flags.f_contiguous
+    oracle.layer_norm(x)[0].check(y)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "bool", "complex64"])
+def test_other_dtypes_are_refused(library, dtype):
+    with pytest.raises(TypeError, match=rf" has dtype (torch\.)?{dtype}, but"):
+        normkit.layer_norm(library.put(np.ones((2, 3), dtype)))
+
+
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
+def test_asarray_takes_every_library_to_the_cpu(library, dtype):
+    x = random_array((3, 5), dtype)
+    copy = normkit.asarray(library.put(x), device="cpu").numpy()
+    assert (copy.dtype, copy.tobytes()) == (x.dtype, x.tobytes())

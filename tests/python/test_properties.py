@@ -1,0 +1,142 @@
+"""Seeded random shapes, axes, layouts, types and options, against the oracle."""
+
+import numpy as np
+import oracle
+from libraries import FLOAT_TYPES, numpy_dtype
+from needs import require_package
+
+import normkit
+
+hypothesis = require_package("hypothesis")
+st = hypothesis.strategies
+
+
+def for_random_draws(test):
+    return hypothesis.settings(
+        max_examples=60,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        # A back end is the same for every example.
+        suppress_health_check=[
+            hypothesis.HealthCheck.function_scoped_fixture,
+            hypothesis.HealthCheck.too_slow,
+        ],
+    )(hypothesis.given(draws=st.builds(Draws, st.data()))(test))
+
+
+class Draws:
+    def __init__(self, data):
+        self.draw = data.draw
+
+    def one_of(self, *choices):
+        return self.draw(st.sampled_from(choices))
+
+    def shape(self, min_rank=1):
+        lengths = self.draw(st.lists(st.integers(1, 5), min_size=min_rank - 1, max_size=3))
+        lengths.insert(self.draw(st.integers(0, len(lengths))), self.one_of(1, 3, 16, 33, 130))
+        return tuple(lengths)
+
+    def axis(self, x):
+        axes = self.draw(st.lists(st.integers(0, x.ndim - 1), min_size=1, unique=True))
+        axes = tuple(axis - self.one_of(0, x.ndim) for axis in axes)
+        return self.one_of(axes[0], axes)
+
+    def array(self, shape, dtype=None, centre=0.0):
+        """Return a view with permuted axes and any steps into a larger array."""
+        dtype = numpy_dtype(dtype or self.one_of(*FLOAT_TYPES))
+        order = self.draw(st.permutations(range(len(shape))))
+        steps = [self.one_of(1, 1, -1, 2) for _ in shape]
+        stored = [shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)]
+        generator = np.random.default_rng(self.draw(st.integers(0, 2**16)))
+        whole = np.asarray(generator.normal(centre, 1.0, stored)).astype(dtype)
+        view = whole[(*(slice(None, None, step) for step in steps), ...)]
+        return view.transpose(np.argsort(order))
+
+    def x(self, min_rank=1):
+        return self.array(self.shape(min_rank), centre=self.one_of(0.0, 1000.0))
+
+    def parameter(self, x, axis):
+        along_axes = tuple(x.shape[a] for a in sorted(np.atleast_1d(axis) % x.ndim))
+        broadcast = tuple(self.one_of(1, length) for length in x.shape)
+        shape = self.one_of(None, along_axes, broadcast)
+        return None if shape is None else self.array(shape, self.one_of(x.dtype.name, "float32"))
+
+
+def run_on_views(backend, operator, *arguments, **options):
+    """NumPy's views reach the operator as they are; `Library.run` would make them dense."""
+    if backend.array_type is np.ndarray:
+        return operator(*arguments, **options)
+    return backend.run(operator, *arguments, **options)
+
+
+def statistics_dtype(*arrays):
+    return "float64" if any(array.dtype == np.float64 for array in arrays) else "float32"
+
+
+@for_random_draws
+def test_lp_normalize(backend, draws):
+    x = draws.x()
+    options = {"p": draws.one_of(1, 2), "axis": draws.axis(x), "eps": draws.one_of(0.0, 3.0)}
+    y = run_on_views(backend, normkit.lp_normalize, x, **options)
+    assert y.dtype == x.dtype
+    oracle.lp_normalize(x, **options).check(y)
+
+
+@for_random_draws
+def test_layer_norm(backend, draws):
+    x = draws.x()
+    options = {"axis": draws.axis(x), "eps": draws.one_of(1e-5, 0.5)}
+    inputs = (x, draws.parameter(x, options["axis"]), draws.parameter(x, options["axis"]))
+    results = run_on_views(backend, normkit.layer_norm, *inputs, return_stats=True, **options)
+    assert [result.dtype for result in results] == [x.dtype, *[statistics_dtype(x)] * 2]
+    oracle.check_all(oracle.layer_norm(*inputs, **options), results)
+
+
+@for_random_draws
+def test_lrn(backend, draws):
+    x = draws.x(min_rank=2)
+    size = draws.one_of(1, 2, 3, 4, 5, 40)
+    options = {
+        "alpha": draws.one_of(0.0, 1e-4, 2.0),
+        "beta": draws.one_of(0.5, 0.75, 1.0, 0.3, 1.5),
+        "bias": draws.one_of(1.0, 2.0),
+        "axis": draws.one_of(*range(-x.ndim, x.ndim)),
+        "even_window": draws.one_of("onnx", "torch"),
+    }
+    y = run_on_views(backend, normkit.lrn, x, size, **options)
+    assert y.dtype == x.dtype
+    oracle.lrn(x, size, **options).check(y)
+
+
+@for_random_draws
+def test_normalize(backend, draws):
+    x = draws.x()
+    axis = draws.axis(x)
+    shape = np.zeros(x.shape).sum(axis, keepdims=draws.one_of(True, False)).shape
+    mean, variance = draws.array(shape), draws.array(shape, centre=10.0)
+    inputs = (x, mean, variance, draws.parameter(x, axis), draws.parameter(x, axis))
+    results = run_on_views(backend, normkit.normalize, *inputs, axis=axis, return_stats=True)
+    assert [result.dtype for result in results] == [x.dtype, statistics_dtype(x)]
+    oracle.check_all(oracle.normalize(*inputs, axis=axis), results)
+
+
+@for_random_draws
+def test_moments(backend, draws):
+    x = draws.x()
+    axis, dtype = draws.axis(x), draws.one_of(None, "float64")
+    results = run_on_views(backend, normkit.moments, x, axis=axis, dtype=dtype)
+    for exact, result in zip(oracle.moments(x, axis=axis), results, strict=True):
+        assert result.dtype == (dtype or statistics_dtype(x))
+        exact.check(result, computed_in=x.dtype.name)
+
+
+@for_random_draws
+def test_merge_moments(backend, draws):
+    shape = draws.shape()
+    means, variances = draws.array(shape), draws.array(shape, centre=10.0)
+    counts = [7] + [draws.one_of(0, 1, 1000, 2**40) for _ in range(shape[0] - 1)]
+    given = draws.one_of(counts, tuple(counts), np.array(counts), np.array(counts, np.float64))
+    results = run_on_views(backend, normkit.merge_moments, means, variances, given)
+    assert [result.dtype for result in results] == [statistics_dtype(means, variances)] * 2
+    oracle.check_all(oracle.merge_moments(means, variances, counts), results)
