@@ -60,6 +60,57 @@ TEST_P(Statistics, SmallWeightBringsBackAnOverflow) {
   });
 }
 
+TEST_P(Statistics, OverflowBroughtBackKeepsAFloat64Mean) {
+  for_each_case(kWidths.size(), [](Index i, Random& random) {
+    const DType type = dtype(random);
+    const double top = power_of_two(format_of(type).max_exponent);
+    const Array x(type, {3, kWidths.at(i)}, {top});
+    Call call = normalize_call(x, DType::float64, top * (1 - 0x1p-8 - 0x1p-26), 0x1p-20, 0);
+    call.set_input("weight", Array(type, {kWidths.at(i)}, {0.125}));
+    check(call);
+  });
+}
+
+TEST_P(Statistics, ZeroWeightHidesAnyFiniteRstd) {
+  for_each_case(kWidths.size(), [](Index i, Random& random) {
+    const DType type = dtype(random);
+    Call call = normalize_call(random_normal(type, {3, kWidths.at(i)}, random), type, 0, 0, 1e-300);
+    call.set_input("weight", Array(type, {kWidths.at(i)}));
+    call.set_input("bias", random_normal(type, {kWidths.at(i)}, random));
+    check(call);
+  });
+}
+
+TEST_P(Statistics, MeansAtBothEndsOfTheRange) {
+  for_each_case(4 * kWidths.size(), [](Index i, Random& random) {
+    const DType type = dtype(random);
+    const double largest = format_of(type).largest();
+    const std::vector<double> values =
+        i % 2 == 0 ? std::vector{largest, -largest} : std::vector{0.0, format_of(type).ulp(0)};
+    Call call = {.op = i % 4 < 2 ? &kLayerNorm : &kMoments};
+    call.set_input("x", Array(type, {3, kWidths.at(i / 4) - 1}, values));
+    call.set_output("mean", DType::float64, {3});
+    if (call.op == &kLayerNorm) call.add_y();
+    if (call.op == &kMoments) call.set_output("variance", DType::float64, {3});
+    check(call);
+  });
+}
+
+TEST_P(Statistics, MergesTheLargestVariance) {
+  for_each_case(1, [](Index, Random& random) {
+    const DType type = dtype(random);
+    Call call = {.op = &kMergeMoments};
+    Array counts(DType::int32, {2, 200});
+    for (Index i = 0; i < counts.size(); ++i) counts.set(i, static_cast<double>(i));
+    call.set_input("counts", counts);
+    call.set_input("means", Array(type, counts.shape));
+    call.set_input("variances", Array(type, counts.shape, {format_of(type).largest()}));
+    for (const char* name : {"mean", "variance"})
+      call.set_output(name, statistics_dtype(type), {200});
+    check(call);
+  });
+}
+
 TEST_P(Statistics, Float64MomentsHoldTheCentreOfSplitRows) {
   for_each_case(kWidths.size(), [](Index i, Random& random) {
     const DType type = dtype(random);

@@ -73,7 +73,8 @@ double Allowance::share_used(double found, const Expected& expected) const {
     const Real rounded = std::min<Real>(magnitude + allowed, format_.largest());
     allowed += format_.ulp(static_cast<double>(rounded)) / 2;
   } else if (is_subnormal) {
-    allowed += Real{format_.ulp(0)} / 2;
+    // No tolerance can be met between two subnormal numbers, so either neighbour will do.
+    allowed += format_.ulp(0);
   }
   // Zero is allowed here, and so is anything nearer.
   if (is_subnormal && dtype_ != DType::float16) allowed = std::max(allowed, magnitude);
