@@ -48,8 +48,7 @@ configure_file(${CMAKE_CURRENT_LIST_DIR}/normkitConfig.cmake.in ${generated}/nor
 write_basic_package_version_file(${generated}/normkitConfigVersion.cmake
                                  COMPATIBILITY SameMajorVersion)
 
-install(TARGETS normkit EXPORT normkitTargets COMPONENT normkit
-        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS normkit EXPORT normkitTargets COMPONENT normkit)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/normkit TYPE INCLUDE COMPONENT normkit)
 install(EXPORT normkitTargets NAMESPACE normkit:: DESTINATION ${package_dir} COMPONENT normkit)
 install(FILES ${generated}/normkitConfig.cmake ${generated}/normkitConfigVersion.cmake
