@@ -56,6 +56,11 @@ void Argument::refuse_dtype(const std::string& dtype) const {
   refuse(ErrorCode::invalid_type, "has dtype " + dtype + ", but must be " + expected);
 }
 
+void Argument::refuse_rank(int rank) const {
+  refuse(ErrorCode::invalid_value, "has " + std::to_string(rank) +
+                                       " axes, but rank is limited to " + std::to_string(kMaxRank));
+}
+
 std::int64_t read_integer(const Argument& argument, std::string_view expected) {
   return read_element(argument, argument.value, expected);
 }

@@ -30,6 +30,7 @@ struct Argument {
   /// Throws "<subject> is <value>, but must be <expected>".
   [[noreturn]] void refuse_value(ErrorCode code, std::string_view expected) const;
   [[noreturn]] void refuse_dtype(const std::string& dtype) const;
+  [[noreturn]] void refuse_rank(int rank) const;
 };
 
 std::int64_t read_integer(const Argument& argument, std::string_view expected = "an integer");
@@ -42,6 +43,13 @@ std::string_view read_string(const Argument& argument, std::string_view expected
 Dims read_axes(const Argument& argument);
 void* read_stream(const Argument& argument);
 DType read_statistics_dtype(const Argument& argument);
+
+/// Reads an array's shape or strides straight into place: copies of `Dims` show in a small call.
+template <class Integer>
+void append_dims(const Argument& array, const Integer* values, int rank, Dims& dims) {
+  if (rank > kMaxRank) array.refuse_rank(rank);
+  for (int i = 0; i < rank; ++i) dims.push_back(values[i]);
+}
 
 bool is_list_or_tuple(nb::handle value);
 DType dtype_named(std::string_view name);

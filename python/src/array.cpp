@@ -80,18 +80,21 @@ TensorView stage_on_host(const TensorView& view, Buffer& staging, void* stream) 
 Array copy_to(const char* operation, Device device, const TensorView& source, void* stream) {
   const ResultLayout layout = layout_on(device, source);
   const std::size_t bytes = layout.bytes(operation);
+  Array copy(operation, layout);
   if (bytes == 0 || has_strides(source, layout.strides)) {
-    Array copy(operation, layout);
     copy_dense(copy.view, source, bytes, stream);
     return copy;
   }
   Buffer staging;
-  const bool on_host = source.device == Device::cpu();
-  Array packed(operation, layout_on(Device::cpu(), source));
-  copy_elements(packed.view, on_host ? source : stage_on_host(source, staging, stream));
-  if (device == Device::cpu()) return packed;
-  Array copy(operation, layout);
-  copy_dense(copy.view, packed.view, bytes, stream);
+  const TensorView on_host =
+      source.device == Device::cpu() ? source : stage_on_host(source, staging, stream);
+  if (device == Device::cpu()) {
+    copy_elements(copy.view, on_host);
+  } else {
+    const Array packed(operation, layout_on(Device::cpu(), source));
+    copy_elements(packed.view, on_host);
+    copy_dense(copy.view, packed.view, bytes, stream);
+  }
   return copy;
 }
 

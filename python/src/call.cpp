@@ -71,6 +71,7 @@ MutableTensorView Call::view(Library& library, const Argument& array) {
 MutableTensorView Call::allocate(const ResultLayout& layout) {
   nb::object& array = results_.at(result_count_++).array;
   array = library_.allocate(first_, layout, given_stream_);
+  scope_.new_result = array;
   return library_.view(argument("the result", array), scope_);
 }
 

@@ -1,8 +1,6 @@
 // Reads CuPy's arrays by their attributes: its DLPack export asks the driver about every pointer,
 // and garbles negative strides.
 #include <cstdint>
-#include <span>
-#include <vector>
 
 #include "adapted_library.hpp"
 #include "numpy_library.hpp"
@@ -12,10 +10,10 @@ namespace {
 
 Dims read_dims(const Argument& array, nb::handle attribute) {
   const nb::tuple tuple(array.value.attr(attribute));
-  std::vector<std::int64_t> values;
-  values.reserve(tuple.size());
-  for (const nb::handle value : tuple) values.push_back(nb::cast<std::int64_t>(value));
-  return Dims(std::span<const std::int64_t>(values), array.operation, array.name);
+  if (tuple.size() > kMaxRank) array.refuse_rank(static_cast<int>(tuple.size()));
+  Dims dims;
+  for (const nb::handle value : tuple) dims.push_back(nb::cast<std::int64_t>(value));
+  return dims;
 }
 
 class CupyLibrary final : public AdaptedLibrary {

@@ -1,6 +1,5 @@
 #include "dlpack.hpp"
 
-#include <span>
 #include <string>
 #include <utility>
 
@@ -110,13 +109,17 @@ nb::dlpack::device to_dlpack(Device device) {
 }
 
 MutableTensorView view_tensor(const Argument& array, const Tensor& tensor) {
-  const auto dims = [&](const std::int64_t* values) {
-    return Dims(std::span(values, static_cast<std::size_t>(tensor.ndim)), array.operation,
-                array.name);
-  };
-  return {static_cast<char*>(tensor.data) + tensor.byte_offset, element_type(array, tensor.dtype),
-          dims(tensor.shape), tensor.strides != nullptr ? dims(tensor.strides) : Dims(),
-          from_dlpack(array, tensor.device)};
+  MutableTensorView view;
+  view.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
+  view.dtype = element_type(array, tensor.dtype);
+  view.device = from_dlpack(array, tensor.device);
+  append_dims(array, tensor.shape, tensor.ndim, view.shape);
+  if (tensor.strides != nullptr) {
+    append_dims(array, tensor.strides, tensor.ndim, view.strides);
+  } else {
+    view.strides = row_major_strides(view.shape);
+  }
+  return view;
 }
 
 MutableTensorView view_capsule(const Argument& array, nb::handle capsule) {

@@ -31,6 +31,8 @@ struct Scope {
   std::vector<nb::object> owners;
   /// Whether PyTorch is known to be neither tracing nor transforming this call.
   bool torch_is_eager = false;
+  /// The array that was last allocated, which needs fewer checks than a caller's.
+  nb::handle new_result;
 };
 
 class Library {

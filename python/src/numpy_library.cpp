@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
-#include <span>
 
 namespace normkit::python {
 namespace {
@@ -69,12 +68,6 @@ nb::object wrap_bits(const TensorView& view) {
                     const_cast<void*>(view.data));
 }
 
-Dims read_dims(const Argument& array, const npy_intp* values, int rank) {
-  std::array<std::int64_t, NPY_MAXDIMS> wide;  // npy_intp is another type than int64_t on macOS.
-  std::copy_n(values, rank, wide.begin());
-  return Dims(std::span(wide.data(), static_cast<std::size_t>(rank)), array.operation, array.name);
-}
-
 void refuse_masked(const Argument& array) {
   if (nb::isinstance(array.value, nb::module_::import_("numpy.ma").attr("MaskedArray"))) {
     array.refuse(ErrorCode::invalid_type,
@@ -94,11 +87,13 @@ class NumpyLibrary final : public Library {
         source = as_array(scope.owners.back());
       }
     }
-    const int rank = PyArray_NDIM(source);
+    Dims shape;
+    Dims byte_strides;
+    append_dims(array, PyArray_DIMS(source), PyArray_NDIM(source), shape);
+    append_dims(array, PyArray_STRIDES(source), PyArray_NDIM(source), byte_strides);
     return view_numpy_layout(array, PyArray_DATA(source),
-                             reinterpret_cast<PyObject*>(PyArray_DESCR(source)),
-                             read_dims(array, PyArray_DIMS(source), rank),
-                             read_dims(array, PyArray_STRIDES(source), rank), Device::cpu());
+                             reinterpret_cast<PyObject*>(PyArray_DESCR(source)), shape,
+                             byte_strides, Device::cpu());
   }
 
   nb::object allocate(const Argument& first, const ResultLayout& layout,
@@ -172,7 +167,6 @@ MutableTensorView view_numpy_layout(const Argument& array, void* data, nb::handl
   MutableTensorView view;
   view.data = data;
   view.dtype = element_type(array, dtype);
-  view.shape = shape;
   view.device = device;
 
   const std::size_t element_bytes = size_of(view.dtype);
@@ -183,6 +177,7 @@ MutableTensorView view_numpy_layout(const Argument& array, void* data, nb::handl
     // NumPy leaves the stride of a single element arbitrary.
     if (shape[i] > 1) used_bits |= static_cast<std::uintptr_t>(byte_strides[i]);
     is_empty |= shape[i] == 0;
+    view.shape.push_back(shape[i]);
     view.strides.push_back(byte_strides[i] >> shift);
   }
   if ((used_bits & (element_bytes - 1)) == 0) return view;

@@ -37,7 +37,8 @@ class TorchLibrary final : public AdaptedLibrary {
 
   MutableTensorView view(const Argument& array, Scope& scope) override {
     scope.torch_is_eager = scope.torch_is_eager || is_eager();
-    if (exchange_ != nullptr && scope.torch_is_eager && is_ordinary(array.value)) {
+    if (exchange_ != nullptr && scope.torch_is_eager && is_plain_type(array.value) &&
+        (array.value.is(scope.new_result) || is_just_its_values(array.value))) {
       dlpack::Tensor tensor;
       if (exchange_->describe(array.value.ptr(), &tensor) != 0) {
         PyErr_Clear();
@@ -85,8 +86,8 @@ class TorchLibrary final : public AdaptedLibrary {
            tracing_state_().is_none();
   }
 
-  [[nodiscard]] bool is_ordinary(nb::handle tensor) const {
-    return is_plain_type(tensor) && tensor.attr(is_neg_)().is(Py_False) &&
+  [[nodiscard]] bool is_just_its_values(nb::handle tensor) const {
+    return tensor.attr(is_neg_)().is(Py_False) &&
            (nb::getattr(tensor, requires_grad_).is(Py_False) || is_grad_enabled_().is(Py_False));
   }
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import cupy
+import numpy as np
 from cupy.cuda.stream import _BaseStream
 
 ARRAY_TYPE = cupy.ndarray
@@ -20,7 +21,7 @@ def empty(
 ) -> Any:
     """Return a new array from CuPy's allocator."""
     # NumPy knows the name "bfloat16" here, since only a result with x's dtype can have it.
-    element = cupy.dtype(dtype)
+    element = np.dtype(dtype)
     with like.device:
         if stream is None:
             dense = cupy.ndarray(shape, element)
