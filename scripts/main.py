@@ -20,11 +20,12 @@ def demo() -> None:
 def bench(arguments: list[str]) -> int:
     package = _python_package()
     defaults = ["--json", str(DEV / "bench.json"), "--chart", str(DEV / "bench.svg")]
+    variables = package.python_path
     if not {"-h", "--help", "--list"} & set(arguments):
         environment.require(*environment.PEERS)
-        native_packages.provide_onednn()
+        variables |= native_packages.onednn_variables()
     command = ("-m", "normkit", "bench", *defaults, *arguments)
-    return status_of(environment.PYTHON, *command, env=package.python_path)
+    return status_of(environment.PYTHON, *command, env=variables)
 
 
 def _python_package() -> build.Build:

@@ -38,7 +38,7 @@ def compiler() -> str:
 
 
 def provide(library: Library) -> None:
-    """Lets every CMake run from here on find `library`, or leaves it to CMake to download."""
+    """Lets every CMake run from here on find `library`, or leaves CMake to its own means."""
     folder = PACKAGES / library.name.lower()
     if not _is_complete(folder):
         if _compiler_finds(library.header):
@@ -50,22 +50,27 @@ def provide(library: Library) -> None:
         if shutil.which("micromamba"):
             sources.append(lambda: _unpack_conda(folder, "--no-deps", *library.conda))
         if not any(fetch(library.name, folder, source) for source in sources):
-            print(f"No package of {library.name} could be had; CMake will look for it or fetch it.")
+            print(f"No package of {library.name} could be had; leaving it to CMake.")
             return
     prefix = folder / "usr" if (folder / "usr").is_dir() else folder
     paths = filter(None, (os.environ.get("CMAKE_PREFIX_PATH"), str(prefix)))
     os.environ["CMAKE_PREFIX_PATH"] = os.pathsep.join(paths)
 
 
-def provide_onednn() -> None:
+def onednn_variables() -> dict[str, str]:
     """Offers `normkit bench` conda-forge's OpenMP build, where micromamba can fetch it."""
     if "NORMKIT_BENCH_ONEDNN" in os.environ:
-        return
+        return {}
     folder = PACKAGES / "onednn"
     if shutil.which("micromamba"):
         fetch("oneDNN", folder, lambda: _unpack_conda(folder, "onednn=3.*=omp*"))
+    variables = {}
     if library := min(folder.glob("lib/libdnnl.*"), default=None):
-        os.environ["NORMKIT_BENCH_ONEDNN"] = str(library)
+        variables["NORMKIT_BENCH_ONEDNN"] = str(library)
+    # It needs a newer C++ runtime than the system's, which NumPy would load first.
+    if (runtime := folder / "lib" / "libstdc++.so.6").exists():
+        variables["LD_PRELOAD"] = f"{runtime} {os.environ.get('LD_PRELOAD', '')}".strip()
+    return variables
 
 
 def fetch(name: str, folder: Path, fill: Callable[[], None]) -> bool:

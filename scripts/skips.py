@@ -45,7 +45,10 @@ def from_pytest(report: Path) -> Skips:
 def describe(skips: Skips) -> str:
     if not skips:
         return "Nothing was skipped."
-    lines = [f"{count:6} in {place}: {reason}" for (place, reason), count in sorted(skips.items())]
+    places: dict[str, list[str]] = {}
+    for (place, reason), count in sorted(skips.items()):
+        places.setdefault(reason, []).append(f"{count} in {place}")
+    lines = (f"- {reason}\n  {', '.join(where)}" for reason, where in places.items())
     return "\n".join(["Skipped:", *lines])
 
 

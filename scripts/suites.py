@@ -16,7 +16,6 @@ def test() -> None:
     built = build.release(nvcc, tests=True).compile()
     gpu_packages = environment.GPU_TEST if nvcc and cuda_toolkit.gpu_architecture() else ()
     environment.require(*environment.TEST, *gpu_packages)
-    native_packages.provide_onednn()
 
     announce("Running the C++ tests")
     cpp_passed, skipped = _ctest(built)
@@ -24,7 +23,7 @@ def test() -> None:
     python_passed, python_skipped = _pytest(built)
     skipped += python_skipped
     if not nvcc:
-        skipped["the build", "the CUDA back end was not compiled, for want of nvcc"] += 1
+        skipped["the build", "CUDA was not compiled: no nvcc, or NORMKIT_CUDA=OFF"] += 1
     _conclude({"C++": cpp_passed, "Python": python_passed}, skipped)
 
 
@@ -76,7 +75,10 @@ def _ctest(
 def _pytest(built: build.Build) -> tuple[bool, skips.Skips]:
     report = _fresh_report(built, "pytest.xml")
     options = ("-q", "-rfE", f"--junitxml={report}", "-o", f"cache_dir={built.folder / 'pytest'}")
-    status = status_of(environment.PYTHON, "-m", "pytest", *options, env=built.python_path)
+    variables = built.python_path | native_packages.onednn_variables()
+    # Everything else must work with the system's C++ runtime; oneDNN's tests preload their own.
+    variables.pop("LD_PRELOAD", None)
+    status = status_of(environment.PYTHON, "-m", "pytest", *options, env=variables)
     return status == 0, skips.from_pytest(report) if report.exists() else Counter()
 
 

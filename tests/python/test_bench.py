@@ -7,10 +7,12 @@ import os
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from needs import cuda_backend, lack_package, require_package
 
 import normkit
 from normkit import bench
@@ -201,25 +203,34 @@ def test_a_missing_peer_is_named_with_the_reason(run_bench, monkeypatch, tmp_pat
         ("onnxruntime", "--op layer_norm", {"out", "allocating"}),
         ("onnxruntime", "--op lp_normalize --p 1 --axis 0", {"out", "allocating"}),
         ("onnxruntime", "--op lrn", {"out", "allocating"}),
-        ("onednn", "--op layer_norm --axis 2 3", {"out"}),
-        ("onednn", "--op normalize", {"out"}),
-        ("onednn", "--op lrn", {"out"}),
     ],
 )
 def test_each_peer_computes_the_same_operator(run_bench, peer, line, modes):
-    if peer != "onednn":
-        pytest.importorskip(peer.removesuffix("-compile"))
-    elif not (os.environ.get("NORMKIT_BENCH_ONEDNN") or ctypes.util.find_library("dnnl")):
-        pytest.skip("needs oneDNN 3: install it, or name its library in NORMKIT_BENCH_ONEDNN")
+    require_package(peer.removesuffix("-compile"))
     status, report = run_bench(f"{line} --shape 2x16x5x9 --peers {peer}")
     (result,) = report["results"]
     assert (status, report["missing_peers"], result["untimed"]) == (0, {}, {})
     assert {mode for name, mode in timed(result) if name == peer} == modes
 
 
+@pytest.mark.parametrize("line", ["--op layer_norm --axis 2 3", "--op normalize", "--op lrn"])
+def test_onednn_computes_the_same_operator(tmp_path, line):
+    library = os.environ.get("NORMKIT_BENCH_ONEDNN") or ctypes.util.find_library("dnnl")
+    if not library:
+        lack_package("oneDNN 3, installed or named in NORMKIT_BENCH_ONEDNN")
+    # In a process of its own, because it may bring its own C++ runtime.
+    runtime = Path(library).with_name("libstdc++.so.6")
+    environment = os.environ | ({"LD_PRELOAD": str(runtime)} if runtime.exists() else {})
+    options = f"{line} --shape 2x16x5x9 --peers onednn --threads 1 --seconds 0.001 --json"
+    path = tmp_path / "report.json"
+    bench_command = [sys.executable, "-m", "normkit", "bench", *options.split(), path]
+    subprocess.run(bench_command, env=environment, check=True)
+    assert ("onednn", "out") in timed(json.loads(path.read_text())["results"][0])
+
+
 def test_cuda_is_timed_or_refused_with_the_reason(run_bench, capsys):
     status, report = run_bench(f"{SMALL} --device cuda")
-    if any(backend.name == "cuda" and backend.devices for backend in normkit.backends()):
+    if cuda_backend().devices:
         assert (status, len(timed(report["results"][0]))) == (0, 2)
     else:
         assert status == 2

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
+from needs import lack_package, require_package
 
 DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -29,12 +29,12 @@ def check_tables(output):
 
 
 def test_the_demo_runs_on_the_real_model():
-    hub = pytest.importorskip("huggingface_hub")
-    pytest.importorskip("safetensors")
+    hub = require_package("huggingface_hub")
+    require_package("safetensors")
     try:
         hub.hf_hub_download(MODEL, "config.json")
     except OSError as error:
-        pytest.skip(f"needs huggingface.co: {type(error).__name__}")
+        lack_package(f"huggingface.co: {error!r}")
     output = run_demo()
     assert f"Using the token table and the embedding LayerNorm of {MODEL}" in output
     check_tables(output)

@@ -9,7 +9,7 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping
 from ctypes import byref, c_int, c_int64, c_size_t, c_uint, c_void_p
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +26,6 @@ _IN_ORDER_STREAM = 1
 _MAX_RANK = 12
 _OPENMP_RUNTIME = 2
 _UNIMPLEMENTED = 3
-
-_NEW_NAMESPACE = -1  # LM_ID_NEWLM, from dlfcn.h.
 
 
 class _Version(ctypes.Structure):
@@ -112,18 +110,16 @@ class Library:
         return handle
 
 
-@cache
 def _load(path: str) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(path)
-    except OSError:
-        # conda-forge's build needs a newer libstdc++ than NumPy may have loaded. In a namespace
-        # of its own, which only glibc offers, it gets the one that lies beside it.
-        dlmopen = getattr(ctypes.CDLL(None), "dlmopen", None)
-        if dlmopen:
-            dlmopen.restype = c_void_p
-            if handle := dlmopen(ctypes.c_long(_NEW_NAMESPACE), os.fsencode(path), os.RTLD_NOW):
-                return ctypes.CDLL(path, handle=handle)
+    except OSError as error:
+        # Not dlmopen: a second C library would overwrite this process's thread-specific data.
+        own_runtime = Path(path).with_name("libstdc++.so.6")
+        if "libstdc++" in str(error) and own_runtime.exists():
+            raise UnavailableError(
+                f"it needs a newer libstdc++ than the one loaded; set LD_PRELOAD={own_runtime}"
+            ) from error
         raise
 
 
