@@ -1,0 +1,104 @@
+"""pip installs the project from a path and from a Git URL, and the result stands on its own."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+# What any C++ program needs: the C and C++ run-time libraries and the loader.
+SYSTEM_LIBRARY = re.compile(
+    r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|c\+\+(abi)?|System)\.|ld-|linux-vdso)"
+)
+
+
+@dataclass
+class Installation:
+    folder: Path
+    environment: dict
+
+    def run(self, program, *arguments):
+        command = [self.folder / "bin" / program, *arguments]
+        return subprocess.check_output(command, cwd=self.folder, env=self.environment, text=True)
+
+
+def git(folder, *arguments):
+    return subprocess.check_output(["git", "-C", folder, *arguments], text=True)
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree as it is now, committed elsewhere, so that both ways install the same."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a Git checkout")
+    copy = tmp_path_factory.mktemp("repository")
+    for name in git(ROOT, "ls-files", "-z", "-c", "-o", "--exclude-standard").split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(ROOT / name, copy / name)
+    git(copy, "init", "--quiet")
+    git(copy, "add", ".")
+    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
+    git(copy, *identity, "commit", "--quiet", "--no-gpg-sign", "--no-verify", "-m", "Snapshot")
+    return copy
+
+
+@pytest.fixture(scope="module", params=["path", "git"])
+def installation(request, repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("venv")
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment |= {"NORMKIT_CUDA": "OFF", "TMPDIR": str(tmp_path_factory.mktemp("pip"))}
+    if shutil.which("ccache"):
+        # With the same relative paths in both builds, the second reuses the first one's objects.
+        environment |= {
+            "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+            "CCACHE_BASEDIR": str(tmp_path_factory.getbasetemp()),
+            "SKBUILD_BUILD_DIR": ".dev/build/wheel",
+        }
+    installed = Installation(folder, environment)
+    source = repository if request.param == "path" else f"git+{repository.as_uri()}"
+    installed.run("pip", "install", "--no-cache-dir", source)
+    # Or the module could go on using a library that the build left there.
+    shutil.rmtree(repository / ".dev", ignore_errors=True)
+    return installed
+
+
+def test_it_brings_only_numpy(installation):
+    packages = json.loads(installation.run("pip", "list", "--format=json"))
+    assert {package["name"] for package in packages} - {"pip", "setuptools"} == {"normkit", "numpy"}
+
+
+def test_it_computes(installation):
+    code = (
+        "import json, normkit, numpy;"
+        "y = normkit.lp_normalize(numpy.array([3., 4.]));"
+        "print(json.dumps([normkit.__file__, y.tolist()]))"
+    )
+    location, y = json.loads(installation.run("python", "-c", code))
+    assert Path(location).is_relative_to(installation.folder)
+    assert Path(location).with_name("py.typed").exists()
+    np.testing.assert_allclose(y, [0.6, 0.8], rtol=2e-15)
+
+
+def test_its_commands_run(installation):
+    assert "instruction set" in installation.run("normkit", "info")
+    report = installation.run("normkit", "bench", "ln-minilm", "--seconds", "0.001")
+    assert "| ln-minilm" in report
+    assert "torch, torch-compile: the package torch is not installed" in report
+
+
+def test_it_needs_no_library_outside_itself(installation):
+    (module,) = installation.folder.glob("lib/*/site-packages/normkit/**/*.so")
+    lister = ["otool", "-LX"] if sys.platform == "darwin" else ["ldd"]
+    listing = subprocess.check_output([*lister, module], text=True)
+    needed = [Path(line.split()[0]).name for line in listing.splitlines()]
+    assert needed
+    assert [name for name in needed if not SYSTEM_LIBRARY.match(name)] == []
