@@ -18,7 +18,6 @@ set_target_properties(normkit_tests PROPERTIES
 set_source_files_properties(${tests} PROPERTIES COMPILE_OPTIONS -O0)
 
 if(NORMKIT_HAS_CUDA)
-  find_package(CUDAToolkit REQUIRED)
   target_sources(normkit_tests PRIVATE cuda/stream_test.cpp)
   target_link_libraries(normkit_tests PRIVATE CUDA::cudart_static)
 endif()
