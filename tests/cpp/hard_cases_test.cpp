@@ -80,7 +80,7 @@ TEST(HardCaseFile, AgreesWithTheOracles) {
   const std::vector<HardCase> cases = hard_cases();
   EXPECT_GE(cases.size(), 20U);
   for (const HardCase& hard : cases) {
-    SCOPED_TRACE(hard.call.op->name + ": " + hard.name);
+    SCOPED_TRACE(std::string(hard.call.op->name) + ": " + hard.name);
     std::size_t compared = 0;
     const Sink compare = [&](Index index, const Expected& expected) {
       const double given = hard.expected.at(index);

@@ -113,15 +113,17 @@ TEST_P(ExtraMemory, IsUnderTwoPercentAndAMegabyteAThread) {
     const Scenario& scenario = scenarios.at(i / 4);
     // Distinct stand-in lengths tell which of x's axes each other tensor spans.
     Dims stand_in;
-    for (Index length = 2; stand_in.size() < scenario.shape.size(); ++length)
+    for (Index length = 2; stand_in.size() < scenario.shape.size(); ++length) {
       stand_in.push_back(length);
+    }
     const Call small = draw(stand_in, scenario.axes, Variety::dense, random);
     Views views = PlacedCall(small, device()).views;
     for (auto& [name, view] : views) {
-      for (int axis = 0; axis < view.shape.size(); ++axis) {
-        if (view.shape[axis] > 1)
-          view.shape[axis] = scenario.shape[static_cast<int>(view.shape[axis]) - 2];
+      Dims enlarged;
+      for (const Index length : view.shape) {
+        enlarged.push_back(length == 1 ? 1 : scenario.shape[static_cast<int>(length) - 2]);
       }
+      view.shape = enlarged;
       Dims padded = view.shape;
       if (i % 2 == 1 && (name == "x" || name == "y")) ++padded[padded.size() - 1];
       view.strides = row_major(padded);

@@ -66,6 +66,8 @@ class Fixture : public testing::TestWithParam<Subject> {
 
 }  // namespace normkit::test
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` names a class.
 #define NORMKIT_SUITE(name, subjects) \
   class name : public Fixture {};     \
   INSTANTIATE_TEST_SUITE_P(, name, testing::ValuesIn(subjects), testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)

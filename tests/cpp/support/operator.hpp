@@ -1,9 +1,10 @@
 // What the suite must be told about an operator. Each is described in a file under operators/.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <string>
-#include <vector>
+#include <string_view>
 
 #include "support/call.hpp"
 #include "support/random.hpp"
@@ -40,9 +41,9 @@ enum class AxisRule {
 };
 
 struct Operator {
-  std::string name;
+  std::string_view name;
   /// In the order of the positional arguments. The first sets the call's shape and dtype.
-  std::vector<std::string> inputs;
+  std::array<const char*, 5> inputs;
   AxisRule axis_rule;
   /// Fills in a call with random values, options and optional tensors.
   void (*draw)(Call& call, const Scenario& scenario, Random& random);

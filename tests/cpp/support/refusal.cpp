@@ -26,7 +26,7 @@ testing::AssertionResult throws(const std::function<void()>& action, ErrorCode c
 
 testing::AssertionResult is_refused(const PlacedCall& placed, ErrorCode code,
                                     std::vector<std::string> words, const Context& context) {
-  words.push_back(placed.call().op->name + ": ");
+  words.push_back(std::string(placed.call().op->name) + ": ");
   testing::AssertionResult thrown = throws([&] { placed.run(context); }, code, words);
   return thrown ? placed.is_untouched() : thrown << "\nin a spoiled " << to_string(placed.call());
 }
