@@ -18,6 +18,7 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/CompileOptions.cmake)
+include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
 
@@ -29,5 +30,5 @@ if(NORMKIT_BUILD_TESTS)
   add_subdirectory(tests)
 endif()
 if(NORMKIT_INSTALL)
-  include(cmake/Install.cmake OPTIONAL)
+  include(cmake/Install.cmake)
 endif()

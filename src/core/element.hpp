@@ -2,7 +2,9 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include "core/portable.hpp"
@@ -83,10 +85,13 @@ NORMKIT_HD double read_number(const void* data, DType dtype, Index at) {
 }
 
 /// Statistics outputs are float32 or float64.
-template <class C>
-NORMKIT_HD void write_statistic(void* data, DType dtype, Index at, C value) {
+NORMKIT_HD void write_statistic(void* data, DType dtype, Index at, double value) {
   if (dtype == DType::float32) {
-    static_cast<float*>(data)[at] = static_cast<float>(value);
+    // A value that only rounding has carried past the largest number becomes that number.
+    constexpr double kLargest = std::numeric_limits<float>::max();
+    const bool is_just_past = std::abs(value) > kLargest && std::abs(value) < kLargest * (1 + 1e-6);
+    static_cast<float*>(data)[at] =
+        static_cast<float>(is_just_past ? std::copysign(kLargest, value) : value);
   } else {
     static_cast<double*>(data)[at] = value;
   }

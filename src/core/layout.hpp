@@ -47,13 +47,7 @@ struct AxisSpan {
 
   /// Where `operand` keeps the element with this number.
   [[nodiscard]] NORMKIT_HD Index offset(int operand, Index number) const {
-    Index result = 0;
-    for (int i = 0; i + 1 < rank; ++i) {
-      const Index outer = divide(number, axes[i].size);
-      result += (number - (outer * axes[i].size)) * axes[i].stride[operand];
-      number = outer;
-    }
-    return result + (number * axes[rank - 1].stride[operand]);
+    return rank == 1 ? number * axes[0].stride[operand] : offset_in_many(*this, operand, number);
   }
 
   /// How many elements at a time lie at equal steps of the innermost stride.
@@ -66,10 +60,17 @@ struct AxisSpan {
   }
 
  private:
-  // Division is several times quicker in 32 bits.
-  static NORMKIT_HD Index divide(Index a, Index b) {
-    if (((a | b) >> 32) != 0) return a / b;
-    return static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
+  // Out of line, as it would otherwise be most of a kernel's code.
+  static NORMKIT_HD_RARE Index offset_in_many(const AxisSpan list, int operand, Index number) {
+    Index result = 0;
+    const Axis<kOperands>* axis = list.axes;
+    NORMKIT_NO_UNROLL
+    for (int i = 1; i < list.rank; ++i, ++axis) {
+      const Index outer = quick_divide(number, axis->size);
+      result += (number - (outer * axis->size)) * axis->stride[operand];
+      number = outer;
+    }
+    return result + (number * axis->stride[operand]);
   }
 };
 
@@ -92,8 +93,7 @@ struct Layout {
   [[nodiscard]] NORMKIT_HD bool has(int operand) const { return operands[operand].data != nullptr; }
 
   /// Writes a group's value of a statistics output, if there is that output.
-  template <class C>
-  NORMKIT_HD void write(int operand, Index group, C value) const {
+  NORMKIT_HD void write(int operand, Index group, double value) const {
     if (!has(operand)) return;
     write_statistic(operands[operand].data, operands[operand].dtype, kept().offset(operand, group),
                     value);

@@ -102,9 +102,13 @@ void Normalization::fill_empty_statistics(const Context& context) {
 
 void Normalization::run(Statistic statistic, double eps, const Context& context) {
   call_.require_non_negative("eps", eps);
-  const bool returns_variance = statistic != Statistic::given && problem_.has(kVariance);
-  problem_.rule = x_.dtype == DType::float64 ? Rule::make<double>(statistic, eps, returns_variance)
-                                             : Rule::make<float>(statistic, eps, returns_variance);
+  // A variance shows tiny squares whatever eps is, and so does a mean wider than the arithmetic.
+  const bool has_wider_mean =
+      problem_.operands[kMean].dtype == DType::float64 && x_.dtype != DType::float64;
+  const bool reports_tiny =
+      statistic != Statistic::given && (problem_.has(kVariance) || has_wider_mean);
+  problem_.rule = x_.dtype == DType::float64 ? Rule::make<double>(statistic, eps, reports_tiny)
+                                             : Rule::make<float>(statistic, eps, reports_tiny);
   problem_.arrange(table_);
   if (problem_.length == 0) {
     fill_empty_statistics(context);

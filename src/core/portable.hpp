@@ -3,12 +3,22 @@
 
 #include <cstdint>
 
+// A RARE function is never inlined. A COLD one is inlined on a device, where a call would take
+// registers from the code round it.
 #ifdef __CUDACC__
+#define NORMKIT_HD_COLD __host__ __device__ __forceinline__
 #define NORMKIT_HD __host__ __device__ __forceinline__
 #define NORMKIT_HD_RARE inline __host__ __device__ __noinline__
 #else
 #define NORMKIT_HD inline __attribute__((always_inline))
 #define NORMKIT_HD_RARE inline __attribute__((noinline))
+#define NORMKIT_HD_COLD NORMKIT_HD_RARE
+#endif
+
+#ifdef __CUDA_ARCH__
+#define NORMKIT_NO_UNROLL _Pragma("unroll 1")
+#else
+#define NORMKIT_NO_UNROLL
 #endif
 
 namespace normkit {
@@ -23,6 +33,12 @@ NORMKIT_HD constexpr I ceil_div(I value, I divisor) {
 template <class I>
 NORMKIT_HD constexpr I round_up(I value, I multiple) {
   return ceil_div(value, multiple) * multiple;
+}
+
+/// For operands that aren't negative; division is several times quicker in 32 bits.
+NORMKIT_HD Index quick_divide(Index a, Index b) {
+  if (((a | b) >> 32) != 0) return a / b;
+  return static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
 }
 
 /// Kahan's sum, whose error does not grow with the number of terms.

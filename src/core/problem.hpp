@@ -28,6 +28,10 @@ NORMKIT_HD void for_each_output(const Report& report, const Rule& rule, const Wr
 struct Problem : Layout<kOperandCount> {
   Rule rule;
 
+  [[nodiscard]] NORMKIT_HD bool has_report() const {
+    return has(kRstd) || (rule.statistic != Statistic::given && (has(kMean) || has(kVariance)));
+  }
+
   NORMKIT_HD void write_report(Index group, const Report& report) const {
     for_each_output(report, rule, [&](int operand, double value) { write(operand, group, value); });
   }
@@ -59,21 +63,36 @@ struct MergeProblem : Layout<5> {
   /// The counts are in host memory, one for each part, whatever device the rest is on.
   bool counts_on_host = false;
 
-  /// Does all the work for one group.
-  NORMKIT_HD void merge_group(Index group) const {
-    const auto at = [&](int operand) { return kept().offset(operand, group); };
-    const std::array<Index, 3> first = {at(kMeans), at(kVariances), at(kCounts)};
-    const auto read = [&](int operand, Index part) {
-      return read_number(operands[operand].data, operands[operand].dtype,
-                         first[operand] + (part * reduced()[0].stride[operand]));
-    };
-    const Rule rule{.statistic = Statistic::moments, .resolves_tiny = true};
-    const Summary<double> whole = merge_parts(length, rule, [&](Index part) {
+  /// The parts of one group.
+  class Parts {
+   public:
+    NORMKIT_HD Parts(const MergeProblem& problem, Index group) : problem_(problem) {
+      for (int operand = kMeans; operand <= kCounts; ++operand) {
+        first_[operand] = problem.kept().offset(operand, group);
+      }
+    }
+
+    NORMKIT_HD Partial operator()(Index part) const {
       // Counts on a device could not be checked.
       const double count = read(kCounts, part);
-      return Partial{{.pivot = read(kMeans, part), .spread = read(kVariances, part)},
-                     count < 0 ? std::numeric_limits<double>::quiet_NaN() : count};
-    });
+      return {{.pivot = read(kMeans, part), .spread = read(kVariances, part)},
+              count < 0 ? std::numeric_limits<double>::quiet_NaN() : count};
+    }
+
+   private:
+    [[nodiscard]] NORMKIT_HD double read(int operand, Index part) const {
+      const Operand& from = problem_.operands[operand];
+      return read_number(from.data, from.dtype,
+                         first_[operand] + (part * problem_.reduced()[0].stride[operand]));
+    }
+
+    const MergeProblem& problem_;
+    std::array<Index, 3> first_;
+  };
+
+  NORMKIT_HD static Rule rule() { return {.statistic = Statistic::moments, .resolves_tiny = true}; }
+
+  NORMKIT_HD void write_merged(Index group, const Summary<double>& whole) const {
     write(kMergedMean, group, mean_of(whole));
     write(kMergedVariance, group, variance_of(whole));
   }

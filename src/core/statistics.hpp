@@ -56,9 +56,9 @@ struct Rule {
   double eps = 0;
 
   template <class C>
-  static Rule make(Statistic statistic, double eps, bool returns_variance) {
+  static Rule make(Statistic statistic, double eps, bool reports_tiny) {
     const double floor = statistic == Statistic::l2_norm ? eps * eps : eps;
-    const bool tiny = returns_variance || floor < Range<C>::kTinySquare;
+    const bool tiny = reports_tiny || floor < Range<C>::kTinySquare;
     return {statistic, tiny && statistic != Statistic::l1_norm, static_cast<float>(floor), floor,
             eps};
   }
@@ -156,12 +156,19 @@ NORMKIT_HD Summary<double> widen(const Summary<double>& summary, const Rule& /*r
   return summary;
 }
 
+/// A value that only rounding has carried past the largest number becomes that number.
+NORMKIT_HD double unscale(double value, double scale) {
+  const double result = value / scale;
+  const bool is_just_past = std::isinf(result) && !std::isinf(value * (1 - 0x1p-49) / scale);
+  return is_just_past ? std::copysign(std::numeric_limits<double>::max(), result) : result;
+}
+
 NORMKIT_HD double mean_of(const Summary<double>& summary) {
-  return (summary.pivot + summary.offset) / summary.scale;
+  return unscale(summary.pivot + summary.offset, summary.scale);
 }
 
 NORMKIT_HD double variance_of(const Summary<double>& summary) {
-  return summary.spread / summary.scale / summary.scale;
+  return unscale(summary.spread / summary.scale, summary.scale);
 }
 
 /// The caller's statistics as a summary; the offset holds what C can't of the mean.
@@ -190,30 +197,44 @@ NORMKIT_HD Sums<double> sums_of_part(const Partial& part, const Summary<double>&
   return {part.count * distance, part.count * ((distance * distance) + spread)};
 }
 
-/// The frame in which to start merging parts, from any one that isn't empty.
-NORMKIT_HD Summary<double> frame_near(const Partial& part) {
-  return {.pivot = mean_of(part.summary)};
-}
+/// A team of one thread, for `merge_parts`.
+struct Alone {
+  int size = 1;
+  int lane = 0;
 
-/// Merges the parts `part(0)` to `part(parts - 1)` on one thread. With no elements it gives NaN.
-template <class GetPart>
-NORMKIT_HD Summary<double> merge_parts(Index parts, const Rule& rule, const GetPart& part) {
-  Summary<double> whole;
-  CompensatedSum<double> count;
-  for (Index i = 0; i < parts; ++i) {
-    const Partial each = part(i);
-    if (count.total == 0 && each.count != 0) whole = frame_near(each);
-    count.add(each.count);
+  NORMKIT_HD static Sums<double> sum(Sums<double> sums) { return sums; }
+  NORMKIT_HD static Index least(Index value) { return value; }
+  NORMKIT_HD static bool any(bool value) { return value; }
+};
+
+/// Merges `part(0)` to `part(parts - 1)`, shared among a team of threads. With no elements in any
+/// part it gives NaN.
+template <class GetPart, class Team = Alone>
+NORMKIT_HD Summary<double> merge_parts(Index parts, const Rule& rule, const GetPart& part,
+                                       Team team = {}) {
+  CompensatedSum<double> own_count;
+  Index leader = parts;
+  for (Index i = team.lane; i < parts; i += team.size) {
+    const double count = part(i).count;
+    if (leader == parts && count != 0) leader = i;
+    own_count.add(count);
   }
+  const double count = team.sum(Sums<double>{0, own_count.total}).second;
+  leader = team.least(leader);
+
+  // Starting at a part's mean, a sum overflows only if the variance is huge too.
+  Summary<double> whole;
+  if (leader < parts) whole.pivot = mean_of(part(leader).summary);
   for (int pass = 0;; ++pass) {
     CompensatedSum<double> first;
     CompensatedSum<double> second;
-    for (Index i = 0; i < parts; ++i) {
+    for (Index i = team.lane; i < parts; i += team.size) {
       const Sums<double> sums = sums_of_part(part(i), whole, rule);
       first.add(sums.first);
       second.add(sums.second);
     }
-    if (!refine(whole, {first.total, second.total}, 1 / count.total, rule, pass)) return whole;
+    const Sums<double> total = team.sum(Sums<double>{first.total, second.total});
+    if (!team.any(refine(whole, total, 1 / count, rule, pass))) return whole;
   }
 }
 
@@ -256,12 +277,17 @@ NORMKIT_HD int transform_exponent(const Summary<double>& summary, double divisor
 
 /// The outcome of any summary, however extreme. Kernels finish ordinary ones in C themselves.
 template <class C>
-NORMKIT_HD_RARE Outcome<C> finish_carefully(Summary<double> summary, const Rule rule) {
+NORMKIT_HD_COLD Outcome<C> finish_carefully(Summary<double> summary, const Rule rule) {
   if (rule.statistic != Statistic::given && summary.spread <= 0) {
     // A constant group leaves its frame, in which eps might underflow.
     summary = {1, summary.pivot / summary.scale, summary.offset / summary.scale, 0};
   }
   const double divisor = detail::divisor_of(summary, rule);
+  if (std::isnan(divisor)) {
+    // Which NaN an operation hands on differs from one loop to another, so they all get this one.
+    constexpr C kNan = std::numeric_limits<C>::quiet_NaN();
+    return {{1, 0, kNan, kNan}, {kNan, kNan, kNan}};
+  }
   const int exponent = detail::transform_exponent<C>(summary, divisor);
   const int change = exponent - std::ilogb(summary.scale);
 
@@ -278,6 +304,15 @@ NORMKIT_HD_RARE Outcome<C> finish_carefully(Summary<double> summary, const Rule 
     transform.shift = 0;
   }
   return {transform, {mean_of(summary), variance_of(summary), summary.scale / divisor}};
+}
+
+/// One result of `Statistic::given`, for an x̂ that overflows in the compute type although a small
+/// weight may bring it back.
+NORMKIT_HD double normalize_carefully(double x, double mean, double variance, double eps,
+                                      double weight, double bias) {
+  const double weighted = (x - mean) * weight;
+  const double divisor = std::sqrt(variance + eps);
+  return (weighted == 0 && divisor == 0 ? 0 : weighted / divisor) + bias;
 }
 
 }  // namespace normkit

@@ -28,7 +28,10 @@ class CpuBackend final : public Backend {
     const cpu::Workers workers(*job.context, problem.groups * problem.length * kBytesPerPart);
     workers.for_each(ceil_div(problem.groups, kGroupsPerTask), [&](Index task, int /*worker*/) {
       const Index end = std::min(problem.groups, (task + 1) * kGroupsPerTask);
-      for (Index group = task * kGroupsPerTask; group < end; ++group) problem.merge_group(group);
+      for (Index group = task * kGroupsPerTask; group < end; ++group) {
+        const MergeProblem::Parts parts(problem, group);
+        problem.write_merged(group, merge_parts(problem.length, MergeProblem::rule(), parts));
+      }
     });
   }
 

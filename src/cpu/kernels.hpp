@@ -41,6 +41,12 @@ struct Tile {
   Index partial_stride;
   /// If set, one `Transform` of the compute type for each group, which is applied as it is.
   const void* transforms;
+
+  /// A group's kMean or kVariance, under `Statistic::given`.
+  [[nodiscard]] double given(int operand, Index group) const {
+    const TileOperand& from = operands[operand];
+    return read_float<double>(from.data, from.dtype, group * from.group_stride);
+  }
 };
 
 /// `lines` runs of `width` elements, for one of the LRN kernels.

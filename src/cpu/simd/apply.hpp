@@ -60,31 +60,58 @@ class Parameter {
   const float* float32_ = nullptr;
 };
 
-/// y for one vector of x. With given statistics (`may_overflow`) nothing bounds x̂.
+/// Recomputes the lanes of y that are not finite. Lane i belongs to the group `group + i * step`,
+/// counted round the tile.
+template <class V>
+HWY_NOINLINE __attribute__((cold)) V mend_given(const Tile& tile, Index group, Index step, V x,
+                                                V weight, V bias, V y) {
+  using C = hn::TFromV<V>;
+  std::array<std::array<C, kLanes<C>>, 4> lanes;
+  auto& [xs, weights, biases, ys] = lanes;
+  store(x, xs.data());
+  store(weight, weights.data());
+  store(bias, biases.data());
+  store(y, ys.data());
+  for (Index i = 0; i < kLanes<C>; ++i) {
+    if (std::isfinite(ys[i])) continue;
+    const Index own = (group + (i * step)) % tile.groups;
+    ys[i] = static_cast<C>(normalize_carefully(xs[i], tile.given(kMean, own),
+                                               tile.given(kVariance, own), tile.rule.eps,
+                                               weights[i], biases[i]));
+  }
+  return load(ys.data());
+}
+
+/// Which groups the lanes of a vector belong to. Only given statistics can make x̂ overflow.
+struct Owners {
+  const Tile* given;  ///< Null unless the statistics are given.
+  Index group;
+  Index step;
+};
+
+/// y for one vector of x.
 template <Affine kAffine, class V>
 HWY_INLINE V transform_lanes(V x, const Transform<V>& transform, V weight, V bias,
-                             bool may_overflow) {
+                             const Owners& owners) {
   const V distance = hn::MulSub(x, transform.scale, transform.pivot);
   const V normalized = hn::MulAdd(distance, transform.gain, transform.shift);
   const V y = kAffine == Affine::none ? normalized : hn::MulAdd(normalized, weight, bias);
-  if (!may_overflow) return y;
-
+  if (owners.given == nullptr) return y;
   const hn::DFromV<V> d;
-  const auto finite =
-      hn::Le(hn::Abs(normalized), hn::Set(d, std::numeric_limits<hn::TFromV<V>>::max()));
-  if (HWY_LIKELY(hn::AllTrue(d, finite))) return y;
-  // A small weight may bring x̂ back into range, and at the pivot an infinite gain is 0/0.
-  const V weighted_first = hn::MulAdd(hn::Mul(distance, weight), transform.gain, bias);
-  const auto at_pivot = hn::AndNot(hn::IsNaN(transform.gain), hn::Eq(distance, hn::Zero(d)));
-  return hn::IfThenElse(
-      finite, y,
-      hn::IfThenElse(at_pivot, hn::MulAdd(transform.shift, weight, bias), weighted_first));
+  const auto finite = hn::Le(hn::Abs(y), hn::Set(d, std::numeric_limits<hn::TFromV<V>>::max()));
+  return HWY_LIKELY(hn::AllTrue(d, finite))
+             ? y
+             : mend_given(*owners.given, owners.group, owners.step, x, weight, bias, y);
+}
+
+HWY_INLINE const Tile* if_given(const Tile& tile) {
+  return tile.rule.statistic == Statistic::given ? &tile : nullptr;
 }
 
 /// Writes the `n` results of the line that starts at (`group`, `element`) and runs along the stride
 /// `along_line`. `transform_at(i)` gives the transforms for the vector at i.
 template <class T, Affine kAffine, class TransformAt>
-HWY_INLINE void apply_line(const Tile& tile, Index group, Index element,
+HWY_INLINE void apply_line(const Tile& tile, const Tile* given, Index group, Index element,
                            Index TileOperand::* along_line, Index n, Traffic traffic,
                            const TransformAt& transform_at) {
   const auto& operands = tile.operands;
@@ -94,13 +121,13 @@ HWY_INLINE void apply_line(const Tile& tile, Index group, Index element,
                                      operands[kWeight].*along_line, 1);
   const Parameter<T, kAffine> bias(operands[kBias], group, element, operands[kBias].*along_line,
                                    -0.0F);
-  const bool may_overflow = tile.rule.statistic == Statistic::given;
+  const Index step = along_line == &TileOperand::group_stride ? 1 : 0;
   traffic.next_input = x;
   write_line(operands[kY].at<T>(group, element), n, traffic,
              [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
                return transform_lanes<kAffine>(load(x + i, extent), transform_at(i),
                                                weight.at(i, extent), bias.at(i, extent),
-                                               may_overflow);
+                                               {given, group + (i * step), step});
              });
 }
 

@@ -124,9 +124,12 @@ struct Batch {
 
   HWY_INLINE void take_given(const Tile& tile) {
     reset_frames();
+    // Spare lanes must not look like overflow.
+    store(splat<C>(0), &offset[(count - 1) / kLanes<C> * kLanes<C>]);
+    store(splat<C>(1), &spread[(count - 1) / kLanes<C> * kLanes<C>]);
     for (Index lane = 0; lane < count; ++lane) {
       const Summary<C> given =
-          given_summary<C>(read(tile, kMean, lane), read(tile, kVariance, lane));
+          given_summary<C>(tile.given(kMean, first + lane), tile.given(kVariance, first + lane));
       pivot[lane] = given.pivot;
       offset[lane] = given.offset;
       spread[lane] = given.spread;
@@ -164,11 +167,6 @@ struct Batch {
   }
 
  private:
-  HWY_INLINE double read(const Tile& tile, int operand, Index lane) const {
-    const TileOperand& from = tile.operands[operand];
-    return read_float<double>(from.data, from.dtype, (first + lane) * from.group_stride);
-  }
-
   HWY_INLINE void report(const Tile& tile, Index lane, const Report& statistics) const {
     for_each_output(statistics, tile.rule, [&](int operand, double value) {
       const TileOperand& to = tile.operands[operand];
@@ -186,10 +184,11 @@ struct Batch {
         report(tile, lane, {mean, spread[lane], gain[lane]});
         continue;
       }
-      const Summary<double> summary = tile.rule.statistic == Statistic::given
-                                          ? Summary<double>{.pivot = read(tile, kMean, lane),
-                                                            .spread = read(tile, kVariance, lane)}
-                                          : summary_of(lane, tile.rule);
+      const Summary<double> summary =
+          tile.rule.statistic == Statistic::given
+              ? Summary<double>{.pivot = tile.given(kMean, first + lane),
+                                .spread = tile.given(kVariance, first + lane)}
+              : summary_of(lane, tile.rule);
       const Outcome<C> outcome = finish_carefully<C>(summary, tile.rule);
       set_transform(lane, outcome.transform);
       report(tile, lane, outcome.report);

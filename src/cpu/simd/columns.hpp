@@ -63,10 +63,12 @@ class Columns {
     const Traffic traffic = {nullptr, ahead * tile.operands[kX].element_stride,
                              ahead * tile.operands[kY].element_stride, tile.streams};
     const Index first = batch.first;
+    const Tile* const given = if_given(tile_);
     for (Index line = 0; line < lines.count + (lines.last_width > 0 ? 1 : 0); ++line) {
-      apply_line<T, kAffine>(
-          tile, first, line * fold, kAlongLine, line < lines.count ? lines.width : lines.last_width,
-          traffic, [&](Index i) NORMKIT_INLINE_LAMBDA { return batch.transforms_from(i); });
+      apply_line<T, kAffine>(tile, given, first, line * fold, kAlongLine,
+                             line < lines.count ? lines.width : lines.last_width, traffic,
+                             [&](Index i)
+                                 NORMKIT_INLINE_LAMBDA { return batch.transforms_from(i); });
     }
   }
 

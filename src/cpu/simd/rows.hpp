@@ -103,9 +103,10 @@ class Rows {
     const Index ahead = tile.transforms == nullptr ? bytes_to_next(kX) : kBatchBytes / 4;
     const Traffic traffic = {nullptr, ahead, bytes_to_next(kY), tile.streams};
     const Index first = batch.first;
+    const Tile* const given = if_given(tile_);
     for (const Index count = batch.count; lane < count; ++lane) {
       const Transform<V> transform = batch.transform_of(lane);
-      apply_line<T, kAffine>(tile, first + lane, 0, kAlongLine, tile.length, traffic,
+      apply_line<T, kAffine>(tile, given, first + lane, 0, kAlongLine, tile.length, traffic,
                              [&](Index) NORMKIT_INLINE_LAMBDA { return transform; });
     }
   }
@@ -222,7 +223,7 @@ class Rows {
     constexpr Index kRowBytes = kLength * sizeof(T);
     const T* const x = tile_.operands[kX].at<T>(batch.first, 0);
     T* const y = tile_.operands[kY].at<T>(batch.first, 0);
-    const bool may_overflow = tile_.rule.statistic == Statistic::given;
+    const Tile* const given = if_given(tile_);
     V weight[kLength];  // NOLINT(*-avoid-c-arrays)
     V bias[kLength];    // NOLINT(*-avoid-c-arrays)
     for (int i = 0; i < kLength; ++i) {
@@ -238,8 +239,9 @@ class Rows {
       const Transform<V> transform = batch.transforms_from(lane);
 #pragma GCC unroll 4
       for (int i = 0; i < kLength; ++i) {
-        rows.elements[i] = narrow_lanes<T>(transform_lanes<kAffine>(
-            widen_lanes<T>(rows.elements[i]), transform, weight[i], bias[i], may_overflow));
+        rows.elements[i] = narrow_lanes<T>(
+            transform_lanes<kAffine>(widen_lanes<T>(rows.elements[i]), transform, weight[i],
+                                     bias[i], {given, batch.first + lane, 1}));
       }
       rows.store_to(y + (lane * kLength));
     }

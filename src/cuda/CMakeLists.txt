@@ -1,0 +1,23 @@
+target_sources(normkit PRIVATE
+  backend.cpp
+  column_schedule.cpp
+  device.cpp
+  lrn_schedule.cpp
+  row_schedule.cpp)
+target_compile_definitions(normkit PRIVATE NORMKIT_HAS_CUDA)
+target_link_libraries(normkit PRIVATE CUDA::cudart_static)
+
+add_library(normkit_kernels_cuda OBJECT
+  kernels/columns.cu
+  kernels/lrn_registers.cu
+  kernels/lrn_tiled.cu
+  kernels/merge.cu
+  kernels/register_rows.cu
+  kernels/staged_rows.cu)
+normkit_compile_options(normkit_kernels_cuda)
+target_include_directories(normkit_kernels_cuda PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
+# Every fused multiply-add is written out, so that all kernels round alike.
+target_compile_options(normkit_kernels_cuda PRIVATE
+  -std=c++20 --expt-relaxed-constexpr --fmad=false --ftz=false --prec-div=true --prec-sqrt=true
+  -Xfatbin=-compress-all)
+target_sources(normkit PRIVATE $<TARGET_OBJECTS:normkit_kernels_cuda>)

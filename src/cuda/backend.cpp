@@ -1,0 +1,130 @@
+#include "core/backend.hpp"
+
+#include "cuda/launchers.hpp"
+#include "cuda/schedules.hpp"
+
+namespace normkit {
+namespace cuda {
+namespace {
+
+Queue queue_for(const Job& job, const DeviceScope& scope) {
+  return {job.operation, static_cast<cudaStream_t>(job.context->stream), scope.properties()};
+}
+
+/// Calls `launch(split)` once, or to summarize and then to apply if the pieces need merging.
+template <class Launch>
+void run_phases(const Problem& problem, const Pieces& pieces, const Job& job, const Queue& queue,
+                const Launch& launch) {
+  const bool merges =
+      pieces.count > 1 && !pieces.form_cluster && problem.rule.statistic != Statistic::given;
+  const Index transform_bytes = problem.groups * static_cast<Index>(sizeof(Transform<double>));
+  const Index bytes =
+      merges
+          ? transform_bytes + (problem.groups * pieces.count * static_cast<Index>(sizeof(Partial)))
+          : 0;
+  if (job.answer_scratch_query(bytes)) return;
+  if (!merges) return launch(Split{});
+
+  const Scratch scratch(job, bytes);
+  Split split = {Phase::summarize, reinterpret_cast<Partial*>(scratch.data() + transform_bytes),
+                 scratch.data()};
+  launch(split);
+  launch_merge(problem, pieces.count, split, queue);
+  split.phase = Phase::apply;
+  if (problem.has(kY)) launch(split);
+}
+
+class CudaBackend final : public Backend {
+ public:
+  void run(const Problem& problem, const Job& job) const override {
+    const DeviceScope scope(job.operation, job.device);
+    const Queue queue = queue_for(job, scope);
+    if (problem.groups_are_interleaved()) {
+      const ColumnPlan plan = plan_columns(problem, Phase::whole, queue.device);
+      run_phases(problem, plan.pieces, job, queue, [&](const Split& split) {
+        const bool applies = split.phase == Phase::apply;
+        launch_columns(problem, applies ? plan_columns(problem, Phase::apply, queue.device) : plan,
+                       split, queue);
+      });
+      return;
+    }
+    const RowPlan plan = plan_rows(problem, queue.device);
+    run_phases(problem, plan.pieces, job, queue, [&](const Split& split) {
+      if (plan.in_registers) return launch_register_rows(problem, plan, queue);
+      launch_staged_rows(problem, plan, split, queue);
+    });
+  }
+
+  void run(const LrnProblem& problem, const Job& job) const override {
+    const DeviceScope scope(job.operation, job.device);
+    const Queue queue = queue_for(job, scope);
+    const LrnPlan plan = plan_lrn(problem, queue.device);
+    const bool copies = plan.kernel == LrnPlan::Kernel::direct &&
+                        problem.operands[kX].data == problem.operands[kY].data;
+    const Index bytes = copies ? problem.groups * problem.length *
+                                     static_cast<Index>(size_of(problem.operands[kX].dtype))
+                               : 0;
+    if (job.answer_scratch_query(bytes)) return;
+    if (plan.kernel == LrnPlan::Kernel::sliding || plan.kernel == LrnPlan::Kernel::neighbours) {
+      return launch_lrn_in_registers(problem, plan, queue);
+    }
+    const Scratch scratch(job, bytes);
+    launch_lrn_tiled(problem, plan, scratch.data(), queue);
+  }
+
+  void run(const MergeProblem& problem, const Job& job) const override {
+    const DeviceScope scope(job.operation, job.device);
+    const Queue queue = queue_for(job, scope);
+    const Index bytes =
+        problem.counts_on_host ? problem.length * static_cast<Index>(sizeof(double)) : 0;
+    if (job.answer_scratch_query(bytes)) return;
+    if (bytes == 0) return launch_merge(problem, queue);
+
+    const Scratch scratch(job, bytes);
+    launch_upload_counts(problem, reinterpret_cast<double*>(scratch.data()), queue);
+    MergeProblem on_device = problem;
+    on_device.operands[MergeProblem::kCounts] = {scratch.data(), DType::float64};
+    on_device.axes[problem.kept_rank].stride[MergeProblem::kCounts] = 1;
+    launch_merge(on_device, queue);
+  }
+
+  [[nodiscard]] BackendInfo describe() const override { return describe_devices(); }
+
+  [[nodiscard]] void* allocate(std::size_t bytes, Device device) const override {
+    const DeviceScope scope("Buffer", device);
+    void* data = nullptr;
+    check(cudaMalloc(&data, std::max<std::size_t>(bytes, 1)), "Buffer");
+    return data;
+  }
+
+  void release(void* data, std::size_t /*bytes*/, Device device) const noexcept override {
+    try {
+      const DeviceScope scope("Buffer", device);
+      check(cudaFree(data), "Buffer");
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // The device has failed or the process is ending, and either takes the memory with it.
+    }
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, Device device,
+            void* stream) const override {
+    const DeviceScope scope("copy_bytes", device);
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, static_cast<cudaStream_t>(stream)),
+          "copy_bytes");
+    check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)), "copy_bytes");
+  }
+
+  void synchronize(Device device, void* stream) const override {
+    const DeviceScope scope("synchronize", device);
+    check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)), "synchronize");
+  }
+};
+
+constexpr CudaBackend kCudaBackend;
+
+}  // namespace
+}  // namespace cuda
+
+const Backend& cuda_backend() { return cuda::kCudaBackend; }
+
+}  // namespace normkit

@@ -1,0 +1,166 @@
+// Elements as they lie in memory, singly or in packs that one instruction moves.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <array>
+
+#include "cuda/plans.hpp"
+
+#define NORMKIT_DEVICE __device__ __forceinline__
+
+namespace normkit::cuda {
+
+template <class T>
+inline constexpr int kPackWidth = kPackBytes / sizeof(T);
+
+NORMKIT_DEVICE int log2_of(int power_of_two) { return 31 - __clz(power_of_two); }
+
+template <class T>
+NORMKIT_DEVICE T narrow(Compute<T> value) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    return {__half_as_ushort(__float2half_rn(value))};
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
+  } else {
+    return value;
+  }
+}
+
+/// kWidth elements in whole words; 16-bit elements stay two to a register.
+template <class T, int kWidth>
+struct alignas(sizeof(T) * kWidth < kPackBytes ? sizeof(T) * kWidth : kPackBytes) Pack {
+  using C = Compute<T>;
+  using Values = std::array<C, kWidth>;
+  static constexpr bool kIsPaired = sizeof(T) == 2 && kWidth > 1;
+
+  std::array<std::conditional_t<kIsPaired, std::uint32_t, T>, kIsPaired ? kWidth / 2 : kWidth>
+      words;
+
+  NORMKIT_DEVICE C operator[](int i) const {
+    if constexpr (!kIsPaired) {
+      return widen(words[i]);
+    } else if constexpr (std::is_same_v<T, BFloat16>) {
+      return __uint_as_float(i % 2 == 0 ? words[i / 2] << 16U : words[i / 2] & 0xFFFF0000U);
+    } else {
+      const auto pair = reinterpret_cast<const __half2&>(words[i / 2]);
+      return i % 2 == 0 ? __low2float(pair) : __high2float(pair);
+    }
+  }
+
+  /// Stops the compiler from keeping the widened values, in twice the registers, for a later use.
+  NORMKIT_DEVICE void keep_narrow() {
+    if constexpr (kIsPaired) {
+#pragma unroll
+      for (std::uint32_t& word : words) asm volatile("" : "+r"(word));
+    }
+  }
+
+  NORMKIT_DEVICE Values values() const {
+    Values result;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) result[i] = (*this)[i];
+    return result;
+  }
+
+  static NORMKIT_DEVICE Pack of(const C* values) {
+    Pack pack;
+#pragma unroll
+    for (int i = 0; i < static_cast<int>(pack.words.size()); ++i) {
+      if constexpr (!kIsPaired) {
+        pack.words[i] = narrow<T>(values[i]);
+      } else if constexpr (std::is_same_v<T, BFloat16>) {
+        const __nv_bfloat162 pair = __floats2bfloat162_rn(values[2 * i], values[(2 * i) + 1]);
+        pack.words[i] = reinterpret_cast<const std::uint32_t&>(pair);
+      } else {
+        const __half2 pair = __floats2half2_rn(values[2 * i], values[(2 * i) + 1]);
+        pack.words[i] = reinterpret_cast<const std::uint32_t&>(pair);
+      }
+    }
+    return pack;
+  }
+
+  /// The unit of a copy: the compiler might take a copy of the struct itself apart.
+  using Bits = std::conditional_t<sizeof(words) >= 16, uint4,
+                                  std::conditional_t<sizeof(words) == 8, uint2, T>>;
+  static constexpr int kAccesses = sizeof(words) / sizeof(Bits);
+
+  static NORMKIT_DEVICE Pack load(const T* from) {
+    Pack pack;
+#pragma unroll
+    for (int i = 0; i < kAccesses; ++i) {
+      const Bits bits = reinterpret_cast<const Bits*>(from)[i];
+      memcpy(reinterpret_cast<Bits*>(&pack) + i, &bits, sizeof bits);
+    }
+    return pack;
+  }
+
+  /// For data that is read once, so that it leaves weight and bias in L1.
+  static NORMKIT_DEVICE Pack load_once(const T* from) {
+    if constexpr (sizeof(words) == kPackBytes) {
+      uint4 bits;
+      asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                   : "l"(from)
+                   : "memory");
+      Pack pack;
+      memcpy(&pack, &bits, sizeof bits);
+      return pack;
+    } else {
+      return load(from);
+    }
+  }
+
+  NORMKIT_DEVICE void store(T* to) const {
+#pragma unroll
+    for (int i = 0; i < kAccesses; ++i) {
+      Bits bits;
+      memcpy(&bits, reinterpret_cast<const Bits*>(this) + i, sizeof bits);
+      reinterpret_cast<Bits*>(to)[i] = bits;
+    }
+  }
+};
+
+template <int kWidth, class C>
+NORMKIT_DEVICE std::array<C, kWidth> filled_with(C value) {
+  std::array<C, kWidth> values;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) values[i] = value;
+  return values;
+}
+
+/// Starts copying 4, 8 or 16 aligned bytes from global to shared memory, past the registers.
+template <int kBytes>
+NORMKIT_DEVICE void start_copy(void* shared, const void* global) {
+  const auto to = static_cast<unsigned>(__cvta_generic_to_shared(shared));
+  if constexpr (kBytes == kPackBytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(global) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(global), "n"(kBytes)
+                 : "memory");
+  }
+}
+
+/// Waits for this thread's copies.
+NORMKIT_DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+NORMKIT_DEVICE std::byte* dynamic_shared_memory() {
+  extern __shared__ uint4 memory[];  // NOLINT(*-avoid-c-arrays)
+  return reinterpret_cast<std::byte*>(memory);
+}
+
+/// The first element that `operand` has for a group.
+template <class T, int kOperands>
+NORMKIT_DEVICE T* group_start(const Layout<kOperands>& layout, int operand, Index group) {
+  return static_cast<T*>(layout.operands[operand].data) + layout.kept().offset(operand, group);
+}
+
+/// A group's kMean or kVariance, under `Statistic::given`.
+template <class C>
+NORMKIT_DEVICE C read_given(const Problem& problem, int operand, Index group) {
+  const Operand& from = problem.operands[operand];
+  return read_float<C>(from.data, from.dtype, problem.kept().offset(operand, group));
+}
+
+}  // namespace normkit::cuda

@@ -1,0 +1,58 @@
+// Launches a kernel so that it can start while the one before it drains.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <array>
+#include <limits>
+
+#include "core/fail.hpp"
+#include "cuda/launchers.hpp"
+
+namespace normkit::cuda {
+
+struct Geometry {
+  Index blocks;
+  int threads;
+  Index shared_bytes = 0;
+  Index cluster = 1;
+};
+
+/// Every kernel calls this before it touches global memory.
+__device__ __forceinline__ void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), const Geometry& geometry, const Queue& queue,
+            const Arguments&... arguments) {
+  if (geometry.blocks > std::numeric_limits<int>::max()) {
+    fail(ErrorCode::invalid_value, queue.operation, "x needs ", geometry.blocks,
+         " thread blocks, but CUDA allows 2^31 - 1");
+  }
+  if (geometry.shared_bytes > Index{40} << 10) {
+    // Always the same limit, as other threads may be launching this kernel too.
+    constexpr int kSharedLimit = 97 << 10;
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedLimit),
+          queue.operation);
+  }
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].id = cudaLaunchAttributeClusterDimension;
+  attributes[1].val.clusterDim = {static_cast<unsigned>(geometry.cluster), 1, 1};
+
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(static_cast<unsigned>(geometry.blocks));
+  config.blockDim = dim3(static_cast<unsigned>(geometry.threads));
+  config.dynamicSmemBytes = static_cast<std::size_t>(geometry.shared_bytes);
+  config.stream = queue.stream;
+  config.attrs = attributes.data();
+  config.numAttrs = !queue.device.has_hopper_features ? 0 : geometry.cluster > 1 ? 2 : 1;
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), queue.operation);
+}
+
+}  // namespace normkit::cuda

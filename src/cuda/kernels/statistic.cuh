@@ -1,0 +1,114 @@
+// One thread's share of a group's sums, and the step from a summary to a transform.
+#pragma once
+
+#include "cuda/kernels/team.cuh"
+
+namespace normkit::cuda {
+
+/// Calls `function` with the statistic as a compile-time constant.
+template <class Function>
+NORMKIT_DEVICE auto with_statistic(Statistic statistic, const Function& function) {
+  if (statistic == Statistic::moments)
+    return function(std::integral_constant<Statistic, Statistic::moments>());
+  if (statistic == Statistic::l2_norm)
+    return function(std::integral_constant<Statistic, Statistic::l2_norm>());
+  return function(std::integral_constant<Statistic, Statistic::l1_norm>());
+}
+
+template <Statistic kStatistic, class C>
+NORMKIT_DEVICE void accumulate(Sums<C>& sums, C x, C scale, C pivot) {
+  const C d = kStatistic == Statistic::moments ? fma(x, scale, -pivot) : x * scale;
+  if constexpr (kStatistic == Statistic::moments) sums.first += d;
+  sums.second = kStatistic == Statistic::l1_norm ? sums.second + fabs(d) : fma(d, d, sums.second);
+}
+
+template <Statistic kStatistic, class T, int kWidth, class C>
+NORMKIT_DEVICE Sums<C> sum_pack(const Pack<T, kWidth>& pack, const Summary<C>& frame) {
+  Sums<C> sums;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) accumulate<kStatistic>(sums, pack[i], frame.scale, frame.pivot);
+  return sums;
+}
+
+/// Takes any number of short sums.
+template <Statistic kStatistic, class C>
+class LongSums {
+ public:
+  NORMKIT_DEVICE void add(const Sums<C>& sums) {
+    if constexpr (kStatistic == Statistic::moments) first_.add(sums.first);
+    second_.add(sums.second);
+  }
+
+  [[nodiscard]] NORMKIT_DEVICE Sums<C> total() const { return {first_.total, second_.total}; }
+
+ private:
+  CompensatedSum<C> first_;
+  CompensatedSum<C> second_;
+};
+
+/// A team's sums; a norm has only one to exchange.
+template <Statistic kStatistic, class C>
+NORMKIT_DEVICE Sums<C> sum_across(Team& team, const Sums<C>& sums) {
+  if constexpr (kStatistic == Statistic::moments) {
+    return team.sum(sums);
+  } else {
+    return {0, team.sum(sums.second)};
+  }
+}
+
+template <class C>
+NORMKIT_DEVICE Summary<C> given_summary(const Problem& problem, Index group) {
+  if (problem.operands[kMean].dtype != DType::float64) {
+    return {1, read_given<C>(problem, kMean, group), 0, read_given<C>(problem, kVariance, group)};
+  }
+  return normkit::given_summary<C>(read_given<double>(problem, kMean, group),
+                                   read_given<double>(problem, kVariance, group));
+}
+
+/// Sets the transform of a group and returns true, unless it needs `finish_rare`. One of the
+/// group's threads `reports` the statistics that the caller asked for.
+template <class C>
+NORMKIT_DEVICE bool finish_plainly(const Problem& problem, Index group, const Summary<C>& summary,
+                                   bool reports, Transform<C>& transform) {
+  const Rule& rule = problem.rule;
+  const C floor = rule.floor_as<C>();
+  const C base = rule.centres()           ? summary.spread + floor
+                 : summary.spread < floor ? floor
+                                          : summary.spread;
+  if (base >= Range<C>::kTinySquare && base <= Range<C>::kHugeSquare && summary.scale == 1)
+      [[likely]] {
+    const C gain = rule.statistic == Statistic::l1_norm ? 1 / base : rsqrt(base);
+    if (reports && problem.has_report())
+      problem.write_report(
+          group, {static_cast<double>(summary.pivot) + summary.offset, summary.spread, gain});
+    transform = {1, summary.pivot, gain, -(summary.offset * gain)};
+    return true;
+  }
+  // A group of zeros is common, and any finite gain serves it.
+  transform = {1, 0, 1, C{-0.0}};
+  return base == 0 && !rule.centres();
+}
+
+template <class C>
+NORMKIT_DEVICE Transform<C> finish_rare(const Problem& problem, Index group,
+                                        const Summary<C>& summary, bool reports) {
+  const Summary<double> wide =
+      problem.rule.statistic == Statistic::given
+          ? Summary<double>{.pivot = read_given<double>(problem, kMean, group),
+                            .spread = read_given<double>(problem, kVariance, group)}
+          : widen(summary, problem.rule);
+  const Outcome<C> outcome = finish_carefully<C>(wide, problem.rule);
+  if (reports) problem.write_report(group, outcome.report);
+  return outcome.transform;
+}
+
+template <class C>
+NORMKIT_DEVICE Transform<C> finish(const Problem& problem, Index group, const Summary<C>& summary,
+                                   bool reports) {
+  Transform<C> transform;
+  return finish_plainly(problem, group, summary, reports, transform)
+             ? transform
+             : finish_rare(problem, group, summary, reports);
+}
+
+}  // namespace normkit::cuda

@@ -1,0 +1,152 @@
+// Reductions among the threads that share a group. Every thread gets the same bits, in an order
+// fixed by the team's size.
+#pragma once
+
+#include <cooperative_groups.h>
+
+#include "cuda/kernels/elements.cuh"
+
+namespace normkit::cuda {
+
+inline constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
+
+template <class C>
+NORMKIT_DEVICE Sums<C> operator+(const Sums<C>& a, const Sums<C>& b) {
+  return {a.first + b.first, a.second + b.second};
+}
+
+/// `term(0)` to `term(count - 1)`, at most eight, added as a tree.
+template <class C, class Term>
+NORMKIT_DEVICE Sums<C> sum_of_eight(int count, const Term& term) {
+  const auto at = [&](int i) { return i < count ? term(i) : Sums<C>{}; };
+  return ((at(0) + at(1)) + (at(2) + at(3))) + ((at(4) + at(5)) + (at(6) + at(7)));
+}
+
+template <class C>
+NORMKIT_DEVICE Sums<C> exchange(const Sums<C>& sums, int distance) {
+  return {__shfl_xor_sync(kWholeWarp, sums.first, distance),
+          __shfl_xor_sync(kWholeWarp, sums.second, distance)};
+}
+
+template <class Value>
+NORMKIT_DEVICE Value exchange(Value value, int distance) {
+  return __shfl_xor_sync(kWholeWarp, value, distance);
+}
+
+/// Part of a warp, if `size` is a power of two up to 32; otherwise the whole block. All threads of
+/// the warp or block must take part in each call.
+class Team {
+ public:
+  int size;
+  int lane;
+
+  NORMKIT_DEVICE explicit Team(int threads)
+      : size(threads),
+        lane(static_cast<int>(threads > kWarp ? threadIdx.x : threadIdx.x & (threads - 1))) {}
+
+  /// Which of the block's teams this is.
+  [[nodiscard]] NORMKIT_DEVICE int index() const {
+    return size > kWarp ? 0 : static_cast<int>(threadIdx.x >> log2_of(size));
+  }
+
+  template <class Value>
+  NORMKIT_DEVICE Value sum(Value value) {
+    return reduce(value, Value{}, [](const Value& a, const Value& b) { return a + b; });
+  }
+
+  NORMKIT_DEVICE Index least(Index value) {
+    return reduce(value, std::numeric_limits<Index>::max(),
+                  [](Index a, Index b) { return a < b ? a : b; });
+  }
+
+  /// For a value that is the same throughout a team: whether any team that must keep in step has
+  /// it.
+  [[nodiscard]] NORMKIT_DEVICE bool any(bool value) const {
+    return __any_sync(kWholeWarp, value) != 0;
+  }
+
+ private:
+  template <class Value, class Combine>
+  static NORMKIT_DEVICE Value reduce_lanes(Value value, int lanes, const Combine& combine) {
+#pragma unroll
+    for (int distance = 1; distance < kWarp; distance *= 2) {
+      if (distance >= lanes) break;
+      value = combine(value, exchange(value, distance));
+    }
+    return value;
+  }
+
+  template <class Value, class Combine>
+  NORMKIT_DEVICE Value reduce(Value value, Value identity, const Combine& combine) {
+    value = reduce_lanes(value, size, combine);
+    if (size <= kWarp) return value;
+    // Successive reductions alternate between two arrays, so one barrier each is enough.
+    __shared__ uint4
+        memory[2][(sizeof(Value) * kWarp) / sizeof(uint4)];  // NOLINT(*-avoid-c-arrays)
+    auto* const of_warp = reinterpret_cast<Value*>(memory[turn_]);
+    turn_ ^= 1;
+    if (lane % kWarp == 0) of_warp[lane / kWarp] = value;
+    __syncthreads();
+    const int warps = size / kWarp;
+    const int slot = lane & ((1 << (kWarp - __clz(warps - 1))) - 1);
+    return reduce_lanes(slot < warps ? of_warp[slot] : identity, warps, combine);
+  }
+
+  int turn_ = 0;
+};
+
+/// Adds up values across the blocks of a cluster. Each block writes its own into the shared memory
+/// of all, so none is read from outside after the last barrier, and any may then exit.
+template <class C>
+class Cluster {
+ public:
+  /// `mailboxes` has room for 2 · blocks · slots sums. With one block nothing happens.
+  NORMKIT_DEVICE Cluster(int blocks, Sums<C>* mailboxes, int slots)
+      : blocks_(blocks), slots_(slots), mailboxes_(mailboxes) {
+#if __CUDA_ARCH__ >= 900
+    if (blocks_ > 1) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+#endif
+  }
+
+  [[nodiscard]] NORMKIT_DEVICE int blocks() const { return blocks_; }
+
+  /// All threads call this, then `send` for their slots, then `deliver`, and then `total`.
+  NORMKIT_DEVICE void begin_round() {
+#if __CUDA_ARCH__ >= 900
+    // A block's shared memory exists only once the block has started.
+    if (round_++ == 0) asm volatile("barrier.cluster.wait;" ::: "memory");
+#endif
+  }
+
+  NORMKIT_DEVICE void send([[maybe_unused]] int block, [[maybe_unused]] int slot,
+                           [[maybe_unused]] const Sums<C>& sums) const {
+#if __CUDA_ARCH__ >= 900
+    using cooperative_groups::cluster_group;
+    *cluster_group::map_shared_rank(mailbox(static_cast<int>(cluster_group::block_rank()), slot),
+                                    block) = sums;
+#endif
+  }
+
+  NORMKIT_DEVICE static void deliver() {
+#if __CUDA_ARCH__ >= 900
+    cooperative_groups::cluster_group::sync();
+#endif
+  }
+
+  [[nodiscard]] NORMKIT_DEVICE Sums<C> total(int slot) const {
+    static_assert(kMaxCluster == 8);
+    return sum_of_eight<C>(blocks_, [&](int block) { return *mailbox(block, slot); });
+  }
+
+ private:
+  [[nodiscard]] NORMKIT_DEVICE Sums<C>* mailbox(int sender, int slot) const {
+    return mailboxes_ + (((((round_ & 1) * blocks_) + sender) * slots_) + slot);
+  }
+
+  int blocks_;
+  int slots_;
+  Sums<C>* mailboxes_;
+  int round_ = 0;
+};
+
+}  // namespace normkit::cuda

@@ -1,0 +1,31 @@
+// Chooses the kernels for a problem, and their shapes.
+#pragma once
+
+#include "cuda/device.hpp"
+#include "cuda/plans.hpp"
+
+namespace normkit::cuda {
+
+RowPlan plan_rows(const Problem& problem, const DeviceProperties& device);
+
+/// With `Phase::whole`, a plan whose pieces form no cluster is the one for `Phase::summarize`.
+ColumnPlan plan_columns(const Problem& problem, Phase phase, const DeviceProperties& device);
+
+LrnPlan plan_lrn(const LrnProblem& problem, const DeviceProperties& device);
+
+/// Whether every `width` elements along `line`, one of the layout's axes, are one aligned access.
+template <int kOperands>
+bool lies_in_packs(const Layout<kOperands>& layout, int operand, const Axis<kOperands>& line,
+                   Index width) {
+  if (!layout.has(operand)) return true;
+  const Operand& tensor = layout.operands[operand];
+  const auto size = static_cast<Index>(size_of(tensor.dtype));
+  const Index alignment = std::min<Index>(width * size, kPackBytes);
+  auto bytes = static_cast<Index>(reinterpret_cast<std::uintptr_t>(tensor.data));
+  for (int i = 0; i < layout.kept_rank + layout.reduced_rank; ++i) {
+    if (&layout.axes[i] != &line) bytes |= layout.axes[i].stride[operand] * size;
+  }
+  return line.stride[operand] == 1 && line.size % width == 0 && (bytes & (alignment - 1)) == 0;
+}
+
+}  // namespace normkit::cuda
