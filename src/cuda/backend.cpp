@@ -15,8 +15,7 @@ Queue queue_for(const Job& job, const DeviceScope& scope) {
 template <class Launch>
 void run_phases(const Problem& problem, const Pieces& pieces, const Job& job, const Queue& queue,
                 const Launch& launch) {
-  const bool merges =
-      pieces.count > 1 && !pieces.form_cluster && problem.rule.statistic != Statistic::given;
+  const bool merges = pieces.need_merging;
   const Index transform_bytes = problem.groups * static_cast<Index>(sizeof(Transform<double>));
   const Index bytes =
       merges
@@ -42,6 +41,7 @@ class CudaBackend final : public Backend {
     if (problem.groups_are_interleaved()) {
       const ColumnPlan plan = plan_columns(problem, Phase::whole, queue.device);
       run_phases(problem, plan.pieces, job, queue, [&](const Split& split) {
+        if (plan.is_short) return launch_short_columns(problem, plan, queue);
         const bool applies = split.phase == Phase::apply;
         launch_columns(problem, applies ? plan_columns(problem, Phase::apply, queue.device) : plan,
                        split, queue);
@@ -51,7 +51,7 @@ class CudaBackend final : public Backend {
     const RowPlan plan = plan_rows(problem, queue.device);
     run_phases(problem, plan.pieces, job, queue, [&](const Split& split) {
       if (plan.in_registers) return launch_register_rows(problem, plan, queue);
-      launch_staged_rows(problem, plan, split, queue);
+      (plan.is_packed ? launch_packed_rows : launch_ragged_rows)(problem, plan, split, queue);
     });
   }
 

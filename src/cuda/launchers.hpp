@@ -7,8 +7,11 @@
 namespace normkit::cuda {
 
 void launch_register_rows(const Problem& problem, const RowPlan& plan, const Queue& queue);
-void launch_staged_rows(const Problem& problem, const RowPlan& plan, const Split& split,
+void launch_packed_rows(const Problem& problem, const RowPlan& plan, const Split& split,
                         const Queue& queue);
+void launch_ragged_rows(const Problem& problem, const RowPlan& plan, const Split& split,
+                        const Queue& queue);
+void launch_short_columns(const Problem& problem, const ColumnPlan& plan, const Queue& queue);
 void launch_columns(const Problem& problem, const ColumnPlan& plan, const Split& split,
                     const Queue& queue);
 

@@ -1,6 +1,7 @@
 // In place, one thread or one block owns every channel of a pixel. All kernels add a window in the
 // same order, so the choice among them changes no bits.
 #include <algorithm>
+#include <bit>
 
 #include "cuda/schedules.hpp"
 #include "cuda/tuning.hpp"
@@ -8,7 +9,7 @@
 namespace normkit::cuda {
 namespace {
 
-constexpr Index kTileBytes = 16384;
+constexpr Index kTileBytes = 32768;
 constexpr Index kMaxTileBytes = 45056;
 /// Fewer channels than this would spend too much on the halo.
 constexpr Index kMinSlidingChannels = 16;
@@ -20,22 +21,26 @@ bool both_lie_in_packs(const LrnProblem& problem, const Axis<2>& line, Index wid
 LrnPlan plan_tiled(const LrnProblem& problem, Index size, bool in_place) {
   LrnPlan plan{};
   plan.block = 256;
+  const Index staged_size = std::max<Index>(size, 4);
   const Index halo = problem.taps() - 1;
   // Moving the halo down needs a chunk at least as long.
   const Index least_chunk = std::min(problem.length, std::max<Index>(halo, 32));
-  const Index most_pixels = kMaxTileBytes / ((least_chunk + halo) * size);
+  const Index most_pixels = kMaxTileBytes / ((least_chunk + halo) * staged_size);
   if (most_pixels == 0) {
     plan.kernel = LrnPlan::Kernel::direct;
     return plan;
   }
-  const Index fitting = kTileBytes / ((problem.length + halo) * size);
-  const Index wanted = std::max<Index>(fitting, problem.groups_are_interleaved() ? 128 / size : 1);
-  const Index pixels = std::min({wanted, most_pixels, problem.groups, Index{512}});
+  const Index fitting = kTileBytes / ((problem.length + halo) * staged_size);
+  const Index wanted = std::max<Index>(fitting, problem.groups_are_interleaved() ? 64 : 1);
+  const Index pixels = std::bit_floor(
+      static_cast<unsigned>(std::min({wanted, most_pixels, problem.groups, Index{plan.block}})));
   plan.kernel = LrnPlan::Kernel::tiled;
   plan.pixels_per_block = static_cast<int>(pixels);
+  plan.lanes = plan.block / plan.pixels_per_block;
   plan.chunk = static_cast<int>(
-      std::clamp((kTileBytes / (pixels * size)) - halo, least_chunk, problem.length));
+      std::clamp((kTileBytes / (pixels * staged_size)) - halo, least_chunk, problem.length));
   plan.channels_per_block = in_place ? problem.length : plan.chunk;
+  plan.blocks_per_cut = ceil_div(problem.groups, pixels);
   return plan;
 }
 
@@ -55,6 +60,8 @@ LrnPlan plan_lrn(const LrnProblem& problem, const DeviceProperties& device) {
     plan.kernel = LrnPlan::Kernel::sliding;
     plan.is_packed = both_lie_in_packs(problem, problem.kept()[0], width);
     const Index threads = problem.groups / (plan.is_packed ? width : 1);
+    if (!plan.is_packed) plan.block = static_cast<int>(kTuning.unpacked_lrn_block);
+    plan.blocks_per_cut = ceil_div<Index>(threads, plan.block);
     const Index cuts =
         in_place
             ? 1

@@ -12,9 +12,13 @@ inline constexpr int kMaxBlock = 1024;
 inline constexpr int kMaxCluster = 8;
 /// The widest access that a thread can make.
 inline constexpr int kPackBytes = 16;
-/// The most packs of a row that a thread keeps in registers.
-inline constexpr int kRegisterPacks = 4;
-inline constexpr int kMaxRegisterTeam = 512;
+/// The packs of a row that a thread keeps in registers, or at most sums from shared memory.
+inline constexpr int kRegisterPacks = 2;
+inline constexpr int kMaxPacksPerThread = 32;
+/// A ragged row has one thread, this many, or whole warps.
+inline constexpr int kSmallTeam = 8;
+/// Columns up to this long stay in registers.
+inline constexpr int kMaxShortColumn = 8;
 inline constexpr int kMaxStagedTeam = 256;
 inline constexpr int kMaxLrnBlock = 512;
 inline constexpr int kMaxColumnBlock = 256;
@@ -37,6 +41,7 @@ struct Pieces {
   Index count = 1;
   Index length = 0;
   bool form_cluster = false;
+  bool need_merging = false;  ///< They are summarized in one launch, and applied in another.
 };
 
 struct RowPlan {
@@ -55,14 +60,22 @@ struct RowPlan {
   };
   Staging staging;
   bool has_plain_store;  ///< y lies as x does, and weight and bias are contiguous.
+  bool unstages;         ///< Results go back to shared memory, and leave from there in packs.
+  int packs_per_thread;  ///< That it sums: a power of two.
   int pitch;             ///< Elements from one staged row to the next.
 };
 
 struct ColumnPlan {
+  /// What weight and bias vary with, within a tile.
+  enum class Parameters : std::uint8_t { none, by_line, by_column, any };
+
   Pieces pieces;
+  Index tiles;
   int lanes;  ///< Threads across a line; the rest of the block takes other lines.
   int block;
+  Parameters parameters;
   bool is_packed;    ///< A thread's columns are one aligned access.
+  bool is_short;     ///< They stay in its registers between passes.
   bool is_resident;  ///< The tile stays in shared memory between passes.
 };
 
@@ -76,9 +89,13 @@ struct LrnPlan {
   Kernel kernel;
   bool is_packed;
   int block;
-  int pixels_per_block;
   Index channels_per_block;
-  int chunk;  ///< The channels that the tiled kernel writes at a time.
+  Index blocks_per_cut;  ///< Of the channels.
+
+  // For the tiled kernel.
+  int pixels_per_block;
+  int lanes;  ///< Threads for each pixel.
+  int chunk;  ///< The channels written at a time.
 };
 
 /// Windows that reach no further than this stay in registers.

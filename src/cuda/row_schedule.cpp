@@ -1,5 +1,5 @@
-// How a row is summed depends on its length and type alone, so that it gives the same bits in any
-// batch and at any address. Its layout only decides how it reaches the threads.
+// A row must give the same bits in any batch and at any address. So its pieces, and the team of a
+// ragged row, depend on its length and type alone; a tree of packs is the same for any team.
 #include <algorithm>
 #include <bit>
 
@@ -9,27 +9,52 @@
 namespace normkit::cuda {
 namespace {
 
-int team_for(Index units, Index units_per_thread, Index most) {
-  const Index threads = std::min(ceil_div(units, units_per_thread), most);
+int team_of_at_least(Index threads) {
   if (threads > kWarp) return static_cast<int>(round_up<Index>(threads, kWarp));
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(threads)));
 }
 
 Pieces cut_row(const Problem& problem, Index size, const DeviceProperties& device) {
   const Index bytes = problem.length * size;
+  if (bytes <= kTuning.lone_piece_bytes) return {1, problem.length, false};
+  const bool is_given = problem.rule.statistic == Statistic::given;
   const auto into = [&](Index count, bool form_cluster) {
     // Pieces start on multiples of 512 bytes, which whole warps read.
     const Index length = round_up(ceil_div(problem.length, count), 512 / size);
-    return Pieces{ceil_div(problem.length, length), length, form_cluster};
+    return Pieces{ceil_div(problem.length, length), length, form_cluster,
+                  !form_cluster && !is_given};
   };
-  const Index small_pieces = ceil_div(bytes, kTuning.row_piece_bytes);
-  if (bytes <= kTuning.lone_piece_bytes) return {1, problem.length, false};
-  if (problem.rule.statistic == Statistic::given) return into(small_pieces, false);
-  if (device.has_hopper_features && bytes <= kTuning.max_cluster * kTuning.max_resident_bytes) {
-    return into(std::min(small_pieces, kTuning.max_cluster), true);
+
+  if (!is_given && device.has_hopper_features &&
+      bytes <= kTuning.max_cluster * kTuning.max_resident_bytes) {
+    return into(
+        std::clamp<Index>(ceil_div(bytes, kTuning.cluster_piece_bytes), 2, kTuning.max_cluster),
+        true);
   }
-  if (bytes <= kTuning.max_resident_bytes) return {1, problem.length, false};
-  return into(small_pieces, false);
+  if (!is_given && bytes <= kTuning.max_resident_bytes) return {1, problem.length, false};
+  return into(ceil_div(bytes, kTuning.split_piece_bytes), false);
+}
+
+void choose_packed_team(RowPlan& plan, Index packs) {
+  const auto use = [&](Index per_thread) {
+    plan.packs_per_thread = static_cast<int>(per_thread);
+    plan.team = team_of_at_least(ceil_div(packs, per_thread));
+  };
+  use(std::min<Index>(
+      std::bit_ceil(static_cast<unsigned>(packs)),
+      plan.pieces.form_cluster ? kTuning.cluster_packs_per_thread : kTuning.packs_per_thread));
+  while (plan.team > kMaxStagedTeam ||
+         (plan.team > 1 && packs < plan.team * kTuning.min_packs_per_thread)) {
+    use(Index{2} * plan.packs_per_thread);
+  }
+}
+
+int ragged_team(Index length, Index size) {
+  const Index per_thread = kTuning.ragged_bytes_per_thread / size;
+  if (length <= per_thread / 2) return 1;
+  if (length <= kSmallTeam * per_thread) return kSmallTeam;
+  return static_cast<int>(
+      std::min<Index>(round_up<Index>(ceil_div(length, per_thread), kWarp), kMaxStagedTeam));
 }
 
 bool is_contiguous(const Problem& problem, int operand) {
@@ -53,6 +78,11 @@ bool y_is_in_step_with_x(const Problem& problem, Index size) {
   return bytes % kPackBytes == 0;
 }
 
+void choose_block(RowPlan& plan) {
+  plan.block = plan.team > kWarp ? plan.team : static_cast<int>(kTuning.row_block);
+  plan.rows_per_block = plan.block / plan.team;
+}
+
 }  // namespace
 
 RowPlan plan_rows(const Problem& problem, const DeviceProperties& device) {
@@ -62,31 +92,35 @@ RowPlan plan_rows(const Problem& problem, const DeviceProperties& device) {
   plan.pieces = cut_row(problem, size, device);
   plan.is_packed = problem.length % width == 0;
   const Index length = plan.pieces.length;
-  const bool fits_registers =
-      plan.is_packed && plan.pieces.count == 1 && length / width <= kTuning.max_register_packs;
-  if (fits_registers) {
-    plan.team = team_for(length / width, kTuning.packs_per_thread, kMaxRegisterTeam);
-  } else if (plan.is_packed) {
-    plan.team = team_for(length / width, kTuning.staged_packs_per_thread, kMaxStagedTeam);
-  } else {
-    plan.team = team_for(length, kTuning.ragged_elements_per_thread, kMaxStagedTeam);
-  }
-
   const auto is_plain = [&](int operand) {
     return is_contiguous(problem, operand) &&
            (!plan.is_packed || lies_in_packs(problem, operand, problem.reduced()[0], width));
   };
   const bool has_plain_load = is_plain(kX);
-  plan.has_plain_store = is_plain(kY) && is_plain(kWeight) && is_plain(kBias);
-  plan.in_registers = fits_registers && has_plain_load && plan.has_plain_store;
-  const Index block = plan.in_registers ? kTuning.register_block : kTuning.staged_block;
-  plan.block = plan.team > kWarp ? plan.team : static_cast<int>(block);
-  plan.rows_per_block = plan.block / plan.team;
-  if (plan.in_registers) return plan;
+  plan.has_plain_store = is_plain(kY) && is_plain(kWeight) && is_plain(kBias) &&
+                         (plan.is_packed || (has_plain_load && y_is_in_step_with_x(problem, size)));
 
+  const Index register_team = ceil_div(length, width * kRegisterPacks);
+  plan.in_registers = plan.is_packed && has_plain_load && plan.has_plain_store &&
+                      plan.pieces.count == 1 &&
+                      register_team <= (size == 8 ? kMaxBlock / 2 : kMaxBlock) &&
+                      problem.groups * register_team <=
+                          device.multiprocessors * kTuning.register_threads_per_multiprocessor;
+  if (plan.in_registers) {
+    plan.team = team_of_at_least(register_team);
+    choose_block(plan);
+    return plan;
+  }
+
+  if (plan.is_packed) {
+    choose_packed_team(plan, length / width);
+  } else {
+    plan.team = ragged_team(length, size);
+  }
+  choose_block(plan);
   if (plan.team <= kWarp) {
     // Each team takes several rows in turn, unless that would leave multiprocessors idle.
-    const Index fitting = kTuning.staged_tile_bytes / (plan.rows_per_block * length * size);
+    const Index fitting = kTuning.row_tile_bytes / (plan.rows_per_block * length * size);
     const Index shared = problem.groups / (Index{4} * device.multiprocessors * plan.rows_per_block);
     plan.rows_per_block *= static_cast<int>(std::max<Index>(std::min(fitting, shared), 1));
   }
@@ -97,10 +131,9 @@ RowPlan plan_rows(const Problem& problem, const DeviceProperties& device) {
                                  : RowPlan::Staging::rows;
   const bool has_slack = plan.staging == RowPlan::Staging::rows && !plan.is_packed;
   plan.pitch = static_cast<int>(has_slack ? round_up(length, width) + width : length);
-  if (!plan.is_packed) {
-    plan.has_plain_store =
-        plan.has_plain_store && has_plain_load && y_is_in_step_with_x(problem, size);
-  }
+  plan.unstages = problem.has(kY) && plan.has_plain_store &&
+                  (!plan.is_packed || (plan.staging == RowPlan::Staging::span &&
+                                       plan.team < kTuning.min_storing_team));
   return plan;
 }
 

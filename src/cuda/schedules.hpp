@@ -8,7 +8,7 @@ namespace normkit::cuda {
 
 RowPlan plan_rows(const Problem& problem, const DeviceProperties& device);
 
-/// With `Phase::whole`, a plan whose pieces form no cluster is the one for `Phase::summarize`.
+/// If the plan for `Phase::whole` has pieces that need merging, it is the one that summarizes.
 ColumnPlan plan_columns(const Problem& problem, Phase phase, const DeviceProperties& device);
 
 LrnPlan plan_lrn(const LrnProblem& problem, const DeviceProperties& device);

@@ -6,24 +6,25 @@
 namespace normkit::cuda {
 
 struct Tuning {
-  // Rows. All of these but the block sizes shape the sums, so they may depend on nothing but the
-  // row's length and type.
-  Index packs_per_thread = 4;       ///< Of 16 bytes, for a row in registers.
-  Index max_register_packs = 1024;  ///< Longer rows go through shared memory.
-  Index register_block = 128;       ///< Threads, where a block holds several rows.
-  Index staged_packs_per_thread = 8;
-  Index ragged_elements_per_thread = 32;  ///< For rows that are not whole packs.
-  Index staged_block = 128;
-  Index staged_tile_bytes = 16384;  ///< Where a block holds several rows.
-  Index row_piece_bytes = 32768;    ///< One block's share of a long row.
-  Index lone_piece_bytes = 49152;   ///< Up to here a row is not shared at all.
+  // Rows.
+  Index register_threads_per_multiprocessor = 1024;  ///< More rows go through shared memory.
+  Index packs_per_thread = 8;
+  Index min_packs_per_thread = 6;  ///< Fewer don't pay for a thread's fixed work.
+  Index cluster_packs_per_thread = 16;
+  Index ragged_bytes_per_thread = 256;
+  Index min_storing_team = 2;  ///< A smaller team's own stores would fill only parts of sectors.
+  Index row_block = 128;       ///< Threads, where a block holds several rows.
+  Index row_tile_bytes = 16384;
+  Index lone_piece_bytes = 49152;  ///< Up to here one block takes a whole row.
+  Index cluster_piece_bytes = 65536;
+  Index split_piece_bytes = 32768;
 
   // Columns.
-  Index column_block = 256;
-  Index line_bytes = 128;  ///< The narrowest line, unless the columns are very long.
+  Index column_block = 128;
+  Index line_bytes = 256;  ///< The narrowest line, unless the columns are very long.
   Index column_tile_bytes = 32768;
   Index streamed_line_bytes = 512;
-  Index streamed_blocks_per_multiprocessor = 8;
+  Index streamed_blocks_per_multiprocessor = 6;
 
   // Both.
   Index max_resident_bytes = 90112;  ///< Fits every supported device, and twice on most.
@@ -31,6 +32,7 @@ struct Tuning {
 
   // LRN.
   Index lrn_block = 128;
+  Index unpacked_lrn_block = 256;               ///< Its ends share sectors with the next block's.
   Index lrn_threads_per_multiprocessor = 2048;  ///< Channels are cut until there are this many.
 };
 

@@ -60,12 +60,6 @@ class RowParameter {
                 : group_start<const float>(problem, operand, group) + first;
   }
 
-  NORMKIT_DEVICE void prefetch(int i) const {
-    if (exists_)
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(is_native_ ? static_cast<const void*>(native(i))
-                                                               : float32(i)));
-  }
-
   /// Widening is left to the use, so that several loads can be under way at once.
   NORMKIT_DEVICE auto load(int i) const {
     const auto absent = filled_with<kWidth>(absent_value<C>(operand_));
@@ -105,7 +99,7 @@ NORMKIT_DEVICE C transform_value(C x, const Transform<C>& transform, C weight, C
   return kHasAffine ? fma(normalized, weight, bias) : normalized;
 }
 
-/// Only given statistics can make x̂ overflow; `redo_given` then tells whether y really does.
+/// Only given statistics can make x̂ overflow; `transform_element` then tells whether y really does.
 template <class C, std::size_t kWidth>
 NORMKIT_DEVICE bool may_have_overflowed(const Problem& problem, const std::array<C, kWidth>& y) {
   if (problem.rule.statistic != Statistic::given) return false;
@@ -115,11 +109,16 @@ NORMKIT_DEVICE bool may_have_overflowed(const Problem& problem, const std::array
   return !all_finite;
 }
 
-template <class C>
-NORMKIT_DEVICE C redo_given(const Problem& problem, Index group, C x, C weight, C bias) {
-  return static_cast<C>(normalize_carefully(x, read_given<double>(problem, kMean, group),
-                                            read_given<double>(problem, kVariance, group),
-                                            problem.rule.eps, weight, bias));
+/// One result, however extreme.
+template <class T, class C>
+NORMKIT_DEVICE T transform_element(const Problem& problem, Index group, T x,
+                                   const Transform<C>& transform, C weight, C bias) {
+  const C result = transform_value<true>(widen(x), transform, weight, bias);
+  if (!may_have_overflowed(problem, std::array{result})) [[likely]]
+    return narrow<T>(result);
+  return narrow<T>(static_cast<C>(normalize_carefully(
+      widen(x), read_given<double>(problem, kMean, group),
+      read_given<double>(problem, kVariance, group), problem.rule.eps, weight, bias)));
 }
 
 /// The general store, for any layout of y, weight and bias. `x[i]` is element `first + i` of the
@@ -130,7 +129,7 @@ NORMKIT_DEVICE void apply_elements(const Problem& problem, Index group,
                                    const Transform<Compute<T>>& transform, T* x, Index first,
                                    int begin, int end, int step, bool stays) {
   using C = Compute<T>;
-  if (begin >= end) return;
+
   T* const y = group_start<T>(problem, kY, group);
   const Index weight_start = problem.kept().offset(kWeight, group);
   const Index bias_start = problem.kept().offset(kBias, group);
@@ -141,12 +140,9 @@ NORMKIT_DEVICE void apply_elements(const Problem& problem, Index group,
       return problem.has(operand) ? read_parameter<T>(problem, operand, start + offset(operand))
                                   : absent_value<C>(operand);
     };
-    const C weight = parameter(kWeight, weight_start);
-    const C bias = parameter(kBias, bias_start);
-    C result = transform_value<true>(widen(x[i]), transform, weight, bias);
-    if (may_have_overflowed(problem, std::array{result}))
-      result = redo_given(problem, group, widen(x[i]), weight, bias);
-    (stays ? x[i] : y[offset(kY)]) = narrow<T>(result);
+    (stays ? x[i] : y[offset(kY)]) =
+        transform_element<T>(problem, group, x[i], transform, parameter(kWeight, weight_start),
+                             parameter(kBias, bias_start));
   }
 }
 
@@ -155,47 +151,54 @@ struct NoEnd {
   friend NORMKIT_DEVICE bool operator<(int /*index*/, NoEnd /*end*/) { return true; }
 };
 
-/// Transforms kCount packs of a row: pack k is `read(k)`, and its results go to `to[index(k)]`, if
-/// that is before `end`. Everything is loaded before the first store, which might alias. Returns
-/// false, having stored nothing, if they need `apply_elements`.
-template <int kCount, class T, int kWidth, Affine kAffine, class Read, class IndexOf, class End>
-NORMKIT_DEVICE bool apply_packs(const Problem& problem, const Read& read, const IndexOf& index,
-                                End end, T* to, const Transform<Compute<T>>& transform,
-                                const RowParameter<T, kWidth, kAffine>& weight,
-                                const RowParameter<T, kWidth, kAffine>& bias) {
-  // Registers that only a conditional load sets would be reserved from the kernel's start.
-  std::array<Pack<T, kWidth>, kCount> x{};
-  std::array<decltype(weight.load(0)), kCount> weights{};
-  std::array<decltype(bias.load(0)), kCount> biases{};
+/// kCount packs of a row, with their weight and bias. Pack k lies at `index(k)`, and exists if that
+/// is before `end`. All are loaded before the first store, which might alias them.
+template <int kCount, class T, int kWidth, Affine kAffine>
+class Packs {
+  using C = Compute<T>;
+  using Parameter = RowParameter<T, kWidth, kAffine>;
+
+ public:
+  template <class IndexOf, class End>
+  NORMKIT_DEVICE Packs(const T* x, const Parameter& weight, const Parameter& bias,
+                       const IndexOf& index, End end) {
 #pragma unroll
-  for (int k = 0; k < kCount; ++k) {
-    x[k] = read(k);
-    if (index(k) < end) {
-      weights[k] = weight.load(index(k));
-      biases[k] = bias.load(index(k));
+    for (int k = 0; k < kCount; ++k) {
+      if (index(k) < end) {
+        x_[k] = Pack<T, kWidth>::load(x + index(k));
+        weights_[k] = weight.load(index(k));
+        biases_[k] = bias.load(index(k));
+      }
     }
   }
-  std::array<Pack<T, kWidth>, kCount> y;
-  constexpr int kPerCheck = kWidth == 1 ? kCount : 1;
+
+  [[nodiscard]] NORMKIT_DEVICE const Pack<T, kWidth>& x(int k) const { return x_[k]; }
+
+  /// Stores the results, or else nothing and returns false: they then need `apply_elements`.
+  template <class IndexOf, class End>
+  NORMKIT_DEVICE bool apply(const Problem& problem, const Transform<C>& transform, T* y,
+                            const IndexOf& index, End end) const {
+    std::array<C, kCount * kWidth> results;
 #pragma unroll
-  for (int first = 0; first < kCount; first += kPerCheck) {
-    std::array<Compute<T>, kPerCheck * kWidth> values;
-#pragma unroll
-    for (int i = 0; i < kPerCheck * kWidth; ++i) {
-      const int k = first + (i / kWidth);
-      values[i] = transform_value<kAffine != Affine::none>(
-          x[k][i % kWidth], transform, weights[k][i % kWidth], biases[k][i % kWidth]);
+    for (int i = 0; i < kCount * kWidth; ++i) {
+      const int k = i / kWidth;
+      results[i] = transform_value<kAffine != Affine::none>(
+          x_[k][i % kWidth], transform, weights_[k][i % kWidth], biases_[k][i % kWidth]);
     }
-    if (may_have_overflowed(problem, values)) [[unlikely]]
+    if (may_have_overflowed(problem, results)) [[unlikely]]
       return false;
 #pragma unroll
-    for (int k = 0; k < kPerCheck; ++k) y[first + k] = Pack<T, kWidth>::of(&values[k * kWidth]);
+    for (int k = 0; k < kCount; ++k) {
+      if (index(k) < end) Pack<T, kWidth>::of(&results[k * kWidth]).store(y + index(k));
+    }
+    return true;
   }
-#pragma unroll
-  for (int k = 0; k < kCount; ++k) {
-    if (index(k) < end) y[k].store(to + index(k));
-  }
-  return true;
-}
+
+ private:
+  // Registers that only a conditional load sets would be reserved from the kernel's start.
+  std::array<Pack<T, kWidth>, kCount> x_{};
+  std::array<decltype(std::declval<Parameter>().load(0)), kCount> weights_{};
+  std::array<decltype(std::declval<Parameter>().load(0)), kCount> biases_{};
+};
 
 }  // namespace normkit::cuda

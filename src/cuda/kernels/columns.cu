@@ -1,198 +1,98 @@
 // Groups that lie side by side in memory. A block takes a tile of columns: `lanes` threads across
 // each line, and the others on further lines.
-#include "cuda/kernels/apply.cuh"
+#include "cuda/kernels/column_access.cuh"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/statistic.cuh"
 
 namespace normkit::cuda {
 namespace {
 
-/// Lines are loaded this many at a time, and summed in one chain.
-constexpr int kLinesAtOnce = 4;
 /// A mean of this many lines is almost surely a good enough pivot.
 constexpr int kSampleLines = 64;
+
+template <class C>
+struct alignas(2 * sizeof(C)) LineParameters {
+  C weight;
+  C bias;
+};
 
 /// Where things lie in a block's shared memory.
 template <class T>
 struct SharedLayout {
   using C = Compute<T>;
-  static constexpr int kWidth = side_by_side(sizeof(T));
 
   int columns;
   int layers;  ///< How many sums of each column remain after the shuffles.
+  int tile;
   int states;  ///< For each column, its `Summary` and later its `Transform`.
   int sums;
   int mailboxes;
-  int tile;
+  int parameters;
   int end;
 
-  NORMKIT_HD explicit SharedLayout(const ColumnPlan& plan)
-      : columns(plan.lanes * kWidth),
-        layers(plan.block / (plan.lanes > kWarp ? plan.lanes : kWarp)),
-        states(0),
-        sums(columns * static_cast<int>(sizeof(Summary<C>))),
-        mailboxes(sums + (layers * columns * static_cast<int>(sizeof(Sums<C>)))) {
-    const int senders = plan.pieces.form_cluster ? static_cast<int>(plan.pieces.count) : 0;
-    tile = mailboxes + (2 * senders * columns * static_cast<int>(sizeof(Sums<C>)));
-    const int lines = plan.is_resident ? static_cast<int>(plan.pieces.length) : 0;
-    end = tile + (lines * columns * static_cast<int>(sizeof(T)));
+  explicit SharedLayout(const ColumnPlan& plan)
+      : columns(plan.lanes * side_by_side(sizeof(T))),
+        layers(plan.block / std::max(plan.lanes, kWarp)),
+        end(0) {
+    const auto take = [&](Index count, std::size_t size) {
+      return std::exchange(end, end + static_cast<int>(round_up<Index>(
+                                          count * static_cast<Index>(size), kPackBytes)));
+    };
+    const Index lines = plan.pieces.length;
+    tile = take(plan.is_resident ? lines * columns : 0, sizeof(T));
+    states = take(columns, sizeof(Summary<C>));
+    sums = take(layers * columns, sizeof(Sums<C>));
+    mailboxes =
+        take(plan.pieces.form_cluster ? 2 * plan.pieces.count * columns : 0, sizeof(Sums<C>));
+    parameters = take(plan.parameters == ColumnPlan::Parameters::by_line ? lines : 0,
+                      sizeof(LineParameters<C>));
   }
-};
-
-/// One thread's columns of x or y.
-template <class T, bool kIsPacked>
-class Strand {
-  static constexpr int kWidth = side_by_side(sizeof(T));
-  using Unit = Pack<T, kWidth>;
-
- public:
-  /// Column j is the group `group_of(j)`, of which only the first `count` exist.
-  template <class GroupOf>
-  NORMKIT_DEVICE Strand(const Problem& problem, int operand, const GroupOf& group_of, int count)
-      : problem_(problem),
-        operand_(operand),
-        count_(count),
-        stride_(problem.reduced()[0].stride[operand]) {
-#pragma unroll
-    for (int j = 0; j < static_cast<int>(starts_.size()); ++j)
-      starts_[j] = group_start<T>(problem, operand, j < count ? group_of(j) : 0);
-  }
-
-  [[nodiscard]] NORMKIT_DEVICE const T* address(Index line) const {
-    return starts_[0] + (line * stride_);
-  }
-
-  [[nodiscard]] NORMKIT_DEVICE Unit load(Index line) const {
-    if constexpr (kIsPacked) {
-      return Unit::load_once(address(line));
-    } else {
-      const Index offset = problem_.reduced().offset(operand_, line);
-      std::array<T, kWidth> elements{};
-#pragma unroll
-      for (int j = 0; j < kWidth; ++j) {
-        if (j < count_) elements[j] = starts_[j][offset];
-      }
-      Unit unit;
-      memcpy(&unit, &elements, sizeof unit);
-      return unit;
-    }
-  }
-
-  NORMKIT_DEVICE void store(Index line, const typename Unit::Values& values) const {
-    if constexpr (kIsPacked) {
-      Unit::of(values.data()).store(starts_[0] + (line * stride_));
-    } else {
-      const Index offset = problem_.reduced().offset(operand_, line);
-#pragma unroll
-      for (int j = 0; j < kWidth; ++j) {
-        if (j < count_) starts_[j][offset] = narrow<T>(values[j]);
-      }
-    }
-  }
-
- private:
-  const Problem& problem_;
-  int operand_;
-  int count_;
-  Index stride_;
-  std::array<T*, kIsPacked ? 1 : kWidth> starts_;
-};
-
-/// One thread's columns of a weight or bias.
-template <class T>
-class ColumnParameter {
-  using C = Compute<T>;
-  static constexpr int kWidth = side_by_side(sizeof(T));
-
- public:
-  NORMKIT_DEVICE ColumnParameter(const Problem& problem, int operand, Index group, int step,
-                                 int count)
-      : problem_(problem),
-        operand_(operand),
-        group_(group),
-        step_(step),
-        count_(count),
-        values_(filled_with<kWidth>(absent_value<C>(operand))) {
-    if (!problem.has(operand)) return;
-    start_ = problem.kept().offset(operand, group);
-    for (int j = 1; j < count; ++j)
-      is_shared_ &= problem.kept().offset(operand, group + (j * step)) == start_;
-    varies_by_line_ = problem.reduced()[0].stride[operand] != 0 || problem.reduced_rank > 1;
-    if (!varies_by_line_) read(0);
-  }
-
-  NORMKIT_DEVICE const std::array<C, kWidth>& at(Index line) {
-    if (varies_by_line_) read(problem_.reduced().offset(operand_, line));
-    return values_;
-  }
-
- private:
-  NORMKIT_DEVICE void read(Index offset) {
-    values_ = filled_with<kWidth>(read_parameter<T>(problem_, operand_, start_ + offset));
-    if (is_shared_) return;
-#pragma unroll 1
-    for (int j = 1; j < count_; ++j) {
-      const C value = read_parameter<T>(
-          problem_, operand_, problem_.kept().offset(operand_, group_ + (j * step_)) + offset);
-#pragma unroll
-      for (int k = 1; k < kWidth; ++k) values_[k] = k == j ? value : values_[k];
-    }
-  }
-
-  const Problem& problem_;
-  int operand_;
-  Index group_;
-  int step_;
-  int count_;
-  std::array<C, kWidth> values_;
-  Index start_ = 0;
-  bool is_shared_ = true;
-  bool varies_by_line_ = false;
 };
 
 template <class T, bool kIsPacked>
 class ColumnTile {
   using C = Compute<T>;
+  using Parameters = ColumnPlan::Parameters;
   static constexpr int kWidth = side_by_side(sizeof(T));
+  /// Lines are loaded this many at a time, and summed in one chain.
+  static constexpr int kLinesAtOnce = sizeof(T) == 2 && kIsPacked ? 8 : 4;
   using Unit = Pack<T, kWidth>;
 
  public:
-  NORMKIT_DEVICE ColumnTile(const Problem& problem, const ColumnPlan& plan, const Split& split)
+  NORMKIT_DEVICE ColumnTile(const Problem& problem, const ColumnPlan& plan,
+                            const SharedLayout<T>& layout, const Split& split, Index tile,
+                            Index piece)
       : problem_(problem),
         plan_(plan),
+        layout_(layout),
         split_(split),
-        layout_(plan),
         cluster_(plan.pieces.form_cluster ? static_cast<int>(plan.pieces.count) : 1,
-                 shared<Sums<C>>(layout_.mailboxes), layout_.columns),
-        lane_(static_cast<int>(threadIdx.x) & (plan.lanes - 1)),
+                 shared<Sums<C>>(layout.mailboxes), layout.columns),
+        own_(problem, tile, plan.lanes),
+        piece_(piece),
+        first_line_(piece * plan.pieces.length),
+        lines_(static_cast<int>(min(plan.pieces.length, problem.length - first_line_))),
         first_own_line_(static_cast<int>(threadIdx.x) >> log2_of(plan.lanes)),
-        line_step_(plan.block >> log2_of(plan.lanes)) {
-    // The second launch starts with what the first left in L2.
-    const unsigned block = split.phase == Phase::apply ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
-    const auto pieces = static_cast<unsigned>(plan.pieces.count);
-    const unsigned tiles = gridDim.x / pieces;
-    piece_ = plan.pieces.form_cluster ? block % pieces : block / tiles;
-    first_group_ = static_cast<Index>(plan.pieces.form_cluster ? block / pieces : block % tiles) *
-                   layout_.columns;
-    first_line_ = piece_ * plan.pieces.length;
-    lines_ = static_cast<int>(min(plan.pieces.length, problem.length - first_line_));
-    columns_ =
-        static_cast<int>(min(static_cast<Index>(layout_.columns), problem.groups - first_group_));
-#pragma unroll
-    for (int j = 0; j < kWidth; ++j) own_columns_ += column(j) < columns_ ? 1 : 0;
-  }
+        line_step_(plan.block >> log2_of(plan.lanes)) {}
 
-  template <bool kHasAffine>
   NORMKIT_DEVICE void run() {
-    const Strand<T, kIsPacked> x = strand(kX);
+    const Strand<T, kIsPacked> x(problem_, kX, own_, first_line_);
     await_earlier_kernels();
-    if (plan_.is_resident) stage(x);
+    if (plan_.is_resident) start_staging(x);
+    if (plan_.parameters == Parameters::by_line) stage_parameters();
+    finish_copies();
     if (split_.phase != Phase::apply && problem_.rule.statistic != Statistic::given) summarize(x);
     finish_columns();
     if (split_.phase == Phase::summarize || !problem_.has(kY)) return;
     __syncthreads();
-    if (own_columns_ == 0) return;
-    apply<kHasAffine>(x);
+    if (!own_.exists(0)) return;
+
+    const int unfinished = plan_.parameters == Parameters::any ? first_own_line_ : apply(x);
+#pragma unroll 1
+    for (int j = 0; unfinished < lines_ && j < kWidth && own_.exists(j); ++j) {
+      apply_column<T>(problem_, own_.group(j), shared<Transform<C>>(layout_.states)[own_.column(j)],
+                      first_line_, unfinished, lines_, line_step_);
+    }
   }
 
  private:
@@ -201,69 +101,80 @@ class ColumnTile {
     return reinterpret_cast<Value*>(dynamic_shared_memory() + offset);
   }
 
-  /// Unpacked columns are dealt out in turn, so that a warp still reads neighbours together.
-  [[nodiscard]] NORMKIT_DEVICE int column(int j) const {
-    return kIsPacked ? (lane_ * kWidth) + j : lane_ + (j * plan_.lanes);
-  }
-
-  [[nodiscard]] NORMKIT_DEVICE Strand<T, kIsPacked> strand(int operand) const {
-    return {problem_, operand, [&](int j) { return first_group_ + column(j); }, own_columns_};
-  }
-
   /// Only the thread that staged a unit reads it, so no barrier is needed.
   [[nodiscard]] NORMKIT_DEVICE T* staged(int line) const {
-    return shared<T>(layout_.tile) + (((line * plan_.lanes) + lane_) * kWidth);
+    return shared<T>(0) + (((line * plan_.lanes) + own_.lane) * kWidth);
   }
 
   /// Calls `visit(line, unit)` for this thread's share of `count` lines that lie `spacing` apart,
-  /// and `flush()` after every few.
+  /// and `flush()` after every few. Stops at a line for which `visit` gives false, and returns it.
   template <class Visit, class Flush>
-  NORMKIT_DEVICE void for_each_line(const Strand<T, kIsPacked>& x, bool is_staged, int count,
-                                    int spacing, const Visit& visit, const Flush& flush) const {
-    if (own_columns_ == 0) return;
-#pragma unroll 1
-    for (int first = first_own_line_; first < count; first += kLinesAtOnce * line_step_) {
-      std::array<Unit, kLinesAtOnce> units{};
+  NORMKIT_DEVICE int for_each_line(const Strand<T, kIsPacked>& x, bool is_staged, int count,
+                                   int spacing, const Visit& visit, const Flush& flush) const {
+    int line = own_.exists(0) ? first_own_line_ : count;
+    const auto take = [&](auto at_once) {
+      std::array<Unit, at_once()> units;
       const auto load_all = [&](const auto& load) {
 #pragma unroll
-        for (int k = 0; k < kLinesAtOnce; ++k) {
-          if (const int line = first + (k * line_step_); line < count) units[k] = load(line);
-        }
+        for (int k = 0; k < at_once(); ++k) units[k] = load(line + (k * line_step_));
       };
       if (is_staged) {
-        load_all([&](int line) { return Unit::load(staged(line)); });
+        load_all([&](int own) { return Unit::load(staged(own)); });
       } else {
-        load_all([&](int line) { return x.load(first_line_ + (line * spacing)); });
+        load_all([&](int own) { return x.load(own * spacing); });
       }
 #pragma unroll
-      for (int k = 0; k < kLinesAtOnce; ++k) {
-        if (const int line = first + (k * line_step_); line < count) visit(line, units[k]);
+      for (int k = 0; k < at_once(); ++k, line += line_step_) {
+        if (!visit(line, units[k])) return false;
       }
-      flush();
+      return true;
+    };
+#pragma unroll 1
+    for (; line + ((kLinesAtOnce - 1) * line_step_) < count; flush()) {
+      if (!take(std::integral_constant<int, kLinesAtOnce>())) return line;
+    }
+#pragma unroll 1
+    while (line < count && take(std::integral_constant<int, 1>())) {
+    }
+    flush();
+    return line;
+  }
+
+  NORMKIT_DEVICE void start_staging(const Strand<T, kIsPacked>& x) const {
+    if constexpr (Strand<T, kIsPacked>::kStagesDirectly) {
+#pragma unroll 2
+      for (int line = own_.exists(0) ? first_own_line_ : lines_; line < lines_; line += line_step_)
+        x.start_staging(line, staged(line));
+    } else {
+      for_each_line(
+          x, false, lines_, 1,
+          [&](int line, const Unit& unit) {
+            unit.store(staged(line));
+            return true;
+          },
+          [] {});
     }
   }
 
-  NORMKIT_DEVICE void stage(const Strand<T, kIsPacked>& x) const {
-    if constexpr (kIsPacked) {
-#pragma unroll 4
-      for (int line = first_own_line_; line < (own_columns_ == 0 ? 0 : lines_);
-           line += line_step_) {
-        start_copy<sizeof(Unit)>(staged(line), x.address(first_line_ + line));
-      }
-      finish_copies();
-    } else {
-      for_each_line(
-          x, false, lines_, 1, [&](int line, const Unit& unit) { unit.store(staged(line)); },
-          [] {});
+  NORMKIT_DEVICE void stage_parameters() const {
+#pragma unroll 1
+    for (int line = static_cast<int>(threadIdx.x); line < lines_; line += plan_.block) {
+      shared<LineParameters<C>>(layout_.parameters)[line] = {
+          parameter_at<T>(problem_, kWeight, own_.first_group, first_line_ + line),
+          parameter_at<T>(problem_, kBias, own_.first_group, first_line_ + line)};
     }
   }
 
   /// Leaves the sums of `count` lines in the layers.
   template <Statistic kStatistic>
-  NORMKIT_DEVICE void sum_lines(const Strand<T, kIsPacked>& x, int count, int spacing) const {
+  NORMKIT_DEVICE void sum_lines(const Strand<T, kIsPacked>& x, bool has_frames, int count,
+                                int spacing) const {
     std::array<Summary<C>, kWidth> frames;
 #pragma unroll
-    for (int j = 0; j < kWidth; ++j) frames[j] = shared<Summary<C>>(layout_.states)[column(j)];
+    for (int j = 0; j < kWidth; ++j) {
+      if (has_frames && own_.exists(j))
+        frames[j] = shared<Summary<C>>(layout_.states)[own_.column(j)];
+    }
     std::array<LongSums<kStatistic, C>, kWidth> totals;
     std::array<Sums<C>, kWidth> chains;
     for_each_line(
@@ -272,6 +183,7 @@ class ColumnTile {
 #pragma unroll
           for (int j = 0; j < kWidth; ++j)
             accumulate<kStatistic>(chains[j], unit[j], frames[j].scale, frames[j].pivot);
+          return true;
         },
         [&] {
 #pragma unroll
@@ -282,6 +194,7 @@ class ColumnTile {
         });
 #pragma unroll
     for (int j = 0; j < kWidth; ++j) chains[j] = totals[j].total();
+#pragma unroll 1
     for (int distance = plan_.lanes; distance < kWarp; distance *= 2) {
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) {
@@ -294,22 +207,22 @@ class ColumnTile {
     const int layer = plan_.lanes > kWarp ? first_own_line_ : static_cast<int>(threadIdx.x) / kWarp;
 #pragma unroll
     for (int j = 0; j < kWidth; ++j)
-      shared<Sums<C>>(layout_.sums)[(layer * layout_.columns) + column(j)] = chains[j];
+      shared<Sums<C>>(layout_.sums)[(layer * layout_.columns) + own_.column(j)] = chains[j];
   }
 
-  [[nodiscard]] NORMKIT_DEVICE Sums<C> sum_layers(int index) const {
+  [[nodiscard]] NORMKIT_DEVICE Sums<C> sum_layers(int column) const {
     static_assert(kMaxColumnBlock / kWarp == 8);
     return sum_of_eight<C>(layout_.layers, [&](int layer) {
-      return shared<Sums<C>>(layout_.sums)[(layer * layout_.columns) + index];
+      return shared<Sums<C>>(layout_.sums)[(layer * layout_.columns) + column];
     });
   }
 
   /// Each column's statistic is kept by one thread.
   template <class Visit>
-  NORMKIT_DEVICE void for_each_kept_column(int count, const Visit& visit) const {
+  NORMKIT_DEVICE void for_each_kept_column(const Visit& visit) const {
 #pragma unroll 1
-    for (int index = static_cast<int>(threadIdx.x); index < count; index += plan_.block) {
-      visit(index, shared<Summary<C>>(layout_.states)[index]);
+    for (int column = static_cast<int>(threadIdx.x); column < own_.in_tile; column += plan_.block) {
+      visit(column, shared<Summary<C>>(layout_.states)[column]);
     }
   }
 
@@ -317,40 +230,43 @@ class ColumnTile {
     const Rule& rule = problem_.rule;
     const C inverse_count =
         1 / static_cast<C>(cluster_.blocks() > 1 ? static_cast<int>(problem_.length) : lines_);
-    for_each_kept_column(layout_.columns, [](int, Summary<C>& summary) { summary = {}; });
-    __syncthreads();
     // A second pass over a tile that is not resident would cost memory traffic, so pass −1 samples.
-    const bool samples = !plan_.is_resident && rule.centres() && lines_ >= 4 * kSampleLines;
-    for (int pass = samples ? -1 : 0;; ++pass) {
+    const int first_pass =
+        !plan_.is_resident && rule.centres() && lines_ >= 4 * kSampleLines ? -1 : 0;
+#pragma unroll 1
+    for (int pass = first_pass;; ++pass) {
       with_statistic(rule.statistic, [&](auto statistic) {
-        sum_lines<statistic()>(x, pass < 0 ? kSampleLines : lines_,
+        sum_lines<statistic()>(x, pass > first_pass, pass < 0 ? kSampleLines : lines_,
                                pass < 0 ? ((lines_ / kSampleLines) - 1) | 1 : 1);
       });
       __syncthreads();
       if (cluster_.blocks() > 1) {
         cluster_.begin_round();
-        for_each_kept_column(columns_, [&](int index, Summary<C>&) {
-          const Sums<C> sums = sum_layers(index);
-          for (int block = 0; block < cluster_.blocks(); ++block) cluster_.send(block, index, sums);
+        for_each_kept_column([&](int column, Summary<C>&) {
+          const Sums<C> sums = sum_layers(column);
+          for (int block = 0; block < cluster_.blocks(); ++block)
+            cluster_.send(block, column, sums);
         });
         cluster_.deliver();
       }
       bool again = pass < 0;
-      for_each_kept_column(columns_, [&](int index, Summary<C>& summary) {
-        const Sums<C> sums = cluster_.blocks() > 1 ? cluster_.total(index) : sum_layers(index);
+      for_each_kept_column([&](int column, Summary<C>& kept) {
+        const Sums<C> sums = cluster_.blocks() > 1 ? cluster_.total(column) : sum_layers(column);
+        Summary<C> summary = pass > first_pass ? kept : Summary<C>{};
         if (pass >= 0) {
           again |= refine(summary, sums, inverse_count, rule, pass);
         } else if (isfinite(sums.first)) {
           summary.pivot = sums.first / kSampleLines;
         }
+        kept = summary;
       });
       if (__syncthreads_or(again) == 0) return;
     }
   }
 
   NORMKIT_DEVICE void finish_columns() const {
-    for_each_kept_column(columns_, [&](int index, const Summary<C>& summary) {
-      const Index group = first_group_ + index;
+    for_each_kept_column([&](int column, Summary<C>& summary) {
+      const Index group = own_.first_group + column;
       if (split_.phase == Phase::summarize) {
         split_.partials[(group * plan_.pieces.count) + piece_] = {widen(summary, problem_.rule),
                                                                   static_cast<double>(lines_)};
@@ -362,86 +278,93 @@ class ColumnTile {
               ? static_cast<const Transform<C>*>(split_.transforms)[group]
               : finish(problem_, group, is_given ? given_summary<C>(problem_, group) : summary,
                        piece_ == 0);
-      memcpy(shared<Transform<C>>(layout_.states) + index, &transform, sizeof transform);
+      memcpy(shared<Transform<C>>(layout_.states) + column, &transform, sizeof transform);
     });
   }
 
-  template <bool kHasAffine>
-  NORMKIT_DEVICE void apply(const Strand<T, kIsPacked>& x) const {
-    const Strand<T, kIsPacked> y = strand(kY);
+  /// Returns the first of this thread's lines that it has left to `apply_column`.
+  NORMKIT_DEVICE int apply(const Strand<T, kIsPacked>& x) const {
+    const Strand<T, kIsPacked> y(problem_, kY, own_, first_line_);
     std::array<Transform<C>, kWidth> transforms;
 #pragma unroll
     for (int j = 0; j < kWidth; ++j)
-      transforms[j] = shared<Transform<C>>(layout_.states)[column(j < own_columns_ ? j : 0)];
-    const auto parameter = [&](int operand) {
-      return ColumnParameter<T>(problem_, operand, first_group_ + column(0), column(1) - column(0),
-                                own_columns_);
-    };
-    [[maybe_unused]] ColumnParameter<T> weight = parameter(kWeight);
-    [[maybe_unused]] ColumnParameter<T> bias = parameter(kBias);
-    for_each_line(
-        x, plan_.is_resident, lines_, 1,
-        [&](int own_line, const Unit& unit) {
-          const Index line = first_line_ + own_line;
-          const auto& weights =
-              kHasAffine ? weight.at(line) : filled_with<kWidth>(absent_value<C>(kWeight));
-          const auto& biases =
-              kHasAffine ? bias.at(line) : filled_with<kWidth>(absent_value<C>(kBias));
-          typename Unit::Values results;
-#pragma unroll
-          for (int j = 0; j < kWidth; ++j)
-            results[j] = transform_value<kHasAffine>(unit[j], transforms[j], weights[j], biases[j]);
-          if (may_have_overflowed(problem_, results)) [[unlikely]] {
+      transforms[j] = shared<Transform<C>>(layout_.states)[own_.column(own_.exists(j) ? j : 0)];
+    const auto apply_with = [&](auto has_affine, const auto& parameters) {
+      return for_each_line(
+          x, plan_.is_resident, lines_, 1,
+          [&](int line, const Unit& unit) {
+            typename Unit::Values results;
 #pragma unroll
             for (int j = 0; j < kWidth; ++j) {
-              if (j >= own_columns_ || isfinite(results[j])) continue;
+              const LineParameters<C> own = parameters(line, j);
               results[j] =
-                  redo_given(problem_, first_group_ + column(j), unit[j], weights[j], biases[j]);
+                  transform_value<has_affine()>(unit[j], transforms[j], own.weight, own.bias);
             }
-          }
-          y.store(line, results);
-        },
-        [] {});
+            if (may_have_overflowed(problem_, results)) [[unlikely]]
+              return false;
+            y.store(line, results);
+            return true;
+          },
+          [] {});
+    };
+
+    if (plan_.parameters == Parameters::none)
+      return apply_with(std::false_type(), [](int, int) { return LineParameters<C>{}; });
+    if (plan_.parameters == Parameters::by_line) {
+      return apply_with(std::true_type(), [&](int line, int) {
+        return shared<LineParameters<C>>(layout_.parameters)[line];
+      });
+    }
+    std::array<LineParameters<C>, kWidth> of_column;
+#pragma unroll
+    for (int j = 0; j < kWidth; ++j)
+      of_column[j] = {parameter_at<T>(problem_, kWeight, own_.group(j), 0),
+                      parameter_at<T>(problem_, kBias, own_.group(j), 0)};
+    return apply_with(std::true_type(), [&](int, int j) { return of_column[j]; });
   }
 
   const Problem& problem_;
   const ColumnPlan& plan_;
+  const SharedLayout<T>& layout_;
   const Split& split_;
-  SharedLayout<T> layout_;
   Cluster<C> cluster_;
-  int lane_;
-  int first_own_line_;
-  int line_step_;
+  OwnColumns<T, kIsPacked> own_;
   Index piece_;
-  Index first_group_;
   Index first_line_;
   int lines_;
-  int columns_;
-  int own_columns_ = 0;
+  int first_own_line_;
+  int line_step_;
 };
 
-template <class T, bool kIsPacked, bool kHasAffine>
-__global__ void __launch_bounds__(kMaxColumnBlock, sizeof(T) < 8 && !kHasAffine ? 3 : 2)
-    normalize_columns(const __grid_constant__ ColumnPlan plan, const __grid_constant__ Split split,
+template <class T, bool kIsPacked>
+__global__ void __launch_bounds__(kMaxColumnBlock, sizeof(T) < 8 && kIsPacked ? 3 : 2)
+    normalize_columns(const __grid_constant__ ColumnPlan plan,
+                      const __grid_constant__ SharedLayout<T> layout,
+                      const __grid_constant__ Split split,
                       const __grid_constant__ Problem problem) {
-  ColumnTile<T, kIsPacked>(problem, plan, split).template run<kHasAffine>();
+  // The second launch starts with what the first left in L2.
+  const unsigned block = split.phase == Phase::apply ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  const bool is_cluster = plan.pieces.form_cluster;
+  const auto inner = static_cast<unsigned>(is_cluster ? plan.pieces.count : plan.tiles);
+  const unsigned outer_index = block / inner;
+  const unsigned inner_index = block % inner;
+  ColumnTile<T, kIsPacked>(problem, plan, layout, split, is_cluster ? outer_index : inner_index,
+                           is_cluster ? inner_index : outer_index)
+      .run();
 }
 
 }  // namespace
 
 void launch_columns(const Problem& problem, const ColumnPlan& plan, const Split& split,
                     const Queue& queue) {
-  with_type_and_affine(problem, [&]<class T>(T, auto affine) {
-    constexpr bool kHasAffine = affine() != Affine::none;
+  with_float_type(problem.operands[kX].dtype, [&]<class T>(T) {
     const SharedLayout<T> layout(plan);
-    const Geometry geometry = {
-        .blocks = ceil_div<Index>(problem.groups, layout.columns) * plan.pieces.count,
-        .threads = plan.block,
-        .shared_bytes = layout.end,
-        .cluster = plan.pieces.form_cluster ? plan.pieces.count : 1};
-    launch(plan.is_packed ? normalize_columns<T, true, kHasAffine>
-                          : normalize_columns<T, false, kHasAffine>,
-           geometry, queue, plan, split, problem);
+    const Geometry geometry = {.blocks = plan.tiles * plan.pieces.count,
+                               .threads = plan.block,
+                               .shared_bytes = layout.end,
+                               .cluster = plan.pieces.form_cluster ? plan.pieces.count : 1};
+    launch(plan.is_packed ? normalize_columns<T, true> : normalize_columns<T, false>, geometry,
+           queue, plan, layout, split, problem);
   });
 }
 

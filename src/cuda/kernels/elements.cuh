@@ -49,14 +49,6 @@ struct alignas(sizeof(T) * kWidth < kPackBytes ? sizeof(T) * kWidth : kPackBytes
     }
   }
 
-  /// Stops the compiler from keeping the widened values, in twice the registers, for a later use.
-  NORMKIT_DEVICE void keep_narrow() {
-    if constexpr (kIsPaired) {
-#pragma unroll
-      for (std::uint32_t& word : words) asm volatile("" : "+r"(word));
-    }
-  }
-
   NORMKIT_DEVICE Values values() const {
     Values result;
 #pragma unroll
@@ -96,7 +88,7 @@ struct alignas(sizeof(T) * kWidth < kPackBytes ? sizeof(T) * kWidth : kPackBytes
     return pack;
   }
 
-  /// For data that is read once, so that it leaves weight and bias in L1.
+  /// For data that is read once, and so is not worth a place in L1.
   static NORMKIT_DEVICE Pack load_once(const T* from) {
     if constexpr (sizeof(words) == kPackBytes) {
       uint4 bits;

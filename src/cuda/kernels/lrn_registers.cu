@@ -56,12 +56,12 @@ NORMKIT_DEVICE std::array<C, kCount> lrn_of(const LrnProblem& problem,
 
 /// A thread takes kWidth pixels through its block's channels, loading ahead of the arithmetic.
 template <class T, int kWidth, int kReach>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(kMaxLrnBlock)
     lrn_sliding(const Index channels_per_block, const unsigned blocks_per_cut,
                 const __grid_constant__ LrnProblem problem) {
   using C = Compute<T>;
   using Unit = Pack<T, kWidth>;
-  constexpr int kAtOnce = kWidth == 1 ? 8 : 4;
+  constexpr int kAtOnce = kWidth == 1 ? (sizeof(T) == 8 ? 8 : 16) : 4;
   const Index pixel =
       ((static_cast<Index>(blockIdx.x % blocks_per_cut) * blockDim.x) + threadIdx.x) * kWidth;
   const Index first = blockIdx.x / blocks_per_cut * channels_per_block;
@@ -161,7 +161,7 @@ __global__ void __launch_bounds__(kMaxLrnBlock)
 
 template <class T, int kWidth>
 void launch_sliding(const LrnProblem& problem, const LrnPlan& plan, const Queue& queue) {
-  const Index blocks_per_cut = ceil_div<Index>(problem.groups / kWidth, plan.block);
+  const Index blocks_per_cut = plan.blocks_per_cut;
   const bool is_narrow = std::max(problem.below, problem.above) <= kMaxRegisterReach / 2;
   launch(is_narrow ? lrn_sliding<T, kWidth, kMaxRegisterReach / 2>
                    : lrn_sliding<T, kWidth, kMaxRegisterReach>,

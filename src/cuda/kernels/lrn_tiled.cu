@@ -15,107 +15,104 @@ struct Taps {
   NORMKIT_HD Compute<T> operator()(Index i) const { return widen(first[i * stride]); }
 };
 
-/// The result for `channel`, whose x is at `centre`; other channels lie `stride` apart.
-template <class T, class Stride>
-NORMKIT_DEVICE T lrn_at(const LrnProblem& problem, const T* centre, Stride stride, Index channel) {
-  using C = Compute<T>;
+/// The result for `x`, whose window is `taps` elements that lie `stride` apart.
+template <class C, class T, class Count>
+NORMKIT_DEVICE C lrn_of_window(const LrnProblem& problem, C x, const T* window, Count stride,
+                               Count taps) {
   const LrnConstants<C>& constants = problem.constants<C>();
-  const auto below = static_cast<Stride>(min(problem.below, channel));
-  const Stride taps =
-      below + 1 + static_cast<Stride>(min(problem.above, problem.length - 1 - channel));
-  const T* const window = centre - (below * stride);
-  CompensatedSum<C> squares;
-#pragma unroll 1
-  for (Stride first = 0; first < taps; first += kChain) {
-    C chain = 0;
-#pragma unroll 4
-    for (Stride tap = first; tap < min(taps, first + kChain); ++tap) {
-      const C value = widen(window[tap * stride]);
-      chain = fma(value, value, chain);
+  const auto chain = [&](const T* tap, Count count) {
+    C sum = 0;
+#pragma unroll
+    for (int i = 0; i < kChain; ++i, tap += stride) {
+      const C value = i < count ? widen(*tap) : 0;
+      sum = fma(value, value, sum);
+      if (i % 4 == 3 && i + 1 >= count) break;
     }
-    squares.add(chain);
-  }
-  const C x = widen(*centre);
+    return sum;
+  };
+  CompensatedSum<C> squares = {chain(window, taps)};
+#pragma unroll 1
+  for (Count first = kChain; first < taps; first += kChain)
+    squares.add(chain(window + (first * stride), taps - first));
   std::array<C, 1> s = {fma(squares.total, constants.factor, constants.bias)};
   if (is_in_range(s[0], constants)) [[likely]] {
     raise_all(s, constants);
-    return narrow<T>(x * s[0]);
+    return x * s[0];
   }
-  if (x == 0 && !isnan(s[0])) return *centre;
-  return narrow<T>(
-      static_cast<C>(lrn_carefully(x, taps, Taps<T>{window, stride}, problem.formula)));
+  // A blank region with no bias is common enough to skip the call.
+  if (x == 0 && !isnan(s[0])) return x;
+  return static_cast<C>(lrn_carefully(x, taps, Taps<T>{window, stride}, problem.formula));
 }
 
 /// A block walks along the channels of its pixels a chunk at a time, and carries over the channels
-/// below the chunk, which an in-place call has by then overwritten.
-template <class T>
-__global__ void __launch_bounds__(256) lrn_tiled(const LrnPlan plan, const bool pixels_are_closer,
-                                                 const __grid_constant__ LrnProblem problem) {
-  const auto blocks_per_cut =
-      static_cast<unsigned>(ceil_div<Index>(problem.groups, plan.pixels_per_block));
-  const Index first_pixel = static_cast<Index>(blockIdx.x % blocks_per_cut) * plan.pixels_per_block;
-  const int pixels = static_cast<int>(
-      min(static_cast<Index>(plan.pixels_per_block), problem.groups - first_pixel));
+/// below the chunk, which an in-place call has by then overwritten. Shared memory holds them
+/// widened, with zeros beyond the ends. Threads lie across the pixels if `kPixelsAreCloser`, and
+/// otherwise `plan.lanes` of them along the channels of each.
+template <class T, bool kPixelsAreCloser>
+__global__ void __launch_bounds__(256)
+    lrn_tiled(const LrnPlan plan, const __grid_constant__ LrnProblem problem) {
+  using C = Compute<T>;
+  constexpr int kAtOnce = 8;
+  const auto blocks_per_cut = static_cast<unsigned>(plan.blocks_per_cut);
   const Index first = blockIdx.x / blocks_per_cut * plan.channels_per_block;
   const Index end = min(first + plan.channels_per_block, problem.length);
   const auto below = static_cast<int>(problem.below);
-  const int slots = plan.chunk + static_cast<int>(problem.taps()) - 1;
-  const int channel_stride = pixels_are_closer ? pixels : 1;
-  const int pixel_stride = pixels_are_closer ? 1 : slots;
-  T* const buffer = reinterpret_cast<T*>(dynamic_shared_memory());
-
-  // Visits `count` slots of every pixel, in the order of global memory, without dividing each time.
-  const auto for_each = [&](int first_slot, int count, const auto& visit) {
-    if (count <= 0) return;
-    const int inner_count = pixels_are_closer ? pixels : count;
-    const int outer_count = pixels_are_closer ? count : pixels;
-    const int inner_step = static_cast<int>(blockDim.x) % inner_count;
-    const int outer_step = static_cast<int>(blockDim.x) / inner_count;
-    int inner = static_cast<int>(threadIdx.x) % inner_count;
-    for (int outer = static_cast<int>(threadIdx.x) / inner_count; outer < outer_count;
-         outer += outer_step) {
-      const int pixel = pixels_are_closer ? inner : outer;
-      const int slot = first_slot + (pixels_are_closer ? outer : inner);
-      visit(pixel, slot, buffer + (pixel * pixel_stride) + (slot * channel_stride));
-      inner += inner_step;
-      if (inner >= inner_count) {
-        inner -= inner_count;
-        ++outer;
-      }
-    }
-  };
-  const auto element = [&](int operand, int pixel, Index channel) {
-    return group_start<T>(problem, operand, first_pixel + pixel) +
-           (channel * problem.reduced()[0].stride[operand]);
-  };
+  const auto taps = static_cast<int>(problem.taps());
+  const int slots = plan.chunk + taps - 1;
+  const int thread = static_cast<int>(threadIdx.x);
+  const int own_pixel =
+      kPixelsAreCloser ? thread & (plan.pixels_per_block - 1) : thread >> log2_of(plan.lanes);
+  const int lane =
+      kPixelsAreCloser ? thread >> log2_of(plan.pixels_per_block) : thread & (plan.lanes - 1);
+  const int stride = kPixelsAreCloser ? plan.pixels_per_block : 1;
+  C* const staged = reinterpret_cast<C*>(dynamic_shared_memory()) +
+                    (kPixelsAreCloser ? own_pixel : own_pixel * slots);
+  const Index pixel =
+      (static_cast<Index>(blockIdx.x % blocks_per_cut) * plan.pixels_per_block) + own_pixel;
+  const bool exists = pixel < problem.groups;
+  const Index x_stride = problem.reduced()[0].stride[kX];
+  const Index y_stride = problem.reduced()[0].stride[kY];
+  const T* const x = group_start<const T>(problem, kX, exists ? pixel : 0);
+  T* const y = group_start<T>(problem, kY, exists ? pixel : 0);
 
   await_earlier_kernels();
+#pragma unroll 1
   for (Index start = first; start < end; start += plan.chunk) {
-    int first_new = below - static_cast<int>(min(problem.below, start));
     if (start > first) {
       __syncthreads();
-      for_each(0, below,
-               [&](int, int, T* staged) { *staged = staged[plan.chunk * channel_stride]; });
+      for (int slot = lane; slot < below; slot += plan.lanes)
+        staged[slot * stride] = staged[(slot + plan.chunk) * stride];
       __syncthreads();
-      first_new = below;
     }
+    const int first_filled = below - static_cast<int>(min(problem.below, start));
     const int filled =
-        static_cast<int>(min(static_cast<Index>(slots), problem.length - start + below));
-    for_each(first_new, filled - first_new, [&](int pixel, int slot, T* staged) {
-      const T* const x = element(kX, pixel, start - below + slot);
-      if constexpr (sizeof(T) >= 4) {
-        start_copy<sizeof(T)>(staged, x);
-      } else {
-        *staged = *x;
+        exists ? static_cast<int>(min(static_cast<Index>(slots), problem.length - start + below))
+               : 0;
+    int slot = (start > first ? below : 0) + lane;
+    const T* from = x + ((start - below + slot) * x_stride);
+#pragma unroll 1
+    while (slot < slots) {
+      std::array<T, kAtOnce> values{};
+#pragma unroll
+      for (int k = 0; k < kAtOnce; ++k, from += plan.lanes * x_stride) {
+        if (const int at = slot + (k * plan.lanes); at >= first_filled && at < filled)
+          values[k] = *from;
       }
-    });
-    finish_copies();
+#pragma unroll
+      for (int k = 0; k < kAtOnce; ++k, slot += plan.lanes) {
+        if (slot < slots) staged[slot * stride] = widen(values[k]);
+      }
+    }
     __syncthreads();
-    for_each(below, static_cast<int>(min(static_cast<Index>(plan.chunk), end - start)),
-             [&](int pixel, int slot, const T* staged) {
-               const Index channel = start - below + slot;
-               *element(kY, pixel, channel) = lrn_at(problem, staged, channel_stride, channel);
-             });
+
+    const int count =
+        exists ? static_cast<int>(min(static_cast<Index>(plan.chunk), end - start)) : 0;
+    T* to = y + ((start + lane) * y_stride);
+#pragma unroll 1
+    for (int i = lane; i < count; i += plan.lanes, to += plan.lanes * y_stride) {
+      const C* const window = staged + (i * stride);
+      *to = narrow<T>(lrn_of_window(problem, window[below * stride], window, stride, taps));
+    }
   }
 }
 
@@ -129,13 +126,17 @@ __global__ void __launch_bounds__(256)
   await_earlier_kernels();
   if (pixel >= problem.groups) return;
   const auto& strides = problem.reduced()[0].stride;
-  const T* const x = group_start<const T>(problem, kX, pixel) + (channel * strides[kX]);
+  const T* x = group_start<const T>(problem, kX, pixel) + (channel * strides[kX]);
   if (fills) {
     copy[index] = *x;
     return;
   }
-  group_start<T>(problem, kY, pixel)[channel * strides[kY]] = lrn_at(
-      problem, copy != nullptr ? copy + index : x, copy != nullptr ? 1 : strides[kX], channel);
+  if (copy != nullptr) x = copy + index;
+  const Index stride = copy != nullptr ? 1 : strides[kX];
+  const Index below = min(problem.below, channel);
+  const Index taps = below + 1 + min(problem.above, problem.length - 1 - channel);
+  group_start<T>(problem, kY, pixel)[channel * strides[kY]] =
+      narrow<T>(lrn_of_window(problem, widen(*x), x - (below * stride), stride, taps));
 }
 
 }  // namespace
@@ -151,13 +152,13 @@ void launch_lrn_tiled(const LrnProblem& problem, const LrnPlan& plan, void* copy
       launch(lrn_direct<T>, geometry, queue, static_cast<T*>(copy), false, problem);
       return;
     }
-    const Geometry geometry = {.blocks = ceil_div<Index>(problem.groups, plan.pixels_per_block) *
-                                         ceil_div(problem.length, plan.channels_per_block),
-                               .threads = plan.block,
-                               .shared_bytes = plan.pixels_per_block *
-                                               (plan.chunk + problem.taps() - 1) *
-                                               static_cast<Index>(sizeof(T))};
-    launch(lrn_tiled<T>, geometry, queue, plan, problem.groups_are_interleaved(), problem);
+    const Geometry geometry = {
+        .blocks = plan.blocks_per_cut * ceil_div(problem.length, plan.channels_per_block),
+        .threads = plan.block,
+        .shared_bytes = plan.pixels_per_block * (plan.chunk + problem.taps() - 1) *
+                        static_cast<Index>(sizeof(Compute<T>))};
+    launch(problem.groups_are_interleaved() ? lrn_tiled<T, true> : lrn_tiled<T, false>, geometry,
+           queue, plan, problem);
   });
 }
 

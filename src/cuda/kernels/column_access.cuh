@@ -1,0 +1,140 @@
+// One thread's columns of each operand.
+#pragma once
+
+#include "cuda/kernels/apply.cuh"
+
+namespace normkit::cuda {
+
+/// Which columns of a tile a thread has. Unpacked ones are dealt out in turn, so that a warp still
+/// reads neighbours together.
+template <class T, bool kIsPacked>
+struct OwnColumns {
+  static constexpr int kWidth = side_by_side(sizeof(T));
+
+  Index first_group;  ///< Of the tile.
+  int lane;
+  int lanes;
+  int in_tile;  ///< How many columns the tile has.
+
+  NORMKIT_DEVICE OwnColumns(const Problem& problem, Index tile, int lanes_across)
+      : first_group(tile * lanes_across * kWidth),
+        lane(static_cast<int>(threadIdx.x) & (lanes_across - 1)),
+        lanes(lanes_across),
+        in_tile(static_cast<int>(
+            min(static_cast<Index>(lanes_across * kWidth), problem.groups - first_group))) {}
+
+  [[nodiscard]] NORMKIT_DEVICE int column(int j) const {
+    return kIsPacked ? (lane * kWidth) + j : lane + (j * lanes);
+  }
+  [[nodiscard]] NORMKIT_DEVICE bool exists(int j) const {
+    return column(kIsPacked ? 0 : j) < in_tile;
+  }
+  /// Some valid group, even for a column that doesn't exist.
+  [[nodiscard]] NORMKIT_DEVICE Index group(int j) const {
+    return first_group + (exists(j) ? column(j) : 0);
+  }
+};
+
+/// Columns of x or y.
+template <class T, bool kIsPacked>
+class Strand {
+  static constexpr int kWidth = side_by_side(sizeof(T));
+  using Unit = Pack<T, kWidth>;
+
+ public:
+  /// Lines are counted from `first_line`.
+  NORMKIT_DEVICE Strand(const Problem& problem, int operand, const OwnColumns<T, kIsPacked>& own,
+                        Index first_line)
+      : problem_(problem),
+        own_(own),
+        operand_(operand),
+        first_line_(first_line),
+        stride_(problem.reduced()[0].stride[operand]) {
+#pragma unroll
+    for (int j = 0; j < static_cast<int>(starts_.size()); ++j) {
+      starts_[j] =
+          group_start<T>(problem, operand, own.group(j)) + (is_linear() ? first_line * stride_ : 0);
+    }
+  }
+
+  [[nodiscard]] NORMKIT_DEVICE Unit load(int line) const {
+    if constexpr (kIsPacked) {
+      return Unit::load_once(starts_[0] + offset(line));
+    } else {
+      const Index at = offset(line);
+      std::array<T, kWidth> elements;
+#pragma unroll
+      for (int j = 0; j < kWidth; ++j) elements[j] = starts_[j][at];
+      Unit unit;
+      memcpy(&unit, &elements, sizeof unit);
+      return unit;
+    }
+  }
+
+  /// Whether `start_staging` can be used.
+  static constexpr bool kStagesDirectly = kIsPacked || sizeof(T) >= 4;
+
+  NORMKIT_DEVICE void start_staging(int line, T* unit) const {
+    const Index at = offset(line);
+#pragma unroll
+    for (int j = 0; j < static_cast<int>(starts_.size()); ++j) {
+      start_copy<kIsPacked ? sizeof(Unit) : sizeof(T)>(unit + j, starts_[j] + at);
+    }
+  }
+
+  NORMKIT_DEVICE void store(int line, const typename Unit::Values& values) const {
+    const Index at = offset(line);
+    if constexpr (kIsPacked) {
+      Unit::of(values.data()).store(starts_[0] + at);
+    } else {
+#pragma unroll
+      for (int j = 0; j < kWidth; ++j) {
+        if (own_.exists(j)) starts_[j][at] = narrow<T>(values[j]);
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] NORMKIT_DEVICE bool is_linear() const {
+    return kIsPacked || problem_.reduced_rank == 1;
+  }
+
+  [[nodiscard]] NORMKIT_DEVICE Index offset(int line) const {
+    return is_linear() ? line * stride_ : problem_.reduced().offset(operand_, first_line_ + line);
+  }
+
+  const Problem& problem_;
+  const OwnColumns<T, kIsPacked>& own_;
+  int operand_;
+  Index first_line_;
+  Index stride_;
+  std::array<T*, kIsPacked ? 1 : kWidth> starts_;
+};
+
+/// Any element of a weight or bias, or the value that stands for an absent one.
+template <class T>
+NORMKIT_DEVICE Compute<T> parameter_at(const Problem& problem, int operand, Index group,
+                                       Index line) {
+  if (!problem.has(operand)) return absent_value<Compute<T>>(operand);
+  return read_parameter<T>(
+      problem, operand,
+      problem.kept().offset(operand, group) + problem.reduced().offset(operand, line));
+}
+
+/// Transforms every `step`th line of one column from memory, with any weight and bias.
+template <class T>
+NORMKIT_DEVICE void apply_column(const Problem& problem, Index group,
+                                 const Transform<Compute<T>>& transform, Index first_line,
+                                 int begin, int end, int step) {
+  const T* const x = group_start<const T>(problem, kX, group);
+  T* const y = group_start<T>(problem, kY, group);
+#pragma unroll 1
+  for (Index line = first_line + begin; line < first_line + end; line += step) {
+    y[problem.reduced().offset(kY, line)] =
+        transform_element<T>(problem, group, x[problem.reduced().offset(kX, line)], transform,
+                             parameter_at<T>(problem, kWeight, group, line),
+                             parameter_at<T>(problem, kBias, group, line));
+  }
+}
+
+}  // namespace normkit::cuda

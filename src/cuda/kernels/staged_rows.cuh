@@ -1,0 +1,224 @@
+// Rows wait in shared memory between the passes, which keeps far more bytes in flight than
+// registers could, at any length.
+#pragma once
+
+#include "cuda/kernels/apply.cuh"
+#include "cuda/kernels/launch.cuh"
+#include "cuda/kernels/row_tile.cuh"
+#include "cuda/kernels/statistic.cuh"
+
+namespace normkit::cuda {
+
+/// A row of whole packs is summed as one binary tree of them, so its bits are the same for any team
+/// whose threads each take a power of two of neighbouring packs.
+template <class T>
+class PackReader {
+  using C = Compute<T>;
+
+ public:
+  static constexpr bool kIsPacked = true;
+  static constexpr int kWidth = kPackWidth<T>;
+  static constexpr int kAtOnce = 2;
+
+  static NORMKIT_DEVICE int team_size(const RowPlan& plan) { return plan.team; }
+
+  /// In the second pass, a thread takes kAtOnce units `step` apart from each of its chunks.
+  static NORMKIT_DEVICE int step(const Team& team) { return team.size * kWidth; }
+  static NORMKIT_DEVICE int first_chunk(const Team& /*team*/) { return 0; }
+  static NORMKIT_DEVICE int within_chunk(const Team& team) { return team.lane * kWidth; }
+
+  template <Statistic kStatistic>
+  static NORMKIT_DEVICE Sums<C> sum(const RowPlan& plan, const Team& team, const T* x, int length,
+                                    const Summary<C>& frame) {
+    const int begin = team.lane * plan.packs_per_thread * kWidth;
+    const int end = min(length, begin + (plan.packs_per_thread * kWidth));
+    // Flipping bits of the index leaves the tree as it is, and spreads threads over the banks.
+    const int twist = static_cast<int>(threadIdx.x) & (min(plan.packs_per_thread, 8) - 1);
+    Sums<C> total;
+    Sums<C> pair;
+    static_assert(kMaxPacksPerThread == 32);
+#pragma unroll 1
+    for (int first = begin, eights = 0; first < end; first += 8 * kWidth, ++eights) {
+      const auto four = [&](int k) {
+        const auto index = [&](int i) { return first + (((k + i) ^ twist) * kWidth); };
+        std::array<Pack<T, kWidth>, 4> packs{};
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          if (index(i) < end) packs[i] = Pack<T, kWidth>::load(x + index(i));
+        }
+        const auto one = [&](int i) {
+          return index(i) < end ? sum_pack<kStatistic>(packs[i], frame) : Sums<C>{};
+        };
+        return (one(0) + one(1)) + (one(2) + one(3));
+      };
+      if (eights == 2) {
+        total = pair;
+        pair = {};
+      }
+      pair = pair + (four(0) + four(4));
+    }
+    return total + pair;
+  }
+};
+
+/// Any other row is read an element at a time, by kLanes neighbouring threads: a whole team, or
+/// each warp of one. A step known here makes every address a constant away from the first.
+template <class T, int kLanes>
+class ElementReader {
+  using C = Compute<T>;
+
+ public:
+  static constexpr bool kIsPacked = false;
+  static constexpr int kWidth = 1;
+  static constexpr int kAtOnce = 8;
+
+  static NORMKIT_DEVICE int team_size(const RowPlan& plan) {
+    return kLanes < kWarp ? kLanes : plan.team;
+  }
+  static NORMKIT_DEVICE int step(const Team& /*team*/) { return kLanes; }
+  static NORMKIT_DEVICE int first_chunk(const Team& team) {
+    return team.lane / kLanes * kLanes * kAtOnce;
+  }
+  static NORMKIT_DEVICE int within_chunk(const Team& team) { return team.lane % kLanes; }
+
+  template <Statistic kStatistic>
+  static NORMKIT_DEVICE Sums<C> sum(const RowPlan& /*plan*/, const Team& team, const T* x,
+                                    int length, const Summary<C>& frame) {
+    const auto add = [&](Sums<C>& sums, int i) {
+      accumulate<kStatistic>(sums, widen(x[i]), frame.scale, frame.pivot);
+    };
+    LongSums<kStatistic, C> total;
+    int i = first_chunk(team) + within_chunk(team);
+#pragma unroll 1
+    for (; i + ((kAtOnce - 1) * kLanes) < length; i += team.size * kAtOnce) {
+      Sums<C> sums;
+#pragma unroll
+      for (int k = 0; k < kAtOnce; ++k) add(sums, i + (k * kLanes));
+      total.add(sums);
+    }
+    Sums<C> rest;
+#pragma unroll
+    for (int k = 0; k + 1 < kAtOnce; ++k) {
+      if (i + (k * kLanes) >= length) break;
+      add(rest, i + (k * kLanes));
+    }
+    return total.total() + rest;
+  }
+};
+
+template <class Reader, Affine kAffine, class T>
+NORMKIT_DEVICE void apply_row(const Problem& problem, const RowPlan& plan, const Team& team,
+                              const RowTile<T, Reader::kIsPacked>& tile, int row,
+                              const Transform<Compute<T>>& transform) {
+  constexpr int kWidth = Reader::kWidth;
+  const Index group = tile.first_row + row;
+  T* const x = tile.staged(row);
+  T* const y = !Reader::kIsPacked || plan.unstages ? x : tile.start_of(kY, row);
+  const RowParameter<T, kWidth, kAffine> weight(problem, kWeight, group, tile.first);
+  const RowParameter<T, kWidth, kAffine> bias(problem, kBias, group, tile.first);
+  const int step = Reader::step(team);
+  const int chunk_step = team.size * kWidth * Reader::kAtOnce;
+  int i = Reader::first_chunk(team) + Reader::within_chunk(team);
+  const auto apply = [&](auto count) {
+    const auto index = [&](int k) { return i + (k * step); };
+    return Packs<count(), T, kWidth, kAffine>(x, weight, bias, index, NoEnd())
+        .apply(problem, transform, y, index, NoEnd());
+  };
+
+  if (plan.has_plain_store) {
+    const int whole_end = tile.length - ((Reader::kAtOnce - 1) * step);
+#pragma unroll 1
+    while (i < whole_end && apply(std::integral_constant<int, Reader::kAtOnce>())) i += chunk_step;
+    if (i >= whole_end) {
+#pragma unroll 1
+      while (i < tile.length && apply(std::integral_constant<int, 1>())) i += step;
+    }
+  }
+#pragma unroll 1
+  for (; i < tile.length; i += chunk_step) {
+    apply_elements<kWidth>(problem, group, transform, x, tile.first, i,
+                           min(i + (Reader::kAtOnce * step), tile.length), step, plan.unstages);
+  }
+}
+
+template <class T, class Reader, Affine kAffine>
+__global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 2 : 3)
+    normalize_staged_rows(const __grid_constant__ RowPlan plan, const Split split,
+                          const __grid_constant__ Problem problem) {
+  using C = Compute<T>;
+  Team team(Reader::team_size(plan));
+  const bool may_be_cut = team.size > kWarp;
+  const Phase phase = may_be_cut ? split.phase : Phase::whole;
+  __shared__ C mailboxes[2 * kMaxCluster * 2];  // NOLINT(*-avoid-c-arrays)
+  Cluster<C> cluster(
+      may_be_cut && plan.pieces.form_cluster ? static_cast<int>(plan.pieces.count) : 1,
+      reinterpret_cast<Sums<C>*>(mailboxes), 1);
+  const RowTile<T, Reader::kIsPacked> tile(problem, plan, phase, team);
+  const C inverse_count =
+      1 / static_cast<C>(cluster.blocks() > 1 ? static_cast<int>(problem.length) : tile.length);
+
+  await_earlier_kernels();
+  tile.stage();
+#pragma unroll 1
+  for (int turn = 0; turn < tile.rows; turn += tile.teams()) {
+    // Spare teams stay for the shuffles, with nothing to read or write.
+    const bool exists = turn + team.index() < tile.rows;
+    const int row = exists ? turn + team.index() : 0;
+    const Index group = tile.first_row + row;
+
+    Summary<C> summary;
+    if (problem.rule.statistic == Statistic::given) {
+      summary = given_summary<C>(problem, group);
+    } else if (phase != Phase::apply) {
+      const T* const x = tile.staged(row);
+#pragma unroll 1
+      for (int pass = 0;; ++pass) {
+        Sums<C> sums = with_statistic(problem.rule.statistic, [&](auto statistic) {
+          return sum_across<statistic()>(
+              team,
+              Reader::template sum<statistic()>(plan, team, x, exists ? tile.length : 0, summary));
+        });
+        if (cluster.blocks() > 1) {
+          cluster.begin_round();
+          if (team.lane < cluster.blocks()) cluster.send(team.lane, 0, sums);
+          cluster.deliver();
+          sums = cluster.total(0);
+        }
+        if (!team.any(refine(summary, sums, inverse_count, problem.rule, pass) && exists)) break;
+      }
+      // A pack may be overwritten by another thread than the one that summed it.
+      if (Reader::kIsPacked) __syncwarp();
+    }
+    if (!exists) continue;
+    if (phase == Phase::summarize) {
+      if (team.lane == 0) {
+        split.partials[(group * plan.pieces.count) + tile.piece] = {
+            widen(summary, problem.rule), static_cast<double>(tile.length)};
+      }
+      return;
+    }
+
+    const Transform<C> transform =
+        phase == Phase::apply ? static_cast<const Transform<C>*>(split.transforms)[group]
+                              : finish(problem, group, summary, team.lane == 0 && tile.piece == 0);
+    if (problem.has(kY)) apply_row<Reader, kAffine>(problem, plan, team, tile, row, transform);
+  }
+  if (plan.unstages) tile.unstage();
+}
+
+template <template <class> class Reader>
+void launch_with_reader(const Problem& problem, const RowPlan& plan, const Split& split,
+                        const Queue& queue) {
+  with_type_and_affine(problem, [&]<class T>(T, auto affine) {
+    const Geometry geometry = {
+        .blocks = ceil_div<Index>(problem.groups, plan.rows_per_block) * plan.pieces.count,
+        .threads = plan.block,
+        .shared_bytes =
+            (static_cast<Index>(plan.rows_per_block) * plan.pitch * static_cast<Index>(sizeof(T))) +
+            kPackBytes,
+        .cluster = plan.pieces.form_cluster ? plan.pieces.count : 1};
+    launch(normalize_staged_rows<T, Reader<T>, affine()>, geometry, queue, plan, split, problem);
+  });
+}
+
+}  // namespace normkit::cuda
