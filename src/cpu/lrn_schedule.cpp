@@ -31,7 +31,7 @@ LrnPlan plan_across_lines(const LrnProblem& problem, Index compute_size, int wor
   plan.tile.y = {nullptr, channels.stride[kY], pixels.stride[kY]};
   plan.tile.lines = channels.size;
   plan.tile.chunk = width;
-  plan.tile.buffer_bytes = (problem.taps() + 1) * width * compute_size;
+  plan.tile.buffer_bytes = (problem.taps() + 1) * (width + step) * compute_size;
   return plan;
 }
 

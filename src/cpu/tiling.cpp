@@ -126,7 +126,7 @@ bool should_stream(const Operand& x, const Operand& y, Index bytes) {
   // A server's cache is shared with other tenants, so only part of a large one counts.
   constexpr Index kMostCache = Index{32} << 20;
   return y.data != nullptr && y.data != x.data && bytes > (Index{1} << 20) &&
-         2 * bytes > std::min(last_level_cache_bytes(), kMostCache);
+         4 * bytes > 3 * std::min(last_level_cache_bytes(), kMostCache);
 }
 
 }  // namespace normkit::cpu

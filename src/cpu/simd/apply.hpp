@@ -1,6 +1,7 @@
 // The store of every operator: x̂ from a transform, then weight and bias.
 #pragma once
 
+#include "cpu/simd/batch.hpp"
 #include "cpu/simd/write_line.hpp"
 
 NORMKIT_SIMD_BEGIN
@@ -89,14 +90,15 @@ struct Owners {
   Index step;
 };
 
-/// y for one vector of x.
-template <Affine kAffine, class V>
+/// y for one vector of x. Without `kHasFrame` the scale is 1, the pivot 0 and the statistics the
+/// group's own, and the steps that would change nothing are left out.
+template <Affine kAffine, bool kHasFrame, class V>
 HWY_INLINE V transform_lanes(V x, const Transform<V>& transform, V weight, V bias,
                              const Owners& owners) {
-  const V distance = hn::MulSub(x, transform.scale, transform.pivot);
-  const V normalized = hn::MulAdd(distance, transform.gain, transform.shift);
+  const V normalized = hn::MulAdd(in_frame<kHasFrame>(x, transform.scale, transform.pivot),
+                                  transform.gain, transform.shift);
   const V y = kAffine == Affine::none ? normalized : hn::MulAdd(normalized, weight, bias);
-  if (owners.given == nullptr) return y;
+  if (!kHasFrame || owners.given == nullptr) return y;
   const hn::DFromV<V> d;
   const auto finite = hn::Le(hn::Abs(y), hn::Set(d, std::numeric_limits<hn::TFromV<V>>::max()));
   return HWY_LIKELY(hn::AllTrue(d, finite))
@@ -109,26 +111,29 @@ HWY_INLINE const Tile* if_given(const Tile& tile) {
 }
 
 /// Writes the `n` results of the line that starts at (`group`, `element`) and runs along the stride
-/// `along_line`. `transform_at(i)` gives the transforms for the vector at i.
-template <class T, Affine kAffine, class TransformAt>
-HWY_INLINE void apply_line(const Tile& tile, const Tile* given, Index group, Index element,
-                           Index TileOperand::* along_line, Index n, Traffic traffic,
-                           const TransformAt& transform_at) {
+/// kAlongLine. `transform_at(i)` gives the transforms for the vector at i.
+template <class T, Affine kAffine, bool kHasFrame, Index TileOperand::* kAlongLine, LineKind kKind,
+          class TransformAt>
+HWY_INLINE void apply_line(const Tile& tile, const Tile* given, Index group, Index element, Index n,
+                           Traffic traffic, const TransformAt& transform_at) {
   const auto& operands = tile.operands;
   const T* const x = operands[kX].at<T>(group, element);
   // Adding −0 changes nothing, not even the sign of a zero.
   const Parameter<T, kAffine> weight(operands[kWeight], group, element,
-                                     operands[kWeight].*along_line, 1);
-  const Parameter<T, kAffine> bias(operands[kBias], group, element, operands[kBias].*along_line,
+                                     operands[kWeight].*kAlongLine, 1);
+  const Parameter<T, kAffine> bias(operands[kBias], group, element, operands[kBias].*kAlongLine,
                                    -0.0F);
-  const Index step = along_line == &TileOperand::group_stride ? 1 : 0;
-  traffic.next_input = x;
-  write_line(operands[kY].at<T>(group, element), n, traffic,
-             [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-               return transform_lanes<kAffine>(load(x + i, extent), transform_at(i),
-                                               weight.at(i, extent), bias.at(i, extent),
-                                               {given, group + (i * step), step});
-             });
+  constexpr bool kCrossesGroups = kAlongLine == &TileOperand::group_stride;
+  const Index step = kCrossesGroups ? 1 : 0;
+  traffic.input = x;
+  // Rows without a frame have just been summed, and fetched their y then.
+  write_line<kKind, kCrossesGroups || kHasFrame>(operands[kY].at<T>(group, element), n, traffic,
+                                                 [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+                                                   return transform_lanes<kAffine, kHasFrame>(
+                                                       load(x + i, extent), transform_at(i),
+                                                       weight.at(i, extent), bias.at(i, extent),
+                                                       {given, group + (i * step), step});
+                                                 });
 }
 
 NORMKIT_SIMD_END

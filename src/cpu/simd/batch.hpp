@@ -6,6 +6,12 @@
 
 NORMKIT_SIMD_BEGIN
 
+/// x · scale − pivot, or just x where they are known to be 1 and 0.
+template <bool kHasFrame, class V>
+HWY_INLINE V in_frame(V x, V scale, V pivot) {
+  return kHasFrame ? hn::MulSub(x, scale, pivot) : x;
+}
+
 /// The running sums of `Sums`, in every lane.
 template <Statistic kStatistic, class C>
 struct LaneSums {
@@ -50,8 +56,12 @@ struct Batch {
   Lanes shift;
   Index first;  ///< The tile's group in lane 0.
   Index count;
+  /// Until it is set, every scale is 1 and every pivot 0, whatever their lanes hold.
+  bool has_frames;
 
-  HWY_INLINE void reset_frames() {
+  HWY_INLINE void make_frames() {
+    if (has_frames) return;
+    has_frames = true;
     for (Index i = 0; i < count; i += kLanes<C>) {
       store(splat<C>(1), &scale[i]);
       store(splat<C>(0), &pivot[i]);
@@ -67,6 +77,7 @@ struct Batch {
   }
 
   HWY_INLINE void set_transform(Index lane, const Transform<C>& transform) {
+    make_frames();
     scale[lane] = transform.scale;
     pivot[lane] = transform.pivot;
     gain[lane] = transform.gain;
@@ -74,25 +85,29 @@ struct Batch {
   }
 
   HWY_INLINE Summary<double> summary_of(Index lane, const Rule& rule) const {
-    return widen(Summary<C>{scale[lane], pivot[lane], offset[lane], spread[lane]}, rule);
+    return widen(Summary<C>{has_frames ? scale[lane] : 1, has_frames ? pivot[lane] : 0,
+                            offset[lane], spread[lane]},
+                 rule);
   }
 
   /// `normkit::refine` in every lane. A settled lane keeps its frame, so another pass for the sake
   /// of its neighbours gives it the same bits again.
+  template <Statistic kStatistic>
   HWY_INLINE bool refine(Index length, const Rule& rule, int pass) {
     const Tag<C> d;
+    const Index lanes = count;
     const auto inverse_count = splat(1 / static_cast<C>(length));
     const auto tiny = splat<C>(rule.resolves_tiny ? Range<C>::kTinySquare : 0);
     const auto largest = splat(std::numeric_limits<C>::max());
     bool again = false;
-    for (Index i = 0; i < count; i += kLanes<C>) {
+    for (Index i = 0; i < lanes; i += kLanes<C>) {
       const auto second = load(&spread[i]);
       const auto mean_square = hn::Mul(second, inverse_count);
       const auto overflowed = hn::Not(hn::Le(second, largest));
       auto doubtful = hn::Or(overflowed, hn::Lt(mean_square, tiny));
       auto mean = splat<C>(0);
       auto off_centre = overflowed;
-      if (rule.centres()) {
+      if constexpr (kStatistic == Statistic::moments) {
         mean = hn::Mul(load(&offset[i]), inverse_count);
         const auto square = hn::Mul(mean, mean);
         store(hn::Sub(mean_square, square), &spread[i]);
@@ -100,9 +115,11 @@ struct Batch {
         doubtful = hn::Or(doubtful, off_centre);
       }
       store(mean, &offset[i]);
-      const auto live = first_lanes<C>(count - i);
-      if (HWY_LIKELY(hn::AllFalse(d, hn::And(doubtful, live))) || pass + 1 == kMaxPasses) continue;
+      if (HWY_LIKELY(hn::AllFalse(d, doubtful))) continue;
+      const auto live = first_lanes<C>(lanes - i);
+      if (hn::AllFalse(d, hn::And(doubtful, live)) || pass + 1 == kMaxPasses) continue;
 
+      make_frames();
       const auto old_scale = load(&scale[i]);
       const auto old_pivot = load(&pivot[i]);
       const auto underflowed = hn::And(hn::Lt(mean_square, tiny),
@@ -123,7 +140,7 @@ struct Batch {
   }
 
   HWY_INLINE void take_given(const Tile& tile) {
-    reset_frames();
+    make_frames();
     // Spare lanes must not look like overflow.
     store(splat<C>(0), &offset[(count - 1) / kLanes<C> * kLanes<C>]);
     store(splat<C>(1), &spread[(count - 1) / kLanes<C> * kLanes<C>]);
@@ -137,32 +154,37 @@ struct Batch {
   }
 
   /// Turns the summaries into transforms, and writes the statistics that the tile asks for.
+  template <Statistic kStatistic>
   HWY_INLINE void finish(const Tile& tile) {
+    constexpr bool kCentres = kStatistic >= Statistic::moments;
     const Rule& rule = tile.rule;
+    const Index lanes = count;
+    const bool may_be_scaled = has_frames;
     const auto floor = splat(rule.floor_as<C>());
     const auto tiny = splat(Range<C>::kTinySquare);
     const auto huge = splat(Range<C>::kHugeSquare);
     const bool reports =
         tile.operands[kRstd].data != nullptr ||
         (rule.statistic == Statistic::moments && tile.operands[kMean].data != nullptr);
-    for (Index i = 0; i < count; i += kLanes<C>) {
+    for (Index i = 0; i < lanes; i += kLanes<C>) {
       const auto measured = load(&spread[i]);
-      auto base = rule.centres() ? hn::Add(measured, floor)
-                                 : hn::IfThenElse(hn::Lt(measured, floor), floor, measured);
-      auto plain = hn::And(hn::And(hn::Ge(base, tiny), hn::Le(base, huge)),
-                           hn::Eq(load(&scale[i]), splat<C>(1)));
-      if (!rule.centres()) {
+      auto base = kCentres ? hn::Add(measured, floor)
+                           : hn::IfThenElse(hn::Lt(measured, floor), floor, measured);
+      auto plain = hn::And(hn::Ge(base, tiny), hn::Le(base, huge));
+      if (may_be_scaled) plain = hn::And(plain, hn::Eq(load(&scale[i]), splat<C>(1)));
+      if constexpr (!kCentres) {
         // A group of zeros is common, and any finite gain serves it.
         const auto zeros = hn::Eq(base, splat<C>(0));
         base = hn::IfThenElse(zeros, tiny, base);
         plain = hn::Or(plain, zeros);
       }
       const auto factor =
-          rule.statistic == Statistic::l1_norm ? hn::Div(splat<C>(1), base) : inverse_sqrt<C>(base);
+          kStatistic == Statistic::l1_norm ? hn::Div(splat<C>(1), base) : inverse_sqrt<C>(base);
       store(factor, &gain[i]);
       store(hn::Neg(hn::Mul(load(&offset[i]), factor)), &shift[i]);
-      const auto rare = hn::AndNot(plain, first_lanes<C>(count - i));
-      if (reports || HWY_UNLIKELY(!hn::AllFalse(Tag<C>(), rare))) finish_lanes(tile, i, rare);
+      if (!reports && HWY_LIKELY(hn::AllTrue(Tag<C>(), plain))) continue;
+      const auto rare = hn::AndNot(plain, first_lanes<C>(lanes - i));
+      if (reports || !hn::AllFalse(Tag<C>(), rare)) finish_lanes(tile, i, rare);
     }
   }
 
@@ -180,7 +202,7 @@ struct Batch {
     store(hn::IfThenElseZero(rare, splat<C>(1)), is_rare.data());
     for (Index lane = begin; lane < std::min(count, begin + kLanes<C>); ++lane) {
       if (is_rare[lane - begin] == 0) {
-        const double mean = static_cast<double>(pivot[lane]) + offset[lane];
+        const double mean = (has_frames ? static_cast<double>(pivot[lane]) : 0) + offset[lane];
         report(tile, lane, {mean, spread[lane], gain[lane]});
         continue;
       }

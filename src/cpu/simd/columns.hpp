@@ -25,23 +25,23 @@ class Columns {
   /// A second pass over long columns would miss the cache, so their pivots come from a sample.
   template <Statistic kStatistic>
   HWY_INLINE void start(Batch<C>& batch) const {
-    batch.reset_frames();
     if (kStatistic != Statistic::moments || tile_.length < 8 * kSampleLines) return;
     const Index spacing = ((tile_.length / kSampleLines) - 1) | 1;
-    sum_lines<kStatistic>(batch, {kSampleLines, batch.count, 0},
-                          spacing * tile_.operands[kX].element_stride);
+    sum_lines<kStatistic, false>(batch, {kSampleLines, batch.count, 0},
+                                 spacing * tile_.operands[kX].element_stride);
+    batch.make_frames();
     for (Index i = 0; i < batch.count; i += kStep) {
       const V mean = hn::Mul(load(&batch.offset[i]), splat(C{1} / kSampleLines));
       store(hn::IfThenElseZero(hn::IsFinite(mean), mean), &batch.pivot[i]);
     }
   }
 
-  template <Statistic kStatistic>
+  template <Statistic kStatistic, bool kHasFrame>
   HWY_INLINE void sum(Batch<C>& batch) const {
     const Index fold = can_fold(kX) ? kFold : 1;
-    repeat(batch.scale, fold);
-    repeat(batch.pivot, fold);
-    sum_lines<kStatistic>(batch, folded(batch, fold), fold * tile_.operands[kX].element_stride);
+    if constexpr (kHasFrame) repeat(batch.scale, batch.pivot, fold);
+    sum_lines<kStatistic, kHasFrame>(batch, folded(batch, fold),
+                                     fold * tile_.operands[kX].element_stride);
     for (Index half = fold / 2 * batch.count; half >= batch.count; half /= 2) {
       for (Index i = 0; i < half; ++i) {
         batch.offset[i] += batch.offset[half + i];
@@ -50,25 +50,30 @@ class Columns {
     }
   }
 
-  template <Affine kAffine>
+  template <Affine kAffine, bool kHasFrame>
   HWY_NOINLINE void apply(Batch<C>& batch) const {
     const Tile tile = tile_;  // A copy, which no store can be taken to change.
     const Index fold = kAffine == Affine::none && can_fold(kX) && can_fold(kY) ? kFold : 1;
-    for (auto* lanes : {&batch.scale, &batch.pivot, &batch.gain, &batch.shift})
-      repeat(*lanes, fold);
+    if constexpr (kHasFrame) repeat(batch.scale, batch.pivot, fold);
+    repeat(batch.gain, batch.shift, fold);
     const Lines lines = folded(batch, fold);
-    // The lines summed last are the likeliest to be still in cache, but memory is read best
-    // upwards.
     const Index ahead = ceil_div<Index>(2048, lines.width * kSize) * fold * kSize;
     const Traffic traffic = {nullptr, ahead * tile.operands[kX].element_stride,
                              ahead * tile.operands[kY].element_stride, tile.streams};
     const Index first = batch.first;
     const Tile* const given = if_given(tile_);
-    for (Index line = 0; line < lines.count + (lines.last_width > 0 ? 1 : 0); ++line) {
-      apply_line<T, kAffine>(tile, given, first, line * fold, kAlongLine,
-                             line < lines.count ? lines.width : lines.last_width, traffic,
-                             [&](Index i)
-                                 NORMKIT_INLINE_LAMBDA { return batch.transforms_from(i); });
+    const auto apply_lines = [&](Index begin, Index end, Index width) NORMKIT_INLINE_LAMBDA {
+      with_line_kind<C>(width, kMaxShortLine<T>, [&](auto kind) NORMKIT_INLINE_LAMBDA {
+        for (Index line = begin; line < end; ++line) {
+          apply_line<T, kAffine, kHasFrame, kAlongLine, kind()>(
+              tile, given, first, line * fold, width, traffic,
+              [&](Index i) NORMKIT_INLINE_LAMBDA { return batch.transforms_from(i); });
+        }
+      });
+    };
+    for (int last = 0; last < (lines.last_width > 0 ? 2 : 1); ++last) {
+      apply_lines(last * lines.count, lines.count + last,
+                  last == 0 ? lines.width : lines.last_width);
     }
   }
 
@@ -94,13 +99,15 @@ class Columns {
     return {tile_.length / fold, batch.count * fold, tile_.length % fold * batch.count};
   }
 
-  HWY_INLINE void repeat(typename Batch<C>::Lanes& lanes, Index fold) const {
+  HWY_INLINE void repeat(typename Batch<C>::Lanes& a, typename Batch<C>::Lanes& b,
+                         Index fold) const {
     for (Index filled = tile_.groups; filled < tile_.groups * fold; filled *= 2) {
-      std::copy_n(lanes.begin(), filled, lanes.begin() + filled);
+      std::copy_n(a.begin(), filled, a.begin() + filled);
+      std::copy_n(b.begin(), filled, b.begin() + filled);
     }
   }
 
-  template <Statistic kStatistic>
+  template <Statistic kStatistic, bool kHasFrame>
   HWY_NOINLINE void sum_lines(Batch<C>& batch, const Lines lines, const Index stride) const {
     using Sum = LaneSums<kStatistic, C>;
     constexpr bool kCentres = kStatistic == Statistic::moments;
@@ -117,7 +124,7 @@ class Columns {
         for (Index line = 0; line < lines_at_once; ++line) {
           const T* const at = x + (line * stride) + i;
           if (i * kSize % kCacheLine == 0) prefetch(at, kChain * stride * kSize);
-          V distance = hn::MulSub(load(at, extent), scale, pivot);
+          V distance = in_frame<kHasFrame>(load(at, extent), scale, pivot);
           if constexpr (std::is_same_v<decltype(extent), Part>) {
             distance = hn::IfThenElseZero(first_lanes<C>(extent.count), distance);
           }

@@ -18,7 +18,9 @@ class Lrn {
  public:
   /// Keeps the window's channels in a ring of lines.
   static void across_lines(const LrnProblem& problem, const LrnTile& tile) {
-    const Index pitch = round_up(tile.width, kStep);
+    // An odd number of cache lines keeps the taps in different cache sets.
+    const Index pitch =
+        round_up(tile.width, kStep) | (kMaxVectorBytes / static_cast<Index>(sizeof(C)));
     const Lrn lrn(problem, tile, pitch);
     const Index taps = problem.taps();
     C* const ring = lrn.buffer_;
@@ -74,6 +76,7 @@ class Lrn {
       : problem_(problem),
         tile_(tile),
         tap_stride_(tap_stride),
+        write_plainly_(choose_loop(problem.constants<C>().power, problem.taps())),
         results_(reinterpret_cast<T*>(tile.buffer)),
         buffer_(reinterpret_cast<C*>(tile.buffer) + round_up(tile.chunk, kStep)),
         capacity_((tile.buffer_bytes / static_cast<Index>(sizeof(C))) -
@@ -106,46 +109,52 @@ class Lrn {
     const bool scatters = tile_.y.element_stride != 1;
     T* const to = scatters ? results_ : y;
     const Traffic traffic = {at(tile_.x, line, start), ahead * kSize, tile_.y.line_stride * kSize,
-                             tile_.streams && !scatters};
-    switch (problem_.constants<C>().power) {
-      case LrnPower::half:
-        write_with<LrnPower::half>(window, centre, to, count, traffic);
-        break;
-      case LrnPower::three_quarters:
-        write_with<LrnPower::three_quarters>(window, centre, to, count, traffic);
-        break;
-      case LrnPower::one:
-        write_with<LrnPower::one>(window, centre, to, count, traffic);
-        break;
-      case LrnPower::other:
-        write_with<LrnPower::other>(window, centre, to, count, traffic);
-        break;
-    }
+                             tile_.streams && !scatters, /*aligns_stores=*/false};
+    if (!(this->*write_plainly_)(window, centre, to, count, traffic))
+      mend(window, centre, to, count);
     if (scatters) {
       for (Index i = 0; i < count; ++i) y[i * tile_.y.element_stride] = results_[i];
     }
   }
 
-  template <LrnPower kPower>
-  HWY_NOINLINE void write_with(const C* window, const C* centre, T* y, Index count,
-                               const Traffic traffic) const {
+  using WritePlainly = bool (Lrn::*)(const C*, const C*, T*, Index, Traffic) const;
+
+  /// The loop for a window is unrolled if it has one of the usual sizes.
+  static HWY_INLINE WritePlainly choose_loop(LrnPower power, Index taps) {
+    const auto for_power = [&](auto constant) NORMKIT_INLINE_LAMBDA -> WritePlainly {
+      if (taps == 3) return &Lrn::write_plainly<constant(), 3>;
+      if (taps == 5) return &Lrn::write_plainly<constant(), 5>;
+      return &Lrn::write_plainly<constant(), 0>;
+    };
+    using enum LrnPower;
+    if (power == half) return for_power(std::integral_constant<LrnPower, half>());
+    if (power == three_quarters)
+      return for_power(std::integral_constant<LrnPower, three_quarters>());
+    if (power == one) return for_power(std::integral_constant<LrnPower, one>());
+    return for_power(std::integral_constant<LrnPower, other>());
+  }
+
+  /// Returns false if it has left wrong results for `mend`.
+  template <LrnPower kPower, Index kTaps>
+  bool write_plainly(const C* window, const C* centre, T* y, Index count,
+                     const Traffic traffic) const {
     const LrnConstants<C> constants = problem_.constants<C>();
-    const Index taps = problem_.taps();
+    const Index taps = kTaps != 0 ? kTaps : problem_.taps();
     const Index stride = tap_stride_;
-    write_line(y, count, traffic, [&](Index i, auto /*extent*/) NORMKIT_INLINE_LAMBDA {
-      const V squares = taps <= kChain ? sum_squares(window + i, stride, taps)
-                                       : sum_many_squares(window + i, stride, taps);
-      const V s = hn::MulAdd(squares, splat(constants.factor), splat(constants.bias));
-      const V x = load(centre + i);
-      // Where x is 0, as in a blank region with no bias, any finite power serves.
-      const auto too_small = hn::Lt(s, splat(constants.least));
-      const auto plain = hn::AndNot(hn::AndNot(hn::Eq(x, splat<C>(0)), too_small),
-                                    hn::Le(s, splat(constants.greatest)));
-      const V result =
-          hn::Mul(x, power<kPower>(hn::IfThenElse(too_small, splat<C>(1), s), constants));
-      return HWY_LIKELY(hn::AllTrue(Tag<C>(), plain)) ? result
-                                                      : mend(result, plain, window + i, centre + i);
+    auto all_plain = first_lanes<C>(count);
+    const auto value = [&](Index i, auto /*extent*/) NORMKIT_INLINE_LAMBDA {
+      const V s = base(window + i, stride, taps, constants);
+      all_plain = hn::And(all_plain, is_in_range(s, constants));
+      return hn::Mul(load(centre + i), power<kPower>(s, constants));
+    };
+    with_line_kind<C>(count, kMaxShortLine<T>, [&](auto kind) NORMKIT_INLINE_LAMBDA {
+      write_line<kind(), true>(y, count, traffic, value);
     });
+    return hn::AllFalse(Tag<C>(), hn::AndNot(all_plain, first_lanes<C>(count)));
+  }
+
+  static HWY_INLINE auto is_in_range(V s, const LrnConstants<C>& constants) {
+    return hn::And(hn::Ge(s, splat(constants.least)), hn::Le(s, splat(constants.greatest)));
   }
 
   template <LrnPower kPower>
@@ -156,47 +165,52 @@ class Lrn {
     if constexpr (kPower == LrnPower::other) return general_power<C>(s, constants);
   }
 
-  static HWY_INLINE V sum_squares(const C* window, Index stride, Index taps) {
-    V sum = splat<C>(0);
-    const auto add = [&](Index tap) NORMKIT_INLINE_LAMBDA {
-      const V value = load(window + (tap * stride));
-      sum = hn::MulAdd(value, value, sum);
+  /// s = bias + alpha/size · Σx².
+  static HWY_INLINE V base(const C* window, Index stride, Index taps,
+                           const LrnConstants<C>& constants) {
+    const auto chain = [&](Index first) NORMKIT_INLINE_LAMBDA {
+      const C* tap = window + (first * stride);
+      V sum = hn::Mul(load(tap), load(tap));
+#pragma GCC unroll 4
+      for (Index left = std::min(kChain, taps - first) - 1; left > 0; --left) {
+        tap += stride;
+        sum = hn::MulAdd(load(tap), load(tap), sum);
+      }
+      return sum;
     };
-#pragma GCC unroll 16
-    for (Index tap = 0; tap < kChain; ++tap) {
-      if (tap == taps) break;
-      add(tap);
-    }
-    return sum;
+    V squares = chain(0);
+    V excess = splat<C>(0);
+    for (Index first = kChain; first < taps; first += kChain)
+      add_compensated(chain(first), squares, excess);
+    return hn::MulAdd(squares, splat(constants.factor), splat(constants.bias));
   }
 
-  static HWY_NOINLINE V sum_many_squares(const C* window, Index stride, Index taps) {
-    V total = splat<C>(0);
-    V excess = total;
-    for (Index tap = 0; tap < taps; tap += kChain) {
-      add_compensated(sum_squares(window + (tap * stride), stride, std::min(kChain, taps - tap)),
-                      total, excess);
-    }
-    return total;
-  }
-
-  HWY_NOINLINE __attribute__((cold)) V mend(V result, hn::Mask<Tag<C>> plain, const C* window,
-                                            const C* centre) const {
-    std::array<C, kStep> lanes;
-    std::array<C, kStep> is_plain;
-    store(result, lanes.data());
-    store(hn::IfThenElseZero(plain, splat<C>(1)), is_plain.data());
-    for (Index i = 0; i < kStep; ++i) {
-      if (is_plain[i] != 0) continue;
-      lanes[i] = static_cast<C>(lrn_carefully(
-          centre[i], problem_.taps(), StridedTaps<C>{window + i, tap_stride_}, problem_.formula));
-    }
-    return load(lanes.data());
+  HWY_NOINLINE void mend(const C* window, const C* centre, T* y, Index count) const {
+    const LrnConstants<C>& constants = problem_.constants<C>();
+    for_each_vector<C>(0, count, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+      const V s = base(window + i, tap_stride_, problem_.taps(), constants);
+      const V x = load(centre + i);
+      const auto plain = is_in_range(s, constants);
+      // A blank region with no bias is common enough to skip the careful path.
+      const auto settled = hn::Or(plain, hn::AndNot(hn::IsNaN(s), hn::Eq(x, splat<C>(0))));
+      std::array<C, kStep> results;
+      std::array<C, kStep> is_settled;
+      store(hn::IfThenElse(plain, load(y + i, extent), x), results.data());
+      store(hn::IfThenElseZero(settled, splat<C>(1)), is_settled.data());
+      for (Index lane = 0; lane < kStep && !hn::AllTrue(Tag<C>(), settled); ++lane) {
+        if (is_settled[lane] != 0) continue;
+        const StridedTaps<C> taps = {window + i + lane, tap_stride_};
+        results[lane] = static_cast<C>(
+            lrn_carefully(centre[i + lane], problem_.taps(), taps, problem_.formula));
+      }
+      store(load(results.data()), y + i, extent);
+    });
   }
 
   const LrnProblem& problem_;
   const LrnTile& tile_;
   Index tap_stride_;
+  WritePlainly write_plainly_;
   T* results_;
   C* buffer_;
   Index capacity_;

@@ -6,27 +6,55 @@
 
 NORMKIT_SIMD_BEGIN
 
+/// Summarizes a batch, and finishes it unless the tile wants partials.
 template <Statistic kStatistic, class Shape, class C>
-HWY_INLINE void summarize(const Shape& shape, const Tile& tile, Batch<C>& batch) {
-  shape.template start<kStatistic>(batch);
-  int pass = 0;
-  do {  // NOLINT(*-avoid-do-while)
-    shape.template sum<kStatistic>(batch);
-  } while (batch.refine(tile.length, tile.rule, pass++));
+HWY_INLINE void find_statistics(const Shape& shape, const Tile& tile, Batch<C>& batch) {
+  if constexpr (kStatistic == Statistic::given) {
+    batch.take_given(tile);
+  } else {
+    shape.template start<kStatistic>(batch);
+    for (int pass = 0;; ++pass) {
+      if (batch.has_frames) {
+        shape.template sum<kStatistic, true>(batch);
+      } else {
+        shape.template sum<kStatistic, false>(batch);
+      }
+      if (!batch.template refine<kStatistic>(tile.length, tile.rule, pass)) break;
+    }
+  }
+  if (tile.partials == nullptr) {
+    batch.template finish<kStatistic>(tile);
+    return;
+  }
+  for (Index i = 0; i < batch.count; ++i) {
+    tile.partials[(batch.first + i) * tile.partial_stride] = {batch.summary_of(i, tile.rule),
+                                                              static_cast<double>(tile.length)};
+  }
 }
 
 template <class Shape, class C>
-HWY_INLINE void find_summaries(const Shape& shape, const Tile& tile, Batch<C>& batch) {
+HWY_INLINE void find_transforms(const Shape& shape, const Tile& tile, Batch<C>& batch) {
+  if (const auto* transforms = static_cast<const Transform<C>*>(tile.transforms)) {
+    for (Index i = 0; i < batch.count; ++i) batch.set_transform(i, transforms[batch.first + i]);
+    return;
+  }
   switch (tile.rule.statistic) {
     case Statistic::l1_norm:
-      return summarize<Statistic::l1_norm>(shape, tile, batch);
+      return find_statistics<Statistic::l1_norm>(shape, tile, batch);
     case Statistic::l2_norm:
-      return summarize<Statistic::l2_norm>(shape, tile, batch);
+      return find_statistics<Statistic::l2_norm>(shape, tile, batch);
     case Statistic::moments:
-      return summarize<Statistic::moments>(shape, tile, batch);
+      return find_statistics<Statistic::moments>(shape, tile, batch);
     case Statistic::given:
-      return batch.take_given(tile);
+      return find_statistics<Statistic::given>(shape, tile, batch);
   }
+}
+
+template <bool kHasFrame, class Shape, class C>
+HWY_INLINE void apply_transforms(const Shape& shape, Affine affine, Batch<C>& batch) {
+  if (affine == Affine::none) shape.template apply<Affine::none, kHasFrame>(batch);
+  if (affine == Affine::dense) shape.template apply<Affine::dense, kHasFrame>(batch);
+  if (affine == Affine::any) shape.template apply<Affine::any, kHasFrame>(batch);
 }
 
 template <class T, class Shape>
@@ -38,23 +66,14 @@ void normalize_tile(const Tile& tile) {
   Batch<C> batch;
   for (batch.first = 0; batch.first < tile.groups; batch.first += batch_size) {
     batch.count = std::min(batch_size, tile.groups - batch.first);
-    if (const auto* transforms = static_cast<const Transform<C>*>(tile.transforms)) {
-      for (Index i = 0; i < batch.count; ++i) batch.set_transform(i, transforms[batch.first + i]);
-    } else {
-      find_summaries(shape, tile, batch);
-      if (tile.partials != nullptr) {
-        for (Index i = 0; i < batch.count; ++i) {
-          tile.partials[(batch.first + i) * tile.partial_stride] = {
-              batch.summary_of(i, tile.rule), static_cast<double>(tile.length)};
-        }
-        continue;
-      }
-      batch.finish(tile);
-    }
+    batch.has_frames = false;
+    find_transforms(shape, tile, batch);
     if (tile.operands[kY].data == nullptr) continue;
-    if (affine == Affine::none) shape.template apply<Affine::none>(batch);
-    if (affine == Affine::dense) shape.template apply<Affine::dense>(batch);
-    if (affine == Affine::any) shape.template apply<Affine::any>(batch);
+    if (batch.has_frames) {
+      apply_transforms<true>(shape, affine, batch);
+    } else {
+      apply_transforms<false>(shape, affine, batch);
+    }
   }
   finish_writing(tile.streams);
 }

@@ -57,10 +57,14 @@ HWY_INLINE void add_compensated(V term, V& total, V& excess) {
   total = next;
 }
 
-/// Takes an address and a distance apart, as their sum may lie outside the tensor.
+/// An address for prefetching, which may lie outside the tensor.
+HWY_INLINE const char* displaced(const void* base, Index bytes) {
+  return reinterpret_cast<const char*>(reinterpret_cast<std::uintptr_t>(base) +
+                                       bytes);  // NOLINT(*-no-int-to-ptr)
+}
+
 HWY_INLINE void prefetch(const void* base, Index bytes) {
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + bytes;
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(*-no-int-to-ptr)
+  __builtin_prefetch(displaced(base, bytes));
 }
 
 NORMKIT_SIMD_END

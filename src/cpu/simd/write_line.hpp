@@ -7,46 +7,69 @@ NORMKIT_SIMD_BEGIN
 
 /// How a line meets memory.
 struct Traffic {
-  const void* next_input;  ///< With `input_distance` bytes added, what will be read next.
-  Index input_distance;
+  const void* input;
+  Index input_distance;   ///< Bytes from `input` to what will be read next.
   Index output_distance;  ///< Bytes from this line of y to one written soon.
   bool streams;
+  /// Worth it unless that misaligns many more loads.
+  bool aligns_stores = true;
 };
 
+/// Short lines can't afford the tests and set-up of long ones, so each kind has its own loop.
+enum class LineKind : std::uint8_t { partial, few_vectors, many_vectors };
+
+template <class T>
+inline constexpr Index kMaxShortLine = (8 * kCacheLine / static_cast<Index>(sizeof(T))) - 1;
+
+template <class C, class Function>
+HWY_INLINE void with_line_kind(Index n, Index max_short, const Function& function) {
+  if (n < kLanes<C>) {
+    function(std::integral_constant<LineKind, LineKind::partial>());
+  } else if (n <= max_short) {
+    function(std::integral_constant<LineKind, LineKind::few_vectors>());
+  } else {
+    function(std::integral_constant<LineKind, LineKind::many_vectors>());
+  }
+}
+
 /// Sets y[i] onwards to `value(i, extent)`. The value may read y's own elements.
-template <class T, class Value>
+template <LineKind kKind, bool kFetchesOutput, class T, class Value>
 HWY_INLINE void write_line(T* y, Index n, const Traffic& traffic, const Value& value) {
   using C = Compute<T>;
   constexpr Index kStep = kLanes<C>;
   constexpr Index kSize = sizeof(T);
   constexpr Index kPerCacheLine = kCacheLine / kSize;
-  const auto look_ahead = [&](Index i) NORMKIT_INLINE_LAMBDA {
-    prefetch(traffic.next_input, traffic.input_distance + (i * kSize));
-  };
+  const char* const next_input = displaced(traffic.input, traffic.input_distance);
+  const char* const next_output = displaced(y, traffic.output_distance);
   const auto write = [&](Index i, auto extent)
                          NORMKIT_INLINE_LAMBDA { store(value(i, extent), y + i, extent); };
-  if (n < kStep) {
+  const auto look_ahead = [&](Index i) NORMKIT_INLINE_LAMBDA {
+    prefetch(next_input, i * kSize);
+    if constexpr (kFetchesOutput) prefetch(next_output, i * kSize);
+  };
+  if constexpr (kKind == LineKind::partial) {
+    look_ahead(0);
     write(0, Part{n});
     return;
   }
 
   const auto to_boundary =
       static_cast<Index>((0 - reinterpret_cast<std::uintptr_t>(y)) % kCacheLine) / kSize;
-  const bool is_long = n >= 8 * kPerCacheLine;
-  if constexpr (kIsAvx) {
+  if constexpr (kIsAvx && kKind == LineKind::many_vectors) {
     // Only whole cache lines are streamed; a line shared with a neighbour is written as usual.
-    if (traffic.streams && (is_long || (to_boundary == 0 && n % kPerCacheLine == 0))) {
+    if (traffic.streams) {
       Index i = to_boundary;
       for_each_vector<C>(0, i, write);
       for (; i + kPerCacheLine <= n; i += kPerCacheLine) {
-        look_ahead(i);
+        prefetch(next_input, i * kSize);
+#pragma GCC unroll 4
         for (Index j = 0; j < kPerCacheLine; j += kStep) {
           hn::Stream(narrow_lanes<T>(value(i + j, Whole())), StoredTag<T>(), stored(y + i + j));
         }
       }
       if (i < n) {
-        look_ahead(i);
-        prefetch(y + i, traffic.output_distance);
+        prefetch(next_input, i * kSize);
+        prefetch(next_output, i * kSize);
         for_each_vector<C>(i, n, write);
       }
       return;
@@ -54,20 +77,29 @@ HWY_INLINE void write_line(T* y, Index n, const Traffic& traffic, const Value& v
   }
 
   // The ends overlap the middle, so they are computed before anything is overwritten.
-  const Vector<C> head = value(0, Whole());
-  const Vector<C> tail = value(n - kStep, Whole());
-  look_ahead(0);
-  Index i = is_long ? ((to_boundary + kStep - 1) % kStep) + 1 : kStep;
-  for (; i + kPerCacheLine < n; i += kPerCacheLine) {
+  const Index last = n - kStep;
+  const Vector<C> tail = value(last, Whole());
+  Index i = 0;
+  if constexpr (kKind == LineKind::many_vectors) {
+    const Vector<C> head = value(0, Whole());
+    i = traffic.aligns_stores ? ((to_boundary + kStep - 1) % kStep) + 1 : kStep;
+    look_ahead(0);
+    constexpr Index kAtOnce = std::clamp(kPerCacheLine, 2 * kStep, 4 * kStep);
+    for (const Index end = n - kAtOnce; i < end; i += kAtOnce) {
+#pragma GCC unroll 4
+      for (Index j = 0; j < kAtOnce; j += kStep) {
+        if (j % kPerCacheLine == 0) look_ahead(i + j);
+        write(i + j, Whole());
+      }
+    }
+    store(head, y);
+  }
+  for (; i < last; i += kStep) {
     look_ahead(i);
-    for (Index j = 0; j < kPerCacheLine; j += kStep) write(i + j, Whole());
+    write(i, Whole());
   }
-  look_ahead(i);
-  if constexpr (kStep < kPerCacheLine) {
-    for (; i + kStep < n; i += kStep) write(i, Whole());
-  }
-  store(head, y);
-  store(tail, y + n - kStep);
+  look_ahead(last);
+  store(tail, y + last);
 }
 
 /// Streamed stores must be ordered before another thread reads them.

@@ -63,6 +63,8 @@ double Allowance::share_used(double found, const Expected& expected) const {
   if (std::isnan(expected.value)) return std::isnan(found) ? 0 : kInfinity;
   const Real magnitude = std::abs(expected.value);
   if (magnitude > format_.largest()) return 0;
+  // A float32 mean of float64 data can have a tolerance that is itself beyond float32.
+  if (std::isinf(found) && tolerance_ * expected.scale > format_.largest()) return 0;
   if (!std::isfinite(found)) return kInfinity;
 
   const Real error = std::abs(found - expected.value);
