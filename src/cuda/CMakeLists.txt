@@ -15,7 +15,7 @@ add_library(normkit_kernels_cuda OBJECT
   kernels/packed_rows.cu
   kernels/ragged_rows.cu
   kernels/register_rows.cu
-  kernels/short_columns.cu)
+  kernels/short_groups.cu)
 normkit_compile_options(normkit_kernels_cuda)
 target_include_directories(normkit_kernels_cuda PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
 # Every fused multiply-add is written out, so that all kernels round alike.

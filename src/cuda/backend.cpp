@@ -38,10 +38,13 @@ class CudaBackend final : public Backend {
   void run(const Problem& problem, const Job& job) const override {
     const DeviceScope scope(job.operation, job.device);
     const Queue queue = queue_for(job, scope);
+    if (const ShortGroups kind = classify_short_groups(problem); kind != ShortGroups::none) {
+      if (!job.answer_scratch_query(0)) launch_short_groups(problem, kind, queue);
+      return;
+    }
     if (problem.groups_are_interleaved()) {
       const ColumnPlan plan = plan_columns(problem, Phase::whole, queue.device);
       run_phases(problem, plan.pieces, job, queue, [&](const Split& split) {
-        if (plan.is_short) return launch_short_columns(problem, plan, queue);
         const bool applies = split.phase == Phase::apply;
         launch_columns(problem, applies ? plan_columns(problem, Phase::apply, queue.device) : plan,
                        split, queue);

@@ -30,6 +30,12 @@ bool parameters_ignore(const AxisSpan<kOperandCount>& axes, int count) {
                      });
 }
 
+bool columns_lie_in_packs(const Problem& problem) {
+  const Index width = side_by_side(size_of(problem.operands[kX].dtype));
+  return problem.reduced_rank == 1 && lies_in_packs(problem, kX, problem.kept()[0], width) &&
+         lies_in_packs(problem, kY, problem.kept()[0], width);
+}
+
 class Planner {
  public:
   Planner(const Problem& problem, const DeviceProperties& device)
@@ -38,17 +44,12 @@ class Planner {
         size_(static_cast<Index>(size_of(problem.operands[kX].dtype))),
         width_(side_by_side(size_of(problem.operands[kX].dtype))) {
     plan_.block = static_cast<int>(kTuning.column_block);
-    plan_.is_packed = problem.reduced_rank == 1 &&
-                      lies_in_packs(problem, kX, problem.kept()[0], width_) &&
-                      lies_in_packs(problem, kY, problem.kept()[0], width_);
+    plan_.is_packed = columns_lie_in_packs(problem);
   }
 
   ColumnPlan plan(Phase phase) {
     if (phase == Phase::apply || problem_.rule.statistic == Statistic::given) {
       plan_application();
-    } else if (problem_.length <= kMaxShortColumn && parameters_ignore(problem_.kept(), kMaxRank)) {
-      plan_.is_short = true;
-      return plan_;
     } else if (!plan_resident()) {
       plan_summaries();
       return plan_;
@@ -72,7 +73,7 @@ class Planner {
     const Index length = problem_.length;
     const Index most_blocks = device_.has_hopper_features ? kTuning.max_cluster : 1;
     const Index most_bytes = kTuning.max_resident_bytes - kBookkeepingBytes;
-    for (Index narrowest = kTuning.line_bytes; narrowest >= 64; narrowest /= 2) {
+    for (Index narrowest = kTuning.line_lanes * width_ * size_; narrowest >= 64; narrowest /= 2) {
       const Index bytes =
           length * set_line(std::max(narrowest, kTuning.column_tile_bytes / length));
       const Index blocks = std::max(ceil_div(bytes, kTuning.column_tile_bytes),
@@ -127,6 +128,24 @@ class Planner {
 };
 
 }  // namespace
+
+ShortGroups classify_short_groups(const Problem& problem) {
+  if (problem.length > kMaxShortColumn || problem.rule.statistic == Statistic::given ||
+      !parameters_ignore(problem.kept(), kMaxRank))
+    return ShortGroups::none;
+  if (problem.groups_are_interleaved())
+    return columns_lie_in_packs(problem) ? ShortGroups::packed_columns : ShortGroups::columns;
+
+  const auto is_dense = [&](int operand) {
+    return !problem.has(operand) ||
+           (problem.reduced()[0].stride[operand] == 1 &&
+            problem.kept()[0].stride[operand] == problem.length &&
+            reinterpret_cast<std::uintptr_t>(problem.operands[operand].data) % kPackBytes == 0);
+  };
+  const bool suits = problem.length > 1 && problem.length <= kMaxShortRow &&
+                     problem.kept_rank == 1 && is_dense(kX) && is_dense(kY);
+  return suits ? ShortGroups::rows : ShortGroups::none;
+}
 
 ColumnPlan plan_columns(const Problem& problem, Phase phase, const DeviceProperties& device) {
   return Planner(problem, device).plan(phase);

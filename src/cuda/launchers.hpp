@@ -11,7 +11,7 @@ void launch_packed_rows(const Problem& problem, const RowPlan& plan, const Split
                         const Queue& queue);
 void launch_ragged_rows(const Problem& problem, const RowPlan& plan, const Split& split,
                         const Queue& queue);
-void launch_short_columns(const Problem& problem, const ColumnPlan& plan, const Queue& queue);
+void launch_short_groups(const Problem& problem, ShortGroups kind, const Queue& queue);
 void launch_columns(const Problem& problem, const ColumnPlan& plan, const Split& split,
                     const Queue& queue);
 

@@ -17,9 +17,12 @@ inline constexpr int kRegisterPacks = 2;
 inline constexpr int kMaxPacksPerThread = 32;
 /// A ragged row has one thread, this many, or whole warps.
 inline constexpr int kSmallTeam = 8;
-/// Columns up to this long stay in registers.
+/// Groups up to this long can stay in one thread's registers.
 inline constexpr int kMaxShortColumn = 8;
-inline constexpr int kMaxStagedTeam = 256;
+inline constexpr int kMaxShortRow = 3;
+inline constexpr int kMaxRegisterTeam = 768;
+inline constexpr int kMaxStagedTeam = 384;
+inline constexpr int kMaxSlidingBlock = 256;
 inline constexpr int kMaxLrnBlock = 512;
 inline constexpr int kMaxColumnBlock = 256;
 
@@ -65,6 +68,9 @@ struct RowPlan {
   int pitch;             ///< Elements from one staged row to the next.
 };
 
+/// How groups lie that are short enough for a thread to keep several.
+enum class ShortGroups : std::uint8_t { none, rows, columns, packed_columns };
+
 struct ColumnPlan {
   /// What weight and bias vary with, within a tile.
   enum class Parameters : std::uint8_t { none, by_line, by_column, any };
@@ -75,7 +81,6 @@ struct ColumnPlan {
   int block;
   Parameters parameters;
   bool is_packed;    ///< A thread's columns are one aligned access.
-  bool is_short;     ///< They stay in its registers between passes.
   bool is_resident;  ///< The tile stays in shared memory between passes.
 };
 

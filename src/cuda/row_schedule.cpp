@@ -35,26 +35,25 @@ Pieces cut_row(const Problem& problem, Index size, const DeviceProperties& devic
   return into(ceil_div(bytes, kTuning.split_piece_bytes), false);
 }
 
+/// The largest team that leaves each thread enough to do. Other sizes fill a multiprocessor badly.
 void choose_packed_team(RowPlan& plan, Index packs) {
-  const auto use = [&](Index per_thread) {
-    plan.packs_per_thread = static_cast<int>(per_thread);
-    plan.team = team_of_at_least(ceil_div(packs, per_thread));
-  };
-  use(std::min<Index>(
-      std::bit_ceil(static_cast<unsigned>(packs)),
-      plan.pieces.form_cluster ? kTuning.cluster_packs_per_thread : kTuning.packs_per_thread));
-  while (plan.team > kMaxStagedTeam ||
-         (plan.team > 1 && packs < plan.team * kTuning.min_packs_per_thread)) {
-    use(Index{2} * plan.packs_per_thread);
+  plan.team = 1;
+  for (const int team : {2, 4, 8, 16, 32, 64, 96, 128, 192, 256, kMaxStagedTeam}) {
+    const Index least = plan.pieces.form_cluster ? kTuning.min_packs_per_thread_of_cluster
+                        : team > 2 * kWarp       ? kTuning.min_packs_per_thread_of_block
+                                                 : kTuning.min_packs_per_thread;
+    if (packs >= team * least) plan.team = team;
   }
+  plan.packs_per_thread =
+      static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div<Index>(packs, plan.team))));
 }
 
 int ragged_team(Index length, Index size) {
   const Index per_thread = kTuning.ragged_bytes_per_thread / size;
   if (length <= per_thread / 2) return 1;
   if (length <= kSmallTeam * per_thread) return kSmallTeam;
-  return static_cast<int>(
-      std::min<Index>(round_up<Index>(ceil_div(length, per_thread), kWarp), kMaxStagedTeam));
+  return static_cast<int>(std::min<Index>(round_up<Index>(ceil_div(length, per_thread), kWarp),
+                                          kTuning.max_ragged_team));
 }
 
 bool is_contiguous(const Problem& problem, int operand) {
@@ -78,8 +77,8 @@ bool y_is_in_step_with_x(const Problem& problem, Index size) {
   return bytes % kPackBytes == 0;
 }
 
-void choose_block(RowPlan& plan) {
-  plan.block = plan.team > kWarp ? plan.team : static_cast<int>(kTuning.row_block);
+void choose_block(RowPlan& plan, Index threads) {
+  plan.block = plan.team > kWarp ? plan.team : static_cast<int>(threads);
   plan.rows_per_block = plan.block / plan.team;
 }
 
@@ -103,12 +102,13 @@ RowPlan plan_rows(const Problem& problem, const DeviceProperties& device) {
   const Index register_team = ceil_div(length, width * kRegisterPacks);
   plan.in_registers = plan.is_packed && has_plain_load && plan.has_plain_store &&
                       plan.pieces.count == 1 &&
-                      register_team <= (size == 8 ? kMaxBlock / 2 : kMaxBlock) &&
-                      problem.groups * register_team <=
-                          device.multiprocessors * kTuning.register_threads_per_multiprocessor;
+                      register_team <= (size == 8 ? kMaxRegisterTeam / 2 : kMaxRegisterTeam) &&
+                      (length <= width * kTuning.max_lone_register_packs ||
+                       problem.groups * register_team <=
+                           device.multiprocessors * kTuning.register_threads_per_multiprocessor);
   if (plan.in_registers) {
     plan.team = team_of_at_least(register_team);
-    choose_block(plan);
+    choose_block(plan, kTuning.register_block);
     return plan;
   }
 
@@ -117,10 +117,10 @@ RowPlan plan_rows(const Problem& problem, const DeviceProperties& device) {
   } else {
     plan.team = ragged_team(length, size);
   }
-  choose_block(plan);
+  choose_block(plan, plan.is_packed ? kTuning.packed_block : kTuning.ragged_block);
   if (plan.team <= kWarp) {
     // Each team takes several rows in turn, unless that would leave multiprocessors idle.
-    const Index fitting = kTuning.row_tile_bytes / (plan.rows_per_block * length * size);
+    const Index fitting = kTuning.tile_bytes_per_thread * plan.team / (length * size);
     const Index shared = problem.groups / (Index{4} * device.multiprocessors * plan.rows_per_block);
     plan.rows_per_block *= static_cast<int>(std::max<Index>(std::min(fitting, shared), 1));
   }
@@ -131,9 +131,11 @@ RowPlan plan_rows(const Problem& problem, const DeviceProperties& device) {
                                  : RowPlan::Staging::rows;
   const bool has_slack = plan.staging == RowPlan::Staging::rows && !plan.is_packed;
   plan.pitch = static_cast<int>(has_slack ? round_up(length, width) + width : length);
+  // A small team's own stores would fill only parts of 32-byte sectors.
+  const bool splits_sectors =
+      plan.team == 1 || (length * size % 32 != 0 && plan.team < kTuning.min_storing_team);
   plan.unstages = problem.has(kY) && plan.has_plain_store &&
-                  (!plan.is_packed || (plan.staging == RowPlan::Staging::span &&
-                                       plan.team < kTuning.min_storing_team));
+                  (!plan.is_packed || (plan.staging == RowPlan::Staging::span && splits_sectors));
   return plan;
 }
 

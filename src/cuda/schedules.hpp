@@ -6,6 +6,8 @@
 
 namespace normkit::cuda {
 
+ShortGroups classify_short_groups(const Problem& problem);
+
 RowPlan plan_rows(const Problem& problem, const DeviceProperties& device);
 
 /// If the plan for `Phase::whole` has pieces that need merging, it is the one that summarizes.

@@ -6,27 +6,33 @@
 namespace normkit::cuda {
 
 struct Tuning {
-  // Rows.
-  Index register_threads_per_multiprocessor = 1024;  ///< More rows go through shared memory.
-  Index packs_per_thread = 8;
-  Index min_packs_per_thread = 6;  ///< Fewer don't pay for a thread's fixed work.
-  Index cluster_packs_per_thread = 16;
+  // Rows in registers.
+  Index max_lone_register_packs = 8;  ///< Rows this short stay there however many there are.
+  Index register_threads_per_multiprocessor = 1024;
+  Index register_block = 128;
+
+  // Rows in shared memory. A thread needs this many packs to pay for its fixed work.
+  Index min_packs_per_thread = 6;
+  Index min_packs_per_thread_of_block = 7;  ///< In a team of more than two warps.
+  Index min_packs_per_thread_of_cluster = 12;
   Index ragged_bytes_per_thread = 256;
-  Index min_storing_team = 2;  ///< A smaller team's own stores would fill only parts of sectors.
-  Index row_block = 128;       ///< Threads, where a block holds several rows.
-  Index row_tile_bytes = 16384;
+  Index max_ragged_team = 256;
+  Index min_storing_team = 8;  ///< For rows that start within a sector.
+  Index packed_block = 64;     ///< Threads, where a block holds several rows.
+  Index ragged_block = 128;
+  Index tile_bytes_per_thread = 128;
   Index lone_piece_bytes = 49152;  ///< Up to here one block takes a whole row.
   Index cluster_piece_bytes = 65536;
   Index split_piece_bytes = 32768;
 
   // Columns.
   Index column_block = 128;
-  Index line_bytes = 256;  ///< The narrowest line, unless the columns are very long.
+  Index line_lanes = 16;  ///< The narrowest line, unless the columns are very long.
   Index column_tile_bytes = 32768;
   Index streamed_line_bytes = 512;
   Index streamed_blocks_per_multiprocessor = 6;
 
-  // Both.
+  // Rows and columns.
   Index max_resident_bytes = 90112;  ///< Fits every supported device, and twice on most.
   Index max_cluster = 8;
 

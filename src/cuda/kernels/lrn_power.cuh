@@ -1,23 +1,9 @@
 // s^−beta, for s between the bounds in `LrnConstants`.
 #pragma once
 
-#include "cuda/kernels/elements.cuh"
+#include "cuda/kernels/roots.cuh"
 
 namespace normkit::cuda {
-
-// The arguments are normal numbers, so the forms that skip the handling of subnormals serve.
-NORMKIT_DEVICE float inverse_sqrt(float s) {
-  float root;
-  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(s));
-  return root;
-}
-NORMKIT_DEVICE float quick_sqrt(float s) {
-  float root;
-  asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(s));
-  return root;
-}
-NORMKIT_DEVICE double inverse_sqrt(double s) { return rsqrt(s); }
-NORMKIT_DEVICE double quick_sqrt(double s) { return sqrt(s); }
 
 /// The exponent of s is split off, so that its size costs no digits.
 NORMKIT_DEVICE float general_power(float s, const LrnConstants<float>& constants) {

@@ -56,7 +56,7 @@ NORMKIT_DEVICE std::array<C, kCount> lrn_of(const LrnProblem& problem,
 
 /// A thread takes kWidth pixels through its block's channels, loading ahead of the arithmetic.
 template <class T, int kWidth, int kReach>
-__global__ void __launch_bounds__(kMaxLrnBlock)
+__global__ void __launch_bounds__(kMaxSlidingBlock)
     lrn_sliding(const Index channels_per_block, const unsigned blocks_per_cut,
                 const __grid_constant__ LrnProblem problem) {
   using C = Compute<T>;

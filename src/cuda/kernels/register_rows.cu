@@ -1,5 +1,5 @@
-// A few aligned rows, where the time is all latency: each thread takes two packs, and asks for
-// them and for their weight and bias at once.
+// Aligned rows that are very short, or so few that the time is all latency: each thread takes two
+// packs, and asks for them and for their weight and bias at once.
 #include "cuda/kernels/apply.cuh"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/statistic.cuh"
@@ -8,7 +8,7 @@ namespace normkit::cuda {
 namespace {
 
 template <class T, Affine kAffine>
-__global__ void __launch_bounds__(sizeof(T) == 8 ? kMaxBlock / 2 : kMaxBlock)
+__global__ void __launch_bounds__(sizeof(T) == 8 ? kMaxRegisterTeam / 2 : kMaxRegisterTeam)
     normalize_register_rows(const __grid_constant__ RowPlan plan,
                             const __grid_constant__ Problem problem) {
   using C = Compute<T>;

@@ -142,7 +142,7 @@ NORMKIT_DEVICE void apply_row(const Problem& problem, const RowPlan& plan, const
 }
 
 template <class T, class Reader, Affine kAffine>
-__global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 2 : 3)
+__global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 1 : 2)
     normalize_staged_rows(const __grid_constant__ RowPlan plan, const Split split,
                           const __grid_constant__ Problem problem) {
   using C = Compute<T>;

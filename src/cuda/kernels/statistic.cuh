@@ -1,6 +1,7 @@
 // One thread's share of a group's sums, and the step from a summary to a transform.
 #pragma once
 
+#include "cuda/kernels/roots.cuh"
 #include "cuda/kernels/team.cuh"
 
 namespace normkit::cuda {
@@ -65,28 +66,34 @@ NORMKIT_DEVICE Summary<C> given_summary(const Problem& problem, Index group) {
                                    read_given<double>(problem, kVariance, group));
 }
 
-/// Sets the transform of a group and returns true, unless it needs `finish_rare`. One of the
-/// group's threads `reports` the statistics that the caller asked for.
+/// Sets the transform of a group and returns true, unless it needs `finish_rare`.
 template <class C>
-NORMKIT_DEVICE bool finish_plainly(const Problem& problem, Index group, const Summary<C>& summary,
-                                   bool reports, Transform<C>& transform) {
-  const Rule& rule = problem.rule;
+NORMKIT_DEVICE bool find_plain_transform(const Rule& rule, const Summary<C>& summary,
+                                         Transform<C>& transform) {
   const C floor = rule.floor_as<C>();
   const C base = rule.centres()           ? summary.spread + floor
                  : summary.spread < floor ? floor
                                           : summary.spread;
   if (base >= Range<C>::kTinySquare && base <= Range<C>::kHugeSquare && summary.scale == 1)
       [[likely]] {
-    const C gain = rule.statistic == Statistic::l1_norm ? 1 / base : rsqrt(base);
-    if (reports && problem.has_report())
-      problem.write_report(
-          group, {static_cast<double>(summary.pivot) + summary.offset, summary.spread, gain});
+    const C gain = rule.statistic == Statistic::l1_norm ? 1 / base : inverse_sqrt(base);
     transform = {1, summary.pivot, gain, -(summary.offset * gain)};
     return true;
   }
   // A group of zeros is common, and any finite gain serves it.
   transform = {1, 0, 1, C{-0.0}};
   return base == 0 && !rule.centres();
+}
+
+/// The same, and one of the group's threads `reports` the statistics that the caller asked for.
+template <class C>
+NORMKIT_DEVICE bool finish_plainly(const Problem& problem, Index group, const Summary<C>& summary,
+                                   bool reports, Transform<C>& transform) {
+  if (!find_plain_transform(problem.rule, summary, transform)) return false;
+  if (reports && problem.has_report())
+    problem.write_report(group, {static_cast<double>(summary.pivot) + summary.offset,
+                                 summary.spread, transform.gain});
+  return true;
 }
 
 template <class C>
