@@ -15,7 +15,7 @@ NORMKIT_API const char* version() noexcept;
 
 /// Limits CPU calls to `count` threads, the caller's among them; `count` is at least 1. The default
 /// is NORMKIT_NUM_THREADS, or else the cores that affinity and the cgroup allow.
-NORMKIT_API void set_num_threads(int count);
+NORMKIT_API void set_num_threads(int n);
 NORMKIT_API int get_num_threads();
 
 /// The instruction sets that both this build and this processor have, best first: some of "avx512",

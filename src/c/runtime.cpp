@@ -41,8 +41,8 @@ const T& entry(const Arguments& in, const char* name, const std::vector<T>& list
 
 const char* normkit_version() { return normkit::version(); }
 
-normkit_status normkit_set_num_threads(int count) {
-  return enter("set_num_threads", [&](const Arguments&) { normkit::set_num_threads(count); });
+normkit_status normkit_set_num_threads(int n) {
+  return enter("set_num_threads", [&](const Arguments&) { normkit::set_num_threads(n); });
 }
 
 normkit_status normkit_get_num_threads(int* count) {

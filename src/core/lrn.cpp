@@ -28,7 +28,7 @@ void lrn(const TensorView& x, std::int64_t size, const MutableTensorView& y,
   for (int axis = 0; axis < table.rank; ++axis) {
     table.axes[axis].stride = {input.stride(axis), output.stride(axis)};
   }
-  LrnProblem problem{};
+  LrnProblem problem;
   problem.operands = {input.operand(), output.operand()};
   problem.arrange(table);
   problem.formula = {.alpha = options.alpha,

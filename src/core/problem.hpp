@@ -42,8 +42,8 @@ struct LrnProblem : Layout<2> {
   LrnFormula formula;
   Index below;  ///< How many channels the window reaches down, at most length − 1.
   Index above;
-  LrnConstants<float> narrow_constants;  ///< Only those of x's compute type are set.
-  LrnConstants<double> wide_constants;
+  LrnConstants<float> narrow_constants{};  ///< Only those of x's compute type are set.
+  LrnConstants<double> wide_constants{};
 
   template <class C>
   [[nodiscard]] NORMKIT_HD const LrnConstants<C>& constants() const {

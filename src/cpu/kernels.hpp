@@ -16,10 +16,10 @@ inline constexpr Index kMaxVectorBytes = 64;
 inline constexpr Index kBatchLaneBytes = 4096;
 
 struct TileOperand {
-  void* data;  ///< Null if absent.
-  DType dtype;
-  Index group_stride;
-  Index element_stride;
+  void* data = nullptr;  ///< Null if absent.
+  DType dtype = DType::float32;
+  Index group_stride = 0;
+  Index element_stride = 0;
 
   template <class T>
   [[nodiscard]] T* at(Index group, Index element) const {

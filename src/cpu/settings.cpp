@@ -1,6 +1,7 @@
 // The process-wide choice of thread count and instruction set.
 #include <atomic>
 #include <charconv>
+#include <memory>
 #include <cstdlib>
 #include <span>
 
@@ -88,8 +89,8 @@ int default_thread_limit() {
   const std::string_view text = environment_variable(kVariable);
   if (text.empty()) return cpu::usable_cores();
   int count = 0;
-  const char* const end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, count).ptr != end || count < 1 ||
+  const char* const end = std::to_address(text.end());
+  if (std::from_chars(std::to_address(text.begin()), end, count).ptr != end || count < 1 ||
       count > cpu::kMaxThreads) {
     fail(ErrorCode::invalid_value, kVariable, "the value is '", text,
          "', but must be a whole number from 1 to ", cpu::kMaxThreads);
@@ -118,12 +119,12 @@ void set_instruction_set(std::string_view name) {
   chosen_set = &find_instruction_set("set_instruction_set", name);
 }
 
-void set_num_threads(int count) {
-  if (count < 1 || count > cpu::kMaxThreads) {
-    fail(ErrorCode::invalid_value, "set_num_threads", "count is ", count,
+void set_num_threads(int n) {
+  if (n < 1 || n > cpu::kMaxThreads) {
+    fail(ErrorCode::invalid_value, "set_num_threads", "n is ", n,
          ", but must be at least 1 and at most ", cpu::kMaxThreads);
   }
-  thread_limit = count;
+  thread_limit = n;
 }
 
 int get_num_threads() {
