@@ -85,4 +85,88 @@ NORMKIT_API void merge_moments(const TensorView& means, const TensorView& varian
                                const TensorView& counts, const MutableTensorView& mean,
                                const MutableTensorView& variance, const Context& context = {});
 
+struct RmsNormOptions {
+  /// As for `layer_norm`.
+  std::optional<TensorView> weight = std::nullopt;
+  Dims axes = {-1};
+  double eps = 1e-5;
+  /// Added to the weight. With no weight the factor is 1, whatever this is.
+  double weight_offset = 0.0;
+  /// An output, written if given.
+  std::optional<MutableTensorView> rstd = std::nullopt;
+};
+
+/// y = x · rstd · (weight + weight_offset), where rstd = 1/√(mean(x²) + eps).
+NORMKIT_API void rms_norm(const TensorView& x, const MutableTensorView& y,
+                          const RmsNormOptions& options = {}, const Context& context = {});
+
+/// sum = x + residual, rounded to x's type, and y has the bits of `layer_norm` on that sum. All
+/// four have one shape and dtype. Either output may be x or residual, but not the same one.
+NORMKIT_API void add_layer_norm(const TensorView& x, const TensorView& residual,
+                                const MutableTensorView& y, const MutableTensorView& sum,
+                                const LayerNormOptions& options = {}, const Context& context = {});
+
+/// As `add_layer_norm`, with `rms_norm`.
+NORMKIT_API void add_rms_norm(const TensorView& x, const TensorView& residual,
+                              const MutableTensorView& y, const MutableTensorView& sum,
+                              const RmsNormOptions& options = {}, const Context& context = {});
+
+// In the next three x is (N, C, ...), with any number of spatial axes and in any memory order.
+// Weight and bias have shape (C,), and x's dtype or float32.
+
+enum class Activation { none = 0, silu = 1 };
+
+struct GroupNormOptions {
+  std::optional<TensorView> weight = std::nullopt;
+  std::optional<TensorView> bias = std::nullopt;
+  double eps = 1e-5;
+  Activation activation = Activation::none;
+  /// Outputs of shape (N, groups), written if given.
+  std::optional<MutableTensorView> mean = std::nullopt;
+  std::optional<MutableTensorView> rstd = std::nullopt;
+};
+
+/// `layer_norm` over each of a sample's `groups` runs of channels, and then the activation.
+NORMKIT_API void group_norm(const TensorView& x, std::int64_t groups, const MutableTensorView& y,
+                            const GroupNormOptions& options = {}, const Context& context = {});
+
+struct InstanceNormOptions {
+  std::optional<TensorView> weight = std::nullopt;
+  std::optional<TensorView> bias = std::nullopt;
+  double eps = 1e-5;
+  /// Outputs of shape (N, C), written if given.
+  std::optional<MutableTensorView> mean = std::nullopt;
+  std::optional<MutableTensorView> rstd = std::nullopt;
+};
+
+/// `layer_norm` over each channel of each sample.
+NORMKIT_API void instance_norm(const TensorView& x, const MutableTensorView& y,
+                               const InstanceNormOptions& options = {},
+                               const Context& context = {});
+
+struct BatchNormOptions {
+  /// Of shape (C,) and any float type. Give both, or neither for the batch's own.
+  std::optional<TensorView> mean = std::nullopt;
+  std::optional<TensorView> variance = std::nullopt;
+  std::optional<TensorView> weight = std::nullopt;
+  std::optional<TensorView> bias = std::nullopt;
+  double eps = 1e-5;
+  /// Outputs of shape (C,), written if given: the batch's statistics, or copies of the given ones.
+  std::optional<MutableTensorView> used_mean = std::nullopt;
+  std::optional<MutableTensorView> used_variance = std::nullopt;
+};
+
+/// `layer_norm`, or `normalize`, over each channel of the whole batch.
+NORMKIT_API void batch_norm(const TensorView& x, const MutableTensorView& y,
+                            const BatchNormOptions& options = {}, const Context& context = {});
+
+struct MeanVarianceNormalizeOptions {
+  Dims axes = {0, 2, 3};
+};
+
+/// y = (x − mean) / (√variance + 1e-9).
+NORMKIT_API void mean_variance_normalize(const TensorView& x, const MutableTensorView& y,
+                                         const MeanVarianceNormalizeOptions& options = {},
+                                         const Context& context = {});
+
 }  // namespace normkit
