@@ -2,6 +2,7 @@ find_package(Threads REQUIRED)
 
 add_library(normkit
   core/backend.cpp
+  core/blend.cpp
   core/call.cpp
   core/lrn.cpp
   core/memory.cpp

@@ -14,15 +14,18 @@ constexpr const char* kBuiltWithoutCuda =
 
 }  // namespace
 
+// Refusing by size alone keeps success from depending on where the buffer happens to lie.
+void require_scratch(std::string_view operation, const Context& context, std::size_t required) {
+  if (context.scratch != nullptr && context.scratch_bytes < required) {
+    fail(ErrorCode::invalid_value, operation, "scratch has ", context.scratch_bytes,
+         " bytes, but this call needs ", required);
+  }
+}
+
 std::byte* Job::supplied_scratch(std::size_t bytes) const {
   if (context->scratch == nullptr || bytes == 0) return nullptr;
-  // Refusing by size alone keeps success from depending on where the buffer happens to lie.
-  const std::size_t required = bytes + kScratchAlignment - 1;
+  require_scratch(operation, *context, bytes + kScratchAlignment - 1);
   std::size_t space = context->scratch_bytes;
-  if (space < required) {
-    fail(ErrorCode::invalid_value, operation, "scratch has ", space, " bytes, but this call needs ",
-         required);
-  }
   void* start = context->scratch;
   return static_cast<std::byte*>(std::align(kScratchAlignment, bytes, start, space));
 }

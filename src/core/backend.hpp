@@ -29,11 +29,15 @@ struct Job {
   static constexpr std::size_t kScratchAlignment = 64;
 };
 
+/// Refuses scratch memory smaller than a query's answer, if the caller gave any.
+void require_scratch(std::string_view operation, const Context& context, std::size_t required);
+
 class Backend {
  public:
   virtual void run(const Problem& problem, const Job& job) const = 0;
   virtual void run(const LrnProblem& problem, const Job& job) const = 0;
   virtual void run(const MergeProblem& problem, const Job& job) const = 0;
+  virtual void run(const BlendProblem& problem, const Job& job) const = 0;
 
   [[nodiscard]] virtual BackendInfo describe() const = 0;
   [[nodiscard]] virtual void* allocate(std::size_t bytes, Device device) const = 0;

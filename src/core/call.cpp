@@ -20,7 +20,7 @@ Call::Call(std::string_view operation, const Argument& lead)
   if (device_ != Device::cpu() && (device_.kind != DeviceKind::cuda || device_.index < 0)) {
     refuse(lead.name, " is on device ", device_, ", but must be on cpu or a cuda device");
   }
-  admit(lead);
+  admit(lead, true);
 }
 
 void Call::require_statistics_output(const Argument& argument) const {
@@ -105,7 +105,7 @@ void Call::require_apart(const Admitted& a, const Admitted& b) const {
       "that it replaces");
 }
 
-void Call::admit(const Argument& argument, const Argument* replaceable) {
+void Call::admit(const Argument& argument, bool replaces) {
   if (argument.device != device_) {
     refuse(argument.name, " is on ", argument.device, ", but must be on the device of ", lead_name_,
            ", ", device_);
@@ -113,7 +113,9 @@ void Call::admit(const Argument& argument, const Argument* replaceable) {
   Admitted& added = admitted_[count_];
   if (!measure(argument, added.footprint)) return;
   added.name = argument.name;
+  added.dtype = argument.dtype;
   added.is_output = argument.is_output;
+  added.is_replaceable = replaces && !argument.is_output;
 
   if (argument.is_output && find_self_overlap(added.footprint) != Overlap::no) {
     refuse(argument.name, " has shape ", *argument.shape, " and strides ", *argument.strides,
@@ -122,17 +124,18 @@ void Call::admit(const Argument& argument, const Argument* replaceable) {
   for (int i = 0; i < count_; ++i) {
     const Admitted& earlier = admitted_[i];
     if (!added.is_output && !earlier.is_output) continue;
-    const bool in_place = replaceable != nullptr && earlier.name == replaceable->name &&
+    const bool in_place = replaces && earlier.is_replaceable && earlier.dtype == argument.dtype &&
                           same_elements(added.footprint, earlier.footprint);
     if (!in_place) require_apart(added, earlier);
   }
   ++count_;
 }
 
-void Call::admit_result(const Argument& output, const Argument& input) {
-  if (output.dtype != input.dtype) refuse_dtype(output, input.dtype, ", as ", input.name, " is");
-  require_same_shape(output, input);
-  admit(output, &input);
+void Call::admit_like(const Argument& argument, const Argument& model) {
+  if (argument.dtype != model.dtype)
+    refuse_dtype(argument, model.dtype, ", as ", model.name, " is");
+  require_same_shape(argument, model);
+  admit(argument, true);
 }
 
 void Call::admit_from_host(const Argument& argument) {
@@ -152,7 +155,8 @@ void Call::admit_scratch(const void* scratch, std::size_t bytes) const {
   }
   const Dims shape = {static_cast<Index>(bytes)};
   const Dims strides = {1};
-  const Admitted memory = {"scratch", true, {begin, begin, begin + bytes, 1, &shape, &strides}};
+  const Admitted memory = {
+      "scratch", DType::float32, true, false, {begin, begin, begin + bytes, 1, &shape, &strides}};
   for (int i = 0; i < count_; ++i) require_apart(memory, admitted_[i]);
 }
 

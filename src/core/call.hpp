@@ -68,11 +68,11 @@ class Call {
   void require_non_negative(const char* name, double value) const;
 
   /// Checks the device and the memory of a tensor, and that no output shares elements with another
-  /// tensor. An output may be exactly the input `replaceable`.
-  void admit(const Argument& argument, const Argument* replaceable = nullptr);
+  /// tensor. But an output that `replaces` may be exactly the lead, or an earlier input that does.
+  void admit(const Argument& argument, bool replaces = false);
 
-  /// As `admit`, for an output that has the shape and dtype of `input` and may replace it.
-  void admit_result(const Argument& output, const Argument& input);
+  /// Admits a tensor that `replaces`, and has the shape and dtype of `model`.
+  void admit_like(const Argument& argument, const Argument& model);
 
   /// As `admit`, for an input that may be in host memory whatever the call's device.
   void admit_from_host(const Argument& argument);
@@ -83,7 +83,9 @@ class Call {
  private:
   struct Admitted {
     const char* name;
+    DType dtype;
     bool is_output;
+    bool is_replaceable;
     Footprint footprint;
   };
 

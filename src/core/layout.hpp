@@ -34,6 +34,19 @@ struct AxisTable {
     for (int i = 0; i < rank; ++i) axes[i] = {shape[i], {}};
   }
 
+  /// The same axes, with only the operands `chosen` (or none, for a negative entry).
+  template <std::size_t kChosen>
+  [[nodiscard]] AxisTable<kChosen> select(const std::array<int, kChosen>& chosen) const {
+    AxisTable<kChosen> result({}, reduced_mask);
+    result.rank = rank;
+    for (int i = 0; i < rank; ++i) {
+      result.axes[i].size = axes[i].size;
+      for (std::size_t j = 0; j < kChosen; ++j)
+        result.axes[i].stride[j] = chosen[j] < 0 ? 0 : axes[i].stride[chosen[j]];
+    }
+    return result;
+  }
+
   [[nodiscard]] bool is_reduced(int axis) const { return ((reduced_mask >> axis) & 1U) != 0; }
 };
 

@@ -23,7 +23,7 @@ void lrn(const TensorView& x, std::int64_t size, const MutableTensorView& y,
                 ", but must be onnx or torch");
   }
   AxisTable<2> table(x.shape, axis_mask("lrn", x.shape, {options.axis}));
-  call.admit_result(output, input);
+  call.admit_like(output, input);
 
   for (int axis = 0; axis < table.rank; ++axis) {
     table.axes[axis].stride = {input.stride(axis), output.stride(axis)};

@@ -1,28 +1,72 @@
 // The operators that reduce each group to a statistic and then transform its elements.
 #include "normkit/operators.hpp"
 
+#include <cmath>
+#include <limits>
+
+#include "core/blend.hpp"
 #include "core/normalization.hpp"
 
 namespace normkit {
+namespace {
+
+using Channels = Normalization::Channels;
+
+template <class Options>
+void set_affine_output(Normalization& op, const MutableTensorView& y, const Options& options) {
+  op.set_parameter(kWeight, options.weight);
+  op.set_parameter(kBias, options.bias);
+  op.set_output(y);
+}
+
+/// The rest of LayerNorm, and of each operator that differs from it only in its groups or its load.
+template <class Options>
+void standardize(Normalization& op, const MutableTensorView& y, const Options& options,
+                 const Context& context) {
+  set_affine_output(op, y, options);
+  op.set_statistic(kMean, "mean", options.mean);
+  op.set_statistic(kRstd, "rstd", options.rstd);
+  op.run(Statistic::moments, Divisor::eps_under_root, options.eps, context);
+}
+
+void divide_by_rms(Normalization& op, DType dtype, const MutableTensorView& y,
+                   const RmsNormOptions& options, const Context& context) {
+  const double offset = options.weight_offset;
+  const bool is_wide = dtype == DType::float64;
+  if (!std::isfinite(offset) ||
+      (!is_wide && std::abs(offset) > std::numeric_limits<float>::max())) {
+    op.call().refuse("weight_offset is ", offset, ", but must be finite",
+                     is_wide ? "" : " in float32");
+  }
+  if (options.weight) {
+    const auto head = static_cast<float>(offset);
+    op.extras() = {.narrow_offset = head,
+                   .narrow_offset_tail = static_cast<float>(offset - head),
+                   .offset = offset};
+  }
+  op.set_parameter(kWeight, options.weight);
+  op.set_output(y);
+  op.set_statistic(kRstd, "rstd", options.rstd);
+  op.run(Statistic::l2_norm, Divisor::eps_under_root, options.eps, context);
+}
+
+}  // namespace
 
 void lp_normalize(const TensorView& x, const MutableTensorView& y,
                   const LpNormalizeOptions& options, const Context& context) {
   Normalization op("lp_normalize", x, options.axes);
-  if (options.p != 1 && options.p != 2)
+  if (options.p != 1 && options.p != 2) {
     op.call().refuse("p is ", options.p, ", but must be 1 or 2");
+  }
   op.set_output(y);
-  op.run(options.p == 1 ? Statistic::l1_norm : Statistic::l2_norm, options.eps, context);
+  op.run(options.p == 1 ? Statistic::l1_norm : Statistic::l2_norm, Divisor::norm, options.eps,
+         context);
 }
 
 void layer_norm(const TensorView& x, const MutableTensorView& y, const LayerNormOptions& options,
                 const Context& context) {
   Normalization op("layer_norm", x, options.axes);
-  op.set_parameter(kWeight, options.weight);
-  op.set_parameter(kBias, options.bias);
-  op.set_output(y);
-  op.set_statistic(kMean, "mean", options.mean);
-  op.set_statistic(kRstd, "rstd", options.rstd);
-  op.run(Statistic::moments, options.eps, context);
+  standardize(op, y, options, context);
 }
 
 void normalize(const TensorView& x, const TensorView& mean, const TensorView& variance,
@@ -31,11 +75,9 @@ void normalize(const TensorView& x, const TensorView& mean, const TensorView& va
   Normalization op("normalize", x, options.axes);
   op.set_statistic(kMean, {"mean", mean});
   op.set_statistic(kVariance, {"variance", variance});
-  op.set_parameter(kWeight, options.weight);
-  op.set_parameter(kBias, options.bias);
-  op.set_output(y);
+  set_affine_output(op, y, options);
   op.set_statistic(kRstd, "rstd", options.rstd);
-  op.run(Statistic::given, options.eps, context);
+  op.run(Statistic::given, Divisor::eps_under_root, options.eps, context);
 }
 
 void moments(const TensorView& x, const MutableTensorView& mean, const MutableTensorView& variance,
@@ -43,7 +85,82 @@ void moments(const TensorView& x, const MutableTensorView& mean, const MutableTe
   Normalization op("moments", x, options.axes);
   op.set_statistic(kMean, {"mean", mean});
   op.set_statistic(kVariance, {"variance", variance});
-  op.run(Statistic::moments, 0, context);
+  op.run(Statistic::moments, Divisor::eps_under_root, 0, context);
+}
+
+void rms_norm(const TensorView& x, const MutableTensorView& y, const RmsNormOptions& options,
+              const Context& context) {
+  Normalization op("rms_norm", x, options.axes);
+  divide_by_rms(op, x.dtype, y, options, context);
+}
+
+void add_layer_norm(const TensorView& x, const TensorView& residual, const MutableTensorView& y,
+                    const MutableTensorView& sum, const LayerNormOptions& options,
+                    const Context& context) {
+  Normalization op("add_layer_norm", x, options.axes);
+  op.set_residual(residual, sum);
+  standardize(op, y, options, context);
+}
+
+void add_rms_norm(const TensorView& x, const TensorView& residual, const MutableTensorView& y,
+                  const MutableTensorView& sum, const RmsNormOptions& options,
+                  const Context& context) {
+  Normalization op("add_rms_norm", x, options.axes);
+  op.set_residual(residual, sum);
+  divide_by_rms(op, x.dtype, y, options, context);
+}
+
+void group_norm(const TensorView& x, std::int64_t groups, const MutableTensorView& y,
+                const GroupNormOptions& options, const Context& context) {
+  Normalization op("group_norm", x, Channels::of_each_sample);
+  op.set_channel_groups(groups);
+  if (options.activation != Activation::none && options.activation != Activation::silu) {
+    op.call().refuse("activation is ", static_cast<int>(options.activation),
+                     ", but must be none or silu");
+  }
+  op.extras().has_silu = options.activation == Activation::silu;
+  standardize(op, y, options, context);
+}
+
+void instance_norm(const TensorView& x, const MutableTensorView& y,
+                   const InstanceNormOptions& options, const Context& context) {
+  Normalization op("instance_norm", x, Channels::of_each_sample);
+  standardize(op, y, options, context);
+}
+
+void batch_norm(const TensorView& x, const MutableTensorView& y, const BatchNormOptions& options,
+                const Context& context) {
+  Normalization op("batch_norm", x, Channels::of_the_batch);
+  if (options.mean.has_value() != options.variance.has_value()) {
+    op.call().refuse(
+        options.mean ? "mean is given without variance" : "variance is given without mean",
+        ", but they must be given together, or neither for the batch's own");
+  }
+  set_affine_output(op, y, options);
+  if (!options.mean || !options.variance) {
+    op.set_statistic(kMean, "used_mean", options.used_mean);
+    op.set_statistic(kVariance, "used_variance", options.used_variance);
+    op.run(Statistic::moments, Divisor::eps_under_root, options.eps, context);
+    return;
+  }
+
+  op.set_statistic(kMean, {"mean", *options.mean});
+  op.set_statistic(kVariance, {"variance", *options.variance});
+  if (options.used_mean) op.admit_statistic({"used_mean", *options.used_mean});
+  if (options.used_variance) op.admit_statistic({"used_variance", *options.used_variance});
+  op.run(Statistic::given, Divisor::eps_under_root, options.eps, context);
+  if (context.required_scratch_bytes != nullptr) return;
+  if (options.used_mean) blend("batch_norm", {&*options.mean}, {}, *options.used_mean, context);
+  if (options.used_variance)
+    blend("batch_norm", {&*options.variance}, {}, *options.used_variance, context);
+}
+
+void mean_variance_normalize(const TensorView& x, const MutableTensorView& y,
+                             const MeanVarianceNormalizeOptions& options, const Context& context) {
+  constexpr double kEps = 1e-9;
+  Normalization op("mean_variance_normalize", x, options.axes);
+  op.set_output(y);
+  op.run(Statistic::moments, Divisor::eps_beside_root, kEps, context);
 }
 
 }  // namespace normkit

@@ -10,9 +10,49 @@
 
 namespace normkit {
 
-/// The operands of a `Problem`. The statistics vary along the kept axes only; mean and variance are
-/// inputs under `Statistic::given`, and outputs otherwise.
-enum : std::uint8_t { kX, kY, kWeight, kBias, kMean, kVariance, kRstd, kOperandCount };
+/// The operands of a `Problem`. With a residual, kX is first written as kAddend + kResidual. The
+/// statistics vary along the kept axes only; mean and variance are inputs under `Statistic::given`,
+/// and outputs otherwise.
+enum : std::uint8_t {
+  kX,
+  kY,
+  kWeight,
+  kBias,
+  kAddend,
+  kResidual,
+  kMean,
+  kVariance,
+  kRstd,
+  kOperandCount
+};
+
+/// The widest `Problem::bundle`.
+inline constexpr Index kMaxBundle = 64;
+
+/// What the store does beyond weight and bias.
+struct Extras {
+  bool has_silu = false;
+  /// The weight offset in two parts, as the weight may cancel the first.
+  float narrow_offset = 0;
+  float narrow_offset_tail = 0;
+  double offset = 0;
+
+  [[nodiscard]] NORMKIT_HD bool has_offset() const { return offset != 0; }
+  [[nodiscard]] NORMKIT_HD bool any() const { return has_silu || has_offset(); }
+
+  template <class C>
+  [[nodiscard]] NORMKIT_HD std::array<C, 2> offset_as() const {
+    if constexpr (sizeof(C) == sizeof(float)) {
+      return {narrow_offset, narrow_offset_tail};
+    } else {
+      return {offset, 0};
+    }
+  }
+};
+
+/// SiLU is 0 to within any tolerance below this, and the exponential stays finite above it.
+template <class C>
+inline constexpr C kSiluFloor = sizeof(C) == sizeof(float) ? -87 : -700;
 
 /// Calls `write(operand, value)` for each statistic that can be an output under `rule`.
 template <class Write>
@@ -27,13 +67,44 @@ NORMKIT_HD void for_each_output(const Report& report, const Rule& rule, const Wr
 /// Reduce each group to a statistic, then transform its elements.
 struct Problem : Layout<kOperandCount> {
   Rule rule;
+  Extras extras;
+  /// This many neighbouring columns pool their sums, as the channels of a channels-last group do.
+  /// The layout's groups are then columns, and the statistics have one stride, from group to group.
+  int bundle = 1;
+
+  [[nodiscard]] bool has_columns() const { return bundle > 1 || groups_are_interleaved(); }
 
   [[nodiscard]] NORMKIT_HD bool has_report() const {
     return has(kRstd) || (rule.statistic != Statistic::given && (has(kMean) || has(kVariance)));
   }
 
   NORMKIT_HD void write_report(Index group, const Report& report) const {
-    for_each_output(report, rule, [&](int operand, double value) { write(operand, group, value); });
+    if (bundle > 1 && group % bundle != 0) return;
+    for_each_output(report, rule, [&](int operand, double value) {
+      if (has(operand))
+        write_statistic(operands[operand].data, operands[operand].dtype,
+                        statistic_offset(operand, group), value);
+    });
+  }
+
+  [[nodiscard]] NORMKIT_HD Index statistic_offset(int operand, Index group) const {
+    return bundle == 1 ? kept().offset(operand, group)
+                       : quick_divide(group, bundle) * kept()[0].stride[operand];
+  }
+};
+
+/// out = a + b, each times its factor, element by element; every axis is kept, and b may be absent.
+struct BlendProblem : Layout<3> {
+  enum Role : std::uint8_t { kOut, kA, kB };
+
+  std::array<double, 2> factors = {1, 1};
+
+  [[nodiscard]] NORMKIT_HD double blend(Index a_offset, Index b_offset) const {
+    const auto term = [&](int operand, Index at) {
+      return factors[operand - kA] *
+             read_float<double>(operands[operand].data, operands[operand].dtype, at);
+    };
+    return has(kB) ? term(kA, a_offset) + term(kB, b_offset) : term(kA, a_offset);
   }
 };
 

@@ -9,11 +9,19 @@
 
 namespace normkit {
 
+/// What is summed over a group.
 enum class Statistic {
-  l1_norm,  ///< Divide by max(Σ|x|, eps).
-  l2_norm,  ///< Divide by max(√Σx², eps).
-  moments,  ///< Subtract the mean, and divide by √(variance + eps).
-  given,    ///< The same, with the caller's mean and variance.
+  l1_norm,  ///< Σ|x|
+  l2_norm,  ///< Σx²
+  moments,  ///< Σx and Σx², for the mean that is subtracted and the variance.
+  given,    ///< Nothing: the caller has the mean and variance.
+};
+
+/// What x, or x − mean, is divided by.
+enum class Divisor : std::uint8_t {
+  norm,             ///< max(‖x‖, eps)
+  eps_under_root,   ///< √(spread + eps), the spread being the variance or the mean square.
+  eps_beside_root,  ///< √spread + eps
 };
 
 /// The longest run that may be summed in one frame; `Range` leaves room for this many terms.
@@ -48,21 +56,24 @@ struct Range<double> {
 /// What a call does with each group.
 struct Rule {
   Statistic statistic = Statistic::moments;
+  Divisor divisor = Divisor::eps_under_root;
   /// Whether squares that underflow matter; beside an ordinary eps they don't.
   bool resolves_tiny = false;
-  /// eps in the unit of `Summary::spread`, in both precisions.
+  /// What eps adds to `Summary::spread`, or raises it to, in both precisions.
   float narrow_floor = 0;
   double floor = 0;
   double eps = 0;
 
   template <class C>
-  static Rule make(Statistic statistic, double eps, bool reports_tiny) {
-    const double floor = statistic == Statistic::l2_norm ? eps * eps : eps;
-    const bool tiny = reports_tiny || floor < Range<C>::kTinySquare;
-    return {statistic, tiny && statistic != Statistic::l1_norm, static_cast<float>(floor), floor,
-            eps};
+  static Rule make(Statistic statistic, Divisor divisor, double eps, bool reports_tiny) {
+    const bool is_l1 = statistic == Statistic::l1_norm;
+    const double as_spread = is_l1 || divisor == Divisor::eps_under_root ? eps : eps * eps;
+    const bool tiny = reports_tiny || as_spread < Range<C>::kTinySquare;
+    const double floor = divisor == Divisor::eps_beside_root ? 0 : as_spread;
+    return {statistic, divisor, tiny && !is_l1, static_cast<float>(floor), floor, eps};
   }
 
+  [[nodiscard]] NORMKIT_HD bool averages() const { return divisor != Divisor::norm; }
   [[nodiscard]] NORMKIT_HD bool centres() const { return statistic >= Statistic::moments; }
 
   template <class C>
@@ -89,7 +100,7 @@ struct Summary {
   C scale = 1;   ///< A power of two.
   C pivot = 0;   ///< Near the mean.
   C offset = 0;  ///< The mean minus the pivot.
-  C spread = 0;  ///< The variance, or the second sum of a norm.
+  C spread = 0;  ///< The variance, the mean square, or the second sum of a norm.
 };
 
 /// x̂ = (x · scale − pivot) · gain + shift.
@@ -122,7 +133,7 @@ NORMKIT_HD bool refine(Summary<C>& summary, const Sums<C>& sums, C inverse_count
   const C mean_square = sums.second * inverse_count;
   const C offset = sums.first * inverse_count;
   summary.offset = offset;
-  summary.spread = rule.centres() ? mean_square - (offset * offset) : sums.second;
+  summary.spread = rule.averages() ? mean_square - (offset * offset) : sums.second;
   if (pass + 1 == kMaxPasses) return false;
 
   const bool overflowed = !(sums.second <= std::numeric_limits<C>::max());
@@ -192,7 +203,7 @@ NORMKIT_HD Sums<double> sums_of_part(const Partial& part, const Summary<double>&
   const double ratio = own.scale == whole.scale ? 1.0 : whole.scale / own.scale;
   if (rule.statistic == Statistic::l1_norm) return {0, own.spread * ratio};
   const double spread = own.spread * ratio * ratio;
-  if (!rule.centres()) return {0, spread};
+  if (!rule.centres()) return {0, rule.averages() ? part.count * spread : spread};
   const double distance = ((own.pivot * ratio) - whole.pivot) + (own.offset * ratio);
   return {part.count * distance, part.count * ((distance * distance) + spread)};
 }
@@ -224,7 +235,7 @@ NORMKIT_HD Summary<double> merge_parts(Index parts, const Rule& rule, const GetP
 
   // Starting at a part's mean, a sum overflows only if the variance is huge too.
   Summary<double> whole;
-  if (leader < parts) whole.pivot = mean_of(part(leader).summary);
+  if (leader < parts && rule.centres()) whole.pivot = mean_of(part(leader).summary);
   for (int pass = 0;; ++pass) {
     CompensatedSum<double> first;
     CompensatedSum<double> second;
@@ -242,8 +253,10 @@ namespace detail {
 
 /// The divisor of x · scale. A NaN is kept.
 NORMKIT_HD double divisor_of(const Summary<double>& summary, const Rule& rule) {
-  if (rule.centres()) {
-    // Halving keeps the sum of a huge variance and a huge eps finite.
+  if (rule.divisor == Divisor::eps_beside_root)
+    return std::sqrt(summary.spread) + (rule.eps * summary.scale);
+  if (rule.divisor ==
+      Divisor::eps_under_root) {  // Halving keeps the sum of a huge variance and a huge eps finite.
     const double half = summary.spread > 1 ? 0.5 : 1.0;
     const double eps = rule.eps * summary.scale * summary.scale;
     return std::sqrt((summary.spread * half * half) + (eps * half * half)) * (half < 1 ? 2 : 1);

@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "cpu/host_memory.hpp"
+#include "cpu/kernels.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/schedules.hpp"
 #include "cpu/workers.hpp"
@@ -31,6 +32,22 @@ class CpuBackend final : public Backend {
       for (Index group = task * kGroupsPerTask; group < end; ++group) {
         const MergeProblem::Parts parts(problem, group);
         problem.write_merged(group, merge_parts(problem.length, MergeProblem::rule(), parts));
+      }
+    });
+  }
+
+  void run(const BlendProblem& problem, const Job& job) const override {
+    if (job.answer_scratch_query(0)) return;
+    constexpr Index kElementsPerTask = 16384;
+    const DType dtype = problem.operands[BlendProblem::kOut].dtype;
+    const cpu::Workers workers(*job.context, problem.groups * static_cast<Index>(size_of(dtype)));
+    const auto blend = cpu::kernels_for(dtype).blend;
+    const Index line = problem.kept()[0].size;
+    workers.for_each(ceil_div(problem.groups, kElementsPerTask), [&](Index task, int /*worker*/) {
+      const Index end = std::min(problem.groups, (task + 1) * kElementsPerTask);
+      for (Index first = task * kElementsPerTask, count = 0; first < end; first += count) {
+        count = std::min(line - (first % line), end - first);
+        blend(problem, first, count);
       }
     });
   }

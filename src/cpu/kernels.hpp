@@ -34,6 +34,8 @@ struct Tile {
   Index length;
   std::array<TileOperand, kOperandCount> operands;
   Rule rule;
+  Extras extras;
+  Index bundle;
   bool streams;  ///< Write y past the caches.
 
   /// If set, the tile is only summarized, group g into `partials[g * partial_stride]`.
@@ -70,6 +72,7 @@ struct LrnTile {
 struct Kernels {
   void (*rows)(const Tile&);
   void (*columns)(const Tile&);
+  void (*blend)(const BlendProblem&, Index first, Index count);
   /// Each line is one channel of `width` pixels.
   void (*lrn_across_lines)(const LrnProblem&, const LrnTile&);
   /// Each line holds every channel.

@@ -10,7 +10,8 @@ namespace {
 
 constexpr unsigned bit(int operand) { return 1U << operand; }
 constexpr unsigned kEverything = bit(kOperandCount) - 1;
-constexpr unsigned kElementwise = bit(kMean) - 1;
+constexpr unsigned kForSummaries = bit(kX) | bit(kAddend) | bit(kResidual);
+constexpr unsigned kForResults = bit(kX) | bit(kY) | bit(kWeight) | bit(kBias);
 
 class Schedule {
  public:
@@ -22,6 +23,7 @@ class Schedule {
         tiling_(choose_tiling(problem, workers_.count())),
         staging_bytes_(std::reduce(tiling_.staging_bytes.begin(), tiling_.staging_bytes.end())),
         streams_(tiling_.staging_bytes[kY] == 0 &&
+                 problem.operands[kY].data != problem.operands[kAddend].data &&
                  should_stream(problem.operands[kX], problem.operands[kY], bytes_)),
         merges_(tiling_.pieces.count() > 1 && problem.rule.statistic != Statistic::given),
         // With bands to spare, each is finished by one thread while its cache holds it.
@@ -81,7 +83,7 @@ class Schedule {
     // Bands vary fastest, so that they share each piece of weight and bias while it is in cache.
     workers.for_each(bands * pieces, [&](Index task, int worker) {
       const Index band = task % bands;
-      run_tile(first_band + band, task / bands, base + worker, bit(kX),
+      run_tile(first_band + band, task / bands, base + worker, kForSummaries,
                partials_in(base + band) + (task / bands));
     });
     workers.for_each(bands, [&](Index band, int /*worker*/) {
@@ -97,7 +99,7 @@ class Schedule {
         bands * pieces,
         [&](Index task, int worker) {
           const Index band = task % bands;
-          run_tile(first_band + band, task / bands, base + worker, kElementwise, nullptr,
+          run_tile(first_band + band, task / bands, base + worker, kForResults, nullptr,
                    transforms_in(base + band));
         },
         /*backwards=*/true);
@@ -117,15 +119,18 @@ class Schedule {
     }
   }
 
-  [[nodiscard]] bool is_output(int operand) const {
+  [[nodiscard]] bool is_output(int operand, unsigned used) const {
+    if (operand == kX) return problem_.has(kResidual) && (used & bit(kResidual)) != 0;
     const bool given = problem_.rule.statistic == Statistic::given;
     return operand == kY || operand == kRstd || (operand >= kMean && !given);
   }
 
   [[nodiscard]] TileOperand in_place(int operand, const Region& region) const {
     const Operand& tensor = problem_.operands[operand];
-    const Index offset = problem_.kept().offset(operand, region.first_group) +
-                         problem_.reduced().offset(operand, region.first_element);
+    const Index offset = operand >= kMean
+                             ? problem_.statistic_offset(operand, region.first_group)
+                             : problem_.kept().offset(operand, region.first_group) +
+                                   problem_.reduced().offset(operand, region.first_element);
     return {
         static_cast<std::byte*>(tensor.data) + (offset * static_cast<Index>(size_of(tensor.dtype))),
         tensor.dtype, problem_.kept()[0].stride[operand], problem_.reduced()[0].stride[operand]};
@@ -136,8 +141,8 @@ class Schedule {
                 const void* transforms = nullptr) const {
     const Region region = tiling_.region(band, piece);
     const Region of_statistics = {region.first_group, region.groups, 0, 1};
-    Tile tile = {region.groups, region.length,          {},        problem_.rule, streams_,
-                 partials,      tiling_.pieces.count(), transforms};
+    Tile tile = {region.groups,   region.length, {},       problem_.rule,          problem_.extras,
+                 problem_.bundle, streams_,      partials, tiling_.pieces.count(), transforms};
     std::byte* buffer = scratch_ + (worker * staging_bytes_);
     unsigned to_scatter = 0;
     for (int operand = 0; operand < kOperandCount; ++operand) {
@@ -156,7 +161,7 @@ class Schedule {
                                                   : part.length,
                                 tiling_.columns ? part.groups : 1};
       buffer += tiling_.staging_bytes[operand];
-      if (is_output(operand)) {
+      if (is_output(operand, used)) {
         to_scatter |= bit(operand);
       } else {
         gather(problem_, operand, part, tile.operands[operand]);

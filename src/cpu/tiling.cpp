@@ -1,5 +1,7 @@
 #include "cpu/tiling.hpp"
 
+#include <numeric>
+
 #include "cpu/machine.hpp"
 
 namespace normkit::cpu {
@@ -42,6 +44,7 @@ Spans choose_spans(const Problem& problem, bool columns) {
 }
 
 bool is_direct(const Problem& problem, int operand, bool columns, const Spans& spans) {
+  if (is_statistic(operand) && problem.bundle > 1) return true;
   if (problem.kept().linear_extent(operand) < spans.groups) return false;
   if (is_statistic(operand)) return true;
   if (problem.reduced().linear_extent(operand) < spans.elements) return false;
@@ -70,10 +73,14 @@ void cut_rows(const Problem& problem, const Spans& spans, bool staged, int worke
 void cut_columns(const Problem& problem, const Spans& spans, bool staged, int workers,
                  Tiling& tiling) {
   const auto size = static_cast<Index>(size_of(problem.operands[kX].dtype));
-  const Index widest = kBatchLaneBytes / std::max<Index>(size, 4);
-  const Index per_cache_line = kCacheLine / size;
+  // Bands hold whole bundles, and whole cache lines where they can.
+  const Index bundle = problem.bundle;
+  const Index widest = kBatchLaneBytes / std::max<Index>(size, 4) / bundle * bundle;
+  const Index unit = std::lcm(kCacheLine / size, bundle) <= widest / 4
+                         ? std::lcm(kCacheLine / size, bundle)
+                         : bundle;
   if (staged) {
-    const Index narrowest = std::min(spans.groups, per_cache_line);
+    const Index narrowest = std::min(spans.groups, round_up(kCacheLine / size, bundle));
     const Index slab = even_part(spans.elements, kStagedTileBytes / (narrowest * size), 1);
     const Index band = std::clamp(kStagedTileBytes / 4 / (slab * size), narrowest, widest);
     tiling.pieces = {problem.length, spans.elements, slab};
@@ -81,28 +88,28 @@ void cut_columns(const Problem& problem, const Spans& spans, bool staged, int wo
     return;
   }
 
-  const Index narrowest = std::min(spans.groups, kMinLineBytes / size);
+  const Index narrowest = std::min(spans.groups, round_up(kMinLineBytes / size, bundle));
   const Index most_bands = problem.groups / narrowest;
   const Index shortest = std::max(kMinSlab, kRowTileBytes / (narrowest * size));
   const Index wanted = problem.length / ceil_div(kWantedColumnTiles, most_bands);
   // Up to half as many tiles as are wanted still beat summarizing and merging slabs.
   const Index longest =
       2 * most_bands >= kWantedColumnTiles ? problem.length : std::max(shortest, wanted);
-  const Index slab = even_part(spans.elements, std::min(longest, kMaxFrameLength), 1);
+  const Index slab = even_part(spans.elements, std::min(longest, kMaxFrameLength / bundle), 1);
   tiling.pieces = {problem.length, spans.elements, slab};
 
   const Index fitting = kColumnTileBytes / (slab * size);
   const Index shared = problem.groups * tiling.pieces.count() / (Index{2} * workers);
   const Index band =
       std::clamp(std::min(fitting >= narrowest ? fitting : widest, shared), narrowest, widest);
-  tiling.bands = {problem.groups, spans.groups, even_part(spans.groups, band, per_cache_line)};
+  tiling.bands = {problem.groups, spans.groups, even_part(spans.groups, band, unit)};
 }
 
 }  // namespace
 
 Tiling choose_tiling(const Problem& problem, int workers) {
   Tiling tiling{};
-  tiling.columns = problem.groups_are_interleaved();
+  tiling.columns = problem.has_columns();
   const Spans spans = choose_spans(problem, tiling.columns);
   unsigned staged = 0;
   for (int operand = 0; operand < kOperandCount; ++operand) {

@@ -9,19 +9,20 @@ NORMKIT_SIMD_BEGIN
 /// What is known about weight and bias when a loop is compiled. All forms give the same bits.
 enum class Affine {
   none,
-  dense,  ///< Both vary along the line and have x's type.
-  any,
+  dense,  ///< The weight, and any bias, vary along the line and have x's type.
+  any,    ///< Also the only one with `Extras`.
 };
 
 template <class T>
 HWY_INLINE Affine affine_of(const Tile& tile, Index TileOperand::* along_line) {
   const TileOperand& weight = tile.operands[kWeight];
   const TileOperand& bias = tile.operands[kBias];
+  if (tile.extras.any()) return Affine::any;
   if (weight.data == nullptr && bias.data == nullptr) return Affine::none;
   const auto is_dense = [&](const TileOperand& operand) {
     return operand.data != nullptr && operand.dtype == kDTypeOf<T> && operand.*along_line == 1;
   };
-  return is_dense(weight) && is_dense(bias) ? Affine::dense : Affine::any;
+  return is_dense(weight) && (bias.data == nullptr || is_dense(bias)) ? Affine::dense : Affine::any;
 }
 
 /// A weight or a bias along one line.
@@ -33,7 +34,7 @@ class Parameter {
   HWY_INLINE Parameter(const TileOperand& operand, Index group, Index element, Index line_stride,
                        C absent)
       : constant_(splat(absent)) {
-    if (kAffine == Affine::none || (kAffine == Affine::any && operand.data == nullptr)) return;
+    if (kAffine == Affine::none || operand.data == nullptr) return;
     const bool is_native = kAffine == Affine::dense || operand.dtype == kDTypeOf<T>;
     if (kAffine == Affine::any && line_stride == 0) {
       constant_ = splat<C>(is_native ? widen(*operand.at<T>(group, element))
@@ -45,11 +46,12 @@ class Parameter {
     }
   }
 
-  template <class Extent>
+  template <bool kMayBeAbsent = true, class Extent>
   HWY_INLINE Vector<C> at(Index i, Extent extent) const {
     if constexpr (kAffine == Affine::none) return constant_;
-    if (kAffine == Affine::dense || native_ != nullptr) return load(native_ + i, extent);
-    if constexpr (!std::is_same_v<T, float>) {
+    if ((kAffine == Affine::dense && !kMayBeAbsent) || native_ != nullptr)
+      return load(native_ + i, extent);
+    if constexpr (kAffine == Affine::any && !std::is_same_v<T, float>) {
       if (float32_ != nullptr) return load_as<C>(float32_ + i, extent);
     }
     return constant_;
@@ -94,13 +96,19 @@ struct Owners {
 /// group's own, and the steps that would change nothing are left out.
 template <Affine kAffine, bool kHasFrame, class V>
 HWY_INLINE V transform_lanes(V x, const Transform<V>& transform, V weight, V bias,
-                             const Owners& owners) {
+                             const Extras& extras, const Owners& owners) {
+  using C = hn::TFromV<V>;
+  if (kAffine == Affine::any && extras.has_offset()) {
+    const auto [head, tail] = extras.offset_as<C>();
+    weight = hn::Add(hn::Add(weight, splat(head)), splat(tail));
+  }
   const V normalized = hn::MulAdd(in_frame<kHasFrame>(x, transform.scale, transform.pivot),
                                   transform.gain, transform.shift);
   const V y = kAffine == Affine::none ? normalized : hn::MulAdd(normalized, weight, bias);
+  if (kAffine == Affine::any && extras.has_silu) return silu<C>(y);
   if (!kHasFrame || owners.given == nullptr) return y;
   const hn::DFromV<V> d;
-  const auto finite = hn::Le(hn::Abs(y), hn::Set(d, std::numeric_limits<hn::TFromV<V>>::max()));
+  const auto finite = hn::Le(hn::Abs(y), splat(std::numeric_limits<C>::max()));
   return HWY_LIKELY(hn::AllTrue(d, finite))
              ? y
              : mend_given(*owners.given, owners.group, owners.step, x, weight, bias, y);
@@ -127,13 +135,13 @@ HWY_INLINE void apply_line(const Tile& tile, const Tile* given, Index group, Ind
   const Index step = kCrossesGroups ? 1 : 0;
   traffic.input = x;
   // Rows without a frame have just been summed, and fetched their y then.
-  write_line<kKind, kCrossesGroups || kHasFrame>(operands[kY].at<T>(group, element), n, traffic,
-                                                 [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-                                                   return transform_lanes<kAffine, kHasFrame>(
-                                                       load(x + i, extent), transform_at(i),
-                                                       weight.at(i, extent), bias.at(i, extent),
-                                                       {given, group + (i * step), step});
-                                                 });
+  write_line<kKind, kCrossesGroups || kHasFrame>(
+      operands[kY].at<T>(group, element), n, traffic,
+      [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+        return transform_lanes<kAffine, kHasFrame>(
+            load(x + i, extent), transform_at(i), weight.template at<false>(i, extent),
+            bias.at(i, extent), tile.extras, {given, group + (i * step), step});
+      });
 }
 
 NORMKIT_SIMD_END

@@ -96,6 +96,7 @@ struct Batch {
   HWY_INLINE bool refine(Index length, const Rule& rule, int pass) {
     const Tag<C> d;
     const Index lanes = count;
+    const bool averages = rule.averages();
     const auto inverse_count = splat(1 / static_cast<C>(length));
     const auto tiny = splat<C>(rule.resolves_tiny ? Range<C>::kTinySquare : 0);
     const auto largest = splat(std::numeric_limits<C>::max());
@@ -113,6 +114,8 @@ struct Batch {
         store(hn::Sub(mean_square, square), &spread[i]);
         off_centre = hn::Gt(square, hn::Mul(mean_square, splat<C>(0.25)));
         doubtful = hn::Or(doubtful, off_centre);
+      } else if (averages) {
+        store(mean_square, &spread[i]);
       }
       store(mean, &offset[i]);
       if (HWY_LIKELY(hn::AllFalse(d, doubtful))) continue;
@@ -156,30 +159,35 @@ struct Batch {
   /// Turns the summaries into transforms, and writes the statistics that the tile asks for.
   template <Statistic kStatistic>
   HWY_INLINE void finish(const Tile& tile) {
-    constexpr bool kCentres = kStatistic >= Statistic::moments;
-    const Rule& rule = tile.rule;
+    const Rule rule = tile.rule;
+    const bool averages = kStatistic >= Statistic::moments || rule.averages();
     const Index lanes = count;
     const bool may_be_scaled = has_frames;
     const auto floor = splat(rule.floor_as<C>());
     const auto tiny = splat(Range<C>::kTinySquare);
     const auto huge = splat(Range<C>::kHugeSquare);
+    const auto has = [&](int operand) { return tile.operands[operand].data != nullptr; };
     const bool reports =
-        tile.operands[kRstd].data != nullptr ||
-        (rule.statistic == Statistic::moments && tile.operands[kMean].data != nullptr);
+        has(kRstd) || (kStatistic == Statistic::moments && (has(kMean) || has(kVariance)));
     for (Index i = 0; i < lanes; i += kLanes<C>) {
       const auto measured = load(&spread[i]);
-      auto base = kCentres ? hn::Add(measured, floor)
+      auto base = averages ? hn::Add(measured, floor)
                            : hn::IfThenElse(hn::Lt(measured, floor), floor, measured);
       auto plain = hn::And(hn::Ge(base, tiny), hn::Le(base, huge));
       if (may_be_scaled) plain = hn::And(plain, hn::Eq(load(&scale[i]), splat<C>(1)));
-      if constexpr (!kCentres) {
+      if (!averages) {
         // A group of zeros is common, and any finite gain serves it.
         const auto zeros = hn::Eq(base, splat<C>(0));
         base = hn::IfThenElse(zeros, tiny, base);
         plain = hn::Or(plain, zeros);
       }
+      const bool adds_eps =
+          kStatistic == Statistic::moments && rule.divisor == Divisor::eps_beside_root;
       const auto factor =
-          kStatistic == Statistic::l1_norm ? hn::Div(splat<C>(1), base) : inverse_sqrt<C>(base);
+          kStatistic == Statistic::l1_norm ? hn::Div(splat<C>(1), base)
+          : adds_eps
+              ? hn::Div(splat<C>(1), hn::Add(hn::Sqrt(base), splat(static_cast<C>(rule.eps))))
+              : inverse_sqrt<C>(base);
       store(factor, &gain[i]);
       store(hn::Neg(hn::Mul(load(&offset[i]), factor)), &shift[i]);
       if (!reports && HWY_LIKELY(hn::AllTrue(Tag<C>(), plain))) continue;
@@ -190,10 +198,14 @@ struct Batch {
 
  private:
   HWY_INLINE void report(const Tile& tile, Index lane, const Report& statistics) const {
+    Index group = first + lane;
+    if (tile.bundle > 1) {
+      if (group % tile.bundle != 0) return;
+      group /= tile.bundle;
+    }
     for_each_output(statistics, tile.rule, [&](int operand, double value) {
       const TileOperand& to = tile.operands[operand];
-      if (to.data != nullptr)
-        write_statistic(to.data, to.dtype, (first + lane) * to.group_stride, value);
+      if (to.data != nullptr) write_statistic(to.data, to.dtype, group * to.group_stride, value);
     });
   }
 

@@ -20,7 +20,9 @@ class Columns {
  public:
   HWY_INLINE explicit Columns(const Tile& tile) : tile_(tile) {}
 
-  [[nodiscard]] HWY_INLINE Index batch_size() const { return Batch<C>::kCapacity; }
+  [[nodiscard]] HWY_INLINE Index batch_size() const {
+    return Batch<C>::kCapacity / tile_.bundle * tile_.bundle;
+  }
 
   /// A second pass over long columns would miss the cache, so their pivots come from a sample.
   template <Statistic kStatistic>
@@ -29,9 +31,11 @@ class Columns {
     const Index spacing = ((tile_.length / kSampleLines) - 1) | 1;
     sum_lines<kStatistic, false>(batch, {kSampleLines, batch.count, 0},
                                  spacing * tile_.operands[kX].element_stride);
+    pool_bundles(batch);
     batch.make_frames();
     for (Index i = 0; i < batch.count; i += kStep) {
-      const V mean = hn::Mul(load(&batch.offset[i]), splat(C{1} / kSampleLines));
+      const V mean =
+          hn::Mul(load(&batch.offset[i]), splat(1 / static_cast<C>(kSampleLines * tile_.bundle)));
       store(hn::IfThenElseZero(hn::IsFinite(mean), mean), &batch.pivot[i]);
     }
   }
@@ -48,6 +52,7 @@ class Columns {
         batch.spread[i] += batch.spread[half + i];
       }
     }
+    pool_bundles(batch);
   }
 
   template <Affine kAffine, bool kHasFrame>
@@ -89,6 +94,21 @@ class Columns {
     Index width;
     Index last_width;  ///< Of one more, shorter line.
   };
+
+  /// Gives every column the sums of its whole bundle, after which they all fare alike.
+  HWY_INLINE void pool_bundles(Batch<C>& batch) const {
+    const Index bundle = tile_.bundle;
+    for (Index first = 0; bundle > 1 && first < batch.count; first += bundle) {
+      CompensatedSum<C> offset;
+      CompensatedSum<C> spread;
+      for (Index i = first; i < first + bundle; ++i) {
+        offset.add(batch.offset[i]);
+        spread.add(batch.spread[i]);
+      }
+      std::fill_n(&batch.offset[first], bundle, offset.total);
+      std::fill_n(&batch.spread[first], bundle, spread.total);
+    }
+  }
 
   [[nodiscard]] HWY_INLINE bool can_fold(int operand) const {
     return tile_.operands[operand].element_stride == tile_.groups && tile_.length >= 4 * kFold &&

@@ -8,6 +8,7 @@ namespace {
 template <class T>
 constexpr Kernels kKernels = {.rows = normalize_tile<T, Rows<T>>,
                               .columns = normalize_tile<T, Columns<T>>,
+                              .blend = blend_line<T>,
                               .lrn_across_lines = Lrn<T>::across_lines,
                               .lrn_along_lines = Lrn<T>::along_lines};
 

@@ -1,6 +1,7 @@
 // The one reduce-then-transform kernel, over rows or over columns.
 #pragma once
 
+#include "cpu/simd/blend.hpp"
 #include "cpu/simd/columns.hpp"
 #include "cpu/simd/rows.hpp"
 
@@ -19,7 +20,7 @@ HWY_INLINE void find_statistics(const Shape& shape, const Tile& tile, Batch<C>& 
       } else {
         shape.template sum<kStatistic, false>(batch);
       }
-      if (!batch.template refine<kStatistic>(tile.length, tile.rule, pass)) break;
+      if (!batch.template refine<kStatistic>(tile.length * tile.bundle, tile.rule, pass)) break;
     }
   }
   if (tile.partials == nullptr) {
@@ -27,8 +28,8 @@ HWY_INLINE void find_statistics(const Shape& shape, const Tile& tile, Batch<C>& 
     return;
   }
   for (Index i = 0; i < batch.count; ++i) {
-    tile.partials[(batch.first + i) * tile.partial_stride] = {batch.summary_of(i, tile.rule),
-                                                              static_cast<double>(tile.length)};
+    tile.partials[(batch.first + i) * tile.partial_stride] = {
+        batch.summary_of(i, tile.rule), static_cast<double>(tile.length * tile.bundle)};
   }
 }
 
@@ -57,6 +58,21 @@ HWY_INLINE void apply_transforms(const Shape& shape, Affine affine, Batch<C>& ba
   if (affine == Affine::any) shape.template apply<Affine::any, kHasFrame>(batch);
 }
 
+/// Leaves the sums of a batch of rows in L1, for the passes that follow.
+template <class T>
+HWY_INLINE void add_rows(const Tile& tile, Index first, Index count) {
+  const auto& operands = tile.operands;
+  const auto lies_end_to_end = [&](int operand) {
+    return operands[operand].group_stride == tile.length;
+  };
+  const Index together =
+      lies_end_to_end(kX) && lies_end_to_end(kAddend) && lies_end_to_end(kResidual) ? count : 1;
+  for (Index row = first; row < first + count; row += together) {
+    add_line(operands[kAddend].at<T>(row, 0), operands[kResidual].at<T>(row, 0),
+             operands[kX].at<T>(row, 0), together * tile.length);
+  }
+}
+
 template <class T, class Shape>
 void normalize_tile(const Tile& tile) {
   using C = Compute<T>;
@@ -66,6 +82,7 @@ void normalize_tile(const Tile& tile) {
   Batch<C> batch;
   for (batch.first = 0; batch.first < tile.groups; batch.first += batch_size) {
     batch.count = std::min(batch_size, tile.groups - batch.first);
+    if (tile.operands[kResidual].data != nullptr) add_rows<T>(tile, batch.first, batch.count);
     batch.has_frames = false;
     find_transforms(shape, tile, batch);
     if (tile.operands[kY].data == nullptr) continue;

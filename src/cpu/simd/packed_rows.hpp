@@ -61,7 +61,7 @@ class PackedRows {
 #pragma GCC unroll 4
       for (int i = 0; i < kLength; ++i) {
         rows.elements_[i] = narrow_lanes<T>(transform_lanes<kAffine, kHasFrame>(
-            widen_lanes<T>(rows.elements_[i]), transform, weight[i], bias[i],
+            widen_lanes<T>(rows.elements_[i]), transform, weight[i], bias[i], tile.extras,
             {given, batch.first + lane, 1}));
       }
       rows.store_to(y + (lane * kLength));

@@ -93,6 +93,15 @@ HWY_INLINE Vector<C> exp2_of_sum(Vector<C> whole, Vector<C> rest) {
   return hn::BitCast(Tag<C>(), hn::Add(hn::BitCast(du, exp2_near_zero<C>(fraction)), exponent));
 }
 
+/// y / (1 + e^−y).
+template <class C>
+HWY_INLINE Vector<C> silu(Vector<C> y) {
+  const auto floor = splat(kSiluFloor<C>);
+  const auto bounded = hn::IfThenElse(hn::Lt(y, floor), floor, y);
+  const auto exponent = hn::Mul(hn::Min(bounded, hn::Neg(floor)), splat(-std::numbers::log2e_v<C>));
+  return hn::Div(bounded, hn::Add(splat<C>(1), exp2_of_sum<C>(exponent, splat<C>(-0.0))));
+}
+
 /// s^−beta, with the exponent of s split off so that its size costs no digits.
 template <class C>
 HWY_INLINE Vector<C> general_power(Vector<C> s, const LrnConstants<C>& constants) {
