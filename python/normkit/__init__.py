@@ -10,7 +10,21 @@ array([0.6, 0.8])
 
 from normkit._arrays import asarray
 from normkit._native import Array, __version__
-from normkit._operators import layer_norm, lp_normalize, lrn, merge_moments, moments, normalize
+from normkit._operators import (
+    add_layer_norm,
+    add_rms_norm,
+    batch_norm,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    lp_normalize,
+    lrn,
+    mean_variance_normalize,
+    merge_moments,
+    moments,
+    normalize,
+    rms_norm,
+)
 from normkit._runtime import (
     BackendInfo,
     DeviceInfo,
@@ -27,17 +41,24 @@ __all__ = [
     "BackendInfo",
     "DeviceInfo",
     "__version__",
+    "add_layer_norm",
+    "add_rms_norm",
     "asarray",
     "backends",
+    "batch_norm",
     "get_instruction_set",
     "get_num_threads",
+    "group_norm",
+    "instance_norm",
     "instruction_sets",
     "layer_norm",
     "lp_normalize",
     "lrn",
+    "mean_variance_normalize",
     "merge_moments",
     "moments",
     "normalize",
+    "rms_norm",
     "set_instruction_set",
     "set_num_threads",
 ]

@@ -38,9 +38,9 @@ std::optional<TensorView> Call::optional_input(const char* name, nb::handle arra
   return input(name, array);
 }
 
-MutableTensorView Call::output(nb::handle out) {
+MutableTensorView Call::output(nb::handle out, const char* name) {
   if (out.is_none()) return allocate(layout_like(first_view_));
-  const Argument given = argument("out", out);
+  const Argument given = argument(name, out);
   Library& library = library_of(given);
   if (library_.is_immutable() || library.is_immutable()) {
     given.refuse(ErrorCode::invalid_type, "is given, but must be None: JAX arrays are immutable");
@@ -55,6 +55,10 @@ MutableTensorView Call::new_result(DType dtype, const Dims& shape) {
                    .shape = shape,
                    .strides = row_major_strides(shape),
                    .device = first_view_.device});
+}
+
+MutableTensorView Call::statistic_of_shape(const Dims& shape) {
+  return new_result(statistics_dtype(first_view_.dtype), shape);
 }
 
 MutableTensorView Call::statistic(const Dims& axes, std::optional<DType> dtype) {

@@ -23,9 +23,11 @@ class Call {
   std::optional<TensorView> optional_input(const char* name, nb::handle array);
 
   /// A result like the first array: `out`, or a new array if that is None.
-  MutableTensorView output(nb::handle out);
+  MutableTensorView output(nb::handle out, const char* name = "out");
   /// A new row-major result.
   MutableTensorView new_result(DType dtype, const Dims& shape);
+  /// A new result of the type in which the first array's statistics are returned.
+  MutableTensorView statistic_of_shape(const Dims& shape);
   /// A new result with one value for each group of the first array.
   MutableTensorView statistic(const Dims& axes, std::optional<DType> dtype = std::nullopt);
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "call.hpp"
@@ -28,6 +29,13 @@ EvenWindow read_even_window(const Argument& even_window) {
   if (name == "onnx") return EvenWindow::onnx;
   if (name == "torch") return EvenWindow::torch;
   even_window.refuse_value(ErrorCode::invalid_value, kExpected);
+}
+
+Activation read_activation(const Argument& activation) {
+  constexpr std::string_view kExpected = "None or 'silu'";
+  if (activation.value.is_none()) return Activation::none;
+  if (read_string(activation, kExpected) == "silu") return Activation::silu;
+  activation.refuse_value(ErrorCode::invalid_value, kExpected);
 }
 
 nb::object call_lp_normalize(handle x, handle p, handle axis, handle eps, handle out,
@@ -126,6 +134,142 @@ nb::object call_merge_moments(handle means, handle variances, handle counts, han
   });
 }
 
+RmsNormOptions read_rms_options(Call& call, handle weight, handle axis, handle eps,
+                                handle weight_offset) {
+  return {.weight = call.optional_input("weight", weight),
+          .axes = read_axes(call.argument("axis", axis)),
+          .eps = read_real(call.argument("eps", eps)),
+          .weight_offset = read_real(call.argument("weight_offset", weight_offset))};
+}
+
+nb::object call_rms_norm(handle x, handle weight, handle axis, handle eps, handle weight_offset,
+                         handle return_stats, handle out, handle stream) {
+  Call call("rms_norm", "x", x, stream);
+  RmsNormOptions options = read_rms_options(call, weight, axis, eps, weight_offset);
+  const MutableTensorView y = call.output(out);
+  if (read_flag(call.argument("return_stats", return_stats))) {
+    options.rstd = call.statistic(options.axes);
+  }
+  return call.run([&](const Context& context) { rms_norm(call.first(), y, options, context); });
+}
+
+struct FusedOutputs {
+  MutableTensorView y;
+  MutableTensorView sum;
+};
+
+FusedOutputs fused_outputs(Call& call, handle out) {
+  if (out.is_none()) return {.y = call.output(out), .sum = call.output(out)};
+  const Argument pair = call.argument("out", out);
+  if (!is_list_or_tuple(out)) {
+    pair.refuse(ErrorCode::invalid_type, std::string("has type ") + Py_TYPE(out.ptr())->tp_name +
+                                             ", but must be a pair of arrays, for y and the sum");
+  }
+  if (nb::len(out) != 2) {
+    pair.refuse(ErrorCode::invalid_value, "has length " + std::to_string(nb::len(out)) +
+                                              ", but must be a pair of arrays, for y and the sum");
+  }
+  const nb::object y = out[0];
+  const nb::object sum = out[1];
+  return {.y = call.output(y, "out[0]"), .sum = call.output(sum, "out[1]")};
+}
+
+nb::object call_add_layer_norm(handle x, handle residual, handle weight, handle bias, handle axis,
+                               handle eps, handle return_stats, handle out, handle stream) {
+  Call call("add_layer_norm", "x", x, stream);
+  const TensorView addend = call.input("residual", residual);
+  auto options = read_affine_options<LayerNormOptions>(call, weight, bias, axis, eps);
+  const FusedOutputs outputs = fused_outputs(call, out);
+  if (read_flag(call.argument("return_stats", return_stats))) {
+    options.mean = call.statistic(options.axes);
+    options.rstd = call.statistic(options.axes);
+  }
+  return call.run([&](const Context& context) {
+    add_layer_norm(call.first(), addend, outputs.y, outputs.sum, options, context);
+  });
+}
+
+nb::object call_add_rms_norm(handle x, handle residual, handle weight, handle axis, handle eps,
+                             handle weight_offset, handle return_stats, handle out, handle stream) {
+  Call call("add_rms_norm", "x", x, stream);
+  const TensorView addend = call.input("residual", residual);
+  RmsNormOptions options = read_rms_options(call, weight, axis, eps, weight_offset);
+  const FusedOutputs outputs = fused_outputs(call, out);
+  if (read_flag(call.argument("return_stats", return_stats))) {
+    options.rstd = call.statistic(options.axes);
+  }
+  return call.run([&](const Context& context) {
+    add_rms_norm(call.first(), addend, outputs.y, outputs.sum, options, context);
+  });
+}
+
+template <class Options>
+Options read_channel_options(Call& call, handle weight, handle bias, handle eps) {
+  return {.weight = call.optional_input("weight", weight),
+          .bias = call.optional_input("bias", bias),
+          .eps = read_real(call.argument("eps", eps))};
+}
+
+// 0 for an axis that x lacks, so that the core gets to refuse its rank.
+std::int64_t length_of(const TensorView& x, int axis) {
+  return axis < x.shape.size() ? x.shape[axis] : 0;
+}
+
+nb::object call_group_norm(handle x, handle groups, handle weight, handle bias, handle eps,
+                           handle activation, handle return_stats, handle out, handle stream) {
+  Call call("group_norm", "x", x, stream);
+  const std::int64_t count = read_integer(call.argument("groups", groups));
+  auto options = read_channel_options<GroupNormOptions>(call, weight, bias, eps);
+  options.activation = read_activation(call.argument("activation", activation));
+  const MutableTensorView y = call.output(out);
+  // The core refuses any other count, and nothing must be allocated for it first.
+  const bool divides = count > 0 && length_of(call.first(), 1) % count == 0;
+  if (read_flag(call.argument("return_stats", return_stats)) && divides) {
+    const Dims shape = {length_of(call.first(), 0), count};
+    options.mean = call.statistic_of_shape(shape);
+    options.rstd = call.statistic_of_shape(shape);
+  }
+  return call.run(
+      [&](const Context& context) { group_norm(call.first(), count, y, options, context); });
+}
+
+nb::object call_instance_norm(handle x, handle weight, handle bias, handle eps, handle return_stats,
+                              handle out, handle stream) {
+  Call call("instance_norm", "x", x, stream);
+  auto options = read_channel_options<InstanceNormOptions>(call, weight, bias, eps);
+  const MutableTensorView y = call.output(out);
+  if (read_flag(call.argument("return_stats", return_stats))) {
+    const Dims shape = {length_of(call.first(), 0), length_of(call.first(), 1)};
+    options.mean = call.statistic_of_shape(shape);
+    options.rstd = call.statistic_of_shape(shape);
+  }
+  return call.run(
+      [&](const Context& context) { instance_norm(call.first(), y, options, context); });
+}
+
+nb::object call_batch_norm(handle x, handle mean, handle variance, handle weight, handle bias,
+                           handle eps, handle return_stats, handle out, handle stream) {
+  Call call("batch_norm", "x", x, stream);
+  auto options = read_channel_options<BatchNormOptions>(call, weight, bias, eps);
+  options.mean = call.optional_input("mean", mean);
+  options.variance = call.optional_input("variance", variance);
+  const MutableTensorView y = call.output(out);
+  if (read_flag(call.argument("return_stats", return_stats))) {
+    const Dims shape = {length_of(call.first(), 1)};
+    options.used_mean = call.statistic_of_shape(shape);
+    options.used_variance = call.statistic_of_shape(shape);
+  }
+  return call.run([&](const Context& context) { batch_norm(call.first(), y, options, context); });
+}
+
+nb::object call_mean_variance_normalize(handle x, handle axis, handle out, handle stream) {
+  Call call("mean_variance_normalize", "x", x, stream);
+  const MeanVarianceNormalizeOptions options{.axes = read_axes(call.argument("axis", axis))};
+  const MutableTensorView y = call.output(out);
+  return call.run(
+      [&](const Context& context) { mean_variance_normalize(call.first(), y, options, context); });
+}
+
 // Lets None through for every argument, so that the errors for it are ours.
 template <class... Handles>
 void bind(nb::module_& module, const char* name, nb::object (*function)(Handles...)) {
@@ -141,6 +285,13 @@ void bind_operators(nb::module_& module) {
   bind(module, "normalize", call_normalize);
   bind(module, "moments", call_moments);
   bind(module, "merge_moments", call_merge_moments);
+  bind(module, "rms_norm", call_rms_norm);
+  bind(module, "add_layer_norm", call_add_layer_norm);
+  bind(module, "add_rms_norm", call_add_rms_norm);
+  bind(module, "group_norm", call_group_norm);
+  bind(module, "instance_norm", call_instance_norm);
+  bind(module, "batch_norm", call_batch_norm);
+  bind(module, "mean_variance_normalize", call_mean_variance_normalize);
 }
 
 }  // namespace normkit::python
