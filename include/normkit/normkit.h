@@ -214,7 +214,7 @@ NORMKIT_API normkit_status normkit_merge_moments(
 /** The library's, such as "0.1.0". */
 NORMKIT_API const char* normkit_version(void);
 
-/** Limits CPU calls to `count` threads, the caller's among them. The default is
+/** Limits CPU calls to `n` threads, the caller's among them. The default is
  *  NORMKIT_NUM_THREADS, or else the cores that affinity and the cgroup allow. */
 NORMKIT_API normkit_status normkit_set_num_threads(int n);
 NORMKIT_API normkit_status normkit_get_num_threads(int* count);

@@ -13,7 +13,7 @@ namespace normkit {
 
 NORMKIT_API const char* version() noexcept;
 
-/// Limits CPU calls to `count` threads, the caller's among them; `count` is at least 1. The default
+/// Limits CPU calls to `n` threads, the caller's among them; `n` is at least 1. The default
 /// is NORMKIT_NUM_THREADS, or else the cores that affinity and the cgroup allow.
 NORMKIT_API void set_num_threads(int n);
 NORMKIT_API int get_num_threads();
