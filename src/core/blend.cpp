@@ -4,6 +4,18 @@
 
 namespace normkit {
 
+BlendProblem addition_of(const Problem& problem) {
+  constexpr std::array<int, 3> kRoles = {kX, kAddend, kResidual};
+  AxisTable<kOperandCount> table({}, 0);
+  for (int i = 0; i < problem.kept_rank + problem.reduced_rank; ++i) {
+    if (problem.axes[i].size != 1) table.axes[table.rank++] = problem.axes[i];
+  }
+  BlendProblem addition;
+  for (int role = 0; role < 3; ++role) addition.operands[role] = problem.operands[kRoles[role]];
+  addition.arrange(table.select(kRoles));
+  return addition;
+}
+
 void blend(std::string_view operation, const BlendTerm& a, const BlendTerm& b,
            const MutableTensorView& out, const Context& context) {
   const Argument lead("an input", *a.tensor);

@@ -1,6 +1,7 @@
 // The last step of every operator: hand the problem to the back end of its device.
 #pragma once
 
+#include <algorithm>
 #include <new>
 
 #include "core/backend.hpp"
@@ -26,6 +27,27 @@ void dispatch(const Call& call, const AnyProblem& problem, bool has_work, const 
   } catch (const std::bad_alloc&) {
     fail(ErrorCode::out_of_memory, call.operation(), "out of host memory");
   }
+}
+
+/// Runs two problems that have work, in turn. Neither starts unless both have their scratch memory.
+template <class First, class Second>
+void dispatch_both(const Call& call, const First& first, const Second& second,
+                   const Context& context) {
+  const auto required_by = [&](const auto& problem) {
+    std::size_t bytes = 0;
+    Context query = context;
+    query.required_scratch_bytes = &bytes;
+    dispatch(call, problem, true, query);
+    return bytes;
+  };
+  const std::size_t required = std::max(required_by(first), required_by(second));
+  if (context.required_scratch_bytes != nullptr) {
+    *context.required_scratch_bytes = required;
+    return;
+  }
+  require_scratch(call.operation(), context, required);
+  dispatch(call, first, true, context);
+  dispatch(call, second, true, context);
 }
 
 }  // namespace normkit

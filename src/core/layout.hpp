@@ -112,6 +112,12 @@ struct Layout {
                     value);
   }
 
+  /// Leaves an operand out, once the axes have been arranged.
+  void drop(int operand) {
+    operands[operand] = {};
+    for (int i = 0; i < kept_rank + reduced_rank; ++i) axes[i].stride[operand] = 0;
+  }
+
   /// Whether neighbours in memory belong to different groups.
   [[nodiscard]] bool groups_are_interleaved() const {
     return length > 1 && groups > 1 && distance(kept()[0]) < distance(reduced()[0]);
@@ -120,6 +126,16 @@ struct Layout {
   void arrange(const AxisTable<kOperands>& table) {
     kept_rank = collect(table, false, axes.data(), groups);
     reduced_rank = collect(table, true, axes.data() + kept_rank, length);
+  }
+
+  /// Makes kept axes of the reduced ones from number `begin` up to `end`.
+  void keep(int begin, int end) {
+    AxisTable<kOperands> table({}, 0);
+    for (int i = reduced_rank - 1; i >= -kept_rank; --i) {
+      if (i >= end || (i >= 0 && i < begin)) table.reduced_mask |= 1U << table.rank;
+      table.axes[table.rank++] = axes[kept_rank + i];
+    }
+    arrange(table);
   }
 
  private:

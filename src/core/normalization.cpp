@@ -11,26 +11,21 @@ namespace {
 
 constexpr int kChannelAxis = 1;
 
-/// Where each group is a short run that lies beside the next group's, over and over, the runs are
-/// better taken as bundles of columns than gathered one by one.
+/// Whether each group lies in memory as several runs.
+bool has_runs(const Problem& problem) {
+  return problem.reduced_rank > 1 && !problem.groups_are_interleaved();
+}
+
+/// Short runs that lie beside the next group's are better taken as columns than one by one.
+bool runs_suit_columns(const Problem& problem) {
+  const Axis<kOperandCount>& run = problem.reduced()[0];
+  return run.size <= kMaxBundle && run.stride[kX] == 1 && problem.kept()[0].stride[kX] == run.size;
+}
+
 void bundle_short_runs(Problem& problem) {
-  if (problem.reduced_rank < 2 || problem.rule.statistic == Statistic::given) return;
-  const Axis<kOperandCount> run = problem.reduced()[0];
-  Axis<kOperandCount>& across = problem.axes[0];
-  if (run.size > kMaxBundle || run.stride[kX] != 1) return;
-  for (int operand = 0; operand < kOperandCount; ++operand) {
-    const bool suits = operand < kMean ? across.stride[operand] == run.stride[operand] * run.size
-                                       : problem.kept().linear_extent(operand) == problem.groups;
-    if (!suits) return;
-  }
-  std::copy_n(run.stride.begin(), kMean, across.stride.begin());
-  across.size *= run.size;
-  problem.bundle = static_cast<int>(run.size);
-  problem.groups *= run.size;
-  problem.length /= run.size;
-  auto* const reduced = problem.axes.data() + problem.kept_rank;
-  std::copy(reduced + 1, reduced + problem.reduced_rank, reduced);
-  --problem.reduced_rank;
+  if (!has_runs(problem) || !runs_suit_columns(problem)) return;
+  problem.bundle = static_cast<int>(problem.reduced()[0].size);
+  problem.keep(0, 1);
 }
 
 }  // namespace
@@ -161,28 +156,33 @@ void Normalization::split_channels() {
 
 // Kernels fuse the addition only into plain rows, which they sum in one way whatever else the call
 // holds. Any other sum is written first, so y has the plain operator's bits in either case.
-void Normalization::add_separately(const Context& context) {
-  BlendProblem addition;
-  addition.operands = {problem_.operands[kX], problem_.operands[kAddend],
-                       problem_.operands[kResidual]};
-  AxisTable<3> table = table_.select(std::array<int, 3>{kX, kAddend, kResidual});
-  table.reduced_mask = 0;
-  addition.arrange(table);
-
-  problem_.operands[kAddend] = problem_.operands[kResidual] = {};
-  for (int i = 0; i < table_.rank; ++i)
-    table_.axes[i].stride[kAddend] = table_.axes[i].stride[kResidual] = 0;
-  problem_.arrange(table_);
+void Normalization::run_after_adding(const Context& context) {
+  const BlendProblem addition = addition_of(problem_);
+  problem_.drop(kAddend);
+  problem_.drop(kResidual);
+  problem_.keep(0, 0);  // Merges the axes that only those two held apart.
   bundle_short_runs(problem_);
-  if (context.required_scratch_bytes != nullptr) return;
+  dispatch_both(call_, addition, problem_, context);
+}
 
-  // Too small a scratch buffer must be refused before the sum is written.
-  std::size_t required = 0;
-  Context query = context;
-  query.required_scratch_bytes = &required;
-  dispatch(call_, problem_, true, query);
-  require_scratch(call_.operation(), context, required);
-  dispatch(call_, addition, true, context);
+// With nothing to sum, a group can be cut into whatever follows memory best. Its parts would each
+// write its rstd, so that becomes a problem of its own.
+void Normalization::run_given_in_memory_order(const Context& context) {
+  Problem results = problem_;
+  results.drop(kRstd);
+  const Index run = results.reduced()[0].size;
+  if (runs_suit_columns(results) && results.length / run >= run) {
+    results.keep(0, 1);
+  } else {
+    results.keep(1, results.reduced_rank);
+  }
+  if (!problem_.has(kRstd)) return dispatch(call_, results, true, context);
+
+  for (const int operand : {kY, kWeight, kBias}) problem_.drop(operand);
+  problem_.length = 1;
+  problem_.reduced_rank = 1;
+  problem_.axes[problem_.kept_rank] = {1, {}};
+  dispatch_both(call_, problem_, results, context);
 }
 
 // The statistics of an empty group are NaN, just as those merged from no parts are.
@@ -210,12 +210,14 @@ void Normalization::run(Statistic statistic, Divisor divisor, double eps, const 
   problem_.arrange(table_);
   if (problem_.length == 0) return fill_empty_statistics(context);
 
-  if (!problem_.has(kResidual)) {
-    bundle_short_runs(problem_);
-  } else if (problem_.reduced_rank > 1 || problem_.groups_are_interleaved()) {
-    add_separately(context);
-  }
-  dispatch(call_, problem_, problem_.groups > 0, context);
+  if (problem_.groups == 0) return dispatch(call_, problem_, false, context);
+
+  if (problem_.has(kResidual) && (problem_.reduced_rank > 1 || problem_.groups_are_interleaved()))
+    return run_after_adding(context);
+  if (statistic == Statistic::given && has_runs(problem_))
+    return run_given_in_memory_order(context);
+  bundle_short_runs(problem_);
+  dispatch(call_, problem_, true, context);
 }
 
 }  // namespace normkit

@@ -53,7 +53,8 @@ class Normalization {
   [[nodiscard]] std::uint32_t all_axes() const { return (1U << x_.rank()) - 1; }
   [[nodiscard]] std::uint32_t parameter_axes(const Argument& parameter) const;
   void split_channels();
-  void add_separately(const Context& context);
+  void run_after_adding(const Context& context);
+  void run_given_in_memory_order(const Context& context);
   void fill_empty_statistics(const Context& context);
 
   Argument x_;

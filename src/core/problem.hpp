@@ -69,7 +69,7 @@ struct Problem : Layout<kOperandCount> {
   Rule rule;
   Extras extras;
   /// This many neighbouring columns pool their sums, as the channels of a channels-last group do.
-  /// The layout's groups are then columns, and the statistics have one stride, from group to group.
+  /// The layout's groups are then the columns, and those of a bundle share their statistics.
   int bundle = 1;
 
   [[nodiscard]] bool has_columns() const { return bundle > 1 || groups_are_interleaved(); }
@@ -79,17 +79,7 @@ struct Problem : Layout<kOperandCount> {
   }
 
   NORMKIT_HD void write_report(Index group, const Report& report) const {
-    if (bundle > 1 && group % bundle != 0) return;
-    for_each_output(report, rule, [&](int operand, double value) {
-      if (has(operand))
-        write_statistic(operands[operand].data, operands[operand].dtype,
-                        statistic_offset(operand, group), value);
-    });
-  }
-
-  [[nodiscard]] NORMKIT_HD Index statistic_offset(int operand, Index group) const {
-    return bundle == 1 ? kept().offset(operand, group)
-                       : quick_divide(group, bundle) * kept()[0].stride[operand];
+    for_each_output(report, rule, [&](int operand, double value) { write(operand, group, value); });
   }
 };
 
@@ -107,6 +97,9 @@ struct BlendProblem : Layout<3> {
     return has(kB) ? term(kA, a_offset) + term(kB, b_offset) : term(kA, a_offset);
   }
 };
+
+/// The first step of a problem with a residual, for when it can't be fused.
+BlendProblem addition_of(const Problem& problem);
 
 /// Operands kX and kY; the one reduced axis is the channels.
 struct LrnProblem : Layout<2> {

@@ -20,10 +20,12 @@ struct TileOperand {
   DType dtype = DType::float32;
   Index group_stride = 0;
   Index element_stride = 0;
+  Index run_stride = 0;  ///< Of a weight or bias that is constant along each `Tile::run`.
 
   template <class T>
-  [[nodiscard]] T* at(Index group, Index element) const {
-    return static_cast<T*>(data) + ((group * group_stride) + (element * element_stride));
+  [[nodiscard]] T* at(Index group, Index element, Index run = 0) const {
+    return static_cast<T*>(data) +
+           ((group * group_stride) + (element * element_stride) + (run * run_stride));
   }
 };
 
@@ -32,11 +34,14 @@ struct TileOperand {
 struct Tile {
   Index groups;
   Index length;
+  Index run;  ///< Divides the length of a row.
   std::array<TileOperand, kOperandCount> operands;
   Rule rule;
   Extras extras;
   Index bundle;
   bool streams;  ///< Write y past the caches.
+  /// The tile's width is the same at any thread count, so it may shape the sums.
+  bool has_fixed_width;
 
   /// If set, the tile is only summarized, group g into `partials[g * partial_stride]`.
   Partial* partials;

@@ -66,9 +66,14 @@ LrnPlan plan_along_lines(const LrnProblem& problem, Index compute_size, Index to
 
 LrnPlan plan_lrn(const LrnProblem& problem, int workers) {
   const Index compute_size = problem.operands[kX].dtype == DType::float64 ? 8 : 4;
-  if (!problem.groups_are_interleaved()) return plan_along_lines(problem, compute_size, 1);
   const Axis<2>& pixels = problem.kept()[0];
   const Axis<2>& channels = problem.reduced()[0];
+  if (!problem.groups_are_interleaved()) {
+    // A line for each pixel would be nearly all set-up.
+    const bool has_few_channels = channels.size < 16 && pixels.size >= 64;
+    return has_few_channels ? plan_across_lines(problem, compute_size, workers)
+                            : plan_along_lines(problem, compute_size, 1);
+  }
   const auto is_dense = [&](int operand) {
     return pixels.stride[operand] == 1 && channels.stride[operand] == pixels.size;
   };

@@ -127,22 +127,41 @@ class Schedule {
 
   [[nodiscard]] TileOperand in_place(int operand, const Region& region) const {
     const Operand& tensor = problem_.operands[operand];
-    const Index offset = operand >= kMean
-                             ? problem_.statistic_offset(operand, region.first_group)
-                             : problem_.kept().offset(operand, region.first_group) +
-                                   problem_.reduced().offset(operand, region.first_element);
+    const auto reduced = problem_.reduced();
+    const Index offset = problem_.kept().offset(operand, region.first_group) +
+                         reduced.offset(operand, region.first_element);
     return {
         static_cast<std::byte*>(tensor.data) + (offset * static_cast<Index>(size_of(tensor.dtype))),
-        tensor.dtype, problem_.kept()[0].stride[operand], problem_.reduced()[0].stride[operand]};
+        tensor.dtype, problem_.kept()[0].stride[operand], reduced[0].stride[operand],
+        tiling_.run != 0 ? reduced[1].stride[operand] : 0};
+  }
+
+  /// A dense buffer for `part` of a tile, which repeats along a side that the part has cut to 1.
+  [[nodiscard]] TileOperand in_buffer(int operand, const Region& region, const Region& part,
+                                      std::byte* buffer) const {
+    const Index group_stride = tiling_.columns ? 1 : part.length;
+    const Index element_stride = tiling_.columns ? part.groups : 1;
+    return {buffer, problem_.operands[operand].dtype,
+            part.groups < region.groups ? 0 : group_stride,
+            part.length < region.length ? 0 : element_stride};
   }
 
   /// Runs the kernel on one tile of the operands in the set `used`.
   void run_tile(Index band, Index piece, int worker, unsigned used, Partial* partials = nullptr,
                 const void* transforms = nullptr) const {
     const Region region = tiling_.region(band, piece);
-    const Region of_statistics = {region.first_group, region.groups, 0, 1};
-    Tile tile = {region.groups,   region.length, {},       problem_.rule,          problem_.extras,
-                 problem_.bundle, streams_,      partials, tiling_.pieces.count(), transforms};
+    Tile tile = {.groups = region.groups,
+                 .length = region.length,
+                 .run = tiling_.run != 0 ? tiling_.run : region.length,
+                 .operands = {},
+                 .rule = problem_.rule,
+                 .extras = problem_.extras,
+                 .bundle = problem_.bundle,
+                 .streams = streams_,
+                 .has_fixed_width = tiling_.staging_bytes[kX] != 0 || !tiling_.bands.cuts_spans(),
+                 .partials = partials,
+                 .partial_stride = tiling_.pieces.count(),
+                 .transforms = transforms};
     std::byte* buffer = scratch_ + (worker * staging_bytes_);
     unsigned to_scatter = 0;
     for (int operand = 0; operand < kOperandCount; ++operand) {
@@ -151,15 +170,8 @@ class Schedule {
         tile.operands[operand] = in_place(operand, region);
         continue;
       }
-      Region part = operand >= kMean ? of_statistics : region;
-      const bool is_shared =
-          (operand == kWeight || operand == kBias) && is_same_for_all_groups(operand);
-      if (is_shared) part.groups = 1;
-      tile.operands[operand] = {buffer, problem_.operands[operand].dtype,
-                                is_shared         ? 0
-                                : tiling_.columns ? 1
-                                                  : part.length,
-                                tiling_.columns ? part.groups : 1};
+      const Region part = distinct_part(problem_, operand, region);
+      tile.operands[operand] = in_buffer(operand, region, part, buffer);
       buffer += tiling_.staging_bytes[operand];
       if (is_output(operand, used)) {
         to_scatter |= bit(operand);
@@ -170,13 +182,8 @@ class Schedule {
     kernel_(tile);
     for (int operand = 0; to_scatter >> operand != 0; ++operand) {
       if ((to_scatter & bit(operand)) == 0) continue;
-      scatter(problem_, operand, operand >= kMean ? of_statistics : region, tile.operands[operand]);
+      scatter(problem_, operand, distinct_part(problem_, operand, region), tile.operands[operand]);
     }
-  }
-
-  [[nodiscard]] bool is_same_for_all_groups(int operand) const {
-    return problem_.kept()[0].stride[operand] == 0 &&
-           problem_.kept().linear_extent(operand) == problem_.groups;
   }
 
   const Problem& problem_;

@@ -3,98 +3,113 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 namespace normkit::cpu {
 namespace {
 
-/// Walks a range of a list of axes, in runs over which an operand has one stride.
-class Runs {
- public:
-  Runs(AxisSpan<kOperandCount> axes, int operand, Index first, Index count)
-      : axes_(axes),
-        operand_(operand),
-        extent_(axes.linear_extent(operand)),
-        first_(first),
-        count_(count) {}
+constexpr Index kShortLoop = 8;
 
-  [[nodiscard]] Index stride() const { return axes_[0].stride[operand_]; }
-
-  /// Calls `visit(position in the range, offset in the operand, length)`.
-  template <class Visit>
-  void for_each(const Visit& visit) const {
-    Index length = extent_ - (first_ % extent_);
-    for (Index done = 0; done < count_; done += length, length = extent_) {
-      visit(done, axes_.offset(operand_, first_ + done), std::min(length, count_ - done));
-    }
-  }
-
- private:
-  AxisSpan<kOperandCount> axes_;
-  int operand_;
-  Index extent_;
-  Index first_;
-  Index count_;
-};
-
+/// `count` steps through a tensor and through its buffer, in elements.
 struct Loop {
   Index count;
-  Index from_stride;
-  Index to_stride;
+  Index tensor_stride;
+  Index buffer_stride;
 };
 
-template <std::size_t kSize>
-void copy_block(const std::byte* from, std::byte* to, Loop outer, Loop inner) {
+/// Whole runs that follow one another at equal steps, or a part of one run.
+struct Block {
+  Index tensor_offset;
+  Index buffer_offset;
+  Loop along_run;
+  Loop across_runs;
+};
+
+/// Calls `visit(block)` for a range of the elements that a list of axes numbers.
+template <class Visit>
+void for_each_block(AxisSpan<kOperandCount> axes, int operand, Index first, Index count,
+                    Index buffer_stride, const Visit& visit) {
+  const Index run = axes.linear_extent(operand);
+  int next = 0;
+  for (Index covered = 1; covered < run; ++next) covered *= axes[next].size;
+  const Axis<kOperandCount> outer = next < axes.rank ? axes[next] : Axis<kOperandCount>{1, {}};
+  for (Index done = 0; done < count;) {
+    const Index at = first + done;
+    const Index length = std::min(run - (at % run), count - done);
+    const Index runs =
+        length < run ? 1 : std::min((count - done) / run, outer.size - (at / run % outer.size));
+    visit(Block{axes.offset(operand, at),
+                done * buffer_stride,
+                {length, axes[0].stride[operand], buffer_stride},
+                {runs, outer.stride[operand], run * buffer_stride}});
+    done += length * runs;
+  }
+}
+
+template <bool kGathers, std::size_t kSize>
+void copy_lines(std::byte* tensor, std::byte* buffer, Loop outer, Loop inner) {
   constexpr auto kBytes = static_cast<Index>(kSize);
+  const Index from_stride = kGathers ? inner.tensor_stride : inner.buffer_stride;
+  const Index to_stride = kGathers ? inner.buffer_stride : inner.tensor_stride;
   for (Index i = 0; i < outer.count; ++i) {
-    const std::byte* const source = from + (i * outer.from_stride * kBytes);
-    std::byte* const target = to + (i * outer.to_stride * kBytes);
-    if (inner.from_stride == 1 && inner.to_stride == 1 && inner.count >= 8) {
+    std::byte* const in_tensor = tensor + (i * outer.tensor_stride * kBytes);
+    std::byte* const in_buffer = buffer + (i * outer.buffer_stride * kBytes);
+    const std::byte* const source = kGathers ? in_tensor : in_buffer;
+    std::byte* const target = kGathers ? in_buffer : in_tensor;
+    if (from_stride == 1 && to_stride == 1 && inner.count >= kShortLoop) {
       std::memcpy(target, source, inner.count * kSize);
-    } else if (inner.from_stride == 0 && inner.to_stride == 1) {
+    } else if (from_stride == 0 && to_stride == 1) {
       std::array<std::byte, kSize> value;
       std::memcpy(value.data(), source, kSize);
       for (Index j = 0; j < inner.count; ++j)
         std::memcpy(target + (j * kBytes), value.data(), kSize);
     } else {
 #pragma GCC unroll 4
-      for (Index j = 0; j < inner.count; ++j) {
-        std::memcpy(target + (j * inner.to_stride * kBytes),
-                    source + (j * inner.from_stride * kBytes), kSize);
-      }
+      for (Index j = 0; j < inner.count; ++j)
+        std::memcpy(target + (j * to_stride * kBytes), source + (j * from_stride * kBytes), kSize);
     }
   }
+}
+
+/// Innermost first. The loops follow the tensor's memory, unless that would leave them very short.
+std::array<Loop, 4> order_loops(const Block& groups, const Block& elements) {
+  std::array loops = {elements.along_run, groups.along_run, elements.across_runs,
+                      groups.across_runs};
+  const auto rank = [](const Loop& loop) {
+    // One that stands still in the tensor is best when it moves one place in the buffer.
+    const Index step = std::abs(loop.tensor_stride != 0 ? loop.tensor_stride : loop.buffer_stride);
+    return std::pair(-std::min(loop.count, kShortLoop), step);
+  };
+  std::ranges::sort(loops, {}, rank);
+  return loops;
 }
 
 template <bool kGathers>
 void transfer(const Problem& problem, int operand, const Region& region,
               const TileOperand& buffer) {
   const auto size = static_cast<Index>(size_of(buffer.dtype));
-  const auto copy = size == 2 ? copy_block<2> : size == 4 ? copy_block<4> : copy_block<8>;
-  const Runs groups(problem.kept(), operand, region.first_group, region.groups);
-  const Runs elements(problem.reduced(), operand, region.first_element, region.length);
-  const auto loop = [](Index count, Index tensor_stride, Index buffer_stride) {
-    return kGathers ? Loop{count, tensor_stride, buffer_stride}
-                    : Loop{count, buffer_stride, tensor_stride};
+  const auto copy = size == 2   ? copy_lines<kGathers, 2>
+                    : size == 4 ? copy_lines<kGathers, 4>
+                                : copy_lines<kGathers, 8>;
+  const auto copy_blocks = [&](const Block& groups, const Block& elements) {
+    const auto [inner, outer, third, fourth] = order_loops(groups, elements);
+    for (Index i = 0; i < fourth.count; ++i) {
+      for (Index j = 0; j < third.count; ++j) {
+        const Index in_tensor = groups.tensor_offset + elements.tensor_offset +
+                                (i * fourth.tensor_stride) + (j * third.tensor_stride);
+        const Index in_buffer = groups.buffer_offset + elements.buffer_offset +
+                                (i * fourth.buffer_stride) + (j * third.buffer_stride);
+        copy(static_cast<std::byte*>(problem.operands[operand].data) + (in_tensor * size),
+             static_cast<std::byte*>(buffer.data) + (in_buffer * size), outer, inner);
+      }
+    }
   };
-  const bool groups_are_closer =
-      groups.stride() != 0 && std::abs(groups.stride()) < std::abs(elements.stride());
-
-  groups.for_each([&](Index group, Index group_offset, Index group_count) {
-    elements.for_each([&](Index element, Index element_offset, Index element_count) {
-      auto* const tensor = static_cast<std::byte*>(problem.operands[operand].data) +
-                           ((group_offset + element_offset) * size);
-      auto* const staged =
-          static_cast<std::byte*>(buffer.data) +
-          (((group * buffer.group_stride) + (element * buffer.element_stride)) * size);
-      Loop outer = loop(group_count, groups.stride(), buffer.group_stride);
-      Loop inner = loop(element_count, elements.stride(), buffer.element_stride);
-      // The inner loop follows the tensor's memory, unless that would leave it very short.
-      const bool either_is_short = std::min(group_count, element_count) < 8;
-      if (either_is_short ? group_count > element_count : groups_are_closer)
-        std::swap(outer, inner);
-      copy(kGathers ? tensor : staged, kGathers ? staged : tensor, outer, inner);
-    });
-  });
+  for_each_block(problem.kept(), operand, region.first_group, region.groups, buffer.group_stride,
+                 [&](const Block& groups) {
+                   for_each_block(problem.reduced(), operand, region.first_element, region.length,
+                                  buffer.element_stride,
+                                  [&](const Block& elements) { copy_blocks(groups, elements); });
+                 });
 }
 
 }  // namespace

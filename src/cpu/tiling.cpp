@@ -22,12 +22,28 @@ constexpr Index kMinSlab = 512;
 /// Shorter runs are cheaper to copy together than to hand to a kernel one by one.
 constexpr Index kMinDirectElements = 256;
 constexpr Index kMinDirectRowRun = 2048;
+/// Along shorter runs, a constant weight is cheaper to spell out than to look up.
+constexpr Index kMinConstantRun = 32;
+/// Bounds the buffers that hold a value for each row.
+constexpr Index kMaxStagedRows = 1024;
 
 Index even_part(Index total, Index limit, Index multiple) {
   return total <= limit ? total : round_up(ceil_div(total, ceil_div(total, limit)), multiple);
 }
 
 bool is_statistic(int operand) { return operand >= kMean; }
+bool is_parameter(int operand) { return operand == kWeight || operand == kBias; }
+
+bool ignores(const AxisSpan<kOperandCount>& axes, int operand) {
+  return std::all_of(axes.axes, axes.axes + axes.rank,
+                     [&](const Axis<kOperandCount>& axis) { return axis.stride[operand] == 0; });
+}
+
+/// What a tile must go through buffers for.
+struct Staged {
+  bool anything = false;
+  bool blocks = false;  ///< More than one value for each group.
+};
 
 /// Tiles stay within a span of groups and a span of elements.
 struct Spans {
@@ -36,41 +52,57 @@ struct Spans {
 };
 
 Spans choose_spans(const Problem& problem, bool columns) {
-  const Index inner_groups = problem.kept()[0].size;
+  // A run that has become a few columns continues in the next group's.
+  const Index inner_groups = columns && problem.kept()[0].size <= kMaxBundle
+                                 ? problem.kept().linear_extent(kX)
+                                 : problem.kept()[0].size;
   const Index run = problem.reduced()[0].size;
   const bool groups_suffice = inner_groups * problem.length >= kMinDirectElements;
   const bool run_suffices = run >= (columns ? 4 * kMinSlab : kMinDirectRowRun);
   return {groups_suffice ? inner_groups : problem.groups, run_suffices ? run : problem.length};
 }
 
-bool is_direct(const Problem& problem, int operand, bool columns, const Spans& spans) {
-  if (is_statistic(operand) && problem.bundle > 1) return true;
-  if (problem.kept().linear_extent(operand) < spans.groups) return false;
-  if (is_statistic(operand)) return true;
-  if (problem.reduced().linear_extent(operand) < spans.elements) return false;
-  const Axis<kOperandCount>& line = columns ? problem.kept()[0] : problem.reduced()[0];
-  const Index stride = line.stride[operand];
-  return line.size == 1 || stride == 1 || (stride == 0 && (operand == kWeight || operand == kBias));
+/// The value of `Tiling::run`.
+Index constant_run(const Problem& problem, const Spans& spans) {
+  const auto reduced = problem.reduced();
+  const auto suits = [&](int operand) {
+    return reduced[0].stride[operand] == 0 && problem.kept().linear_extent(operand) >= spans.groups;
+  };
+  const bool applies = reduced.rank == 2 && reduced[0].size >= kMinConstantRun &&
+                       reduced[0].size < spans.elements && suits(kWeight) && suits(kBias) &&
+                       !(ignores(reduced, kWeight) && ignores(reduced, kBias));
+  return applies ? reduced[0].size : 0;
 }
 
-void cut_rows(const Problem& problem, const Spans& spans, bool staged, int workers,
+bool is_direct(const Problem& problem, int operand, const Tiling& tiling, const Spans& spans) {
+  if (problem.kept().linear_extent(operand) < spans.groups) return false;
+  if (is_statistic(operand) || (is_parameter(operand) && tiling.run != 0)) return true;
+  if (problem.reduced().linear_extent(operand) < spans.elements) return false;
+  const Axis<kOperandCount>& line = tiling.columns ? problem.kept()[0] : problem.reduced()[0];
+  const Index stride = line.stride[operand];
+  return line.size == 1 || stride == 1 || (stride == 0 && is_parameter(operand));
+}
+
+void cut_rows(const Problem& problem, const Spans& spans, Staged staged, int workers,
               Tiling& tiling) {
   const auto size = static_cast<Index>(size_of(problem.operands[kX].dtype));
-  const Index piece = even_part(spans.elements, kMaxRowPiece, kCacheLine);
+  const Index piece =
+      even_part(spans.elements, kMaxRowPiece, tiling.run != 0 ? tiling.run : kCacheLine);
   tiling.pieces = {problem.length, spans.elements, piece};
   Index band = spans.groups;
   if (tiling.pieces.count() > 1) {
     band = 1;
-  } else if (staged) {
-    band = std::clamp<Index>(kStagedTileBytes / 4 / (piece * size), 1, 1024);
+  } else if (staged.blocks) {
+    band = std::max<Index>(kStagedTileBytes / 4 / (piece * size), 1);
   } else if (workers > 1) {
     band = std::min(kRowTileBytes / (piece * size), problem.groups / (Index{4} * workers));
     band = band >= 16 ? band / 16 * 16 : std::max<Index>(band, 1);
   }
-  tiling.bands = {problem.groups, spans.groups, band};
+  tiling.bands = {problem.groups, spans.groups,
+                  staged.anything ? std::min(band, kMaxStagedRows) : band};
 }
 
-void cut_columns(const Problem& problem, const Spans& spans, bool staged, int workers,
+void cut_columns(const Problem& problem, const Spans& spans, Staged staged, int workers,
                  Tiling& tiling) {
   const auto size = static_cast<Index>(size_of(problem.operands[kX].dtype));
   // Bands hold whole bundles, and whole cache lines where they can.
@@ -79,7 +111,7 @@ void cut_columns(const Problem& problem, const Spans& spans, bool staged, int wo
   const Index unit = std::lcm(kCacheLine / size, bundle) <= widest / 4
                          ? std::lcm(kCacheLine / size, bundle)
                          : bundle;
-  if (staged) {
+  if (staged.blocks) {
     const Index narrowest = std::min(spans.groups, round_up(kCacheLine / size, bundle));
     const Index slab = even_part(spans.elements, kStagedTileBytes / (narrowest * size), 1);
     const Index band = std::clamp(kStagedTileBytes / 4 / (slab * size), narrowest, widest);
@@ -107,24 +139,38 @@ void cut_columns(const Problem& problem, const Spans& spans, bool staged, int wo
 
 }  // namespace
 
+Region distinct_part(const Problem& problem, int operand, Region region) {
+  if (!is_statistic(operand) && !is_parameter(operand)) return region;
+  if (ignores(problem.reduced(), operand)) {
+    region.length = 1;
+  } else if (ignores(problem.kept(), operand)) {
+    region.groups = 1;
+  }
+  return region;
+}
+
 Tiling choose_tiling(const Problem& problem, int workers) {
   Tiling tiling{};
   tiling.columns = problem.has_columns();
   const Spans spans = choose_spans(problem, tiling.columns);
-  unsigned staged = 0;
+  tiling.run = tiling.columns ? 0 : constant_run(problem, spans);
+  unsigned buffered = 0;
+  Staged staged;
   for (int operand = 0; operand < kOperandCount; ++operand) {
-    if (problem.has(operand) && !is_direct(problem, operand, tiling.columns, spans)) {
-      staged |= 1U << operand;
-    }
+    if (!problem.has(operand) || is_direct(problem, operand, tiling, spans)) continue;
+    buffered |= 1U << operand;
+    staged.anything = true;
+    staged.blocks = staged.blocks || distinct_part(problem, operand, {0, 2, 0, 2}).length > 1;
   }
-  (tiling.columns ? cut_columns : cut_rows)(problem, spans, staged != 0, workers, tiling);
+  (tiling.columns ? cut_columns : cut_rows)(problem, spans, staged, workers, tiling);
 
-  for (int operand = 0; staged >> operand != 0; ++operand) {
-    if (((staged >> operand) & 1U) == 0) continue;
-    const Index elements =
-        tiling.bands.largest() * (is_statistic(operand) ? 1 : tiling.pieces.largest());
+  for (int operand = 0; buffered >> operand != 0; ++operand) {
+    if (((buffered >> operand) & 1U) == 0) continue;
+    const Region part =
+        distinct_part(problem, operand, {0, tiling.bands.largest(), 0, tiling.pieces.largest()});
     tiling.staging_bytes[operand] = round_up(
-        elements * static_cast<Index>(size_of(problem.operands[operand].dtype)), kCacheLine);
+        part.groups * part.length * static_cast<Index>(size_of(problem.operands[operand].dtype)),
+        kCacheLine);
   }
   return tiling;
 }

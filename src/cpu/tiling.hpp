@@ -27,6 +27,7 @@ class Partition {
 
   [[nodiscard]] Index count() const { return count_; }
   [[nodiscard]] Index largest() const { return part_; }
+  [[nodiscard]] bool cuts_spans() const { return parts_per_span_ > 1; }
 
   Range operator[](Index i) const {
     const Index spans = i < parts_per_span_ ? 0 : i / parts_per_span_;
@@ -45,6 +46,8 @@ struct Tiling {
   bool columns;
   Partition bands;   ///< Of the groups. It may follow the thread count, as it changes no bits.
   Partition pieces;  ///< Of a group's elements. It follows the layout alone.
+  /// If not 0, pieces hold whole runs of this length, and weight and bias are constant along each.
+  Index run;
   /// For each operand, the size of its buffer, or 0 if the kernel takes it where it lies.
   std::array<Index, kOperandCount> staging_bytes;
 
@@ -54,6 +57,9 @@ struct Tiling {
     return {first_group, groups, first_element, length};
   }
 };
+
+/// The part of a region that a buffer must hold: one group or element stands for all that share it.
+Region distinct_part(const Problem& problem, int operand, Region region);
 
 Tiling choose_tiling(const Problem& problem, int workers);
 

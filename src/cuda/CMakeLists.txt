@@ -8,6 +8,7 @@ target_compile_definitions(normkit PRIVATE NORMKIT_HAS_CUDA)
 target_link_libraries(normkit PRIVATE CUDA::cudart_static)
 
 add_library(normkit_kernels_cuda OBJECT
+  kernels/blend.cu
   kernels/columns.cu
   kernels/lrn_registers.cu
   kernels/lrn_tiled.cu

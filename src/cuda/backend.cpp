@@ -16,11 +16,10 @@ template <class Launch>
 void run_phases(const Problem& problem, const Pieces& pieces, const Job& job, const Queue& queue,
                 const Launch& launch) {
   const bool merges = pieces.need_merging;
-  const Index transform_bytes = problem.groups * static_cast<Index>(sizeof(Transform<double>));
+  const Index groups = problem.groups / problem.bundle;
+  const Index transform_bytes = groups * static_cast<Index>(sizeof(Transform<double>));
   const Index bytes =
-      merges
-          ? transform_bytes + (problem.groups * pieces.count * static_cast<Index>(sizeof(Partial)))
-          : 0;
+      merges ? transform_bytes + (groups * pieces.count * static_cast<Index>(sizeof(Partial))) : 0;
   if (job.answer_scratch_query(bytes)) return;
   if (!merges) return launch(Split{});
 
@@ -33,29 +32,41 @@ void run_phases(const Problem& problem, const Pieces& pieces, const Job& job, co
   if (problem.has(kY)) launch(split);
 }
 
+void run_columns(const Problem& problem, const Job& job, const Queue& queue) {
+  const ColumnPlan plan = plan_columns(problem, Phase::whole, queue.device);
+  run_phases(problem, plan.pieces, job, queue, [&](const Split& split) {
+    const bool applies = split.phase == Phase::apply;
+    launch_columns(problem, applies ? plan_columns(problem, Phase::apply, queue.device) : plan,
+                   split, queue);
+  });
+}
+
+void run_rows(const Problem& problem, const Job& job, const Queue& queue) {
+  const RowPlan plan = plan_rows(problem, queue.device);
+  run_phases(problem, plan.pieces, job, queue, [&](const Split& split) {
+    if (problem.has(kResidual) && !plan.fuses_add && split.phase != Phase::apply)
+      launch_blend(addition_of(problem), queue);
+    if (plan.in_registers) return launch_register_rows(problem, plan, queue);
+    (plan.is_packed ? launch_packed_rows : launch_ragged_rows)(problem, plan, split, queue);
+  });
+}
+
 class CudaBackend final : public Backend {
  public:
   void run(const Problem& problem, const Job& job) const override {
     const DeviceScope scope(job.operation, job.device);
     const Queue queue = queue_for(job, scope);
-    if (const ShortGroups kind = classify_short_groups(problem); kind != ShortGroups::none) {
-      if (!job.answer_scratch_query(0)) launch_short_groups(problem, kind, queue);
-      return;
+    const ShortGroups kind = classify_short_groups(problem);
+    if (kind == ShortGroups::none) {
+      (problem.has_columns() ? run_columns : run_rows)(problem, job, queue);
+    } else if (!job.answer_scratch_query(0)) {
+      launch_short_groups(problem, kind, queue);
     }
-    if (problem.groups_are_interleaved()) {
-      const ColumnPlan plan = plan_columns(problem, Phase::whole, queue.device);
-      run_phases(problem, plan.pieces, job, queue, [&](const Split& split) {
-        const bool applies = split.phase == Phase::apply;
-        launch_columns(problem, applies ? plan_columns(problem, Phase::apply, queue.device) : plan,
-                       split, queue);
-      });
-      return;
-    }
-    const RowPlan plan = plan_rows(problem, queue.device);
-    run_phases(problem, plan.pieces, job, queue, [&](const Split& split) {
-      if (plan.in_registers) return launch_register_rows(problem, plan, queue);
-      (plan.is_packed ? launch_packed_rows : launch_ragged_rows)(problem, plan, split, queue);
-    });
+  }
+
+  void run(const BlendProblem& problem, const Job& job) const override {
+    const DeviceScope scope(job.operation, job.device);
+    if (!job.answer_scratch_query(0)) launch_blend(problem, queue_for(job, scope));
   }
 
   void run(const LrnProblem& problem, const Job& job) const override {

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <bit>
+#include <numeric>
+#include <utility>
 
 #include "cuda/schedules.hpp"
 #include "cuda/tuning.hpp"
@@ -7,10 +9,11 @@
 namespace normkit::cuda {
 namespace {
 
-/// Beside the tile, shared memory holds sums and transforms for each column, and perhaps a weight
-/// and a bias for each line.
-constexpr Index kBookkeepingBytes = 16384;
+constexpr Index kSectorBytes = 32;
+/// Shared memory may hold a weight and a bias for each line of a tile.
 constexpr Index kMaxParameterLines = 1024;
+/// Beside a column this short, even one partial would be too much extra memory.
+constexpr Index kMaxUnsplitBytes = 4096;
 
 Index floor_to_power_of_two(Index value) {
   return static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(std::max<Index>(value, 1))));
@@ -32,8 +35,8 @@ bool parameters_ignore(const AxisSpan<kOperandCount>& axes, int count) {
 
 bool columns_lie_in_packs(const Problem& problem) {
   const Index width = side_by_side(size_of(problem.operands[kX].dtype));
-  return problem.reduced_rank == 1 && lies_in_packs(problem, kX, problem.kept()[0], width) &&
-         lies_in_packs(problem, kY, problem.kept()[0], width);
+  return problem.reduced_rank == 1 && lies_in_packs(problem, kX, problem.kept(), width) &&
+         lies_in_packs(problem, kY, problem.kept(), width);
 }
 
 class Planner {
@@ -43,46 +46,88 @@ class Planner {
         device_(device),
         size_(static_cast<Index>(size_of(problem.operands[kX].dtype))),
         width_(side_by_side(size_of(problem.operands[kX].dtype))) {
-    plan_.block = static_cast<int>(kTuning.column_block);
     plan_.is_packed = columns_lie_in_packs(problem);
   }
 
   ColumnPlan plan(Phase phase) {
-    if (phase == Phase::apply || problem_.rule.statistic == Statistic::given) {
+    const bool sums = phase != Phase::apply && problem_.rule.statistic != Statistic::given;
+    plan_.bundle = sums ? problem_.bundle : 1;
+    plan_.bundle_divisor = SmallDivisor(plan_.bundle);
+    plan_.block =
+        static_cast<int>(plan_.bundle > 1 ? kTuning.bundled_column_block : kTuning.column_block);
+    if (!sums) {
       plan_application();
     } else if (!plan_resident()) {
       plan_summaries();
-      return plan_;
     }
-    plan_.parameters = choose_parameters();
+    lay_out_memory();
     return plan_;
   }
 
  private:
+  /// Whole bundles and whole packs, and whole sectors too if that is near the wanted width.
+  [[nodiscard]] Index lanes_for_bundles(Index bytes) const {
+    const Index wanted = bytes / size_;
+    const Index fine = std::lcm<Index>(plan_.bundle, width_);
+    const Index coarse = std::lcm<Index>(plan_.bundle, kSectorBytes / size_);
+    const Index unit = 2 * coarse <= 3 * wanted ? coarse : fine;
+    const Index units = std::min(
+        {std::max<Index>((wanted + (unit / 2)) / unit, 1), ceil_div(problem_.groups, unit)});
+    return std::min(units * unit, plan_.block * width_ / fine * fine) / width_;
+  }
+
   /// Makes lines about this wide, and returns their width.
   Index set_line(Index bytes) {
     const Index useful = floor_to_power_of_two((2 * ceil_div(problem_.groups, width_)) - 1);
-    const Index lanes =
-        std::min({floor_to_power_of_two(bytes / (width_ * size_)), useful, Index{plan_.block}});
+    const Index lanes = plan_.bundle > 1
+                            ? lanes_for_bundles(bytes)
+                            : std::min({floor_to_power_of_two(bytes / (width_ * size_)), useful,
+                                        Index{plan_.block}});
     plan_.lanes = static_cast<int>(lanes);
+    plan_.lanes_divisor = SmallDivisor(lanes);
+    plan_.line_step = plan_.block / plan_.lanes;
+    plan_.columns = static_cast<int>(lanes * width_);
+    const bool shuffles = kWarp % lanes == 0;
+    plan_.shuffled = shuffles ? plan_.lanes : kWarp;
+    plan_.layers = shuffles ? plan_.block / kWarp : plan_.line_step;
     plan_.tiles = ceil_div(problem_.groups, lanes * width_);
     return lanes * width_ * size_;
+  }
+
+  void lay_out_memory() {
+    const Index number = std::max<Index>(size_, sizeof(float));
+    const Index lines = plan_.pieces.length;
+    const Index bundles = plan_.columns / plan_.bundle;
+    int& end = plan_.memory.end = 0;
+    const auto take = [&](Index bytes) {
+      return std::exchange(end, end + static_cast<int>(round_up<Index>(bytes, kPackBytes)));
+    };
+    plan_.parameters =
+        plan_.pieces.need_merging ? ColumnPlan::Parameters::none : choose_parameters();
+    take(plan_.is_resident ? lines * plan_.columns * size_ : 0);
+    plan_.memory.states = take(bundles * 4 * number);
+    plan_.memory.sums = take(plan_.layers * plan_.columns * 2 * number);
+    plan_.memory.mailboxes =
+        take(plan_.pieces.form_cluster ? 2 * plan_.pieces.count * bundles * 2 * number : 0);
+    plan_.memory.parameters =
+        take(plan_.parameters == ColumnPlan::Parameters::by_line ? lines * 2 * number : 0);
   }
 
   bool plan_resident() {
     const Index length = problem_.length;
     const Index most_blocks = device_.has_hopper_features ? kTuning.max_cluster : 1;
-    const Index most_bytes = kTuning.max_resident_bytes - kBookkeepingBytes;
+    if (length > most_blocks * kMaxParameterLines) return false;
+    plan_.is_resident = true;
     for (Index narrowest = kTuning.line_lanes * width_ * size_; narrowest >= 64; narrowest /= 2) {
       const Index bytes =
           length * set_line(std::max(narrowest, kTuning.column_tile_bytes / length));
       const Index blocks = std::max(ceil_div(bytes, kTuning.column_tile_bytes),
                                     ceil_div(length, kMaxParameterLines));
-      if (bytes > most_blocks * most_bytes || length > most_blocks * kMaxParameterLines) continue;
       plan_.pieces = cut(length, std::min(blocks, most_blocks), true);
-      plan_.is_resident = true;
-      return true;
+      lay_out_memory();
+      if (plan_.memory.end <= kTuning.max_column_memory) return true;
     }
+    plan_.is_resident = false;
     return false;
   }
 
@@ -91,17 +136,19 @@ class Planner {
   void plan_summaries() {
     constexpr auto kPartialBytes = static_cast<Index>(sizeof(Partial));
     const Index length = problem_.length;
+    const Index line_bytes_of_group = plan_.bundle * size_;
     const Index wanted_blocks =
-        device_.multiprocessors * kTuning.streamed_blocks_per_multiprocessor;
+        device_.multiprocessors * kTuning.streamed_threads_per_multiprocessor / plan_.block;
     const Index affordable =
-        std::max({length * size_ / (100 * kPartialBytes),
-                  (Index{512} << 10) / (kPartialBytes * problem_.groups), Index{1}});
+        std::max({length * line_bytes_of_group / (100 * kPartialBytes),
+                  (Index{512} << 10) * plan_.bundle / (kPartialBytes * problem_.groups), Index{1}});
     const Index line = set_line(std::clamp<Index>(
         problem_.groups * size_ * affordable / wanted_blocks, 64, kTuning.streamed_line_bytes));
     const Index slabs = std::min({std::max<Index>(wanted_blocks / plan_.tiles, 1), affordable,
                                   ceil_div(length * line, kTuning.column_tile_bytes)});
-    plan_.pieces = cut(length, std::max(slabs, ceil_div(length, kMaxFrameLength)), false);
-    plan_.pieces.need_merging = true;
+    plan_.pieces =
+        cut(length, std::max(slabs, ceil_div(length, kMaxFrameLength / plan_.bundle)), false);
+    plan_.pieces.need_merging = plan_.pieces.count > 1 || length * size_ > kMaxUnsplitBytes;
   }
 
   void plan_application() {
@@ -114,9 +161,11 @@ class Planner {
 
   [[nodiscard]] ColumnPlan::Parameters choose_parameters() const {
     using enum ColumnPlan::Parameters;
-    if (!problem_.has(kWeight) && !problem_.has(kBias)) return none;
+    const bool has_silu = problem_.extras.has_silu;
+    if (!problem_.has(kWeight) && !problem_.has(kBias) && !has_silu) return none;
     if (parameters_ignore(problem_.reduced(), kMaxRank)) return by_column;
-    const bool tiles_stay_inside = problem_.kept()[0].size % (plan_.lanes * width_) == 0;
+    if (has_silu) return any;
+    const bool tiles_stay_inside = problem_.kept()[0].size % plan_.columns == 0;
     return parameters_ignore(problem_.kept(), tiles_stay_inside ? 1 : kMaxRank) ? by_line : any;
   }
 
@@ -131,6 +180,7 @@ class Planner {
 
 ShortGroups classify_short_groups(const Problem& problem) {
   if (problem.length > kMaxShortColumn || problem.rule.statistic == Statistic::given ||
+      problem.bundle > 1 || problem.extras.has_silu || problem.has(kResidual) ||
       !parameters_ignore(problem.kept(), kMaxRank))
     return ShortGroups::none;
   if (problem.groups_are_interleaved())

@@ -19,6 +19,8 @@ void launch_columns(const Problem& problem, const ColumnPlan& plan, const Split&
 void launch_merge(const Problem& problem, Index pieces, const Split& split, const Queue& queue);
 void launch_merge(const MergeProblem& problem, const Queue& queue);
 
+void launch_blend(const BlendProblem& problem, const Queue& queue);
+
 /// Copies one count for each part from the host, inside kernel arguments: a copy from pageable
 /// memory could wait for the stream, and a captured one would read the host again on every replay.
 void launch_upload_counts(const MergeProblem& problem, double* to, const Queue& queue);

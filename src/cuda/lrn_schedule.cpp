@@ -15,7 +15,8 @@ constexpr Index kMaxTileBytes = 45056;
 constexpr Index kMinSlidingChannels = 16;
 
 bool both_lie_in_packs(const LrnProblem& problem, const Axis<2>& line, Index width) {
-  return lies_in_packs(problem, kX, line, width) && lies_in_packs(problem, kY, line, width);
+  return lies_in_packs(problem, kX, {&line, 1}, width) &&
+         lies_in_packs(problem, kY, {&line, 1}, width);
 }
 
 LrnPlan plan_tiled(const LrnProblem& problem, Index size, bool in_place) {

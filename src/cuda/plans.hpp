@@ -29,6 +29,29 @@ inline constexpr int kMaxColumnBlock = 256;
 /// How many columns, or LRN pixels, one thread takes.
 constexpr int side_by_side(std::size_t element_size) { return element_size == 8 ? 2 : 4; }
 
+/// Divides by multiplying, which is exact while the dividend times the divisor is below 2³².
+class SmallDivisor {
+ public:
+  SmallDivisor() = default;
+  explicit SmallDivisor(Index divisor) : multiplier_(ceil_div(Index{1} << 32, divisor)) {}
+
+  [[nodiscard]] NORMKIT_HD int divide(int dividend) const {
+    return static_cast<int>((static_cast<std::uint32_t>(dividend) * multiplier_) >> 32);
+  }
+
+ private:
+  std::uint64_t multiplier_ = 0;
+};
+
+/// What is known about weight and bias when a loop over a row is compiled. All forms give the same
+/// bits.
+enum class Affine : std::uint8_t {
+  none,
+  native,  ///< Each is absent, or is contiguous and has x's type.
+  any,     ///< Also the only kernel with `Extras`.
+  by_run,  ///< A loop within that kernel: both are constant along each run.
+};
+
 /// A group too large for one block, or one cluster, takes two launches with a merge between them.
 enum class Phase : std::uint8_t { whole, summarize, apply };
 
@@ -55,17 +78,24 @@ struct RowPlan {
   bool is_packed;  ///< Rows are whole packs, and threads sum packs rather than single elements.
   bool in_registers;
 
-  // For rows in shared memory.
-  enum class Staging : std::uint8_t {
+  Affine affine;
+  bool fuses_add;  ///< The problem has a residual, and the kernel can add it.
+
+  // For rows in shared memory. A run is the innermost reduced axis.
+  enum class Transfer : std::uint8_t {
+    none,      ///< Threads write y themselves.
     span,      ///< All the block's rows lie end to end, and are copied as one.
     rows,      ///< Each row is contiguous.
+    runs,      ///< Each run is whole packs.
     elements,  ///< Any layout.
   };
-  Staging staging;
-  bool has_plain_store;  ///< y lies as x does, and weight and bias are contiguous.
-  bool unstages;         ///< Results go back to shared memory, and leave from there in packs.
-  int packs_per_thread;  ///< That it sums: a power of two.
-  int pitch;             ///< Elements from one staged row to the next.
+  Transfer staging;
+  Transfer unstaging;         ///< Of results that have replaced their x in shared memory.
+  bool has_plain_parameters;  ///< Along each run, weight and bias are contiguous or constant.
+  int packs_per_thread;       ///< That it sums: a power of two.
+  int pitch;                  ///< Elements from one staged row to the next.
+  int run;                    ///< The length of a run, or of a piece if that is less.
+  SmallDivisor run_divisor;
 };
 
 /// How groups lie that are short enough for a thread to keep several.
@@ -75,10 +105,27 @@ struct ColumnPlan {
   /// What weight and bias vary with, within a tile.
   enum class Parameters : std::uint8_t { none, by_line, by_column, any };
 
+  /// Byte offsets in a block's shared memory. A resident tile comes first.
+  struct Memory {
+    int states;  ///< For each bundle, its `Summary` and later its `Transform`.
+    int sums;
+    int mailboxes;
+    int parameters;
+    int end;
+  };
+
   Pieces pieces;
   Index tiles;
-  int lanes;  ///< Threads across a line; the rest of the block takes other lines.
   int block;
+  int lanes;      ///< Threads across a line; the rest of the block takes other lines.
+  int line_step;  ///< How many lines that is.
+  int columns;    ///< Of a tile.
+  int bundle;     ///< The problem's, or 1 if the kernel sums nothing.
+  int shuffled;   ///< Lanes this far apart, and further, add their sums within a warp.
+  int layers;     ///< How many sums of each column then remain.
+  SmallDivisor lanes_divisor;
+  SmallDivisor bundle_divisor;
+  Memory memory;
   Parameters parameters;
   bool is_packed;    ///< A thread's columns are one aligned access.
   bool is_resident;  ///< The tile stays in shared memory between passes.

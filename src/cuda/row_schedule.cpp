@@ -56,87 +56,160 @@ int ragged_team(Index length, Index size) {
                                           kTuning.max_ragged_team));
 }
 
-bool is_contiguous(const Problem& problem, int operand) {
-  const auto reduced = problem.reduced();
-  return !problem.has(operand) || problem.length == 1 ||
-         (reduced[0].stride[operand] == 1 && reduced.linear_extent(operand) == problem.length);
-}
-
-bool lies_end_to_end(const Problem& problem, int operand) {
-  return problem.kept()[0].stride[operand] == problem.length &&
-         problem.kept().linear_extent(operand) == problem.groups;
-}
-
-// Whether every row of y starts as far into a pack as that of x does.
-bool y_is_in_step_with_x(const Problem& problem, Index size) {
-  auto bytes = static_cast<Index>(reinterpret_cast<std::uintptr_t>(problem.operands[kX].data) -
-                                  reinterpret_cast<std::uintptr_t>(problem.operands[kY].data));
-  for (int i = 0; i < problem.kept_rank; ++i) {
-    bytes |= (problem.kept()[i].stride[kX] - problem.kept()[i].stride[kY]) * size;
-  }
-  return bytes % kPackBytes == 0;
-}
-
 void choose_block(RowPlan& plan, Index threads) {
   plan.block = plan.team > kWarp ? plan.team : static_cast<int>(threads);
   plan.rows_per_block = plan.block / plan.team;
 }
 
+class Planner {
+  using enum RowPlan::Transfer;
+
+ public:
+  Planner(const Problem& problem, const DeviceProperties& device)
+      : problem_(problem),
+        device_(device),
+        size_(static_cast<Index>(size_of(problem.operands[kX].dtype))),
+        width_(kPackBytes / size_) {}
+
+  RowPlan plan() {
+    plan_.pieces = cut_row(problem_, size_, device_);
+    plan_.is_packed = problem_.length % width_ == 0 && (run() % width_ == 0 || !has_runs());
+    plan_.affine = choose_affine();
+    plan_.has_plain_parameters = is_plain_parameter(kWeight) && is_plain_parameter(kBias);
+    plan_.fuses_add =
+        problem_.has(kResidual) && is_plain(kX) && lies_as_x(kAddend) && lies_as_x(kResidual);
+    if (!plan_in_registers()) plan_staged();
+    return plan_;
+  }
+
+ private:
+  [[nodiscard]] Index run() const { return problem_.reduced()[0].size; }
+
+  [[nodiscard]] bool is_linear(int operand) const {
+    return problem_.reduced().linear_extent(operand) == problem_.length;
+  }
+
+  [[nodiscard]] bool has_runs() const { return !is_linear(kWeight) || !is_linear(kBias); }
+
+  /// Whether an element's place follows from its number and that of its run.
+  [[nodiscard]] bool follows_runs(int operand) const {
+    return problem_.reduced_rank <= 2 || is_linear(operand);
+  }
+
+  /// Contiguous along each run, and aligned if threads take packs.
+  [[nodiscard]] bool has_plain_runs(int operand) const {
+    if (plan_.is_packed) return lies_in_packs(problem_, operand, problem_.reduced(), width_);
+    return !problem_.has(operand) || problem_.length == 1 ||
+           problem_.reduced()[0].stride[operand] == 1;
+  }
+
+  [[nodiscard]] bool is_plain(int operand) const {
+    return is_linear(operand) && has_plain_runs(operand);
+  }
+
+  [[nodiscard]] bool is_plain_parameter(int operand) const {
+    return follows_runs(operand) &&
+           (problem_.reduced()[0].stride[operand] == 0 || has_plain_runs(operand));
+  }
+
+  /// Plain, with every row starting as far into a pack as that of x does.
+  [[nodiscard]] bool lies_as_x(int operand) const {
+    auto bytes =
+        static_cast<Index>(reinterpret_cast<std::uintptr_t>(problem_.operands[kX].data) -
+                           reinterpret_cast<std::uintptr_t>(problem_.operands[operand].data));
+    for (int i = 0; i < problem_.kept_rank; ++i)
+      bytes |= (problem_.kept()[i].stride[kX] - problem_.kept()[i].stride[operand]) * size_;
+    return is_plain(operand) && bytes % kPackBytes == 0;
+  }
+
+  [[nodiscard]] bool lies_end_to_end(int operand) const {
+    return !problem_.has(operand) || (problem_.kept()[0].stride[operand] == problem_.length &&
+                                      problem_.kept().linear_extent(operand) == problem_.groups);
+  }
+
+  [[nodiscard]] Affine choose_affine() const {
+    if (problem_.extras.any()) return Affine::any;
+    if (!problem_.has(kWeight) && !problem_.has(kBias)) return Affine::none;
+    const auto is_native = [&](int operand) {
+      return !problem_.has(operand) ||
+             (is_plain(operand) && problem_.operands[operand].dtype == problem_.operands[kX].dtype);
+    };
+    return is_native(kWeight) && is_native(kBias) ? Affine::native : Affine::any;
+  }
+
+  bool plan_in_registers() {
+    const Index team = ceil_div(problem_.length, width_ * kRegisterPacks);
+    plan_.in_registers =
+        plan_.is_packed && is_plain(kX) && is_plain(kY) && plan_.has_plain_parameters &&
+        !has_runs() && plan_.pieces.count == 1 &&
+        team <= (size_ == 8 ? kMaxRegisterTeam / 2 : kMaxRegisterTeam) &&
+        (problem_.length <= width_ * kTuning.max_lone_register_packs ||
+         problem_.groups * team <=
+             device_.multiprocessors * kTuning.register_threads_per_multiprocessor);
+    if (!plan_.in_registers) return false;
+    plan_.team = team_of_at_least(team);
+    choose_block(plan_, kTuning.register_block);
+    return true;
+  }
+
+  [[nodiscard]] RowPlan::Transfer uneven_transfer(int operand) const {
+    return plan_.is_packed && follows_runs(operand) && has_plain_runs(operand) ? runs : elements;
+  }
+
+  [[nodiscard]] RowPlan::Transfer choose_staging() const {
+    if (!is_plain(kX)) return uneven_transfer(kX);
+    const bool is_span = plan_.pieces.count == 1 && lies_end_to_end(kX) && lies_end_to_end(kY) &&
+                         lies_end_to_end(kAddend) && lies_end_to_end(kResidual);
+    return is_span ? span : rows;
+  }
+
+  [[nodiscard]] RowPlan::Transfer choose_unstaging() const {
+    if (!problem_.has(kY)) return none;
+    if (!is_plain(kY)) return uneven_transfer(kY);
+    if (!plan_.is_packed) return is_plain(kX) && lies_as_x(kY) ? plan_.staging : elements;
+    // A small team's own stores would fill only parts of 32-byte sectors.
+    const bool splits_sectors = plan_.team == 1 || (problem_.length * size_ % 32 != 0 &&
+                                                    plan_.team < kTuning.min_storing_team);
+    return plan_.staging == span && splits_sectors ? span : none;
+  }
+
+  void plan_staged() {
+    const Index length = plan_.pieces.length;
+    if (plan_.is_packed) {
+      choose_packed_team(plan_, length / width_);
+    } else {
+      plan_.team = ragged_team(length, size_);
+    }
+    plan_.staging = choose_staging();
+    plan_.unstaging = choose_unstaging();
+    const bool has_slack = plan_.staging == rows && !plan_.is_packed;
+    plan_.pitch = static_cast<int>(has_slack ? round_up(length, width_) + width_ : length);
+
+    constexpr Index kLongestPiece = kTuning.max_resident_bytes / 2;
+    static_assert(2 * kLongestPiece * kLongestPiece < Index{1} << 32);
+    plan_.run = static_cast<int>(std::min(run(), length));
+    plan_.run_divisor = SmallDivisor(plan_.run);
+
+    choose_block(plan_, plan_.is_packed ? kTuning.packed_block : kTuning.ragged_block);
+    if (plan_.team > kWarp) return;
+    // Each team takes several rows in turn, unless that would leave multiprocessors idle.
+    const Index fitting = kTuning.tile_bytes_per_thread * plan_.team / (plan_.pitch * size_);
+    const Index shared =
+        problem_.groups / (Index{4} * device_.multiprocessors * plan_.rows_per_block);
+    plan_.rows_per_block *= static_cast<int>(std::max<Index>(std::min(fitting, shared), 1));
+  }
+
+  const Problem& problem_;
+  const DeviceProperties& device_;
+  Index size_;
+  Index width_;
+  RowPlan plan_{};
+};
+
 }  // namespace
 
 RowPlan plan_rows(const Problem& problem, const DeviceProperties& device) {
-  const auto size = static_cast<Index>(size_of(problem.operands[kX].dtype));
-  const Index width = kPackBytes / size;
-  RowPlan plan{};
-  plan.pieces = cut_row(problem, size, device);
-  plan.is_packed = problem.length % width == 0;
-  const Index length = plan.pieces.length;
-  const auto is_plain = [&](int operand) {
-    return is_contiguous(problem, operand) &&
-           (!plan.is_packed || lies_in_packs(problem, operand, problem.reduced()[0], width));
-  };
-  const bool has_plain_load = is_plain(kX);
-  plan.has_plain_store = is_plain(kY) && is_plain(kWeight) && is_plain(kBias) &&
-                         (plan.is_packed || (has_plain_load && y_is_in_step_with_x(problem, size)));
-
-  const Index register_team = ceil_div(length, width * kRegisterPacks);
-  plan.in_registers = plan.is_packed && has_plain_load && plan.has_plain_store &&
-                      plan.pieces.count == 1 &&
-                      register_team <= (size == 8 ? kMaxRegisterTeam / 2 : kMaxRegisterTeam) &&
-                      (length <= width * kTuning.max_lone_register_packs ||
-                       problem.groups * register_team <=
-                           device.multiprocessors * kTuning.register_threads_per_multiprocessor);
-  if (plan.in_registers) {
-    plan.team = team_of_at_least(register_team);
-    choose_block(plan, kTuning.register_block);
-    return plan;
-  }
-
-  if (plan.is_packed) {
-    choose_packed_team(plan, length / width);
-  } else {
-    plan.team = ragged_team(length, size);
-  }
-  choose_block(plan, plan.is_packed ? kTuning.packed_block : kTuning.ragged_block);
-  if (plan.team <= kWarp) {
-    // Each team takes several rows in turn, unless that would leave multiprocessors idle.
-    const Index fitting = kTuning.tile_bytes_per_thread * plan.team / (length * size);
-    const Index shared = problem.groups / (Index{4} * device.multiprocessors * plan.rows_per_block);
-    plan.rows_per_block *= static_cast<int>(std::max<Index>(std::min(fitting, shared), 1));
-  }
-  const bool is_span = plan.pieces.count == 1 && lies_end_to_end(problem, kX) &&
-                       (!problem.has(kY) || lies_end_to_end(problem, kY));
-  plan.staging = !has_plain_load ? RowPlan::Staging::elements
-                 : is_span       ? RowPlan::Staging::span
-                                 : RowPlan::Staging::rows;
-  const bool has_slack = plan.staging == RowPlan::Staging::rows && !plan.is_packed;
-  plan.pitch = static_cast<int>(has_slack ? round_up(length, width) + width : length);
-  // A small team's own stores would fill only parts of 32-byte sectors.
-  const bool splits_sectors =
-      plan.team == 1 || (length * size % 32 != 0 && plan.team < kTuning.min_storing_team);
-  plan.unstages = problem.has(kY) && plan.has_plain_store &&
-                  (!plan.is_packed || (plan.staging == RowPlan::Staging::span && splits_sectors));
-  return plan;
+  return Planner(problem, device).plan();
 }
 
 }  // namespace normkit::cuda

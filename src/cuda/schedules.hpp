@@ -1,6 +1,8 @@
 // Chooses the kernels for a problem, and their shapes.
 #pragma once
 
+#include <algorithm>
+
 #include "cuda/device.hpp"
 #include "cuda/plans.hpp"
 
@@ -15,19 +17,27 @@ ColumnPlan plan_columns(const Problem& problem, Phase phase, const DevicePropert
 
 LrnPlan plan_lrn(const LrnProblem& problem, const DeviceProperties& device);
 
-/// Whether every `width` elements along `line`, one of the layout's axes, are one aligned access.
+/// Whether every `width` elements along `line`, some of the layout's axes, are one aligned
+/// access.
 template <int kOperands>
-bool lies_in_packs(const Layout<kOperands>& layout, int operand, const Axis<kOperands>& line,
+bool lies_in_packs(const Layout<kOperands>& layout, int operand, AxisSpan<kOperands> line,
                    Index width) {
   if (!layout.has(operand)) return true;
   const Operand& tensor = layout.operands[operand];
   const auto size = static_cast<Index>(size_of(tensor.dtype));
   const Index alignment = std::min<Index>(width * size, kPackBytes);
+  const Index extent = line.linear_extent(operand);
   auto bytes = static_cast<Index>(reinterpret_cast<std::uintptr_t>(tensor.data));
+  Index covered = 1;
   for (int i = 0; i < layout.kept_rank + layout.reduced_rank; ++i) {
-    if (&layout.axes[i] != &line) bytes |= layout.axes[i].stride[operand] * size;
+    const Axis<kOperands>& axis = layout.axes[i];
+    if (&axis >= line.axes && covered < extent) {
+      covered *= axis.size;
+    } else {
+      bytes |= axis.stride[operand] * size;
+    }
   }
-  return line.stride[operand] == 1 && line.size % width == 0 && (bytes & (alignment - 1)) == 0;
+  return line[0].stride[operand] == 1 && extent % width == 0 && (bytes & (alignment - 1)) == 0;
 }
 
 }  // namespace normkit::cuda

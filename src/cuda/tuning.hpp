@@ -24,16 +24,18 @@ struct Tuning {
   Index lone_piece_bytes = 49152;  ///< Up to here one block takes a whole row.
   Index cluster_piece_bytes = 65536;
   Index split_piece_bytes = 32768;
+  Index max_resident_bytes = 90112;  ///< Fits every supported device, and twice on most.
 
   // Columns.
   Index column_block = 128;
-  Index line_lanes = 16;  ///< The narrowest line, unless the columns are very long.
+  Index bundled_column_block = 256;
+  Index max_column_memory = 98304;  ///< A tile with its bookkeeping.
+  Index line_lanes = 16;            ///< The narrowest line, unless the columns are very long.
   Index column_tile_bytes = 32768;
   Index streamed_line_bytes = 512;
-  Index streamed_blocks_per_multiprocessor = 6;
+  Index streamed_threads_per_multiprocessor = 768;
 
   // Rows and columns.
-  Index max_resident_bytes = 90112;  ///< Fits every supported device, and twice on most.
   Index max_cluster = 8;
 
   // LRN.

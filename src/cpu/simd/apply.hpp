@@ -25,20 +25,27 @@ HWY_INLINE Affine affine_of(const Tile& tile, Index TileOperand::* along_line) {
   return is_dense(weight) && (bias.data == nullptr || is_dense(bias)) ? Affine::dense : Affine::any;
 }
 
+/// Where a line starts in its tile.
+struct Place {
+  Index group;
+  Index element;
+  Index run;
+};
+
 /// A weight or a bias along one line.
 template <class T, Affine kAffine>
 class Parameter {
   using C = Compute<T>;
 
  public:
-  HWY_INLINE Parameter(const TileOperand& operand, Index group, Index element, Index line_stride,
-                       C absent)
+  HWY_INLINE Parameter(const TileOperand& operand, const Place& place, Index line_stride, C absent)
       : constant_(splat(absent)) {
     if (kAffine == Affine::none || operand.data == nullptr) return;
     const bool is_native = kAffine == Affine::dense || operand.dtype == kDTypeOf<T>;
+    const auto [group, element, run] = place;
     if (kAffine == Affine::any && line_stride == 0) {
-      constant_ = splat<C>(is_native ? widen(*operand.at<T>(group, element))
-                                     : *operand.at<float>(group, element));
+      constant_ = splat<C>(is_native ? widen(*operand.at<T>(group, element, run))
+                                     : *operand.at<float>(group, element, run));
     } else if (is_native) {
       native_ = operand.at<T>(group, element);
     } else {
@@ -118,29 +125,27 @@ HWY_INLINE const Tile* if_given(const Tile& tile) {
   return tile.rule.statistic == Statistic::given ? &tile : nullptr;
 }
 
-/// Writes the `n` results of the line that starts at (`group`, `element`) and runs along the stride
+/// Writes the `n` results of the line that starts at `place` and follows the stride
 /// kAlongLine. `transform_at(i)` gives the transforms for the vector at i.
 template <class T, Affine kAffine, bool kHasFrame, Index TileOperand::* kAlongLine, LineKind kKind,
           class TransformAt>
-HWY_INLINE void apply_line(const Tile& tile, const Tile* given, Index group, Index element, Index n,
+HWY_INLINE void apply_line(const Tile& tile, const Tile* given, const Place& place, Index n,
                            Traffic traffic, const TransformAt& transform_at) {
   const auto& operands = tile.operands;
-  const T* const x = operands[kX].at<T>(group, element);
+  const T* const x = operands[kX].at<T>(place.group, place.element);
   // Adding −0 changes nothing, not even the sign of a zero.
-  const Parameter<T, kAffine> weight(operands[kWeight], group, element,
-                                     operands[kWeight].*kAlongLine, 1);
-  const Parameter<T, kAffine> bias(operands[kBias], group, element, operands[kBias].*kAlongLine,
-                                   -0.0F);
+  const Parameter<T, kAffine> weight(operands[kWeight], place, operands[kWeight].*kAlongLine, 1);
+  const Parameter<T, kAffine> bias(operands[kBias], place, operands[kBias].*kAlongLine, -0.0F);
   constexpr bool kCrossesGroups = kAlongLine == &TileOperand::group_stride;
   const Index step = kCrossesGroups ? 1 : 0;
   traffic.input = x;
   // Rows without a frame have just been summed, and fetched their y then.
   write_line<kKind, kCrossesGroups || kHasFrame>(
-      operands[kY].at<T>(group, element), n, traffic,
+      operands[kY].at<T>(place.group, place.element), n, traffic,
       [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
         return transform_lanes<kAffine, kHasFrame>(
             load(x + i, extent), transform_at(i), weight.template at<false>(i, extent),
-            bias.at(i, extent), tile.extras, {given, group + (i * step), step});
+            bias.at(i, extent), tile.extras, {given, place.group + (i * step), step});
       });
 }
 

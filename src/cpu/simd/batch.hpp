@@ -198,11 +198,7 @@ struct Batch {
 
  private:
   HWY_INLINE void report(const Tile& tile, Index lane, const Report& statistics) const {
-    Index group = first + lane;
-    if (tile.bundle > 1) {
-      if (group % tile.bundle != 0) return;
-      group /= tile.bundle;
-    }
+    const Index group = first + lane;
     for_each_output(statistics, tile.rule, [&](int operand, double value) {
       const TileOperand& to = tile.operands[operand];
       if (to.data != nullptr) write_statistic(to.data, to.dtype, group * to.group_stride, value);

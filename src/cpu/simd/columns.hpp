@@ -71,7 +71,7 @@ class Columns {
       with_line_kind<C>(width, kMaxShortLine<T>, [&](auto kind) NORMKIT_INLINE_LAMBDA {
         for (Index line = begin; line < end; ++line) {
           apply_line<T, kAffine, kHasFrame, kAlongLine, kind()>(
-              tile, given, first, line * fold, width, traffic,
+              tile, given, {first, line * fold, 0}, width, traffic,
               [&](Index i) NORMKIT_INLINE_LAMBDA { return batch.transforms_from(i); });
         }
       });
@@ -111,8 +111,8 @@ class Columns {
   }
 
   [[nodiscard]] HWY_INLINE bool can_fold(int operand) const {
-    return tile_.operands[operand].element_stride == tile_.groups && tile_.length >= 4 * kFold &&
-           tile_.groups * kFold <= Batch<C>::kCapacity;
+    return tile_.has_fixed_width && tile_.operands[operand].element_stride == tile_.groups &&
+           tile_.length >= 4 * kFold && tile_.groups * kFold <= Batch<C>::kCapacity;
   }
 
   [[nodiscard]] HWY_INLINE Lines folded(const Batch<C>& batch, Index fold) const {

@@ -50,8 +50,8 @@ class PackedRows {
     V weight[kLength];  // NOLINT(*-avoid-c-arrays): std::array would drop the alignment.
     V bias[kLength];    // NOLINT(*-avoid-c-arrays)
     for (int i = 0; i < kLength; ++i) {
-      weight[i] = Parameter<T, Affine::any>(tile.operands[kWeight], 0, i, 0, 1).at(0, Whole());
-      bias[i] = Parameter<T, Affine::any>(tile.operands[kBias], 0, i, 0, -0.0F).at(0, Whole());
+      weight[i] = Parameter<T, Affine::any>(tile.operands[kWeight], {0, i, 0}, 0, 1).at(0, Whole());
+      bias[i] = Parameter<T, Affine::any>(tile.operands[kBias], {0, i, 0}, 0, -0.0F).at(0, Whole());
     }
     Index lane = 0;
     for (const Index count = batch.count; lane + kStep <= count; lane += kStep) {

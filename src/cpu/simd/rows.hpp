@@ -86,14 +86,20 @@ class Rows {
     const Traffic traffic = {nullptr, was_summed ? bytes_to_next_batch(batch, kX) : kStreamDistance,
                              was_summed ? bytes_to_next_batch(batch, kY) : kStreamDistance,
                              tile_.streams};
-    with_line_kind<C>(tile_.length, kMaxShortLine<T>, [&](auto kind) NORMKIT_INLINE_LAMBDA {
+    constexpr bool kHasRuns = kAffine == Affine::any;
+    const Index line = kHasRuns ? tile_.run : tile_.length;
+    with_line_kind<C>(line, kMaxShortLine<T>, [&](auto kind) NORMKIT_INLINE_LAMBDA {
       const Tile tile = tile_;  // A copy, which no store can be taken to change.
       const Tile* const given = if_given(tile_);
       for (const Index first = batch.first, count = batch.count; lane < count; ++lane) {
         const Transform<V> transform = batch.transform_of(lane);
-        apply_line<T, kAffine, kHasFrame, kAlongLine, kind()>(
-            tile, given, first + lane, 0, tile.length, traffic,
-            [&](Index) NORMKIT_INLINE_LAMBDA { return transform; });
+        for (Place place = {first + lane, 0, 0};; ++place.run) {
+          apply_line<T, kAffine, kHasFrame, kAlongLine, kind()>(
+              tile, given, place, line, traffic,
+              [&](Index) NORMKIT_INLINE_LAMBDA { return transform; });
+          place.element += line;
+          if (!kHasRuns || place.element == tile.length) break;
+        }
       }
     });
   }
@@ -108,7 +114,7 @@ class Rows {
   /// y, or else further x.
   [[nodiscard]] HWY_INLINE TileOperand wanted_next(const Batch<C>& batch) const {
     const bool has_y = tile_.operands[kY].data != nullptr;
-    const bool fetches_y = has_y && !(tile_.streams && tile_.length > kMaxShortLine<T>);
+    const bool fetches_y = has_y && !(tile_.streams && tile_.run > kMaxShortLine<T>);
     TileOperand rows = tile_.operands[fetches_y ? kY : kX];
     const Index ahead = fetches_y ? 0 : has_y ? bytes_to_next_batch(batch, kX) : kStreamDistance;
     rows.data =

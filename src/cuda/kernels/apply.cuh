@@ -1,29 +1,21 @@
 // The store of every operator: x̂ from a transform, then weight and bias.
 #pragma once
 
-#include "cuda/kernels/elements.cuh"
+#include <numbers>
+
+#include "cuda/kernels/runs.cuh"
 
 namespace normkit::cuda {
 
-/// What is known about weight and bias when a loop is compiled. All forms give the same bits.
-enum class Affine : std::uint8_t {
-  none,
-  native,  ///< Each is absent or has x's type.
-  any,
-};
-
 /// Calls `function` with a value of x's type, and with the `Affine` as a compile-time constant.
 template <class Function>
-void with_type_and_affine(const Problem& problem, const Function& function) {
+void with_type_and_affine(const Problem& problem, Affine affine, const Function& function) {
   with_float_type(problem.operands[kX].dtype, [&]<class T>(T element) {
-    const auto is_native = [&](int operand) {
-      return !problem.has(operand) || problem.operands[operand].dtype == kDTypeOf<T>;
-    };
-    if (!problem.has(kWeight) && !problem.has(kBias)) {
+    if (affine == Affine::none) {
       function(element, std::integral_constant<Affine, Affine::none>());
-    } else if (is_native(kWeight) && is_native(kBias)) {
+    } else if (affine == Affine::native) {
       function(element, std::integral_constant<Affine, Affine::native>());
-    } else if constexpr (!std::is_same_v<T, float>) {
+    } else {
       function(element, std::integral_constant<Affine, Affine::any>());
     }
   });
@@ -35,15 +27,31 @@ NORMKIT_DEVICE C absent_value(int operand) {
   return operand == kWeight ? C{1} : C{-0.0};
 }
 
+template <class C>
+NORMKIT_DEVICE C add_offset(C weight, const Extras& extras) {
+  const auto [head, tail] = extras.offset_as<C>();
+  return (weight + head) + tail;
+}
+
 /// One element of a weight or bias, `at` elements from its start.
 template <class T>
 NORMKIT_DEVICE Compute<T> read_parameter(const Problem& problem, int operand, Index at) {
   const Operand& from = problem.operands[operand];
-  if (from.dtype == kDTypeOf<T>) return widen(static_cast<const T*>(from.data)[at]);
-  return static_cast<const float*>(from.data)[at];
+  const Compute<T> value = from.dtype == kDTypeOf<T> ? widen(static_cast<const T*>(from.data)[at])
+                                                     : static_cast<const float*>(from.data)[at];
+  return operand == kWeight && problem.extras.has_offset() ? add_offset(value, problem.extras)
+                                                           : value;
 }
 
-/// A weight or bias that is contiguous along a row, read kWidth elements at a time.
+/// The same value for every element of a pack.
+template <class C>
+struct Uniform {
+  C value;
+
+  NORMKIT_DEVICE C operator[](int /*i*/) const { return value; }
+};
+
+/// A weight or bias along a row from its element `first`, read kWidth elements at a time.
 template <class T, int kWidth, Affine kAffine>
 class RowParameter {
   using C = Compute<T>;
@@ -51,46 +59,75 @@ class RowParameter {
 
  public:
   NORMKIT_DEVICE RowParameter(const Problem& problem, int operand, Index group, Index first)
-      : operand_(operand),
-        exists_(kAffine != Affine::none && problem.has(operand)),
-        is_native_(kAffine != Affine::any || problem.operands[operand].dtype == kDTypeOf<T>) {
+      : problem_(problem),
+        operand_(operand),
+        exists_(kAffine != Affine::none && problem.has(operand)) {
     if (!exists_) return;
-    data_ = is_native_
-                ? static_cast<const void*>(group_start<const T>(problem, operand, group) + first)
-                : group_start<const float>(problem, operand, group) + first;
+    if constexpr (kAffine == Affine::native) {
+      native_ = group_start<const T>(problem, operand, group) + first;
+    } else {
+      start_ = problem.kept().offset(operand, group) + problem.reduced().offset(operand, first);
+      gap_ = gap_between_runs(problem, operand);
+    }
   }
 
-  /// Widening is left to the use, so that several loads can be under way at once.
-  NORMKIT_DEVICE auto load(int i) const {
-    const auto absent = filled_with<kWidth>(absent_value<C>(operand_));
-    if constexpr (kAffine != Affine::any) {
-      return exists_ ? Native::load(native(i)) : Native::of(absent.data());
+  /// Widening is left to the use where it can be, so that several loads are under way at once.
+  NORMKIT_DEVICE auto load(int i, int run) const {
+    const C absent = absent_value<C>(operand_);
+    if constexpr (kAffine == Affine::by_run) {
+      return Uniform<C>{exists_ ? read_parameter<T>(problem_, operand_, start_ + (run * gap_))
+                                : absent};
+    } else if constexpr (kAffine == Affine::any) {
+      return Pack<C, kWidth>{exists_ ? load_any(i, start_ + (run * gap_))
+                                     : filled_with<kWidth>(absent)};
     } else {
-      Pack<C, kWidth> wide = {absent};
-      if (exists_ && is_native_) {
-        wide.words = Native::load(native(i)).values();
-      } else if (exists_) {
-        const auto pack = Pack<float, kWidth>::load(float32(i));
-#pragma unroll
-        for (int j = 0; j < kWidth; ++j) wide.words[j] = pack[j];
-      }
-      return wide;
+      return exists_ ? Native::load(native_ + i) : Native::of(filled_with<kWidth>(absent).data());
     }
   }
 
  private:
-  [[nodiscard]] NORMKIT_DEVICE const T* native(int i) const {
-    return static_cast<const T*>(data_) + i;
-  }
-  [[nodiscard]] NORMKIT_DEVICE const float* float32(int i) const {
-    return static_cast<const float*>(data_) + i;
+  [[nodiscard]] NORMKIT_DEVICE std::array<C, kWidth> load_any(int i, Index run_start) const {
+    if (problem_.reduced()[0].stride[operand_] == 0)
+      return filled_with<kWidth>(read_parameter<T>(problem_, operand_, run_start));
+    const Operand& from = problem_.operands[operand_];
+    std::array<C, kWidth> values;
+    if (std::is_same_v<T, float> || from.dtype == kDTypeOf<T>) {
+      values = Native::load(static_cast<const T*>(from.data) + run_start + i).values();
+    } else {
+      const auto pack =
+          Pack<float, kWidth>::load(static_cast<const float*>(from.data) + run_start + i);
+#pragma unroll
+      for (int j = 0; j < kWidth; ++j) values[j] = pack[j];
+    }
+    if (operand_ == kWeight && problem_.extras.has_offset()) {
+#pragma unroll
+      for (C& value : values) value = add_offset(value, problem_.extras);
+    }
+    return values;
   }
 
+  const Problem& problem_;
   int operand_;
   bool exists_;
-  bool is_native_;
-  const void* data_ = nullptr;
+  const T* native_ = nullptr;
+  Index start_ = 0;
+  Index gap_ = 0;
 };
+
+/// y / (1 + e^−y).
+template <class C>
+NORMKIT_DEVICE C silu(C y) {
+  const C bounded = y < kSiluFloor<C> ? kSiluFloor<C> : y;
+  if constexpr (std::is_same_v<C, float>) {
+    float power;
+    float sigmoid;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(bounded * -std::numbers::log2e_v<float>));
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));
+    return bounded * sigmoid;
+  } else {
+    return bounded / (1 + exp(-bounded));
+  }
+}
 
 template <bool kHasAffine, class C>
 NORMKIT_DEVICE C transform_value(C x, const Transform<C>& transform, C weight, C bias) {
@@ -115,7 +152,7 @@ NORMKIT_DEVICE T transform_element(const Problem& problem, Index group, T x,
                                    const Transform<C>& transform, C weight, C bias) {
   const C result = transform_value<true>(widen(x), transform, weight, bias);
   if (!may_have_overflowed(problem, std::array{result})) [[likely]]
-    return narrow<T>(result);
+    return narrow<T>(problem.extras.has_silu ? silu(result) : result);
   return narrow<T>(static_cast<C>(normalize_carefully(
       widen(x), read_given<double>(problem, kMean, group),
       read_given<double>(problem, kVariance, group), problem.rule.eps, weight, bias)));
@@ -160,15 +197,30 @@ class Packs {
 
  public:
   template <class IndexOf, class End>
-  NORMKIT_DEVICE Packs(const T* x, const Parameter& weight, const Parameter& bias,
+  NORMKIT_DEVICE Packs(const T* x, const Parameter& weight, const Parameter& bias, const Runs& runs,
                        const IndexOf& index, End end) {
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
       if (index(k) < end) {
         x_[k] = Pack<T, kWidth>::load(x + index(k));
-        weights_[k] = weight.load(index(k));
-        biases_[k] = bias.load(index(k));
+        weights_[k] = weight.load(index(k), runs.of(index(k)));
+        biases_[k] = bias.load(index(k), runs.of(index(k)));
       }
+    }
+  }
+
+  /// Adds the residual to x, and stores the sum too.
+  template <class IndexOf, class End>
+  NORMKIT_DEVICE void add(const T* residual, T* sum, const IndexOf& index, End end) {
+    std::array<Pack<T, kWidth>, kCount> terms{};
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      if (index(k) < end) terms[k] = Pack<T, kWidth>::load(residual + index(k));
+    }
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      x_[k] = x_[k] + terms[k];
+      if (index(k) < end) x_[k].store(sum + index(k));
     }
   }
 
@@ -187,6 +239,10 @@ class Packs {
     }
     if (may_have_overflowed(problem, results)) [[unlikely]]
       return false;
+    if (kAffine >= Affine::any && problem.extras.has_silu) {
+#pragma unroll
+      for (C& result : results) result = silu(result);
+    }
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
       if (index(k) < end) Pack<T, kWidth>::of(&results[k * kWidth]).store(y + index(k));
@@ -197,8 +253,8 @@ class Packs {
  private:
   // Registers that only a conditional load sets would be reserved from the kernel's start.
   std::array<Pack<T, kWidth>, kCount> x_{};
-  std::array<decltype(std::declval<Parameter>().load(0)), kCount> weights_{};
-  std::array<decltype(std::declval<Parameter>().load(0)), kCount> biases_{};
+  std::array<decltype(std::declval<Parameter>().load(0, 0)), kCount> weights_{};
+  std::array<decltype(std::declval<Parameter>().load(0, 0)), kCount> biases_{};
 };
 
 }  // namespace normkit::cuda

@@ -16,9 +16,9 @@ struct OwnColumns {
   int lanes;
   int in_tile;  ///< How many columns the tile has.
 
-  NORMKIT_DEVICE OwnColumns(const Problem& problem, Index tile, int lanes_across)
+  NORMKIT_DEVICE OwnColumns(const Problem& problem, Index tile, int lanes_across, int own_lane)
       : first_group(tile * lanes_across * kWidth),
-        lane(static_cast<int>(threadIdx.x) & (lanes_across - 1)),
+        lane(own_lane),
         lanes(lanes_across),
         in_tile(static_cast<int>(
             min(static_cast<Index>(lanes_across * kWidth), problem.groups - first_group))) {}

@@ -16,38 +16,17 @@ struct alignas(2 * sizeof(C)) LineParameters {
   C bias;
 };
 
-/// Where things lie in a block's shared memory.
-template <class T>
-struct SharedLayout {
-  using C = Compute<T>;
-
-  int columns;
-  int layers;  ///< How many sums of each column remain after the shuffles.
-  int tile;
-  int states;  ///< For each column, its `Summary` and later its `Transform`.
-  int sums;
-  int mailboxes;
-  int parameters;
-  int end;
-
-  explicit SharedLayout(const ColumnPlan& plan)
-      : columns(plan.lanes * side_by_side(sizeof(T))),
-        layers(plan.block / std::max(plan.lanes, kWarp)),
-        end(0) {
-    const auto take = [&](Index count, std::size_t size) {
-      return std::exchange(end, end + static_cast<int>(round_up<Index>(
-                                          count * static_cast<Index>(size), kPackBytes)));
-    };
-    const Index lines = plan.pieces.length;
-    tile = take(plan.is_resident ? lines * columns : 0, sizeof(T));
-    states = take(columns, sizeof(Summary<C>));
-    sums = take(layers * columns, sizeof(Sums<C>));
-    mailboxes =
-        take(plan.pieces.form_cluster ? 2 * plan.pieces.count * columns : 0, sizeof(Sums<C>));
-    parameters = take(plan.parameters == ColumnPlan::Parameters::by_line ? lines : 0,
-                      sizeof(LineParameters<C>));
-  }
-};
+/// `term(0)` to `term(count - 1)`.
+template <class C, class Term>
+NORMKIT_DEVICE Sums<C> sum_of_many(int count, const Term& term) {
+  if (count <= 8) [[likely]]
+    return sum_of_eight<C>(count, term);
+  LongSums<Statistic::moments, C> total;
+#pragma unroll 1
+  for (int first = 0; first < count; first += 8)
+    total.add(sum_of_eight<C>(count - first, [&](int i) { return term(first + i); }));
+  return total.total();
+}
 
 template <class T, bool kIsPacked>
 class ColumnTile {
@@ -59,21 +38,20 @@ class ColumnTile {
   using Unit = Pack<T, kWidth>;
 
  public:
-  NORMKIT_DEVICE ColumnTile(const Problem& problem, const ColumnPlan& plan,
-                            const SharedLayout<T>& layout, const Split& split, Index tile,
-                            Index piece)
+  NORMKIT_DEVICE ColumnTile(const Problem& problem, const ColumnPlan& plan, const Split& split,
+                            Index tile, Index piece)
       : problem_(problem),
         plan_(plan),
-        layout_(layout),
         split_(split),
         cluster_(plan.pieces.form_cluster ? static_cast<int>(plan.pieces.count) : 1,
-                 shared<Sums<C>>(layout.mailboxes), layout.columns),
-        own_(problem, tile, plan.lanes),
+                 shared<Sums<C>>(plan.memory.mailboxes), bundle_of(plan.columns)),
+        first_own_line_(plan.lanes_divisor.divide(static_cast<int>(threadIdx.x))),
+        line_step_(plan.line_step),
+        own_(problem, tile, plan.lanes,
+             static_cast<int>(threadIdx.x) - (first_own_line_ * plan.lanes)),
         piece_(piece),
         first_line_(piece * plan.pieces.length),
-        lines_(static_cast<int>(min(plan.pieces.length, problem.length - first_line_))),
-        first_own_line_(static_cast<int>(threadIdx.x) >> log2_of(plan.lanes)),
-        line_step_(plan.block >> log2_of(plan.lanes)) {}
+        lines_(static_cast<int>(min(plan.pieces.length, problem.length - first_line_))) {}
 
   NORMKIT_DEVICE void run() {
     const Strand<T, kIsPacked> x(problem_, kX, own_, first_line_);
@@ -85,13 +63,13 @@ class ColumnTile {
     finish_columns();
     if (split_.phase == Phase::summarize || !problem_.has(kY)) return;
     __syncthreads();
-    if (!own_.exists(0)) return;
+    if (!has_lines()) return;
 
     const int unfinished = plan_.parameters == Parameters::any ? first_own_line_ : apply(x);
 #pragma unroll 1
     for (int j = 0; unfinished < lines_ && j < kWidth && own_.exists(j); ++j) {
-      apply_column<T>(problem_, own_.group(j), shared<Transform<C>>(layout_.states)[own_.column(j)],
-                      first_line_, unfinished, lines_, line_step_);
+      apply_column<T>(problem_, own_.group(j), state<Transform<C>>(j), first_line_, unfinished,
+                      lines_, line_step_);
     }
   }
 
@@ -99,6 +77,21 @@ class ColumnTile {
   template <class Value>
   static NORMKIT_DEVICE Value* shared(int offset) {
     return reinterpret_cast<Value*>(dynamic_shared_memory() + offset);
+  }
+
+  [[nodiscard]] NORMKIT_DEVICE int bundle_of(int column) const {
+    return plan_.bundle_divisor.divide(column);
+  }
+
+  /// The summary or the transform of this thread's column j.
+  template <class State>
+  [[nodiscard]] NORMKIT_DEVICE const State& state(int j) const {
+    return shared<State>(plan_.memory.states)[bundle_of(own_.column(j))];
+  }
+
+  /// A block's last threads have none if its lines don't come out even.
+  [[nodiscard]] NORMKIT_DEVICE bool has_lines() const {
+    return own_.exists(0) && first_own_line_ < line_step_;
   }
 
   /// Only the thread that staged a unit reads it, so no barrier is needed.
@@ -111,7 +104,7 @@ class ColumnTile {
   template <class Visit, class Flush>
   NORMKIT_DEVICE int for_each_line(const Strand<T, kIsPacked>& x, bool is_staged, int count,
                                    int spacing, const Visit& visit, const Flush& flush) const {
-    int line = own_.exists(0) ? first_own_line_ : count;
+    int line = has_lines() ? first_own_line_ : count;
     const auto take = [&](auto at_once) {
       std::array<Unit, at_once()> units;
       const auto load_all = [&](const auto& load) {
@@ -143,7 +136,7 @@ class ColumnTile {
   NORMKIT_DEVICE void start_staging(const Strand<T, kIsPacked>& x) const {
     if constexpr (Strand<T, kIsPacked>::kStagesDirectly) {
 #pragma unroll 2
-      for (int line = own_.exists(0) ? first_own_line_ : lines_; line < lines_; line += line_step_)
+      for (int line = has_lines() ? first_own_line_ : lines_; line < lines_; line += line_step_)
         x.start_staging(line, staged(line));
     } else {
       for_each_line(
@@ -159,7 +152,7 @@ class ColumnTile {
   NORMKIT_DEVICE void stage_parameters() const {
 #pragma unroll 1
     for (int line = static_cast<int>(threadIdx.x); line < lines_; line += plan_.block) {
-      shared<LineParameters<C>>(layout_.parameters)[line] = {
+      shared<LineParameters<C>>(plan_.memory.parameters)[line] = {
           parameter_at<T>(problem_, kWeight, own_.first_group, first_line_ + line),
           parameter_at<T>(problem_, kBias, own_.first_group, first_line_ + line)};
     }
@@ -172,8 +165,7 @@ class ColumnTile {
     std::array<Summary<C>, kWidth> frames;
 #pragma unroll
     for (int j = 0; j < kWidth; ++j) {
-      if (has_frames && own_.exists(j))
-        frames[j] = shared<Summary<C>>(layout_.states)[own_.column(j)];
+      if (has_frames && own_.exists(j)) frames[j] = state<Summary<C>>(j);
     }
     std::array<LongSums<kStatistic, C>, kWidth> totals;
     std::array<Sums<C>, kWidth> chains;
@@ -195,7 +187,7 @@ class ColumnTile {
 #pragma unroll
     for (int j = 0; j < kWidth; ++j) chains[j] = totals[j].total();
 #pragma unroll 1
-    for (int distance = plan_.lanes; distance < kWarp; distance *= 2) {
+    for (int distance = plan_.shuffled; distance < kWarp; distance *= 2) {
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) {
         if constexpr (kStatistic == Statistic::moments)
@@ -203,33 +195,47 @@ class ColumnTile {
         chains[j].second += exchange(chains[j].second, distance);
       }
     }
-    if (static_cast<int>(threadIdx.x) % kWarp >= plan_.lanes) return;
-    const int layer = plan_.lanes > kWarp ? first_own_line_ : static_cast<int>(threadIdx.x) / kWarp;
+    const int layer =
+        plan_.shuffled == kWarp ? first_own_line_ : static_cast<int>(threadIdx.x) / kWarp;
+    if (static_cast<int>(threadIdx.x) % kWarp >= plan_.shuffled || layer >= plan_.layers) return;
 #pragma unroll
-    for (int j = 0; j < kWidth; ++j)
-      shared<Sums<C>>(layout_.sums)[(layer * layout_.columns) + own_.column(j)] = chains[j];
+    for (int j = 0; j < kWidth; ++j) layer_sums(layer, own_.column(j)) = chains[j];
   }
 
-  [[nodiscard]] NORMKIT_DEVICE Sums<C> sum_layers(int column) const {
-    static_assert(kMaxColumnBlock / kWarp == 8);
-    return sum_of_eight<C>(layout_.layers, [&](int layer) {
-      return shared<Sums<C>>(layout_.sums)[(layer * layout_.columns) + column];
-    });
+  [[nodiscard]] NORMKIT_DEVICE Sums<C>& layer_sums(int layer, int column) const {
+    return shared<Sums<C>>(plan_.memory.sums)[(layer * plan_.columns) + column];
   }
 
-  /// Each column's statistic is kept by one thread.
-  template <class Visit>
-  NORMKIT_DEVICE void for_each_kept_column(const Visit& visit) const {
+  /// Leaves each column's total in its first layer.
+  NORMKIT_DEVICE void flatten_layers() const {
 #pragma unroll 1
-    for (int column = static_cast<int>(threadIdx.x); column < own_.in_tile; column += plan_.block) {
-      visit(column, shared<Summary<C>>(layout_.states)[column]);
+    for (int column = static_cast<int>(threadIdx.x); column < own_.in_tile; column += plan_.block)
+      layer_sums(0, column) =
+          sum_of_many<C>(plan_.layers, [&](int layer) { return layer_sums(layer, column); });
+    // Without bundles, each total is read only by the thread that made it.
+    if (plan_.bundle > 1) __syncthreads();
+  }
+
+  [[nodiscard]] NORMKIT_DEVICE Sums<C> sum_bundle(int bundle) const {
+    if (plan_.bundle == 1) return layer_sums(0, bundle);
+    return sum_of_many<C>(plan_.bundle,
+                          [&](int i) { return layer_sums(0, (bundle * plan_.bundle) + i); });
+  }
+
+  /// Each bundle's statistic is kept by one thread.
+  template <class Visit>
+  NORMKIT_DEVICE void for_each_kept_bundle(const Visit& visit) const {
+#pragma unroll 1
+    for (int bundle = static_cast<int>(threadIdx.x); bundle < bundle_of(own_.in_tile);
+         bundle += plan_.block) {
+      visit(bundle, shared<Summary<C>>(plan_.memory.states)[bundle]);
     }
   }
 
   NORMKIT_DEVICE void summarize(const Strand<T, kIsPacked>& x) {
     const Rule& rule = problem_.rule;
-    const C inverse_count =
-        1 / static_cast<C>(cluster_.blocks() > 1 ? static_cast<int>(problem_.length) : lines_);
+    const int lines = cluster_.blocks() > 1 ? static_cast<int>(problem_.length) : lines_;
+    const C inverse_count = 1 / static_cast<C>(lines * plan_.bundle);
     // A second pass over a tile that is not resident would cost memory traffic, so pass −1 samples.
     const int first_pass =
         !plan_.is_resident && rule.centres() && lines_ >= 4 * kSampleLines ? -1 : 0;
@@ -240,23 +246,24 @@ class ColumnTile {
                                pass < 0 ? ((lines_ / kSampleLines) - 1) | 1 : 1);
       });
       __syncthreads();
+      flatten_layers();
       if (cluster_.blocks() > 1) {
         cluster_.begin_round();
-        for_each_kept_column([&](int column, Summary<C>&) {
-          const Sums<C> sums = sum_layers(column);
+        for_each_kept_bundle([&](int bundle, Summary<C>&) {
+          const Sums<C> sums = sum_bundle(bundle);
           for (int block = 0; block < cluster_.blocks(); ++block)
-            cluster_.send(block, column, sums);
+            cluster_.send(block, bundle, sums);
         });
         cluster_.deliver();
       }
       bool again = pass < 0;
-      for_each_kept_column([&](int column, Summary<C>& kept) {
-        const Sums<C> sums = cluster_.blocks() > 1 ? cluster_.total(column) : sum_layers(column);
+      for_each_kept_bundle([&](int bundle, Summary<C>& kept) {
+        const Sums<C> sums = cluster_.blocks() > 1 ? cluster_.total(bundle) : sum_bundle(bundle);
         Summary<C> summary = pass > first_pass ? kept : Summary<C>{};
         if (pass >= 0) {
           again |= refine(summary, sums, inverse_count, rule, pass);
         } else if (isfinite(sums.first)) {
-          summary.pivot = sums.first / kSampleLines;
+          summary.pivot = sums.first / static_cast<C>(kSampleLines * plan_.bundle);
         }
         kept = summary;
       });
@@ -265,20 +272,23 @@ class ColumnTile {
   }
 
   NORMKIT_DEVICE void finish_columns() const {
-    for_each_kept_column([&](int column, Summary<C>& summary) {
-      const Index group = own_.first_group + column;
+    for_each_kept_bundle([&](int bundle, Summary<C>& summary) {
+      const Index group = own_.first_group + (bundle * plan_.bundle);
+      const auto split_group = [&] {
+        return problem_.bundle == 1 ? group : quick_divide(group, problem_.bundle);
+      };
       if (split_.phase == Phase::summarize) {
-        split_.partials[(group * plan_.pieces.count) + piece_] = {widen(summary, problem_.rule),
-                                                                  static_cast<double>(lines_)};
+        split_.partials[(split_group() * plan_.pieces.count) + piece_] = {
+            widen(summary, problem_.rule), static_cast<double>(lines_ * plan_.bundle)};
         return;
       }
       const bool is_given = problem_.rule.statistic == Statistic::given;
       const Transform<C> transform =
           split_.phase == Phase::apply
-              ? static_cast<const Transform<C>*>(split_.transforms)[group]
+              ? static_cast<const Transform<C>*>(split_.transforms)[split_group()]
               : finish(problem_, group, is_given ? given_summary<C>(problem_, group) : summary,
                        piece_ == 0);
-      memcpy(shared<Transform<C>>(layout_.states) + column, &transform, sizeof transform);
+      memcpy(shared<Transform<C>>(plan_.memory.states) + bundle, &transform, sizeof transform);
     });
   }
 
@@ -287,9 +297,8 @@ class ColumnTile {
     const Strand<T, kIsPacked> y(problem_, kY, own_, first_line_);
     std::array<Transform<C>, kWidth> transforms;
 #pragma unroll
-    for (int j = 0; j < kWidth; ++j)
-      transforms[j] = shared<Transform<C>>(layout_.states)[own_.column(own_.exists(j) ? j : 0)];
-    const auto apply_with = [&](auto has_affine, const auto& parameters) {
+    for (int j = 0; j < kWidth; ++j) transforms[j] = state<Transform<C>>(own_.exists(j) ? j : 0);
+    const auto apply_with = [&](auto has_affine, const auto& parameters, const auto& activate) {
       return for_each_line(
           x, plan_.is_resident, lines_, 1,
           [&](int line, const Unit& unit) {
@@ -297,8 +306,8 @@ class ColumnTile {
 #pragma unroll
             for (int j = 0; j < kWidth; ++j) {
               const LineParameters<C> own = parameters(line, j);
-              results[j] =
-                  transform_value<has_affine()>(unit[j], transforms[j], own.weight, own.bias);
+              results[j] = activate(
+                  transform_value<has_affine()>(unit[j], transforms[j], own.weight, own.bias));
             }
             if (may_have_overflowed(problem_, results)) [[unlikely]]
               return false;
@@ -308,38 +317,41 @@ class ColumnTile {
           [] {});
     };
 
+    const auto unchanged = [](C value) { return value; };
     if (plan_.parameters == Parameters::none)
-      return apply_with(std::false_type(), [](int, int) { return LineParameters<C>{}; });
+      return apply_with(std::false_type(), [](int, int) { return LineParameters<C>{}; }, unchanged);
     if (plan_.parameters == Parameters::by_line) {
-      return apply_with(std::true_type(), [&](int line, int) {
-        return shared<LineParameters<C>>(layout_.parameters)[line];
-      });
+      return apply_with(
+          std::true_type(),
+          [&](int line, int) { return shared<LineParameters<C>>(plan_.memory.parameters)[line]; },
+          unchanged);
     }
     std::array<LineParameters<C>, kWidth> of_column;
 #pragma unroll
     for (int j = 0; j < kWidth; ++j)
       of_column[j] = {parameter_at<T>(problem_, kWeight, own_.group(j), 0),
                       parameter_at<T>(problem_, kBias, own_.group(j), 0)};
-    return apply_with(std::true_type(), [&](int, int j) { return of_column[j]; });
+    const auto by_column = [&](int, int j) { return of_column[j]; };
+    if (!problem_.extras.has_silu) return apply_with(std::true_type(), by_column, unchanged);
+    return apply_with(std::true_type(), by_column, [](C value) { return silu(value); });
   }
 
   const Problem& problem_;
   const ColumnPlan& plan_;
-  const SharedLayout<T>& layout_;
   const Split& split_;
   Cluster<C> cluster_;
+  int first_own_line_;
+  int line_step_;
   OwnColumns<T, kIsPacked> own_;
   Index piece_;
   Index first_line_;
   int lines_;
-  int first_own_line_;
-  int line_step_;
 };
 
 template <class T, bool kIsPacked>
 __global__ void __launch_bounds__(kMaxColumnBlock, sizeof(T) < 8 && kIsPacked ? 3 : 2)
     normalize_columns(const __grid_constant__ ColumnPlan plan,
-                      const __grid_constant__ SharedLayout<T> layout,
+
                       const __grid_constant__ Split split,
                       const __grid_constant__ Problem problem) {
   // The second launch starts with what the first left in L2.
@@ -348,7 +360,7 @@ __global__ void __launch_bounds__(kMaxColumnBlock, sizeof(T) < 8 && kIsPacked ? 
   const auto inner = static_cast<unsigned>(is_cluster ? plan.pieces.count : plan.tiles);
   const unsigned outer_index = block / inner;
   const unsigned inner_index = block % inner;
-  ColumnTile<T, kIsPacked>(problem, plan, layout, split, is_cluster ? outer_index : inner_index,
+  ColumnTile<T, kIsPacked>(problem, plan, split, is_cluster ? outer_index : inner_index,
                            is_cluster ? inner_index : outer_index)
       .run();
 }
@@ -358,13 +370,12 @@ __global__ void __launch_bounds__(kMaxColumnBlock, sizeof(T) < 8 && kIsPacked ? 
 void launch_columns(const Problem& problem, const ColumnPlan& plan, const Split& split,
                     const Queue& queue) {
   with_float_type(problem.operands[kX].dtype, [&]<class T>(T) {
-    const SharedLayout<T> layout(plan);
     const Geometry geometry = {.blocks = plan.tiles * plan.pieces.count,
                                .threads = plan.block,
-                               .shared_bytes = layout.end,
+                               .shared_bytes = plan.memory.end,
                                .cluster = plan.pieces.form_cluster ? plan.pieces.count : 1};
     launch(plan.is_packed ? normalize_columns<T, true> : normalize_columns<T, false>, geometry,
-           queue, plan, layout, split, problem);
+           queue, plan, split, problem);
   });
 }
 

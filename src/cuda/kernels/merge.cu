@@ -41,14 +41,14 @@ __global__ void __launch_bounds__(kMaxBlock)
     merge_pieces(const Teams teams, const Index pieces, const Split split,
                  const __grid_constant__ Problem problem) {
   teams.merge(
-      problem.groups, pieces, problem.rule,
+      quick_divide(problem.groups, problem.bundle), pieces, problem.rule,
       [&](Index group) {
         return [parts = split.partials + (group * pieces)](Index i) { return parts[i]; };
       },
       [&](Index group, const Summary<double>& whole) {
         const Outcome<C> outcome = finish_carefully<C>(whole, problem.rule);
         static_cast<Transform<C>*>(split.transforms)[group] = outcome.transform;
-        problem.write_report(group, outcome.report);
+        problem.write_report(group * problem.bundle, outcome.report);
       });
 }
 
@@ -73,7 +73,7 @@ __global__ void store_counts(double* to, const __grid_constant__ Counts counts) 
 void launch_merge(const Problem& problem, Index pieces, const Split& split, const Queue& queue) {
   const Teams teams(pieces);
   launch(problem.operands[kX].dtype == DType::float64 ? merge_pieces<double> : merge_pieces<float>,
-         teams.geometry(problem.groups), queue, teams, pieces, split, problem);
+         teams.geometry(problem.groups / problem.bundle), queue, teams, pieces, split, problem);
 }
 
 void launch_merge(const MergeProblem& problem, const Queue& queue) {

@@ -21,14 +21,18 @@ __global__ void __launch_bounds__(sizeof(T) == 8 ? kMaxRegisterTeam / 2 : kMaxRe
   const int first = team.lane * kRegisterPacks * kWidth;
   const int end = exists ? static_cast<int>(problem.length) - first : 0;
   const auto index = [&](int k) { return k * kWidth; };
-  T* const x = group_start<T>(problem, kX, row) + first;
+  const T* const x = group_start<T>(problem, plan.fuses_add ? kAddend : kX, row) + first;
   T* const y = group_start<T>(problem, kY, row) + first;
   const RowParameter<T, kWidth, kAffine> weight(problem, kWeight, row, first);
   const RowParameter<T, kWidth, kAffine> bias(problem, kBias, row, first);
   const C inverse_length = 1 / static_cast<C>(static_cast<int>(problem.length));
 
   await_earlier_kernels();
-  const Packs<kRegisterPacks, T, kWidth, kAffine> packs(x, weight, bias, index, end);
+  Packs<kRegisterPacks, T, kWidth, kAffine> packs(x, weight, bias, Runs(), index, end);
+  if (plan.fuses_add) {
+    packs.add(group_start<T>(problem, kResidual, row) + first,
+              group_start<T>(problem, kX, row) + first, index, end);
+  }
   Summary<C> summary;
   if (problem.rule.statistic == Statistic::given) {
     summary = given_summary<C>(problem, row);
@@ -61,7 +65,7 @@ __global__ void __launch_bounds__(sizeof(T) == 8 ? kMaxRegisterTeam / 2 : kMaxRe
 }  // namespace
 
 void launch_register_rows(const Problem& problem, const RowPlan& plan, const Queue& queue) {
-  with_type_and_affine(problem, [&]<class T>(T, auto affine) {
+  with_type_and_affine(problem, plan.affine, [&]<class T>(T, auto affine) {
     launch(normalize_register_rows<T, affine()>,
            {ceil_div<Index>(problem.groups, plan.rows_per_block), plan.block}, queue, plan,
            problem);

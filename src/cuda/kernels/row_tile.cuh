@@ -1,46 +1,16 @@
 // A block's piece of its rows, and its way into and out of shared memory.
 #pragma once
 
+#include "cuda/kernels/runs.cuh"
+#include "cuda/kernels/stretch.cuh"
 #include "cuda/kernels/team.cuh"
 
 namespace normkit::cuda {
 
-/// How many elements into a pack an address lies. A staged run is shifted by as many.
-template <class T>
-NORMKIT_DEVICE int misalignment(const T* address) {
-  return static_cast<int>(reinterpret_cast<std::uintptr_t>(address) % kPackBytes / sizeof(T));
-}
-
-/// Copies a run in packs, and any ragged ends singly. Both sides are equally misaligned.
-template <bool kStages, bool kIsPacked, class T>
-NORMKIT_DEVICE void copy_run(T* staged, T* global, int count, int lane, int threads) {
-  constexpr int kWidth = kPackWidth<T>;
-  const int head = kIsPacked ? 0 : min(count, (kWidth - misalignment(global)) % kWidth);
-  const int body_end = kIsPacked ? count : head + ((count - head) / kWidth * kWidth);
-  const auto copy = [&](int i) {
-    if constexpr (kStages) {
-      start_copy<kPackBytes>(staged + i, global + i);
-    } else {
-      Pack<T, kWidth>::load(staged + i).store(global + i);
-    }
-  };
-  const int step = threads * kWidth;
-  int i = head + (lane * kWidth);
-#pragma unroll 1
-  for (; i + step < body_end; i += 2 * step) {
-    copy(i);
-    copy(i + step);
-  }
-  if (i < body_end) copy(i);
-#pragma unroll 1
-  for (int end = lane; !kIsPacked && end < head + count - body_end; end += threads) {
-    const int at = end < head ? end : end - head + body_end;
-    (kStages ? staged : global)[at] = (kStages ? global : staged)[at];
-  }
-}
-
 template <class T, bool kIsPacked>
 class RowTile {
+  using Transfer = RowPlan::Transfer;
+
  public:
   Index piece = 0;
   Index first_row;
@@ -70,8 +40,7 @@ class RowTile {
       rows = 1;
       length = static_cast<int>(min(plan.pieces.length, problem.length - first));
     }
-    if (!kIsPacked && plan.staging == RowPlan::Staging::span)
-      span_ += misalignment(start_of(kX, 0));
+    if (!kIsPacked && plan.staging == Transfer::span) span_ += misalignment(start_of(kX, 0));
   }
 
   [[nodiscard]] NORMKIT_DEVICE int teams() const {
@@ -79,7 +48,7 @@ class RowTile {
   }
 
   [[nodiscard]] NORMKIT_DEVICE T* staged(int row) const {
-    const bool is_shifted = !kIsPacked && plan_.staging == RowPlan::Staging::rows;
+    const bool is_shifted = !kIsPacked && plan_.staging == Transfer::rows;
     return span_ + (row * plan_.pitch) + (is_shifted ? misalignment(start_of(kX, row)) : 0);
   }
 
@@ -88,55 +57,88 @@ class RowTile {
     return group_start<T>(problem_, operand, first_row + row) + first;
   }
 
-  NORMKIT_DEVICE void stage() const {
-    if (plan_.staging == RowPlan::Staging::elements) {
-      gather();
-    } else {
-      copy_runs<true>(kX);
-      finish_copies();
+  /// Whether results replace their x, and leave later.
+  [[nodiscard]] NORMKIT_DEVICE bool unstages() const {
+    return !kIsPacked || plan_.unstaging != Transfer::none;
+  }
+
+  /// If it `adds`, what it stages is the sum, which it also writes.
+  NORMKIT_DEVICE void stage(bool adds) const {
+    transfer<true>(plan_.staging, adds ? kAddend : kX);
+    if (adds) {
+      for_each_stretch(plan_.staging, [&](const Stretch<T, kIsPacked>& stretch, int row) {
+        stretch.add(start_of(kResidual, row), start_of(kX, row));
+      });
     }
+    finish_copies();
     __syncthreads();
   }
 
   /// Sends rows that were transformed where they wait on to y.
   NORMKIT_DEVICE void unstage() const {
     __syncthreads();
-    copy_runs<false>(kY);
+    transfer<false>(plan_.unstaging, kY);
   }
 
  private:
-  template <bool kStages>
-  NORMKIT_DEVICE void copy_runs(int operand) const {
-    if (plan_.staging == RowPlan::Staging::span) {
-      copy_run<kStages, kIsPacked>(span_, start_of(operand, 0), rows * length,
-                                   static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x));
+  /// Calls `visit(stretch, its first row)`.
+  template <class Visit>
+  NORMKIT_DEVICE void for_each_stretch(Transfer kind, const Visit& visit) const {
+    if (kind == Transfer::span) {
+      visit({span_, rows * length, static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x)}, 0);
       return;
     }
 #pragma unroll 1
+    for (int row = team_.index(); row < rows; row += teams())
+      visit({staged(row), length, team_.lane, team_.size}, row);
+  }
+
+  template <bool kStages>
+  NORMKIT_DEVICE void transfer(Transfer kind, int operand) const {
+    if (kind <= Transfer::rows) [[likely]] {
+      for_each_stretch(kind, [&](const Stretch<T, kIsPacked>& stretch, int row) {
+        stretch.template copy<kStages>(start_of(operand, row));
+      });
+      return;
+    }
+    const Runs runs(problem_, plan_, first);
+    const Index gap = gap_between_runs(problem_, operand);
+    const Index stride = problem_.reduced()[0].stride[operand];
+    const Index start = problem_.reduced().offset(operand, first);
+#pragma unroll 1
     for (int row = team_.index(); row < rows; row += teams()) {
-      copy_run<kStages, kIsPacked>(staged(row), start_of(operand, row), length, team_.lane,
-                                   team_.size);
+      T* const global = group_start<T>(problem_, operand, first_row + row);
+      T* const shared = staged(row);
+      if (kIsPacked && kind == Transfer::runs) {
+#pragma unroll 2
+        for (int i = team_.lane * kPackWidth<T>; i < length; i += team_.size * kPackWidth<T>)
+          copy_pack<kStages>(shared + i, global + start + i + (runs.of(i) * gap));
+      } else if (problem_.reduced_rank <= 2) {
+        copy_elements<kStages, 8>(
+            shared, [&](int i) { return global + start + (i * stride) + (runs.of(i) * gap); });
+      } else {
+        copy_elements<kStages, 2>(
+            shared, [&](int i) { return global + problem_.reduced().offset(operand, first + i); });
+      }
     }
   }
 
-  NORMKIT_DEVICE void gather() const {
-    constexpr int kAtOnce = 4;
+  template <bool kStages, int kAtOnce, class AddressOf>
+  NORMKIT_DEVICE void copy_elements(T* shared, const AddressOf& address_of) const {
+    // Only loads from global memory are worth having under way together.
+    constexpr int kCount = kStages ? kAtOnce : 1;
 #pragma unroll 1
-    for (int row = team_.index(); row < rows; row += teams()) {
-      const T* const x = group_start<const T>(problem_, kX, first_row + row);
-      T* const to = staged(row);
-#pragma unroll 1
-      for (int i = team_.lane; i < length; i += kAtOnce * team_.size) {
-        std::array<T, kAtOnce> values{};
+    for (int i = team_.lane; i < length; i += kCount * team_.size) {
+      std::array<T, kCount> values{};
 #pragma unroll
-        for (int k = 0; k < kAtOnce; ++k) {
-          const int at = i + (k * team_.size);
-          if (at < length) values[k] = x[problem_.reduced().offset(kX, first + at)];
-        }
+      for (int k = 0; k < kCount; ++k) {
+        if (const int at = i + (k * team_.size); at < length)
+          values[k] = *(kStages ? address_of(at) : shared + at);
+      }
 #pragma unroll
-        for (int k = 0; k < kAtOnce; ++k) {
-          if (const int at = i + (k * team_.size); at < length) to[at] = values[k];
-        }
+      for (int k = 0; k < kCount; ++k) {
+        if (const int at = i + (k * team_.size); at < length)
+          *(kStages ? shared + at : address_of(at)) = values[k];
       }
     }
   }

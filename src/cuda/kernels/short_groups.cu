@@ -18,7 +18,7 @@ class ShortColumns {
   using Line = std::array<Compute<T>, kWidth>;
 
   NORMKIT_DEVICE explicit ShortColumns(const Problem& problem)
-      : problem_(problem), own_(problem, blockIdx.x, kBlock) {}
+      : problem_(problem), own_(problem, blockIdx.x, kBlock, static_cast<int>(threadIdx.x)) {}
 
   [[nodiscard]] NORMKIT_DEVICE int lines() const { return static_cast<int>(problem_.length); }
   [[nodiscard]] NORMKIT_DEVICE bool exists(int j) const { return own_.exists(j); }

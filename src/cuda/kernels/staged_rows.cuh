@@ -106,38 +106,54 @@ class ElementReader {
   }
 };
 
+/// Transforms a thread's share of a row from element `i`, and returns where it had to stop.
+template <class Reader, Affine kAffine, class T>
+NORMKIT_DEVICE int apply_packs(const Problem& problem, const RowPlan& plan, const Team& team,
+                               const RowTile<T, Reader::kIsPacked>& tile, int row,
+                               const Transform<Compute<T>>& transform, int i) {
+  constexpr int kWidth = Reader::kWidth;
+  const Index group = tile.first_row + row;
+  T* const x = tile.staged(row);
+  T* const y = tile.unstages() ? x : tile.start_of(kY, row);
+  const RowParameter<T, kWidth, kAffine> weight(problem, kWeight, group, tile.first);
+  const RowParameter<T, kWidth, kAffine> bias(problem, kBias, group, tile.first);
+  const Runs runs = kAffine >= Affine::any ? Runs(problem, plan, tile.first) : Runs();
+  const int step = Reader::step(team);
+  const auto apply = [&](auto count) {
+    const auto index = [&](int k) { return i + (k * step); };
+    return Packs<count(), T, kWidth, kAffine>(x, weight, bias, runs, index, NoEnd())
+        .apply(problem, transform, y, index, NoEnd());
+  };
+
+  const int whole_end = tile.length - ((Reader::kAtOnce - 1) * step);
+#pragma unroll 1
+  while (i < whole_end && apply(std::integral_constant<int, Reader::kAtOnce>()))
+    i += team.size * kWidth * Reader::kAtOnce;
+  if (i < whole_end) return i;
+#pragma unroll 1
+  while (i < tile.length && apply(std::integral_constant<int, 1>())) i += step;
+  return i;
+}
+
 template <class Reader, Affine kAffine, class T>
 NORMKIT_DEVICE void apply_row(const Problem& problem, const RowPlan& plan, const Team& team,
                               const RowTile<T, Reader::kIsPacked>& tile, int row,
                               const Transform<Compute<T>>& transform) {
-  constexpr int kWidth = Reader::kWidth;
-  const Index group = tile.first_row + row;
-  T* const x = tile.staged(row);
-  T* const y = !Reader::kIsPacked || plan.unstages ? x : tile.start_of(kY, row);
-  const RowParameter<T, kWidth, kAffine> weight(problem, kWeight, group, tile.first);
-  const RowParameter<T, kWidth, kAffine> bias(problem, kBias, group, tile.first);
-  const int step = Reader::step(team);
-  const int chunk_step = team.size * kWidth * Reader::kAtOnce;
   int i = Reader::first_chunk(team) + Reader::within_chunk(team);
-  const auto apply = [&](auto count) {
-    const auto index = [&](int k) { return i + (k * step); };
-    return Packs<count(), T, kWidth, kAffine>(x, weight, bias, index, NoEnd())
-        .apply(problem, transform, y, index, NoEnd());
-  };
-
-  if (plan.has_plain_store) {
-    const int whole_end = tile.length - ((Reader::kAtOnce - 1) * step);
-#pragma unroll 1
-    while (i < whole_end && apply(std::integral_constant<int, Reader::kAtOnce>())) i += chunk_step;
-    if (i >= whole_end) {
-#pragma unroll 1
-      while (i < tile.length && apply(std::integral_constant<int, 1>())) i += step;
-    }
+  if constexpr (kAffine != Affine::any) {
+    i = apply_packs<Reader, kAffine>(problem, plan, team, tile, row, transform, i);
+  } else if (plan.has_plain_parameters) {
+    const auto& along_run = problem.reduced()[0].stride;
+    i = along_run[kWeight] == 0 && along_run[kBias] == 0
+            ? apply_packs<Reader, Affine::by_run>(problem, plan, team, tile, row, transform, i)
+            : apply_packs<Reader, Affine::any>(problem, plan, team, tile, row, transform, i);
   }
+  const int step = Reader::step(team);
 #pragma unroll 1
-  for (; i < tile.length; i += chunk_step) {
-    apply_elements<kWidth>(problem, group, transform, x, tile.first, i,
-                           min(i + (Reader::kAtOnce * step), tile.length), step, plan.unstages);
+  for (; i < tile.length; i += team.size * Reader::kWidth * Reader::kAtOnce) {
+    apply_elements<Reader::kWidth>(problem, tile.first_row + row, transform, tile.staged(row),
+                                   tile.first, i, min(i + (Reader::kAtOnce * step), tile.length),
+                                   step, tile.unstages());
   }
 }
 
@@ -158,7 +174,7 @@ __global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 1 : 2)
       1 / static_cast<C>(cluster.blocks() > 1 ? static_cast<int>(problem.length) : tile.length);
 
   await_earlier_kernels();
-  tile.stage();
+  tile.stage(plan.fuses_add && phase != Phase::apply);
 #pragma unroll 1
   for (int turn = 0; turn < tile.rows; turn += tile.teams()) {
     // Spare teams stay for the shuffles, with nothing to read or write.
@@ -203,13 +219,13 @@ __global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 1 : 2)
                               : finish(problem, group, summary, team.lane == 0 && tile.piece == 0);
     if (problem.has(kY)) apply_row<Reader, kAffine>(problem, plan, team, tile, row, transform);
   }
-  if (plan.unstages) tile.unstage();
+  if (plan.unstaging != RowPlan::Transfer::none) tile.unstage();
 }
 
 template <template <class> class Reader>
 void launch_with_reader(const Problem& problem, const RowPlan& plan, const Split& split,
                         const Queue& queue) {
-  with_type_and_affine(problem, [&]<class T>(T, auto affine) {
+  with_type_and_affine(problem, plan.affine, [&]<class T>(T, auto affine) {
     const Geometry geometry = {
         .blocks = ceil_div<Index>(problem.groups, plan.rows_per_block) * plan.pieces.count,
         .threads = plan.block,

@@ -71,18 +71,20 @@ template <class C>
 NORMKIT_DEVICE bool find_plain_transform(const Rule& rule, const Summary<C>& summary,
                                          Transform<C>& transform) {
   const C floor = rule.floor_as<C>();
-  const C base = rule.centres()           ? summary.spread + floor
+  const C base = rule.averages()          ? summary.spread + floor
                  : summary.spread < floor ? floor
                                           : summary.spread;
   if (base >= Range<C>::kTinySquare && base <= Range<C>::kHugeSquare && summary.scale == 1)
       [[likely]] {
-    const C gain = rule.statistic == Statistic::l1_norm ? 1 / base : inverse_sqrt(base);
+    C gain = inverse_sqrt(base);
+    if (rule.statistic == Statistic::l1_norm || rule.divisor == Divisor::eps_beside_root)
+      gain = 1 / (rule.averages() ? quick_sqrt(base) + static_cast<C>(rule.eps) : base);
     transform = {1, summary.pivot, gain, -(summary.offset * gain)};
     return true;
   }
   // A group of zeros is common, and any finite gain serves it.
   transform = {1, 0, 1, C{-0.0}};
-  return base == 0 && !rule.centres();
+  return base == 0 && !rule.averages();
 }
 
 /// The same, and one of the group's threads `reports` the statistics that the caller asked for.

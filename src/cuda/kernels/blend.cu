@@ -1,0 +1,57 @@
+// Elementwise sums and conversions.
+#include "cuda/kernels/elements.cuh"
+#include "cuda/kernels/launch.cuh"
+#include "cuda/schedules.hpp"
+
+namespace normkit::cuda {
+namespace {
+
+using enum BlendProblem::Role;
+
+constexpr int kBlock = 256;
+
+/// T is the type of the output. The first `packed` elements are plain sums of whole packs.
+template <class T>
+__global__ void __launch_bounds__(kBlock)
+    blend(const Index packed, const __grid_constant__ BlendProblem problem) {
+  constexpr int kWidth = kPackWidth<T>;
+  using Unit = Pack<T, kWidth>;
+  const Index first = static_cast<Index>(blockIdx.x) * kBlock * kWidth;
+  await_earlier_kernels();
+  if (first + (kBlock * kWidth) <= packed) {
+    const auto at = [&](int operand) {
+      return group_start<T>(problem, operand, first + (threadIdx.x * kWidth));
+    };
+    (Unit::load(at(kA)) + Unit::load(at(kB))).store(at(kOut));
+    return;
+  }
+  const Index end = min(first + (kBlock * kWidth), problem.groups);
+#pragma unroll 1
+  for (Index i = first + threadIdx.x; i < end; i += kBlock) {
+    const double value = problem.blend(problem.kept().offset(kA, i), problem.kept().offset(kB, i));
+    *group_start<T>(problem, kOut, i) = narrow<T>(static_cast<Compute<T>>(value));
+  }
+}
+
+Index count_packed(BlendProblem problem, Index width) {
+  if (problem.kept_rank == 1)
+    problem.groups = problem.axes[0].size = problem.groups / width * width;
+  for (const int operand : {kOut, kA, kB}) {
+    const bool is_plain = problem.has(operand) &&
+                          problem.operands[operand].dtype == problem.operands[kOut].dtype &&
+                          (operand == kOut || problem.factors[operand - kA] == 1);
+    if (!is_plain || !lies_in_packs(problem, operand, problem.kept(), width)) return 0;
+  }
+  return problem.groups;
+}
+
+}  // namespace
+
+void launch_blend(const BlendProblem& problem, const Queue& queue) {
+  with_float_type(problem.operands[kOut].dtype, [&]<class T>(T) {
+    launch(blend<T>, {ceil_div<Index>(problem.groups, kBlock * kPackWidth<T>), kBlock}, queue,
+           count_packed(problem, kPackWidth<T>), problem);
+  });
+}
+
+}  // namespace normkit::cuda
