@@ -162,10 +162,24 @@ TEST_P(BadArgument, Options) {
                             {&kLrn, "size", -5, {"-5"}},
                             {&kLrn, "beta", kNan, {"nan"}},
                             {&kLrn, "beta", kInfinity, {"inf"}},
-                            {&kLrn, "even_window", 2, {"2", "onnx", "torch"}}};
+                            {&kLrn, "even_window", 2, {"2", "onnx", "torch"}},
+                            {&kGroupNorm, "groups", 0, {"0", "at least 1"}},
+                            {&kGroupNorm, "groups", -4, {"-4"}},
+                            {&kGroupNorm, "groups", 5, {"5", "divide", "768"}},
+                            {&kGroupNorm, "groups", 1536, {"1536", "divide", "768"}},
+                            {&kGroupNorm, "activation", 2, {"2", "none", "silu"}},
+                            {&kRmsNorm, "weight_offset", kNan, {"nan", "finite"}},
+                            {&kRmsNorm, "weight_offset", 1e39, {"1e+39", "float32"}},
+                            {&kAddRmsNorm, "weight_offset", -kInfinity, {"-inf", "finite"}}};
   for (const auto& [op, name] : {std::pair{&kLpNormalize, "eps"},
                                  {&kLayerNorm, "eps"},
                                  {&kNormalize, "eps"},
+                                 {&kRmsNorm, "eps"},
+                                 {&kAddLayerNorm, "eps"},
+                                 {&kAddRmsNorm, "eps"},
+                                 {&kGroupNorm, "eps"},
+                                 {&kInstanceNorm, "eps"},
+                                 {&kBatchNorm, "eps"},
                                  {&kLrn, "alpha"},
                                  {&kLrn, "bias"}}) {
     cases.push_back({op, name, -0.25, {"-0.25", "at least 0"}});
@@ -224,6 +238,62 @@ TEST_P(BadArgument, RankTooLow) {
   call = valid_call(kMergeMoments);
   call.set_input("means", Array(DType::float32, {}));
   EXPECT_TRUE(refuses(call, device(), kBadValue, {"means", "()", "axis 0"}));
+}
+
+TEST_P(BadArgument, NoChannelAxis) {
+  for (const Operator* op : {&kGroupNorm, &kInstanceNorm, &kBatchNorm}) {
+    for (const Dims& shape : {Dims{}, Dims{8}}) {
+      Call call = valid_call(*op);
+      call.set_input("x", Array(DType::float32, shape));
+      call.add_y();
+      EXPECT_TRUE(refuses(call, device(), kBadValue, {"x", to_string(shape), "rank 2"}));
+    }
+  }
+}
+
+TEST_P(BadArgument, ChannelParametersDoNotBroadcast) {
+  for (const Operator* op : {&kGroupNorm, &kInstanceNorm, &kBatchNorm}) {
+    for (const Dims& shape : {Dims{}, Dims{1}, Dims{1, 768}, Dims{8, 768}}) {
+      for (const char* name : {"weight", "bias"}) {
+        Call call = valid_call(*op);
+        call.set_input(name, Array(DType::float32, shape));
+        EXPECT_TRUE(refuses(call, device(), kBadValue, {name, to_string(shape), "(768,)"}));
+      }
+    }
+  }
+}
+
+TEST_P(BadArgument, HalfOfTheGivenStatistics) {
+  for (const char* name : {"mean", "variance"}) {
+    Call call = {.op = &kBatchNorm};
+    call.set_input("x", Array(DType::float32, {8, 768}));
+    call.set_input(name, Array(DType::float32, {768}));
+    call.add_y();
+    EXPECT_TRUE(refuses(call, device(), kBadValue, {"mean", "variance", "together"}));
+  }
+}
+
+TEST_P(BadArgument, ResidualOrSumUnlikeX) {
+  for (const Operator* op : {&kAddLayerNorm, &kAddRmsNorm}) {
+    Call call = valid_call(*op);
+    call.set_input("residual", Array(DType::float32, {768}));
+    EXPECT_TRUE(refuses(call, device(), kBadValue, {"residual", "(768,)", "(8, 768)"}));
+    call.set_input("residual", Array(DType::float16, {8, 768}));
+    EXPECT_TRUE(refuses(call, device(), kBadType, {"residual", "float16", "float32"}));
+    call = valid_call(*op);
+    call.set_output("sum", DType::float64, {8, 768});
+    EXPECT_TRUE(refuses(call, device(), kBadType, {"sum", "float64", "float32"}));
+  }
+}
+
+TEST_P(BadArgument, BothOutputsInPlaceOfOneInput) {
+  for (const Operator* op : {&kAddLayerNorm, &kAddRmsNorm}) {
+    for (const char* input : {"x", "residual"}) {
+      Call call = valid_call(*op);
+      call.outputs.at("y").in_place_of = call.outputs.at("sum").in_place_of = input;
+      EXPECT_TRUE(refuses(call, device(), kBadValue, {"out", "sum", "overlap"}));
+    }
+  }
 }
 
 TEST_P(BadArgument, CountsOnTheHost) {

@@ -31,8 +31,13 @@ Array read_array(const Json& json) {
 HardCase read_case(const Operator& op, const Json& json) {
   Call call = {.op = &op, .options = {.axes = {op.axis_rule == AxisRule::one ? 1 : -1}}};
   const std::vector<Json>& inputs = json["inputs"].items;
-  for (std::size_t i = 0; i < inputs.size(); ++i)
-    call.set_input(op.inputs.at(i), read_array(inputs[i]));
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].keys.empty()) {
+      call.options.numbers[op.inputs.at(i)] = inputs[i].number;
+    } else {
+      call.set_input(op.inputs.at(i), read_array(inputs[i]));
+    }
+  }
   call.add_y();
   const Json& options = json["options"];
   for (const auto& [name, position] : options.keys) {
@@ -45,13 +50,13 @@ HardCase read_case(const Operator& op, const Json& json) {
   return {.name = json["name"].text, .call = call, .expected = json["expected"].numbers()};
 }
 
-/// The file also has cases for operators that the library lacks.
 std::vector<HardCase> hard_cases() {
   const Json file = Json::parse(kHardCases);
   std::vector<HardCase> cases;
   for (const Json& json : file["cases"].items) {
     const auto* op = std::ranges::find(kOperators, json["op"].text, &Operator::name);
-    if (op != kOperators.end()) cases.push_back(read_case(**op, json));
+    if (op == kOperators.end()) throw std::runtime_error("no operator is named " + json["op"].text);
+    cases.push_back(read_case(**op, json));
   }
   return cases;
 }
@@ -76,9 +81,23 @@ Call column_major(Call call) {
   return call;
 }
 
+/// A call of `op` in which each row of the matrix `rows` is a group.
+Call with_rows_as_groups(const Operator& op, Array rows) {
+  Call call = {.op = &op};
+  if (&op == &kGroupNorm) call.options.numbers["groups"] = static_cast<double>(rows.shape[0]);
+  rows.shape = {1, rows.shape[0], rows.shape[1]};
+  call.set_input("x", rows);
+  call.add_y();
+  if (&op == &kAddLayerNorm || &op == &kAddRmsNorm) {
+    call.set_input("residual", Array(rows.dtype, rows.shape));
+    call.set_output("sum", rows.dtype, rows.shape);
+  }
+  return call;
+}
+
 TEST(HardCaseFile, AgreesWithTheOracles) {
   const std::vector<HardCase> cases = hard_cases();
-  EXPECT_GE(cases.size(), 20U);
+  EXPECT_GE(cases.size(), 23U);
   for (const HardCase& hard : cases) {
     SCOPED_TRACE(std::string(hard.call.op->name) + ": " + hard.name);
     std::size_t compared = 0;
@@ -118,6 +137,22 @@ TEST_P(HardCases, TiledIntoWideRowsAndColumns) {
       if (HasFailure()) return;
     }
   });
+}
+
+TEST_P(HardCases, RowsInTheRestOfTheFamily) {
+  for (const HardCase& hard : hard_cases()) {
+    const Array& rows = hard.call.input("x");
+    if (rows.shape.size() != 2) continue;
+    SCOPED_TRACE(hard.name);
+    for (const Operator* op : {&kRmsNorm, &kAddLayerNorm, &kAddRmsNorm, &kGroupNorm, &kInstanceNorm,
+                               &kBatchNorm, &kMeanVarianceNormalize}) {
+      for (const auto& [across, down] : {std::pair{1, 1}, {67, 5}}) {
+        const Call call = with_rows_as_groups(*op, rows.tile(1, across).tile(0, down));
+        check(call);
+        check(column_major(call));
+      }
+    }
+  }
 }
 
 }  // namespace

@@ -36,7 +36,10 @@ TEST_P(Overlap, OfAnOutputWithItselfIsRefused) {
     const Call call = draw({4, 6, 8}, {1}, Variety::dense, random);
     for (const auto& [name, output] : call.outputs) {
       PlacedCall placed(call, device());
-      placed.views.at(name).strides[0] = std::array<Index, 4>{0, 1, 7, -1}.at(i);
+      MutableTensorView& view = placed.views.at(name);
+      view.strides[0] = std::array<Index, 4>{0, 1, 7, -1}.at(i);
+      const std::vector<Index> places = offsets(view.shape, view.strides);
+      if (std::set(places.begin(), places.end()).size() == places.size()) continue;
       EXPECT_TRUE(is_refused(placed, ErrorCode::invalid_value, {"overlap", "strides"})) << name;
     }
   });

@@ -32,7 +32,9 @@ Dims random_axes(int rank, Random& random) {
   return axes;
 }
 
-int lowest_rank(const Operator& op) { return op.axis_rule == AxisRule::one ? 2 : 1; }
+int lowest_rank(const Operator& op) {
+  return op.axis_rule == AxisRule::one || op.axis_rule == AxisRule::channels ? 2 : 1;
+}
 
 void put_at_edges(Call& call, Random& random) {
   const auto edge = [&] { return random.chance(0.7) ? Edge::last_element : Edge::first_element; };

@@ -4,6 +4,7 @@
 
 #include "normkit/runtime.hpp"
 #include "support/fixture.hpp"
+#include "support/samples.hpp"
 
 namespace normkit::test {
 namespace {
@@ -33,21 +34,38 @@ struct LentThreads {
   Context context() { return {.parallel_for = {.run = run, .user = this, .threads = threads}}; }
 };
 
+void expect_same_bits_at_any_count(const Call& call, Random& random) {
+  const Device device = Device::cpu();
+  set_num_threads(1);
+  const Results alone = execute(call, device);
+  for (const int threads : {2, 3, 7}) {
+    set_num_threads(threads);
+    ASSERT_TRUE(has_same_bits(execute(call, device), alone))
+        << "on " << threads << " threads, " << to_string(call);
+  }
+  LentThreads lent = {.threads = random.small(2, 9), .one_by_one = random.chance(0.5)};
+  ASSERT_TRUE(has_same_bits(execute(call, device, lent.context()), alone))
+      << "on " << lent.threads << " lent threads, " << to_string(call);
+}
+
 NORMKIT_SUITE(Threads, each_operator(each_backend(DeviceKind::cpu)));
 
 TEST_P(Threads, LargeCallsGiveTheSameBitsAtAnyCount) {
   for_each_case(kScheduleCount, [](Index i, Random& random) {
-    const Call call = draw_schedule(i, random);
-    set_num_threads(1);
-    const Results alone = execute(call, device());
-    for (const int threads : {2, 3, 7}) {
-      set_num_threads(threads);
-      ASSERT_TRUE(has_same_bits(execute(call, device()), alone))
-          << "on " << threads << " threads, " << to_string(call);
-    }
-    LentThreads lent = {.threads = random.small(2, 9), .one_by_one = random.chance(0.5)};
-    ASSERT_TRUE(has_same_bits(execute(call, device(), lent.context()), alone))
-        << "on " << lent.threads << " lent threads, " << to_string(call);
+    expect_same_bits_at_any_count(draw_schedule(i, random), random);
+  });
+}
+
+// Sliding windows, whose rows overlap, can pass for a tensor that is wider than its pitch.
+TEST_P(Threads, OverlappingInputGivesTheSameBitsAtAnyCount) {
+  for_each_case(2, [](Index, Random& random) {
+    Call call = draw({300, 400}, {0}, Variety::dense, random);
+    for (auto& [name, output] : call.outputs) output.in_place_of.clear();
+    Input& x = call.inputs.at(op().inputs.front());
+    x.layout = {.strides = {64, 1}};
+    x.values.gather(random_normal(x.values.dtype, {299 * 64 + 400}, random).element(0),
+                    x.layout.strides);
+    expect_same_bits_at_any_count(call, random);
   });
 }
 
@@ -103,6 +121,7 @@ Call rows_elsewhere(Call call, Index first, Index count, Random& random) {
     output.shape[0] = count;
     output.layout = new_layout(output.shape);
     if (name == "y") output.in_place_of = random.pick({"", "", "x"});
+    if (name == "sum") output.in_place_of = random.pick({"", "residual"});
   }
   return call;
 }

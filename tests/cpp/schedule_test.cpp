@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "support/fixture.hpp"
+#include "support/samples.hpp"
 
 namespace normkit::test {
 namespace {
@@ -83,6 +84,35 @@ TEST_P(Rows, LargeBatches) {
   });
 }
 
+TEST_P(Rows, HeadsOfAWiderTensor) {
+  static const std::vector<Index> widths = {8, 40, 64, 80, 128, 256};
+  for_each_case(std::ssize(widths), [](Index i, Random& random) {
+    const Index heads = random.pick({1, 3, 8});
+    const Dims shape = {2, random.between(1, 2 + 4000 / (heads * widths[i])), heads, widths[i]};
+    Call call = draw(shape, {-1}, Variety::dense, random);
+    const Layout sliced = {.strides =
+                               row_major({2, shape[1], heads + random.pick({2, 16}), widths[i]})};
+    call.inputs.at("x").layout = sliced;
+    if (call.outputs.contains("y") && random.chance(0.3)) call.outputs.at("y").layout = sliced;
+    check(call);
+  });
+}
+
+NORMKIT_SUITE(LargePaddedRows, each_backend());
+
+TEST_P(LargePaddedRows, TwoMillionPairsAtAPitchOfFour) {
+  for_each_case(1, [](Index, Random& random) {
+    const Layout padded = {.strides = {4, 1}};
+    Call call = {.op = &kLayerNorm};
+    call.set_input("x", random_normal(DType::float16, {2'000'000, 2}, random), padded);
+    call.add_y();
+    const Results dense = execute(call, device());
+    EXPECT_TRUE(is_accurate(call, dense, backend()));
+    call.outputs.at("y").layout = padded;
+    EXPECT_TRUE(has_same_bits(execute(call, device()), dense));
+  });
+}
+
 NORMKIT_SUITE(LargeRows, each_operator(each_backend(), AxisRule::any));
 
 TEST_P(LargeRows, WidthsTo4194304) {
@@ -98,7 +128,15 @@ TEST_P(LargeRows, ManyLong) {
   });
 }
 
-NORMKIT_SUITE(Columns, each_dtype(each_operator(each_backend())));
+/// The operators over channels meet their columns in channel_schedule_test.cpp.
+Subjects each_operator_over_an_axis() {
+  Subjects subjects = each_operator(each_backend());
+  std::erase_if(subjects,
+                [](const Subject& one) { return one.op->axis_rule == AxisRule::channels; });
+  return subjects;
+}
+
+NORMKIT_SUITE(Columns, each_dtype(each_operator_over_an_axis()));
 
 TEST_P(Columns, ShortReducedAxis) {
   for_each_case(24, [](Index i, Random& random) {
@@ -123,7 +161,7 @@ TEST_P(Columns, LargeNarrowAndLong) {
   });
 }
 
-NORMKIT_SUITE(LargeColumns, each_operator(each_backend()));
+NORMKIT_SUITE(LargeColumns, each_operator_over_an_axis());
 
 TEST_P(LargeColumns, WideAndLong) {
   for_each_case(3, [](Index i, Random& random) {

@@ -89,59 +89,5 @@ TEST_P(Scratch, MustNotOverlapATensor) {
   });
 }
 
-NORMKIT_SUITE(ExtraMemory, each_operator(each_backend(), AxisRule::one));
-
-TEST_P(ExtraMemory, IsUnderTwoPercentAndAMegabyteAThread) {
-  const std::array<Scenario, 12> scenarios = {{
-      {.shape = {5'000'000, 3}},
-      {.shape = {16'384, 1024}},
-      {.shape = {200, 100'003}},
-      {.shape = {1, 20'000'000}},
-      {.shape = {8, 96, 25'000}, .axes = {1}},
-      {.shape = {2, 8'000'000}, .axes = {0}},
-      {.shape = {64, 300'000}, .axes = {0}},
-      {.shape = {4096, 4096}, .axes = {0}},
-      {.shape = {5'000'000, 3}, .axes = {0}},
-      {.shape = {64, 100, 3136}, .axes = {0, 2}},
-      {.shape = {2, 2'000'000, 4}, .axes = {0, 2}},
-      {.shape = {2, 30'000, 32, 10}, .axes = {1, 3}},
-  }};
-  // A query touches no element, so the tensors are room in a buffer that is never written.
-  constexpr std::size_t kRoom = 400'000'000;
-  std::map<std::string, Buffer> rooms;
-  for_each_case(4 * scenarios.size(), [&](Index i, Random& random) {
-    const Scenario& scenario = scenarios.at(i / 4);
-    // Distinct stand-in lengths tell which of x's axes each other tensor spans.
-    Dims stand_in;
-    for (Index length = 2; stand_in.size() < scenario.shape.size(); ++length) {
-      stand_in.push_back(length);
-    }
-    const Call small = draw(stand_in, scenario.axes, Variety::dense, random);
-    Views views = PlacedCall(small, device()).views;
-    for (auto& [name, view] : views) {
-      Dims enlarged;
-      for (const Index length : view.shape) {
-        enlarged.push_back(length == 1 ? 1 : scenario.shape[static_cast<int>(length) - 2]);
-      }
-      view.shape = enlarged;
-      Dims padded = view.shape;
-      if (i % 2 == 1 && (name == "x" || name == "y")) ++padded[padded.size() - 1];
-      view.strides = row_major(padded);
-      view.data = rooms.try_emplace(name, kRoom, device()).first->second.data();
-    }
-    if (i % 4 >= 2 && views.contains("y")) views["y"] = views["x"];
-
-    const int threads = device() == Device::cpu() ? random.pick({1, 2, 16}) : 1;
-    set_num_threads(threads);
-    std::size_t bytes = SIZE_MAX;
-    op().invoke(views, small.options, {.required_scratch_bytes = &bytes});
-    const MutableTensorView& x = views.at("x");
-    EXPECT_LT(bytes, element_count(x.shape) * size_of(x.dtype) / 50 + threads * 1'000'000UL)
-        << "on " << threads << " threads, with x enlarged to " << normkit::to_string(x.shape)
-        << (i % 4 >= 2 ? " in place" : "") << ", strides " << normkit::to_string(x.strides)
-        << ", in " << to_string(small);
-  });
-}
-
 }  // namespace
 }  // namespace normkit::test

@@ -33,15 +33,15 @@ Moments moments_of(const Group& group) {
   return moments;
 }
 
-Affine::Parameter::Parameter(const Call& call, const std::string& name) {
+Parameter::Parameter(const Call& call, const std::string& name) {
   if (!call.inputs.contains(name)) return;
-  values = &call.input(name);
-  offsets = Groups(call.input("x").shape, call.options.axes).parameter_offsets(values->shape);
+  values_ = &call.input(name);
+  offsets_ = Groups(call.input("x").shape, call.options.axes).parameter_offsets(values_->shape);
 }
 
-double Affine::Parameter::at(const Group& group, Index i, double otherwise) const {
-  return values == nullptr ? otherwise
-                           : (*values)[offsets.starts[group.number] + offsets.members[i]];
+double Parameter::at(const Group& group, Index i, double otherwise) const {
+  return values_ == nullptr ? otherwise
+                            : (*values_)[offsets_.starts[group.number] + offsets_.members[i]];
 }
 
 Affine::Affine(const Call& call) : weight_(call, "weight"), bias_(call, "bias") {}

@@ -64,6 +64,18 @@ Moments moments_of(const Group& group);
 /// A variance or an rstd.
 inline Expected expected_spread(Real value) { return {.value = value, .scale = 2 * value}; }
 
+/// A call's weight or bias, which may be absent.
+class Parameter {
+ public:
+  Parameter(const Call& call, const std::string& name);
+
+  [[nodiscard]] double at(const Group& group, Index i, double otherwise) const;
+
+ private:
+  const Array* values_ = nullptr;
+  Groups::Offsets offsets_;
+};
+
 /// A call's weight and bias, either of which may be absent.
 class Affine {
  public:
@@ -73,14 +85,6 @@ class Affine {
   [[nodiscard]] Expected apply(Real deviation, Real rstd, const Group& group, Index i) const;
 
  private:
-  struct Parameter {
-    Parameter(const Call& call, const std::string& name);
-    [[nodiscard]] double at(const Group& group, Index i, double otherwise) const;
-
-    const Array* values = nullptr;
-    Groups::Offsets offsets;
-  };
-
   Parameter weight_;
   Parameter bias_;
 };

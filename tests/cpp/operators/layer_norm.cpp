@@ -1,5 +1,6 @@
 #include "operators/draw.hpp"
 #include "operators/exact.hpp"
+#include "operators/options.hpp"
 
 namespace normkit::test {
 namespace {
@@ -15,13 +16,7 @@ void draw(Call& call, const Scenario& scenario, Random& random) {
 }
 
 void invoke(const Views& views, const Options& given, const Context& context) {
-  LayerNormOptions options = {.weight = views.optional("weight"),
-                              .bias = views.optional("bias"),
-                              .axes = given.axes,
-                              .mean = views.optional("mean"),
-                              .rstd = views.optional("rstd")};
-  options.eps = given.get("eps", options.eps);
-  layer_norm(views.at("x"), views.at("y"), options, context);
+  layer_norm(views.at("x"), views.at("y"), layer_norm_options(views, given), context);
 }
 
 void oracle(const Call& call, const Sinks& sinks) {

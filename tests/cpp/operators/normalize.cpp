@@ -1,43 +1,14 @@
-#include <utility>
-
 #include "operators/draw.hpp"
 #include "operators/exact.hpp"
-#include "support/samples.hpp"
 
 namespace normkit::test {
 namespace {
 
-/// Mostly x's own statistics, as far as their type can hold them.
-void draw_given_statistics(Call& call, const Scenario& scenario, Random& random) {
-  const auto any_type = [&] {
-    return random.pick(
-        {statistics_dtype(scenario.dtype), DType::float64, random.pick(kFloatTypes)});
-  };
-  const DType mean_type = any_type();
-  const DType variance_type = random.chance(0.7) ? mean_type : any_type();
-  Array mean(mean_type, draw_statistics_shape(scenario, random));
-  Array variance(variance_type, draw_statistics_shape(scenario, random));
-  const double foreign_share = random.pick({0.0, 0.0, 0.3});
-  for_each_group(call.input("x"), scenario.axes, [&](const Group& group) {
-    Moments moments = moments_of(group);
-    if (std::isnan(moments.centre) && random.chance(0.7)) moments.centre = 0.25;
-    if (std::isnan(moments.variance) && random.chance(0.7)) moments.variance = 2;
-    if (random.chance(foreign_share)) {
-      moments.centre = random.pick({0.0, 1.0, -1.0}) * random_magnitude(mean_type, random);
-    }
-    if (random.chance(foreign_share)) {
-      moments.variance = random.pick({0.0, random_magnitude(variance_type, random)});
-    }
-    mean.set(group.number, nearest_finite(mean_type, moments.centre));
-    variance.set(group.number, nearest_finite(variance_type, moments.variance));
-  });
-  draw_input(call, "mean", std::move(mean), scenario, random);
-  draw_input(call, "variance", std::move(variance), scenario, random);
-}
-
 void draw(Call& call, const Scenario& scenario, Random& random) {
   draw_x_and_y(call, scenario, random);
-  draw_given_statistics(call, scenario, random);
+  const Dims mean_shape = draw_statistics_shape(scenario, random);
+  const Dims variance_shape = draw_statistics_shape(scenario, random);
+  draw_given_statistics(call, mean_shape, variance_shape, scenario, random);
   draw_weight_and_bias(call, scenario, random);
   draw_eps(call, random);
   if (random.chance(0.5)) {

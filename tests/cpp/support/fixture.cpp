@@ -46,11 +46,17 @@ Subjects each_backend(DeviceKind kind) {
 }
 
 Subjects each_operator(const Subjects& subjects, AxisRule strictest) {
+  std::vector<const Operator*> operators(kOperators.begin(), kOperators.end());
+  std::erase_if(operators, [&](const Operator* op) { return op->axis_rule > strictest; });
+  return each_of(operators, subjects);
+}
+
+Subjects each_of(const std::vector<const Operator*>& operators, const Subjects& subjects) {
   Subjects product;
   for (Subject subject : subjects) {
-    for (const Operator* op : kOperators) {
+    for (const Operator* op : operators) {
       subject.op = op;
-      if (op->axis_rule <= strictest) product.push_back(subject);
+      product.push_back(subject);
     }
   }
   return product;
@@ -98,10 +104,19 @@ void Fixture::for_each_case(Index count, const std::function<void(Index, Random&
 }
 
 Call Fixture::draw(const Dims& shape, const Dims& axes, Variety variety, Random& random) {
-  Scenario scenario = {.shape = shape, .axes = axes, .dtype = dtype(random), .variety = variety};
+  return draw_in_any_dtype({.shape = shape, .axes = axes, .variety = variety}, random);
+}
+
+Call Fixture::draw(Scenario scenario, Random& random) {
   if (op().axis_rule == AxisRule::first) scenario.axes = {0};
-  if (op().axis_rule == AxisRule::one) scenario.axes = {axes.empty() ? 1 : axes[0]};
+  if (op().axis_rule == AxisRule::one)
+    scenario.axes = {scenario.axes.empty() ? 1 : scenario.axes[0]};
   return random_call(op(), scenario, random);
+}
+
+Call Fixture::draw_in_any_dtype(Scenario scenario, Random& random) {
+  scenario.dtype = dtype(random);
+  return draw(scenario, random);
 }
 
 Call Fixture::draw_schedule(Index which, Random& random) {
@@ -116,8 +131,19 @@ Call Fixture::draw_schedule(Index which, Random& random) {
       {.shape = {2, 2500, 4, 10}, .axes = {1, 3}},
       {.shape = {11, 13, 7, 9, 17}, .axes = {0, 2, 4}, .variety = Variety::any},
   }};
-  const Scenario& scenario = scenarios.at(which);
-  return draw(scenario.shape, scenario.axes, scenario.variety, random);
+  static const std::array<Scenario, kScheduleCount> over_channels = {{
+      {.shape = {300, 96, 7}, .channels_last = false, .groups = 32},
+      {.shape = {4, 64, 28, 28}, .channels_last = false, .groups = 32},
+      {.shape = {2, 6, 20'011}, .variety = Variety::padded, .channels_last = false, .groups = 2},
+      {.shape = {1, 2, 150'001}, .channels_last = false, .groups = 1},
+      {.shape = {2, 320, 20, 20}, .channels_last = true, .groups = 32},
+      {.shape = {1, 3, 70'001}, .channels_last = true, .groups = 3},
+      {.shape = {1, 160, 1500}, .channels_last = true, .groups = 2},
+      {.shape = {2001, 96}, .groups = 4},
+      {.shape = {11, 12, 7, 9, 17}, .variety = Variety::any},
+  }};
+  return draw_in_any_dtype(
+      (op().axis_rule == AxisRule::channels ? over_channels : scenarios).at(which), random);
 }
 
 void Fixture::check(const Call& call, const Context& context) {

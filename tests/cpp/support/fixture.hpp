@@ -31,6 +31,7 @@ Subjects each_backend();
 Subjects each_backend(DeviceKind kind);
 /// Those operators whose axis rule is no stricter than `strictest`.
 Subjects each_operator(const Subjects& subjects, AxisRule strictest = AxisRule::first);
+Subjects each_of(const std::vector<const Operator*>& operators, const Subjects& subjects);
 Subjects each_dtype(const Subjects& subjects);
 
 class Fixture : public testing::TestWithParam<Subject> {
@@ -50,6 +51,9 @@ class Fixture : public testing::TestWithParam<Subject> {
 
   /// A random call of the subject's operator, with its axes fitted to the operator's rule.
   static Call draw(const Dims& shape, const Dims& axes, Variety variety, Random& random);
+  static Call draw(Scenario scenario, Random& random);
+  /// The same in the subject's dtype, or a random one, whatever the scenario's is.
+  static Call draw_in_any_dtype(Scenario scenario, Random& random);
 
   /// One of several shapes, large enough to be divided among threads, that between them meet every
   /// schedule.

@@ -62,6 +62,13 @@ Layout permuted_layout(const Dims& shape, const Dims& order) {
   return layout;
 }
 
+Dims channels_last_order(int rank) {
+  Dims order = {0};
+  for (int axis = 2; axis < rank; ++axis) order.push_back(axis);
+  order.push_back(1);
+  return order;
+}
+
 Layout random_layout(const Dims& shape, Variety variety, Access access, Random& random) {
   Layout layout = dense_layout(shape);
   if (variety == Variety::padded) {

@@ -28,6 +28,9 @@ inline Layout dense_layout(const Dims& shape) { return {.strides = row_major(sha
 /// Dense, with the axes in `order` from the slowest to the fastest.
 Layout permuted_layout(const Dims& shape, const Dims& order);
 
+/// The order of (N, ..., C), for `permuted_layout`.
+Dims channels_last_order(int rank);
+
 /// Only a layout for reading may repeat elements.
 Layout random_layout(const Dims& shape, Variety variety, Access access, Random& random);
 

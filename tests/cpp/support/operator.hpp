@@ -3,6 +3,7 @@
 
 #include <array>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,10 @@ struct Scenario {
   Dims axes = {-1};
   DType dtype = DType::float32;
   Variety variety = Variety::dense;
+  /// For the operators over channels, which draw what is left open here.
+  std::optional<bool> channels_last = std::nullopt;
+  std::optional<Index> groups = std::nullopt;
+  std::optional<bool> given_statistics = std::nullopt;
 };
 
 /// An exact result. The error allowed is the tolerance times `scale`.
@@ -35,9 +40,10 @@ using Sink = std::function<void(Index index, const Expected& expected)>;
 using Sinks = std::function<Sink(const std::string& output)>;
 
 enum class AxisRule {
-  any,    ///< Any set of axes.
-  one,    ///< One axis, in a rank of at least 2.
-  first,  ///< Always axis 0.
+  any,       ///< Any set of axes.
+  one,       ///< One axis, in a rank of at least 2.
+  channels,  ///< No choice of axes: x is (N, C, ...).
+  first,     ///< Always axis 0.
 };
 
 struct Operator {
@@ -57,9 +63,27 @@ extern const Operator kLrn;
 extern const Operator kNormalize;
 extern const Operator kMoments;
 extern const Operator kMergeMoments;
+extern const Operator kRmsNorm;
+extern const Operator kAddLayerNorm;
+extern const Operator kAddRmsNorm;
+extern const Operator kGroupNorm;
+extern const Operator kInstanceNorm;
+extern const Operator kBatchNorm;
+extern const Operator kMeanVarianceNormalize;
 
-inline constexpr std::array kOperators = {&kLpNormalize, &kLayerNorm, &kLrn,
-                                          &kNormalize,   &kMoments,   &kMergeMoments};
+inline constexpr std::array kOperators = {&kLpNormalize,
+                                          &kLayerNorm,
+                                          &kLrn,
+                                          &kNormalize,
+                                          &kMoments,
+                                          &kMergeMoments,
+                                          &kRmsNorm,
+                                          &kAddLayerNorm,
+                                          &kAddRmsNorm,
+                                          &kGroupNorm,
+                                          &kInstanceNorm,
+                                          &kBatchNorm,
+                                          &kMeanVarianceNormalize};
 
 inline Call random_call(const Operator& op, const Scenario& scenario, Random& random) {
   Call call = {.op = &op, .options = {.axes = scenario.axes}};
