@@ -207,6 +207,124 @@ NORMKIT_API normkit_status normkit_merge_moments(
     const normkit_tensor* means, const normkit_tensor* variances, const normkit_tensor* counts,
     const normkit_tensor* mean, const normkit_tensor* variance, const normkit_context* context);
 
+typedef struct normkit_rms_norm_options {
+  size_t struct_size;
+  const int64_t* axes;
+  size_t axis_count;
+  /** As for normkit_layer_norm. */
+  const normkit_tensor* weight;
+  /** An output. */
+  const normkit_tensor* rstd;
+  double eps;
+  /** Added to the weight. With no weight the factor is 1, whatever this is. */
+  double weight_offset;
+} normkit_rms_norm_options;
+
+#define NORMKIT_RMS_NORM_OPTIONS_INIT \
+  {sizeof(normkit_rms_norm_options), NULL, 0, NULL, NULL, 1e-5, 0.0}
+
+/** out = x * rstd * (weight + weight_offset), where rstd = 1 / sqrt(mean of squares + eps). */
+NORMKIT_API normkit_status normkit_rms_norm(const normkit_tensor* x, const normkit_tensor* out,
+                                            const normkit_rms_norm_options* options,
+                                            const normkit_context* context);
+
+/** sum = x + residual, rounded to x's type, and `out` has the bits of normkit_layer_norm on that
+ *  sum. All four have one shape and dtype. Either output may be x or residual, but not the same. */
+NORMKIT_API normkit_status normkit_add_layer_norm(const normkit_tensor* x,
+                                                  const normkit_tensor* residual,
+                                                  const normkit_tensor* out,
+                                                  const normkit_tensor* sum,
+                                                  const normkit_layer_norm_options* options,
+                                                  const normkit_context* context);
+
+/** As normkit_add_layer_norm, with normkit_rms_norm. */
+NORMKIT_API normkit_status normkit_add_rms_norm(const normkit_tensor* x,
+                                                const normkit_tensor* residual,
+                                                const normkit_tensor* out,
+                                                const normkit_tensor* sum,
+                                                const normkit_rms_norm_options* options,
+                                                const normkit_context* context);
+
+/* In the next three x is (N, C, ...), with any number of spatial axes and in any memory order.
+ * Weight and bias have shape (C), and x's dtype or float32. */
+
+typedef int32_t normkit_activation;
+enum { NORMKIT_ACTIVATION_NONE = 0, NORMKIT_ACTIVATION_SILU = 1 };
+
+typedef struct normkit_group_norm_options {
+  size_t struct_size;
+  const normkit_tensor* weight;
+  const normkit_tensor* bias;
+  /** Outputs of shape (N, groups). */
+  const normkit_tensor* mean;
+  const normkit_tensor* rstd;
+  normkit_activation activation;
+  double eps;
+} normkit_group_norm_options;
+
+#define NORMKIT_GROUP_NORM_OPTIONS_INIT \
+  {sizeof(normkit_group_norm_options), NULL, NULL, NULL, NULL, NORMKIT_ACTIVATION_NONE, 1e-5}
+
+/** normkit_layer_norm over each of a sample's `groups` runs of channels, then the activation. */
+NORMKIT_API normkit_status normkit_group_norm(const normkit_tensor* x, int64_t groups,
+                                              const normkit_tensor* out,
+                                              const normkit_group_norm_options* options,
+                                              const normkit_context* context);
+
+typedef struct normkit_instance_norm_options {
+  size_t struct_size;
+  const normkit_tensor* weight;
+  const normkit_tensor* bias;
+  /** Outputs of shape (N, C). */
+  const normkit_tensor* mean;
+  const normkit_tensor* rstd;
+  double eps;
+} normkit_instance_norm_options;
+
+#define NORMKIT_INSTANCE_NORM_OPTIONS_INIT \
+  {sizeof(normkit_instance_norm_options), NULL, NULL, NULL, NULL, 1e-5}
+
+/** normkit_layer_norm over each channel of each sample. */
+NORMKIT_API normkit_status normkit_instance_norm(const normkit_tensor* x, const normkit_tensor* out,
+                                                 const normkit_instance_norm_options* options,
+                                                 const normkit_context* context);
+
+typedef struct normkit_batch_norm_options {
+  size_t struct_size;
+  /** Of shape (C) and any float type. Give both, or neither for the batch's own. */
+  const normkit_tensor* mean;
+  const normkit_tensor* variance;
+  const normkit_tensor* weight;
+  const normkit_tensor* bias;
+  /** Outputs of shape (C): the batch's statistics, or copies of the given ones. */
+  const normkit_tensor* used_mean;
+  const normkit_tensor* used_variance;
+  double eps;
+} normkit_batch_norm_options;
+
+#define NORMKIT_BATCH_NORM_OPTIONS_INIT \
+  {sizeof(normkit_batch_norm_options), NULL, NULL, NULL, NULL, NULL, NULL, 1e-5}
+
+/** normkit_layer_norm, or normkit_normalize, over each channel of the whole batch. */
+NORMKIT_API normkit_status normkit_batch_norm(const normkit_tensor* x, const normkit_tensor* out,
+                                              const normkit_batch_norm_options* options,
+                                              const normkit_context* context);
+
+typedef struct normkit_mean_variance_normalize_options {
+  size_t struct_size;
+  /** Here NULL means axes 0, 2 and 3. */
+  const int64_t* axes;
+  size_t axis_count;
+} normkit_mean_variance_normalize_options;
+
+#define NORMKIT_MEAN_VARIANCE_NORMALIZE_OPTIONS_INIT \
+  {sizeof(normkit_mean_variance_normalize_options), NULL, 0}
+
+/** out = (x - mean) / (sqrt(variance) + 1e-9). */
+NORMKIT_API normkit_status normkit_mean_variance_normalize(
+    const normkit_tensor* x, const normkit_tensor* out,
+    const normkit_mean_variance_normalize_options* options, const normkit_context* context);
+
 /* ---- Settings and back ends ----
  *
  * The strings given out here last as long as the library stays loaded. */

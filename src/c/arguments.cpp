@@ -93,14 +93,14 @@ std::optional<MutableTensorView> Arguments::optional(const char* name,
   return tensor(name, given);
 }
 
-Dims Arguments::axes(const std::int64_t* values, std::size_t count) const {
+Dims Arguments::axes(const std::int64_t* values, std::size_t count, const Dims& if_null) const {
   if (count > kMaxRank) {
     refuse("axis_count",
            " is " + std::to_string(count) + ", but must be at most " + std::to_string(kMaxRank));
   }
   if (values != nullptr) return Dims(std::span(values, count));
   if (count != 0) refuse("axes", " is null, but axis_count is " + std::to_string(count));
-  return {-1};
+  return if_null;
 }
 
 Context Arguments::context(const normkit_context* given) const {

@@ -21,7 +21,8 @@ class Arguments {
   [[nodiscard]] MutableTensorView tensor(const char* name, const normkit_tensor* given) const;
   [[nodiscard]] std::optional<MutableTensorView> optional(const char* name,
                                                           const normkit_tensor* given) const;
-  [[nodiscard]] Dims axes(const std::int64_t* values, std::size_t count) const;
+  [[nodiscard]] Dims axes(const std::int64_t* values, std::size_t count,
+                          const Dims& if_null = {-1}) const;
   [[nodiscard]] Context context(const normkit_context* given) const;
 
   /// `defaults`, overlaid with as much as the caller's version of the struct has.

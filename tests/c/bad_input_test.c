@@ -16,6 +16,15 @@ static void test_null_pointers(void) {
   CHECK_INVALID(normkit_normalize(&x, NULL, &x, &x, NULL, NULL), "normalize: mean is null");
   CHECK_INVALID(normkit_moments(&x, &x, NULL, NULL, NULL), "moments: variance is null");
   CHECK_INVALID(normkit_merge_moments(&x, &x, NULL, &x, &x, NULL), "merge_moments: counts is null");
+  CHECK_INVALID(normkit_rms_norm(NULL, &x, NULL, NULL), "rms_norm: x is null");
+  CHECK_INVALID(normkit_add_layer_norm(&x, NULL, &x, &x, NULL, NULL),
+                "add_layer_norm: residual is null");
+  CHECK_INVALID(normkit_add_rms_norm(&x, &x, &x, NULL, NULL, NULL), "add_rms_norm: sum is null");
+  CHECK_INVALID(normkit_group_norm(&x, 1, NULL, NULL, NULL), "group_norm: out is null");
+  CHECK_INVALID(normkit_instance_norm(NULL, &x, NULL, NULL), "instance_norm: x is null");
+  CHECK_INVALID(normkit_batch_norm(&x, NULL, NULL, NULL), "batch_norm: out is null");
+  CHECK_INVALID(normkit_mean_variance_normalize(NULL, &x, NULL, NULL),
+                "mean_variance_normalize: x is null");
   CHECK_INVALID(normkit_get_num_threads(NULL), "count is null");
   CHECK_INVALID(normkit_instruction_sets(NULL, &count), "names is null");
   CHECK_INVALID(normkit_instruction_sets(&names, NULL), "count is null");
@@ -60,6 +69,11 @@ static void test_options(void) {
   normkit_lrn_options window = NORMKIT_LRN_OPTIONS_INIT;
   window.even_window = 7;
   CHECK_INVALID(normkit_lrn(&x, 2, &x, &window, NULL), "even_window is 7");
+
+  normkit_group_norm_options grouped = NORMKIT_GROUP_NORM_OPTIONS_INIT;
+  grouped.activation = 7;
+  CHECK_INVALID(normkit_group_norm(&x, 2, &x, &grouped, NULL), "activation is 7");
+  CHECK_INVALID(normkit_group_norm(&x, 3, &x, NULL, NULL), "groups is 3");
 
   normkit_context context = NORMKIT_CONTEXT_INIT;
   context.parallel_for_threads = SIZE_MAX;

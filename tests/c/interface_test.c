@@ -151,6 +151,145 @@ static void test_merge_moments(void) {
   }
 }
 
+static void test_rms_norm(void) {
+  double y[4];
+  double rstds[2];
+  const normkit_tensor x = doubles(kValues, 2, kSquare);
+  const normkit_tensor out = doubles(y, 2, kSquare);
+  CHECK_OK(normkit_rms_norm(&x, &out, NULL, NULL));
+  CHECK_VALUES(y, 3 / sqrt(12.5 + 1e-5));
+
+  const normkit_tensor weight = doubles(kValues, 1, kPair);
+  const normkit_tensor rstd = doubles(rstds, 1, kPair);
+  normkit_rms_norm_options options = NORMKIT_RMS_NORM_OPTIONS_INIT;
+  options.axes = kFirstAxis;
+  options.axis_count = 1;
+  options.weight = &weight;
+  options.rstd = &rstd;
+  options.eps = 20;
+  options.weight_offset = 1;
+  CHECK_OK(normkit_rms_norm(&x, &out, &options, NULL));
+  CHECK_VALUES(y, 2.4, 1.6, -1, 6);
+  CHECK_VALUES(rstds, 0.2, 0.1);
+}
+
+static void test_fused_add(void) {
+  double values[] = {1, 2};
+  double residuals[] = {0, 5};
+  const normkit_tensor x = doubles(values, 1, kPair);
+  const normkit_tensor residual = doubles(residuals, 1, kPair);
+  normkit_rms_norm_options rms = NORMKIT_RMS_NORM_OPTIONS_INIT;
+  rms.eps = 0;
+  CHECK_OK(normkit_add_rms_norm(&x, &residual, &x, &residual, &rms, NULL));
+  CHECK_VALUES(values, 0.2, 1.4);
+  CHECK_VALUES(residuals, 1, 7);
+
+  normkit_layer_norm_options layer = NORMKIT_LAYER_NORM_OPTIONS_INIT;
+  layer.eps = 0;
+  CHECK_OK(normkit_add_layer_norm(&x, &residual, &x, &residual, &layer, NULL));
+  CHECK_VALUES(values, -1, 1);
+  CHECK_VALUES(residuals, 1.2, 8.4);
+}
+
+static double silu(double value) { return value / (1 + exp(-value)); }
+
+static void test_group_norm(void) {
+  const int64_t column[] = {2, 1};
+  double y[4];
+  double mean[2];
+  double rstd[2];
+  const normkit_tensor x = doubles(kValues, 2, kSquare);
+  const normkit_tensor out = doubles(y, 2, kSquare);
+  CHECK_OK(normkit_group_norm(&x, 1, &out, NULL, NULL));
+  CHECK_VALUES(y, -0.5 / sqrt(0.25 + 1e-5));
+
+  const normkit_tensor extras[] = {doubles(kValues, 1, kPair), doubles(kValues + 1, 1, kPair),
+                                   doubles(mean, 2, column), doubles(rstd, 2, column)};
+  normkit_group_norm_options options = NORMKIT_GROUP_NORM_OPTIONS_INIT;
+  options.weight = &extras[0];
+  options.bias = &extras[1];
+  options.mean = &extras[2];
+  options.rstd = &extras[3];
+  options.activation = NORMKIT_ACTIVATION_SILU;
+  options.eps = 0;
+  CHECK_OK(normkit_group_norm(&x, 1, &out, &options, NULL));
+  CHECK_VALUES(y, silu(1), silu(3), silu(1), silu(3));
+  CHECK_VALUES(mean, 3.5, 5.5);
+  CHECK_VALUES(rstd, 2, 1 / 6.5);
+}
+
+static void test_instance_norm(void) {
+  const int64_t shape[] = {1, 2, 2};
+  double y[4];
+  double mean[2];
+  double rstd[2];
+  const normkit_tensor x = doubles(kValues, 3, shape);
+  const normkit_tensor out = doubles(y, 3, shape);
+  CHECK_OK(normkit_instance_norm(&x, &out, NULL, NULL));
+  CHECK_VALUES(y, -0.5 / sqrt(0.25 + 1e-5));
+
+  const normkit_tensor extras[] = {doubles(kValues, 1, kPair), doubles(kValues + 2, 1, kPair),
+                                   doubles(mean, 2, shape), doubles(rstd, 2, shape)};
+  normkit_instance_norm_options options = NORMKIT_INSTANCE_NORM_OPTIONS_INIT;
+  options.weight = &extras[0];
+  options.bias = &extras[1];
+  options.mean = &extras[2];
+  options.rstd = &extras[3];
+  options.eps = 0;
+  CHECK_OK(normkit_instance_norm(&x, &out, &options, NULL));
+  CHECK_VALUES(y, -4, 2, 8, 16);
+  CHECK_VALUES(mean, 3.5, 5.5);
+  CHECK_VALUES(rstd, 2, 1 / 6.5);
+}
+
+static void test_batch_norm(void) {
+  double y[4];
+  double mean[2];
+  double variance[2];
+  const normkit_tensor x = doubles(kValues, 2, kSquare);
+  const normkit_tensor out = doubles(y, 2, kSquare);
+  CHECK_OK(normkit_batch_norm(&x, &out, NULL, NULL));
+  CHECK_VALUES(y, 2 / sqrt(4 + 1e-5));
+
+  const normkit_tensor extras[] = {doubles(kValues, 1, kPair), doubles(kValues + 2, 1, kPair),
+                                   doubles(mean, 1, kPair), doubles(variance, 1, kPair)};
+  normkit_batch_norm_options options = NORMKIT_BATCH_NORM_OPTIONS_INIT;
+  options.weight = &extras[0];
+  options.bias = &extras[1];
+  options.used_mean = &extras[2];
+  options.used_variance = &extras[3];
+  options.eps = 0;
+  CHECK_OK(normkit_batch_norm(&x, &out, &options, NULL));
+  CHECK_VALUES(y, 2, 8, -4, 16);
+  CHECK_VALUES(mean, 1, 8);
+  CHECK_VALUES(variance, 4, 16);
+
+  const double statistics[] = {1, 2, 1, 4};
+  const normkit_tensor given[] = {doubles(statistics, 1, kPair), doubles(statistics + 2, 1, kPair)};
+  options.mean = &given[0];
+  options.variance = &given[1];
+  CHECK_OK(normkit_batch_norm(&x, &out, &options, NULL));
+  CHECK_VALUES(y, 5, 16, -7, 32);
+  CHECK_VALUES(mean, 1, 2);
+  CHECK_VALUES(variance, 1, 4);
+}
+
+static void test_mean_variance_normalize(void) {
+  const int64_t shape[] = {2, 2, 1, 1};
+  const int64_t channels[] = {1};
+  double y[4];
+  const normkit_tensor x = doubles(kValues, 4, shape);
+  const normkit_tensor out = doubles(y, 4, shape);
+  CHECK_OK(normkit_mean_variance_normalize(&x, &out, NULL, NULL));
+  CHECK_VALUES(y, 2 / (2 + 1e-9), -4 / (4 + 1e-9));
+
+  normkit_mean_variance_normalize_options options = NORMKIT_MEAN_VARIANCE_NORMALIZE_OPTIONS_INIT;
+  options.axes = channels;
+  options.axis_count = 1;
+  CHECK_OK(normkit_mean_variance_normalize(&x, &out, &options, NULL));
+  CHECK_VALUES(y, -0.5 / (0.5 + 1e-9));
+}
+
 static void run_in_turn(void* widest, int count, normkit_task task, void* argument) {
   if (count > *(int*)widest) *(int*)widest = count;
   for (int i = 0; i < count; ++i) task(argument, i);
@@ -230,6 +369,12 @@ int main(void) {
   test_lrn();
   test_moments_and_normalize();
   test_merge_moments();
+  test_rms_norm();
+  test_fused_add();
+  test_group_norm();
+  test_instance_norm();
+  test_batch_norm();
+  test_mean_variance_normalize();
   test_context();
   test_settings();
   test_backends();

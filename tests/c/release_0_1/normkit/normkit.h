@@ -123,6 +123,83 @@ normkit_status normkit_merge_moments(const normkit_tensor* means, const normkit_
                                      const normkit_tensor* counts, const normkit_tensor* mean,
                                      const normkit_tensor* variance,
                                      const normkit_context* context);
+typedef struct normkit_rms_norm_options {
+  size_t struct_size;
+  const int64_t* axes;
+  size_t axis_count;
+  const normkit_tensor* weight;
+  const normkit_tensor* rstd;
+  double eps;
+  double weight_offset;
+} normkit_rms_norm_options;
+#define NORMKIT_RMS_NORM_OPTIONS_INIT \
+  {sizeof(normkit_rms_norm_options), NULL, 0, NULL, NULL, 1e-5, 0.0}
+normkit_status normkit_rms_norm(const normkit_tensor* x, const normkit_tensor* out,
+                                const normkit_rms_norm_options* options,
+                                const normkit_context* context);
+normkit_status normkit_add_layer_norm(const normkit_tensor* x, const normkit_tensor* residual,
+                                      const normkit_tensor* out, const normkit_tensor* sum,
+                                      const normkit_layer_norm_options* options,
+                                      const normkit_context* context);
+normkit_status normkit_add_rms_norm(const normkit_tensor* x, const normkit_tensor* residual,
+                                    const normkit_tensor* out, const normkit_tensor* sum,
+                                    const normkit_rms_norm_options* options,
+                                    const normkit_context* context);
+typedef int32_t normkit_activation;
+enum { NORMKIT_ACTIVATION_NONE = 0, NORMKIT_ACTIVATION_SILU = 1 };
+typedef struct normkit_group_norm_options {
+  size_t struct_size;
+  const normkit_tensor* weight;
+  const normkit_tensor* bias;
+  const normkit_tensor* mean;
+  const normkit_tensor* rstd;
+  normkit_activation activation;
+  double eps;
+} normkit_group_norm_options;
+#define NORMKIT_GROUP_NORM_OPTIONS_INIT \
+  {sizeof(normkit_group_norm_options), NULL, NULL, NULL, NULL, NORMKIT_ACTIVATION_NONE, 1e-5}
+normkit_status normkit_group_norm(const normkit_tensor* x, int64_t groups,
+                                  const normkit_tensor* out,
+                                  const normkit_group_norm_options* options,
+                                  const normkit_context* context);
+typedef struct normkit_instance_norm_options {
+  size_t struct_size;
+  const normkit_tensor* weight;
+  const normkit_tensor* bias;
+  const normkit_tensor* mean;
+  const normkit_tensor* rstd;
+  double eps;
+} normkit_instance_norm_options;
+#define NORMKIT_INSTANCE_NORM_OPTIONS_INIT \
+  {sizeof(normkit_instance_norm_options), NULL, NULL, NULL, NULL, 1e-5}
+normkit_status normkit_instance_norm(const normkit_tensor* x, const normkit_tensor* out,
+                                     const normkit_instance_norm_options* options,
+                                     const normkit_context* context);
+typedef struct normkit_batch_norm_options {
+  size_t struct_size;
+  const normkit_tensor* mean;
+  const normkit_tensor* variance;
+  const normkit_tensor* weight;
+  const normkit_tensor* bias;
+  const normkit_tensor* used_mean;
+  const normkit_tensor* used_variance;
+  double eps;
+} normkit_batch_norm_options;
+#define NORMKIT_BATCH_NORM_OPTIONS_INIT \
+  {sizeof(normkit_batch_norm_options), NULL, NULL, NULL, NULL, NULL, NULL, 1e-5}
+normkit_status normkit_batch_norm(const normkit_tensor* x, const normkit_tensor* out,
+                                  const normkit_batch_norm_options* options,
+                                  const normkit_context* context);
+typedef struct normkit_mean_variance_normalize_options {
+  size_t struct_size;
+  const int64_t* axes;
+  size_t axis_count;
+} normkit_mean_variance_normalize_options;
+#define NORMKIT_MEAN_VARIANCE_NORMALIZE_OPTIONS_INIT \
+  {sizeof(normkit_mean_variance_normalize_options), NULL, 0}
+normkit_status normkit_mean_variance_normalize(
+    const normkit_tensor* x, const normkit_tensor* out,
+    const normkit_mean_variance_normalize_options* options, const normkit_context* context);
 const char* normkit_version(void);
 normkit_status normkit_set_num_threads(int count);
 normkit_status normkit_get_num_threads(int* count);
