@@ -69,10 +69,10 @@ LrnPlan plan_lrn(const LrnProblem& problem, int workers) {
   const Axis<2>& pixels = problem.kept()[0];
   const Axis<2>& channels = problem.reduced()[0];
   if (!problem.groups_are_interleaved()) {
-    // A line for each pixel would be nearly all set-up.
-    const bool has_few_channels = channels.size < 16 && pixels.size >= 64;
-    return has_few_channels ? plan_across_lines(problem, compute_size, workers)
-                            : plan_along_lines(problem, compute_size, 1);
+    // With few channels, a line for each pixel would be nearly all set-up. The kernels sum in
+    // different orders, so the number of pixels must play no part in this choice.
+    return channels.size < 16 ? plan_across_lines(problem, compute_size, workers)
+                              : plan_along_lines(problem, compute_size, 1);
   }
   const auto is_dense = [&](int operand) {
     return pixels.stride[operand] == 1 && channels.stride[operand] == pixels.size;
