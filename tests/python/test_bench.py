@@ -3,6 +3,7 @@
 import argparse
 import ctypes.util
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -16,18 +17,27 @@ from needs import cuda_backend, lack_package, require_package
 
 import normkit
 from normkit import bench
-from normkit.bench import command, timing
+from normkit.bench import session, timing, workloads
 from normkit.bench.accuracy import Reference
 from normkit.bench.arguments import DTYPES
 from normkit.bench.chart import draw_chart
 from normkit.bench.cpu import Cpu
-from normkit.bench.interfaces import Contender, Workload
+from normkit.bench.interfaces import Buffers, Contender, Workload
+from normkit.bench.isolation import IsolatedSession
 from normkit.bench.operators import OPERATORS
 from normkit.bench.results import Report, Result, Timing
 from normkit.bench.tables import format_report
 from normkit.bench.threaded_copy import ThreadedCopy
 
 SMALL = "--op layer_norm --shape 8x40"
+OVER_AXES = [op for op, operator in OPERATORS.items() if "axis" in operator.defaults]
+OVER_CHANNELS = [
+    "--op group_norm --groups 4",
+    "--op group_norm --groups 2 --activation silu",
+    "--op instance_norm",
+    "--op batch_norm",
+    "--op batch_norm_training",
+]
 
 
 @pytest.fixture
@@ -64,7 +74,7 @@ def test_importing_it_loads_no_peer_and_no_harness():
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("op", OPERATORS)
 def test_every_operator_and_type_passes_its_check(run_bench, op, dtype):
-    status, report = run_bench(f"--op {op} --shape 3x11x37 --dtype {dtype}")
+    status, report = run_bench(f"--op {op} --shape 3x32x5x7 --dtype {dtype}")
     (result,) = report["results"]
     assert (status, result["failure"]) == (0, None)
     assert timed(result) == {("normkit", "out"), ("normkit", "allocating")}
@@ -79,11 +89,77 @@ def test_every_operator_and_type_passes_its_check(run_bench, op, dtype):
         ("--op lp_normalize --p 1 --axis 0", {"p": 1, "axis": 0}),
         ("--op lrn --size 4 --axis -1", {"size": 4, "axis": -1}),
         ("--op lrn --size 31", {"size": 31, "axis": 1}),
+        ("--op add_rms_norm --axis 1", {"axis": 1}),
+        ("--op group_norm --groups 3 --activation silu", {"groups": 3, "activation": "silu"}),
+        ("--op mean_variance_normalize --axis 0 2", {"axis": [0, 2]}),
     ],
 )
 def test_options_reach_the_operator_and_its_reference(run_bench, line, options):
     status, report = run_bench(f"{line} --shape 5,6,7")
     assert (status, report["results"][0]["options"]) == (0, options)
+
+
+@pytest.mark.parametrize("op", OPERATORS)
+def test_channels_last_reaches_the_operator(run_bench, monkeypatch, op):
+    name = OPERATORS[op].function or op
+    function, arrays = getattr(normkit, name), []
+
+    def spy(x, *more, **options):
+        out = options.get("out", ())
+        arrays.extend([x, *(out if isinstance(out, tuple) else [out])])
+        return function(x, *more, **options)
+
+    monkeypatch.setattr(normkit, name, spy)
+    status, report = run_bench(f"--op {op} --shape 2x32x3x5 --channels-last")
+    assert (status, report["results"][0]["channels_last"]) == (0, True)
+    assert {array.strides for array in arrays} == {(1920, 4, 640, 128)}
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_every_copy_of_a_fused_add_moves_four_tensors(threads):
+    cpu = Cpu(threads)
+    workload = Workload(
+        "w", "add_rms_norm", (2, 3, 50), "float32", {"axis": -1}, channels_last=True
+    )
+    inputs = OPERATORS[workload.op].inputs(workload, cpu)
+    buffers = Buffers(inputs, tuple(map(np.empty_like, inputs[:2])))
+    for turn in cpu.copies([buffers]).values():
+        for out in buffers.outputs:
+            out[...] = 0
+        turn(1e-6)
+        np.testing.assert_array_equal(buffers.outputs, inputs[:2])
+
+
+def test_the_sum_of_a_fused_add_must_be_exact():
+    cpu = Cpu(threads=1)
+    workload = Workload("w", "add_rms_norm", (4, 50), "float32", {"axis": -1})
+    inputs = OPERATORS[workload.op].inputs(workload, cpu)
+    reference = Reference(workload, inputs, cpu)
+    y, total = normkit.add_rms_norm(*inputs)
+    assert reference.error(y, total) <= reference.tolerance
+    total.view(np.uint32)[3, 49] += 1
+    assert reference.error(y, total) > reference.tolerance
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_only_backward_workloads_are_left_out(device):
+    parser = argparse.ArgumentParser()
+    bench.add_arguments(parser)
+    _, left_out = workloads.choose(parser.parse_args(["--device", device]))
+    assert all(name.endswith("-backward") for name in left_out)
+
+
+def test_a_process_that_dies_costs_one_workload():
+    workload = Workload("w", "rms_norm", (2, 8), "float32", {"axis": -1})
+    others = set(multiprocessing.active_children())
+    isolated = IsolatedSession(argparse.Namespace(device="cpu", threads=1, seconds=1e-3, peers=()))
+    try:
+        (worker,) = set(multiprocessing.active_children()) - others
+        worker.kill()
+        assert isolated.measure(workload, "").failure == "the measuring process died"
+        assert isolated.measure(workload, "").normkit_of_copy > 0
+    finally:
+        isolated.close()
 
 
 def test_named_workloads_give_a_table_json_and_a_chart(run_bench, tmp_path, capsys):
@@ -117,6 +193,11 @@ def test_listing_needs_no_device(run_bench, capsys, device, name):
         (f"{SMALL} --axis 2", "distinct axes of shape (8, 40)"),
         (f"{SMALL} --axis 1 -1", "distinct axes"),
         (f"{SMALL} --p 1", "layer_norm takes no --p"),
+        (f"{SMALL} --activation silu", "layer_norm takes no --activation"),
+        (f"{SMALL} --channels-last", "3 axes or more"),
+        ("--op group_norm --shape 2x40x3", "groups is 32, but must divide the 40 channels"),
+        ("--op instance_norm --shape 8", "needs (N, C, ...)"),
+        ("--op batch_norm --shape 8x4 --axis 1", "batch_norm takes no --axis"),
         (f"ln-bert {SMALL}", "not both"),
         (f"{SMALL} --chart .", "Is a directory"),
     ],
@@ -179,8 +260,8 @@ class FaultyPeer:
     ("function", "reason"), [(np.copy, "wrong result"), (lambda x: 1 / 0, "ZeroDivisionError")]
 )
 def test_a_faulty_peer_is_named_and_not_timed(run_bench, monkeypatch, op, function, reason):
-    monkeypatch.setattr(command, "open_peer", lambda *_: FaultyPeer(function))
-    status, report = run_bench(f"--op {op} --shape 4x16x32 --peers torch")
+    monkeypatch.setattr(session, "open_peer", lambda *_: FaultyPeer(function))
+    status, report = run_bench(f"--op {op} --shape 4x32x4x4 --peers torch")
     (result,) = report["results"]
     assert (status, result["best_peer"]) == (0, None)
     assert result["untimed"]["torch"].startswith(reason)
@@ -198,8 +279,18 @@ def test_a_missing_peer_is_named_with_the_reason(run_bench, monkeypatch, tmp_pat
     ("peer", "line", "modes"),
     [
         ("torch", "--op layer_norm --dtype bfloat16", {"allocating"}),
-        *(("torch", f"--op {op} --axis 1", {"allocating"}) for op in OPERATORS),
-        ("torch-compile", "--op lp_normalize", {"out", "allocating"}),
+        *(("torch", f"--op {op} --axis 1", {"allocating"}) for op in OVER_AXES),
+        *(("torch", line, {"allocating"}) for line in OVER_CHANNELS),
+        *(
+            ("torch", f"{line} --channels-last --dtype bfloat16", {"allocating"})
+            for line in OVER_CHANNELS
+        ),
+        ("torch-compile", "--op add_rms_norm", {"out", "allocating"}),
+        *(("onnxruntime", line, {"out", "allocating"}) for line in OVER_CHANNELS),
+        ("onnxruntime", "--op rms_norm", {"out", "allocating"}),
+        ("onnxruntime", "--op add_layer_norm --shape 6x40", {"out", "allocating"}),
+        ("onnxruntime", "--op add_rms_norm --shape 6x40", {"out", "allocating"}),
+        ("onnxruntime", "--op mean_variance_normalize", {"out", "allocating"}),
         ("onnxruntime", "--op layer_norm", {"out", "allocating"}),
         ("onnxruntime", "--op lp_normalize --p 1 --axis 0", {"out", "allocating"}),
         ("onnxruntime", "--op lrn", {"out", "allocating"}),
@@ -207,13 +298,23 @@ def test_a_missing_peer_is_named_with_the_reason(run_bench, monkeypatch, tmp_pat
 )
 def test_each_peer_computes_the_same_operator(run_bench, peer, line, modes):
     require_package(peer.removesuffix("-compile"))
-    status, report = run_bench(f"{line} --shape 2x16x5x9 --peers {peer}")
+    status, report = run_bench(f"--shape 2x16x5x9 {line} --peers {peer}")
     (result,) = report["results"]
     assert (status, report["missing_peers"], result["untimed"]) == (0, {}, {})
     assert {mode for name, mode in timed(result) if name == peer} == modes
 
 
-@pytest.mark.parametrize("line", ["--op layer_norm --axis 2 3", "--op normalize", "--op lrn"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--op layer_norm --axis 2 3",
+        "--op normalize",
+        "--op lrn",
+        "--op rms_norm",
+        *OVER_CHANNELS,
+        *(f"{line} --channels-last" for line in OVER_CHANNELS),
+    ],
+)
 def test_onednn_computes_the_same_operator(tmp_path, line):
     library = os.environ.get("NORMKIT_BENCH_ONEDNN") or ctypes.util.find_library("dnnl")
     if not library:
@@ -228,8 +329,9 @@ def test_onednn_computes_the_same_operator(tmp_path, line):
     assert ("onednn", "out") in timed(json.loads(path.read_text())["results"][0])
 
 
-def test_cuda_is_timed_or_refused_with_the_reason(run_bench, capsys):
-    status, report = run_bench(f"{SMALL} --device cuda")
+@pytest.mark.parametrize("line", [SMALL, "--op add_rms_norm --shape 2x8x5 --channels-last"])
+def test_cuda_is_timed_or_refused_with_the_reason(run_bench, capsys, line):
+    status, report = run_bench(f"{line} --device cuda")
     if cuda_backend().devices:
         assert (status, len(timed(report["results"][0]))) == (0, 2)
     else:
@@ -279,6 +381,6 @@ def test_turns_alternate_and_one_failure_spares_the_rest(monkeypatch):
 @pytest.mark.parametrize("length", [2, 1001])
 def test_the_threaded_copy_copies_everything(length):
     source, target = np.arange(1, length + 1), np.zeros(length, int)
-    with ThreadedCopy(source, target, threads=3) as copy:
+    with ThreadedCopy([(source, target)], threads=3) as copy:
         copy()
         np.testing.assert_array_equal(target, source)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from normkit.bench.interfaces import Array, Device, Workload
@@ -10,6 +11,7 @@ from normkit.bench.operators import OPERATORS
 #: Peers promise no bound. This only tells rounding from computing something else.
 PEER_TOLERANCE = 0.05
 
+_ACTIVATION_TOLERANCE_FACTOR = 4
 _SMALLEST_NORMAL = {
     "float16": 2.0**-14,
     "bfloat16": 2.0**-126,
@@ -24,7 +26,13 @@ class Reference:
 
     def __init__(self, workload: Workload, inputs: Sequence[Array], device: Device) -> None:
         self._device = device
-        self._y, scale = OPERATORS[workload.op].reference(workload, *map(device.widen, inputs))
+        operator = OPERATORS[workload.op]
+        self._sum = None
+        if operator.is_fused_add:
+            x, residual, *parameters = inputs
+            self._sum = x + residual  # In x's type, so that it is rounded as normkit's must be.
+            inputs = [self._sum, *parameters]
+        self._y, scale = operator.reference(workload, *map(device.widen, inputs))
         self._scale = scale.clip(_SMALLEST_NORMAL["float64"], None)
 
         dtype, xp = workload.dtype, device.xp
@@ -35,13 +43,21 @@ class Reference:
             self._allowance += 2.0 ** (exponent - _SIGNIFICANT_BITS[dtype])  # Half an ulp.
 
         tolerance = 2e-15 if dtype == "float64" else 1e-6
-        self.tolerance = tolerance * OPERATORS[workload.op].tolerance_factor
+        self.tolerance = tolerance * operator.tolerance_factor
+        if workload.options.get("activation"):
+            self.tolerance *= _ACTIVATION_TOLERANCE_FACTOR
 
-    def error(self, result: Array) -> float:
-        """The largest error beyond the output's rounding, in scales; NaN if any element is."""
+    def error(self, result: Array, total: Array | None = None) -> float:
+        """The largest error beyond the output's rounding, in scales; NaN if any element is.
+
+        `total`, the sum of a fused add, must be exact.
+        """
+        widen = self._device.widen
+        if self._sum is not None and (total is None or (widen(total) != widen(self._sum)).any()):
+            return math.inf
         if tuple(result.shape) != tuple(self._y.shape):
             raise ValueError(f"the result has shape {result.shape}, not {self._y.shape}")
-        excess = abs(self._device.widen(result) - self._y)
+        excess = abs(widen(result) - self._y)
         excess -= self._allowance
         excess = excess.clip(0.0, None)
         excess /= self._scale

@@ -55,6 +55,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     own.add_argument("--axis", type=int, nargs="+", help="default: the operator's own")
     own.add_argument("--p", type=int, choices=(1, 2), help="lp_normalize's norm (default: 2)")
     own.add_argument("--size", type=_count, help="lrn's window (default: 5)")
+    own.add_argument("--groups", type=_count, help="group_norm's groups (default: 32)")
+    own.add_argument("--activation", choices=("silu",), help="after group_norm (default: none)")
+    own.add_argument(
+        "--channels-last",
+        action="store_true",
+        default=None,
+        help="make axis 1 the fastest in memory",
+    )
 
 
 def _count(text: str) -> int:

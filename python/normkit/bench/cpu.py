@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from normkit.bench.interfaces import Array, Buffers, Call, Turn
+from normkit.bench.interfaces import Array, Buffers, Call, Traffic, Turn, in_sequence
 from normkit.bench.threaded_copy import ThreadedCopy
 
 _CACHE_LINE = 64
@@ -42,7 +42,9 @@ class Cpu:
         size = array.size * element.itemsize
         memory = np.empty(size + _CACHE_LINE, np.uint8)
         start = -memory.ctypes.data % _CACHE_LINE
-        result = memory[start : start + size].view(element).reshape(array.shape)
+        order = np.argsort([-stride for stride in array.strides], kind="stable")
+        stored = memory[start : start + size].view(element).reshape(array.transpose(order).shape)
+        result = stored.transpose(np.argsort(order))
         result[...] = array
         return result
 
@@ -60,20 +62,20 @@ class Cpu:
 
     def copies(self, rotation: Sequence[Buffers]) -> dict[str, Turn]:
         (buffers,) = rotation
-        # As integers, which every library copies without looking at them.
-        source, target = (
-            array.reshape(-1).view(f"i{array.itemsize}")
-            for array in (buffers.inputs[0], buffers.out)
-        )
-        turns = {"NumPy, 1 thread": self.turn([partial(np.copyto, target, source)])}
+        pairs = [(_as_integers(source), _as_integers(target)) for source, target in buffers.traffic]
+        copy = in_sequence([partial(np.copyto, target, source) for source, target in pairs])
+        turns = {"NumPy, 1 thread": self.turn([copy])}
         powers_of_two = (2**power for power in range(1, self._threads.bit_length()))
         for threads in sorted({*powers_of_two, self._threads} - {1}):
-            turns[f"NumPy, {threads} threads"] = partial(_time_threads, source, target, threads)
+            turns[f"NumPy, {threads} threads"] = partial(_time_threads, pairs, threads)
             if self._torch:
                 turns[f"PyTorch, {threads} threads"] = partial(
-                    _time_torch, self._torch, source, target, threads
+                    _time_torch, self._torch, pairs, threads
                 )
         return turns
+
+    def recover(self) -> bool:
+        return True
 
 
 def processor_name() -> str:
@@ -84,16 +86,22 @@ def processor_name() -> str:
     return platform.processor() or platform.machine()
 
 
-def _time_threads(source: Array, target: Array, threads: int, seconds: float) -> float:
-    with ThreadedCopy(source, target, threads) as copy:
+def _as_integers(array: Array) -> Array:
+    """A dense array's memory, in a type that every library copies without looking at it."""
+    return array.ravel(order="K").view(f"i{array.itemsize}")
+
+
+def _time_threads(pairs: Traffic, threads: int, seconds: float) -> float:
+    with ThreadedCopy(pairs, threads) as copy:
         return _time_calls(copy, seconds)
 
 
-def _time_torch(torch: Any, source: Array, target: Array, threads: int, seconds: float) -> float:
+def _time_torch(torch: Any, pairs: Traffic, threads: int, seconds: float) -> float:
     previous = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        copy = partial(torch.from_numpy(target).copy_, torch.from_numpy(source))
+        tensors = (map(torch.from_numpy, pair) for pair in pairs)
+        copy = in_sequence([partial(target.copy_, source) for source, target in tensors])
         return _time_calls(copy, seconds)
     finally:
         torch.set_num_threads(previous)

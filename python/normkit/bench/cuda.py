@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import math
 import statistics
@@ -11,7 +12,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from normkit.bench.interfaces import Array, Buffers, Call, Turn, UnavailableError
+from normkit.bench.interfaces import Array, Buffers, Call, Turn, UnavailableError, in_sequence
 
 _MOST_BUFFER_SETS = 1024
 _FEWEST_CALLS_A_GRAPH = 8  # Spreads the gap between two replays thinly.
@@ -34,6 +35,10 @@ class Cuda(ABC):
     def _copy(self, source: Array, target: Array) -> None: ...
 
     @abstractmethod
+    def _release_memory(self) -> None:
+        """Returns what earlier workloads and their graphs held."""
+
+    @abstractmethod
     def _capture(self, work: Call) -> Call:
         """Runs `work` once, then captures it, and returns what replays it."""
 
@@ -47,13 +52,17 @@ class Cuda(ABC):
         return self.cast(array, "float64")
 
     def rotation(self, buffers: Buffers) -> list[Buffers]:
-        x, *parameters = buffers.inputs
-        count = min(max(math.ceil(2 * self._l2_bytes / x.nbytes), 2), _MOST_BUFFER_SETS)
+        sources = [source for source, _ in buffers.traffic]
+        parameters = buffers.inputs[len(sources) :]
+        bytes_read = sum(source.nbytes for source in sources)
+        count = min(max(math.ceil(2 * self._l2_bytes / bytes_read), 2), _MOST_BUFFER_SETS)
         rotation = [buffers]
         for _ in range(count - 1):
-            twin = self.xp.empty_like(x)
-            self._copy(x, twin)
-            rotation.append(Buffers((twin, *parameters), self.xp.empty_like(x)))
+            twins = [self.xp.empty_like(source) for source in sources]
+            for source, twin in zip(sources, twins, strict=True):
+                self._copy(source, twin)
+            outputs = tuple(map(self.xp.empty_like, buffers.outputs))
+            rotation.append(Buffers((*twins, *parameters), outputs))
         return rotation
 
     def turn(self, calls: Sequence[Call]) -> Turn:
@@ -66,7 +75,12 @@ class Cuda(ABC):
                 for index, call in enumerate(calls):
                     results[index] = call()
 
-        replay = self._capture(work)
+        # Destroying an earlier graph, as a collection might, would spoil the capture.
+        gc.disable()
+        try:
+            replay = self._capture(work)
+        finally:
+            gc.enable()
         estimate = self._time_replays(replay, 1)
 
         def take_turn(seconds: float) -> float:
@@ -80,10 +94,24 @@ class Cuda(ABC):
             "cudaMemcpyAsync": self._copy,
             "elementwise kernel": lambda source, target: self.xp.multiply(source, 1, out=target),
         }
+
+        def bind(copy: Callable[[Array, Array], Any], buffers: Buffers) -> Call:
+            return in_sequence([partial(copy, *pair) for pair in buffers.traffic])
+
         return {
-            name: self.turn([partial(copy, each.inputs[0], each.out) for each in rotation])
+            name: self.turn([bind(copy, buffers) for buffers in rotation])
             for name, copy in ways.items()
         }
+
+    def recover(self) -> bool:
+        # A fault in a kernel ends the CUDA context, and a failed capture can jam the allocator.
+        try:
+            probe = self.random((1,))
+            self.turn([lambda: probe + 1])
+            self._release_memory()
+        except Exception:
+            return False
+        return True
 
     def _time_replays(self, replay: Call, count: int) -> float:
         # The first replay is untimed: it keeps the GPU busy while the host queues the next.
@@ -109,9 +137,9 @@ class TorchCuda(Cuda):
     def cast(self, array: Array, dtype: str) -> Array:
         return array.to(getattr(self.xp, dtype), copy=True)
 
-    def rotation(self, buffers: Buffers) -> list[Buffers]:
-        self.xp.cuda.empty_cache()  # Nothing else returns the memory of earlier workloads' graphs.
-        return super().rotation(buffers)
+    def _release_memory(self) -> None:
+        gc.collect()
+        self.xp.cuda.empty_cache()
 
     def _copy(self, source: Array, target: Array) -> None:
         target.copy_(source)
@@ -155,6 +183,10 @@ class CupyCuda(Cuda):
         return array.astype(
             importlib.import_module("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype
         )
+
+    def _release_memory(self) -> None:
+        gc.collect()
+        self.xp.get_default_memory_pool().free_all_blocks()
 
     def _copy(self, source: Array, target: Array) -> None:
         target.data.copy_from_device_async(source.data, source.nbytes)

@@ -12,6 +12,8 @@ Array: TypeAlias = Any
 Call: TypeAlias = Callable[[], Any]
 #: Times an implementation for about so many seconds, and returns its median seconds a call.
 Turn: TypeAlias = Callable[[float], float]
+#: The source and the target of each copy.
+Traffic: TypeAlias = Sequence[tuple[Array, Array]]
 #: Whether a call writes into the caller's buffer or allocates its result.
 Mode: TypeAlias = Literal["out", "allocating"]
 MODES: tuple[Mode, ...] = ("out", "allocating")
@@ -31,6 +33,11 @@ def explain(error: Exception) -> str:
     return f"{type(error).__name__}: {first_line}"
 
 
+def in_sequence(calls: Sequence[Call]) -> Call:
+    """One call that makes all of them. A lone call gets no wrapper, whose cost would be timed."""
+    return calls[0] if len(calls) == 1 else lambda: [call() for call in calls]
+
+
 @dataclass(frozen=True)
 class Workload:
     """One operator on one shape. `options` are the keyword arguments of normkit's function."""
@@ -40,6 +47,8 @@ class Workload:
     shape: tuple[int, ...]
     dtype: str
     options: Mapping[str, Any]
+    #: Whether axis 1 is the fastest in memory.
+    channels_last: bool = False
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -60,22 +69,34 @@ class Workload:
         """Reshapes a weight or a bias so that it broadcasts against x."""
         return parameter.reshape([n if a in self.axes else 1 for a, n in enumerate(self.shape)])
 
+    def along_channels(self, parameter: Array) -> Array:
+        """The same for a weight, a bias or a statistic of shape (C,)."""
+        return parameter.reshape([n if a == 1 else 1 for a, n in enumerate(self.shape)])
+
     def describe(self) -> str:
         options = "".join(f", {key}={value}" for key, value in self.options.items())
-        return f"{self.op} on {'x'.join(map(str, self.shape))} {self.dtype}{options}"
+        order = ", channels-last" if self.channels_last else ""
+        return f"{self.op} on {'x'.join(map(str, self.shape))} {self.dtype}{order}{options}"
 
 
 @dataclass(frozen=True)
 class Buffers:
-    """The arrays that all implementations share: the positional arguments, x first, and `out`."""
+    """The arrays that all implementations share."""
 
+    #: x first, then the residual of a fused add.
     inputs: tuple[Array, ...]
-    out: Array
+    #: y, then the sum of a fused add.
+    outputs: tuple[Array, ...]
+
+    @property
+    def traffic(self) -> Traffic:
+        """Each input of x's size with an output: what a copy must move to do as much."""
+        return list(zip(self.inputs, self.outputs, strict=False))
 
 
 @dataclass(frozen=True)
 class Contender:
-    """One way to call one implementation. An allocating call returns its result."""
+    """One way to call one implementation. An allocating call returns y, or (y, sum)."""
 
     mode: Mode
     bind: Callable[[Buffers], Call]
@@ -101,7 +122,7 @@ class Device(Protocol):
         """Standard normal float32 values."""
 
     def cast(self, array: Array, dtype: str) -> Array:
-        """A new array with the same values."""
+        """A new array with the same values, in the same memory order."""
 
     def widen(self, array: Array) -> Array:
         """The same values in float64, or wider where float64 values are to be checked."""
@@ -113,4 +134,7 @@ class Device(Protocol):
         """Prepares to time an implementation, given a call for each set of the rotation."""
 
     def copies(self, rotation: Sequence[Buffers]) -> dict[str, Turn]:
-        """Every way to copy x to `out`, by name."""
+        """Every way to copy the buffers' traffic, by name."""
+
+    def recover(self) -> bool:
+        """Clears up after a workload. False if a failure has left it of no use to this process."""

@@ -51,28 +51,39 @@ def measure(
 
 
 def _bind_normkit(workload: Workload, mode: Mode, buffers: Buffers) -> Call:
-    out = {"out": buffers.out} if mode == "out" else {}
-    return partial(getattr(normkit, workload.op), *buffers.inputs, **workload.options, **out)
+    operator, arrays, keywords = OPERATORS[workload.op], buffers.inputs, dict(workload.options)
+    if operator.keywords:
+        keywords.update(zip(operator.keywords, arrays[1:], strict=True))
+        arrays = arrays[:1]
+    if mode == "out":
+        keywords["out"] = buffers.outputs if operator.is_fused_add else buffers.outputs[0]
+    return partial(getattr(normkit, operator.function or workload.op), *arrays, **keywords)
 
 
 class _Race:
     """The implementations of one workload, on the same buffers."""
 
     def __init__(self, workload: Workload, device: Device) -> None:
-        inputs = OPERATORS[workload.op].inputs(workload, device)
+        operator = OPERATORS[workload.op]
+        inputs = operator.inputs(workload, device)
+        like_x = inputs[: 2 if operator.is_fused_add else 1]
+        outputs = tuple(device.cast(array, workload.dtype) for array in like_x)
         self.reference = Reference(workload, inputs, device)
         self._device = device
-        self._rotation = device.rotation(Buffers(inputs, device.cast(inputs[0], workload.dtype)))
+        self._rotation = device.rotation(Buffers(inputs, outputs))
         self._result = Result(workload)
         self._turns: dict[tuple[str, Mode], Turn] = {}
         self._errors: dict[tuple[str, Mode], float] = {}
 
     def enter(self, name: str, contender: Contender, tolerance: float) -> None:
         calls = [contender.bind(buffers) for buffers in self._rotation]
-        out = self._rotation[0].out
-        out[...] = math.nan  # Or an element left unwritten would pass with an earlier result.
+        outputs = self._rotation[0].outputs
+        for out in outputs:
+            out[...] = math.nan  # Or an element left unwritten would pass with an earlier result.
         returned = calls[0]()
-        error = self.reference.error(out if contender.mode == "out" else returned)
+        if contender.mode == "allocating":
+            outputs = returned if isinstance(returned, tuple) else (returned,)
+        error = self.reference.error(*outputs)
         if not error <= tolerance:
             raise UnavailableError(f"wrong result: error {error:.2g}, allowed {tolerance:.2g}")
         self._turns[name, contender.mode] = self._device.turn(calls)

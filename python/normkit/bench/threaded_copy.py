@@ -7,23 +7,25 @@ from threading import Thread
 
 import numpy as np
 
-from normkit.bench.interfaces import Array
+from normkit.bench.interfaces import Traffic
 
 
 class ThreadedCopy:
-    """Each call copies `source` to `target`. The threads live as long as the `with` block."""
+    """Each call copies each source to its target. The threads live as long as the `with` block."""
 
-    def __init__(self, source: Array, target: Array, threads: int) -> None:
-        self._own_part, *self._other_parts = zip(
-            np.array_split(target, threads), np.array_split(source, threads), strict=True
+    def __init__(self, pairs: Traffic, threads: int) -> None:
+        splits = (
+            zip(np.array_split(source, threads), np.array_split(target, threads), strict=True)
+            for source, target in pairs
         )
+        self._own_part, *self._other_parts = zip(*splits, strict=True)
         # A queue for each thread keeps a part on the core that has it in cache.
         self._orders: list[SimpleQueue[bool]] = [SimpleQueue() for _ in self._other_parts]
         self._finished: SimpleQueue[None] = SimpleQueue()
 
     def __enter__(self) -> ThreadedCopy:
         for orders, part in zip(self._orders, self._other_parts, strict=True):
-            Thread(target=self._serve, args=(orders, *part), daemon=True).start()
+            Thread(target=self._serve, args=(orders, part), daemon=True).start()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -33,11 +35,16 @@ class ThreadedCopy:
     def __call__(self) -> None:
         for orders in self._orders:
             orders.put(True)
-        np.copyto(*self._own_part)
+        _copy(self._own_part)
         for _ in self._orders:
             self._finished.get()
 
-    def _serve(self, orders: SimpleQueue[bool], target: Array, source: Array) -> None:
+    def _serve(self, orders: SimpleQueue[bool], part: Traffic) -> None:
         while orders.get():
-            np.copyto(target, source)
+            _copy(part)
             self._finished.put(None)
+
+
+def _copy(pairs: Traffic) -> None:
+    for source, target in pairs:
+        np.copyto(target, source)

@@ -11,7 +11,17 @@ from typing import Any
 from normkit.bench.interfaces import UnavailableError, Workload
 from normkit.bench.operators import OPERATORS
 
-_OWN_WORKLOAD_FLAGS = ("op", "shape", "dtype", "axis", "p", "size")
+_OWN_WORKLOAD_FLAGS = (
+    "op",
+    "shape",
+    "dtype",
+    "axis",
+    "p",
+    "size",
+    "groups",
+    "activation",
+    "channels_last",
+)
 
 
 def choose(args: argparse.Namespace) -> tuple[list[Workload], dict[str, str]]:
@@ -42,8 +52,6 @@ def _standard(device: str, patterns: list[str]) -> tuple[list[Workload], dict[st
             continue
         if entry.get("backward"):
             left_out[entry["name"]] = "this release has no backward passes"
-        elif entry["op"] not in OPERATORS:
-            left_out[entry["name"]] = f"this release has no {entry['op']}"
         else:
             workloads.append(_workload(**entry))
     if not workloads:
@@ -51,19 +59,42 @@ def _standard(device: str, patterns: list[str]) -> tuple[list[Workload], dict[st
     return workloads, left_out
 
 
-def _workload(name: str, op: str, shape: Any, dtype: str = "float32", **options: Any) -> Workload:
+def _workload(
+    name: str,
+    op: str,
+    shape: Any,
+    dtype: str = "float32",
+    channels_last: bool = False,
+    **options: Any,
+) -> Workload:
     if op not in OPERATORS:
         raise UnavailableError(f"--op is {op!r}, but must be one of {', '.join(OPERATORS)}")
     defaults = OPERATORS[op].defaults
     for option in options:
         if option not in defaults:
             raise UnavailableError(f"{op} takes no --{option}")
-    workload = Workload(name, op, tuple(shape), dtype, {**defaults, **options})
+    workload = Workload(name, op, tuple(shape), dtype, {**defaults, **options}, channels_last)
+    if channels_last and len(shape) < 3:
+        raise UnavailableError(f"shape is {shape}, but --channels-last needs 3 axes or more")
+    if "axis" in defaults:
+        _check_axes(workload)
+    else:
+        _check_channels(workload)
+    return workload
 
-    axis = workload.options["axis"]
+
+def _check_axes(workload: Workload) -> None:
+    axis, shape = workload.options["axis"], workload.shape
     axes = axis if isinstance(axis, tuple) else (axis,)
     if not all(-len(shape) <= a < len(shape) for a in axes) or len(set(workload.axes)) < len(axes):
         raise UnavailableError(f"axis is {axis}, but must name distinct axes of shape {shape}")
-    if op == "lrn" and len(axes) > 1:
+    if workload.op == "lrn" and len(axes) > 1:
         raise UnavailableError(f"axis is {axis}, but lrn takes one axis")
-    return workload
+
+
+def _check_channels(workload: Workload) -> None:
+    groups, shape = workload.options.get("groups", 1), workload.shape
+    if len(shape) < 2:
+        raise UnavailableError(f"shape is {shape}, but {workload.op} needs (N, C, ...)")
+    if shape[1] % groups:
+        raise UnavailableError(f"groups is {groups}, but must divide the {shape[1]} channels")

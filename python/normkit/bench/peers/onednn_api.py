@@ -8,7 +8,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Mapping
-from ctypes import byref, c_int, c_int64, c_size_t, c_uint, c_void_p
+from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_uint, c_void_p
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,12 @@ from normkit.bench.interfaces import Array, Call, UnavailableError
 
 # From dnnl_types.h and dnnl_common_types.h.
 ARG_SRC, ARG_DST, ARG_MEAN, ARG_VARIANCE, ARG_SCALE, ARG_SHIFT = 1, 17, 49, 50, 51, 52
-FORWARD_INFERENCE = 96
+FORWARD_TRAINING, FORWARD_INFERENCE = 64, 96
 LRN_ACROSS_CHANNELS = 0xAFF
-USE_GLOBAL_STATS, USE_SCALE, USE_SHIFT = 1, 2, 4
+USE_GLOBAL_STATS, USE_SCALE, USE_SHIFT, RMS_NORM = 1, 2, 4, 0x20
 _CPU_ENGINE = 1
 _DATA_TYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "float64": 7}
+_ELTWISE_SWISH = 0x2C
 _IN_ORDER_STREAM = 1
 _MAX_RANK = 12
 _OPENMP_RUNTIME = 2
@@ -52,6 +53,7 @@ class Library:
         self._c.dnnl_version.restype = ctypes.POINTER(_Version)
         version = self._c.dnnl_version().contents
         self.version = f"{version.major}.{version.minor}.{version.patch}"
+        self._minor: int = version.minor
         if version.major != 3:
             raise UnavailableError(f"found version {self.version}, but the benchmark needs 3")
         # The others can't be held to a thread count, and SYCL's queue adds a cost to each call.
@@ -60,6 +62,18 @@ class Library:
         self._c.omp_set_num_threads(threads)
         self._engine = self._create("engine", "engine_create", _CPU_ENGINE, c_size_t(0))
         self._stream = self._create("stream", "stream_create", self._engine, _IN_ORDER_STREAM)
+
+    def require(self, minor: int, feature: str) -> None:
+        if self._minor < minor:
+            raise UnavailableError(f"it has {feature} only from version 3.{minor}")
+
+    def then_silu(self) -> c_void_p:
+        """Attributes that end a primitive with SiLU, which oneDNN calls swish."""
+        steps = self._create("post_ops", "post_ops_create")
+        self._call("post_ops_append_eltwise", steps, _ELTWISE_SWISH, c_float(1), c_float(0))
+        attributes = self._create("primitive_attr", "primitive_attr_create")
+        self._call("primitive_attr_set_post_ops", attributes, steps)
+        return attributes
 
     def layout(self, array: Array) -> c_void_p:
         """A memory descriptor for a NumPy array."""
@@ -75,10 +89,16 @@ class Library:
             dims(*(stride // array.itemsize for stride in array.strides)),
         )
 
-    def bind(self, kind: str, settings: tuple[Any, ...], arrays: Mapping[int, Array]) -> Call:
+    def bind(
+        self,
+        kind: str,
+        settings: tuple[Any, ...],
+        arrays: Mapping[int, Array],
+        attributes: c_void_p | None = None,
+    ) -> Call:
         """Creates the best primitive that oneDNN has for `settings`, to run on `arrays`."""
         descriptor = self._create(
-            "primitive_desc", f"{kind}_primitive_desc_create", self._engine, *settings, None
+            "primitive_desc", f"{kind}_primitive_desc_create", self._engine, *settings, attributes
         )
         primitive = self._create("primitive", "primitive_create", descriptor)
         memories = [
@@ -99,13 +119,16 @@ class Library:
 
         return call
 
-    def _create(self, kind: str, function: str, *arguments: Any) -> c_void_p:
-        handle = _Handle()
-        status = getattr(self._c, f"dnnl_{function}")(byref(handle), *arguments)
+    def _call(self, function: str, *arguments: Any) -> None:
+        status = getattr(self._c, f"dnnl_{function}")(*arguments)
         if status == _UNIMPLEMENTED:
             raise UnavailableError("it has no kernel for this type and shape on this processor")
         if status:
             raise RuntimeError(f"dnnl_{function} returned status {status}")
+
+    def _create(self, kind: str, function: str, *arguments: Any) -> c_void_p:
+        handle = _Handle()
+        self._call(function, byref(handle), *arguments)
         weakref.finalize(handle, getattr(self._c, f"dnnl_{kind}_destroy"), c_void_p(handle.value))
         return handle
 

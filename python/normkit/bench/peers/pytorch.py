@@ -10,20 +10,68 @@ import torch
 from torch.nn import functional
 
 from normkit.bench.interfaces import Array, Buffers, Call, Contender, UnavailableError, Workload
-from normkit.bench.operators import EPS, LRN_ALPHA, LRN_BETA, LRN_BIAS
+from normkit.bench.operators import EPS, LRN_ALPHA, LRN_BETA, LRN_BIAS, MVN_EPS
 from normkit.bench.peers import entry_for
 
 Function = Callable[..., Array]
 
 
-def _layer_norm(workload: Workload) -> Function:
+def _on_last_axes(workload: Workload, norm: Function) -> Function:
+    """Adapts one of PyTorch's operators over the last axes."""
     shape, axes = workload.normalized_shape, workload.axes
     if workload.trailing:
-        return lambda x, weight, bias: functional.layer_norm(x, shape, weight, bias, EPS)
+        return lambda x, *parameters: norm(x, shape, *parameters, EPS)
     last = tuple(range(-len(axes), 0))
-    return lambda x, weight, bias: functional.layer_norm(
-        x.movedim(axes, last), shape, weight, bias, EPS
-    ).movedim(last, axes)
+    return lambda x, *parameters: norm(x.movedim(axes, last), shape, *parameters, EPS).movedim(
+        last, axes
+    )
+
+
+def _layer_norm(workload: Workload) -> Function:
+    return _on_last_axes(workload, functional.layer_norm)
+
+
+def _rms_norm(workload: Workload) -> Function:
+    return _on_last_axes(workload, functional.rms_norm)
+
+
+def _after_adding(norm: Function) -> Function:
+    def add_and_normalize(x: Array, residual: Array, *parameters: Array) -> tuple[Array, Array]:
+        total = x + residual
+        return norm(total, *parameters), total
+
+    return add_and_normalize
+
+
+def _group_norm(workload: Workload) -> Function:
+    groups = workload.options["groups"]
+    if workload.options["activation"]:
+        return lambda x, weight, bias: functional.silu(
+            functional.group_norm(x, groups, weight, bias, EPS)
+        )
+    return lambda x, weight, bias: functional.group_norm(x, groups, weight, bias, EPS)
+
+
+def _instance_norm(x: Array, weight: Array, bias: Array) -> Array:
+    return functional.instance_norm(x, weight=weight, bias=bias, eps=EPS)
+
+
+def _batch_norm(x: Array, mean: Array, variance: Array, weight: Array, bias: Array) -> Array:
+    return functional.batch_norm(x, mean, variance, weight, bias, eps=EPS)
+
+
+def _batch_norm_training(x: Array, weight: Array, bias: Array) -> Array:
+    return functional.batch_norm(x, None, None, weight, bias, training=True, eps=EPS)
+
+
+def _mean_variance_normalize(workload: Workload) -> Function:
+    axes = workload.axes
+
+    def standardize(x: Array) -> Array:
+        deviation, mean = torch.std_mean(x, axes, correction=0, keepdim=True)
+        return (x - mean) / (deviation + MVN_EPS)
+
+    return standardize
 
 
 def _lp_normalize(workload: Workload) -> Function:
@@ -45,12 +93,39 @@ def _normalize(workload: Workload) -> Function:
     ).to(x.dtype)
 
 
-_OPERATORS = {
+_OPERATORS: dict[str, Callable[[Workload], Function]] = {
     "layer_norm": _layer_norm,
     "lp_normalize": _lp_normalize,
     "lrn": _lrn,
     "normalize": _normalize,
+    "rms_norm": _rms_norm,
+    "add_layer_norm": lambda workload: _after_adding(_layer_norm(workload)),
+    "add_rms_norm": lambda workload: _after_adding(_rms_norm(workload)),
+    "group_norm": _group_norm,
+    "instance_norm": lambda _: _instance_norm,
+    "batch_norm": lambda _: _batch_norm,
+    "batch_norm_training": lambda _: _batch_norm_training,
+    "mean_variance_normalize": _mean_variance_normalize,
 }
+
+
+def _function(workload: Workload) -> Function:
+    function = entry_for(workload, _OPERATORS)(workload)
+    if not workload.channels_last:
+        return function
+
+    def keep_channels_last(*inputs: Array) -> Array:
+        # Some operators answer channels-first. For the others this changes nothing.
+        results = function(*inputs)
+        if isinstance(results, tuple):
+            return tuple(_to_channels_last(result) for result in results)
+        return _to_channels_last(results)
+
+    return keep_channels_last
+
+
+def _to_channels_last(tensor: Array) -> Array:
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 def _as_tensor(array: Array) -> Array:
@@ -65,7 +140,8 @@ def _bind_allocating(function: Function, buffers: Buffers) -> Call:
 
 
 def _bind_out(function: Function, buffers: Buffers) -> Call:
-    return partial(function, *map(_as_tensor, (buffers.out, *buffers.inputs)))
+    outputs = tuple(map(_as_tensor, buffers.outputs))
+    return partial(function, outputs, *map(_as_tensor, buffers.inputs))
 
 
 class Eager:
@@ -77,16 +153,17 @@ class Eager:
         torch.set_num_threads(threads)
 
     def contenders(self, workload: Workload) -> list[Contender]:
-        function = entry_for(workload, _OPERATORS)(workload)
-        return [Contender("allocating", partial(_bind_allocating, function))]
+        return [Contender("allocating", partial(_bind_allocating, _function(workload)))]
 
 
 class Compiled(Eager):
     def contenders(self, workload: Workload) -> list[Contender]:
-        function = entry_for(workload, _OPERATORS)(workload)
+        function = _function(workload)
 
-        def store(out: Array, *inputs: Array) -> None:
-            out.copy_(function(*inputs))  # The compiler fuses this into the kernel.
+        def store(outputs: tuple[Array, ...], *inputs: Array) -> None:
+            results = function(*inputs) if len(outputs) > 1 else (function(*inputs),)
+            for out, result in zip(outputs, results, strict=True):
+                out.copy_(result)  # The compiler fuses this into the kernel.
 
         # Without a reset, a function seen with too many shapes is no longer compiled.
         torch.compiler.reset()

@@ -1,0 +1,24 @@
+"""What standard error shows while the benchmark runs."""
+
+from __future__ import annotations
+
+import sys
+
+from normkit.bench.results import Result
+from normkit.bench.tables import format_ratio
+
+
+def show_stage(label: str, stage: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{label}: {stage}", end="", file=sys.stderr, flush=True)
+
+
+def show_outcome(label: str, result: Result) -> None:
+    if result.failure:
+        outcome = f"FAILED: {result.failure}"
+    else:
+        outcome = f"{format_ratio(result.normkit_of_copy)} of a copy's speed"
+        if result.best_peer():
+            outcome += f", {format_ratio(result.speedup())}× the best peer"
+    erase_stage = "\r\x1b[K" if sys.stderr.isatty() else ""
+    print(f"{erase_stage}{label}: {outcome}", file=sys.stderr, flush=True)

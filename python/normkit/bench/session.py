@@ -1,0 +1,82 @@
+"""An open device and its peers, on which workloads are measured."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.util
+import platform
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+import normkit
+from normkit.bench.arguments import DEFAULT_SECONDS
+from normkit.bench.cpu import Cpu, processor_name
+from normkit.bench.cuda import open_cuda
+from normkit.bench.interfaces import Device, Peer, UnavailableError, Workload, explain
+from normkit.bench.measure import measure
+from normkit.bench.peers import open_peer
+from normkit.bench.progress import show_stage
+from normkit.bench.results import NORMKIT, Report, Result
+
+
+class Session:
+    def __init__(self, args: argparse.Namespace) -> None:
+        if args.threads:
+            normkit.set_num_threads(args.threads)
+        self.device = _open_device(args.device)
+        self._kind: str = args.device
+        self._seconds: float = args.seconds or DEFAULT_SECONDS[args.device]
+        self._peers, self._missing_peers = _open_peers(args)
+
+    def empty_report(self) -> Report:
+        hardware, versions = _hardware(self.device), _versions(self.device, self._peers)
+        return Report(self._kind, hardware, versions, self._seconds, self._missing_peers, {})
+
+    def measure(self, workload: Workload, label: str) -> Result:
+        announce = partial(show_stage, label)
+        return measure(workload, self.device, self._peers, self._seconds, announce)
+
+
+def _open_device(name: str) -> Device:
+    if name == "cuda":
+        try:
+            normkit.asarray(np.zeros(1, np.float32), device="cuda")
+        except (RuntimeError, ValueError) as error:
+            raise UnavailableError(f"--device cuda: {error}") from error
+        return open_cuda()
+    threads = normkit.get_num_threads()
+    # Whatever the choice of peers, so that the copy to beat is the same in every run.
+    wants_torch = threads > 1 and importlib.util.find_spec("torch")
+    return Cpu(threads, importlib.import_module("torch") if wants_torch else None)
+
+
+def _open_peers(args: argparse.Namespace) -> tuple[dict[str, Peer], dict[str, str]]:
+    peers, missing = {}, {}
+    for name in args.peers:
+        try:
+            peers[name] = open_peer(name, args.device, normkit.get_num_threads())
+        except Exception as error:
+            missing[name] = explain(error)
+    return peers, missing
+
+
+def _hardware(device: Device) -> dict[str, object]:
+    return {
+        "device": device.name,
+        "processor": processor_name(),
+        "instruction_set": normkit.get_instruction_set(),
+        "threads": normkit.get_num_threads(),
+        "system": platform.platform(),
+    }
+
+
+def _versions(device: Device, peers: Mapping[str, Peer]) -> dict[str, str]:
+    return {
+        NORMKIT: normkit.__version__,
+        "python": platform.python_version(),
+        device.xp.__name__: str(device.xp.__version__),
+        **{name: peer.version for name, peer in peers.items()},
+    }
