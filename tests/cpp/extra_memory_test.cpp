@@ -42,6 +42,10 @@ class MemoryBound : public Fixture {
       view.strides = is_like_x ? strides_of_x(scenario, variant % 2 == 1) : row_major(enlarged);
       view.data = rooms_.try_emplace(name, kRoom, device()).first->second.data();
     }
+    // A float32 weight or bias of x's whole shape can outgrow its room.
+    std::erase_if(views, [](const auto& entry) {
+      return element_count(entry.second.shape) * size_of(entry.second.dtype) > kRoom;
+    });
     const bool in_place = variant >= 2;
     if (in_place && views.contains("y")) views["y"] = views["x"];
     if (in_place && views.contains("sum")) views["sum"] = views["residual"];
@@ -101,10 +105,9 @@ TEST_P(ExtraMemory, IsUnderTwoPercentAndAMegabyteAThread) {
   });
 }
 
-// Each column is just long enough to be cut into parts, whose statistics then weigh the most.
 TEST_P(ExtraMemory, ManyFloat16ColumnsOf1500) {
   for_each_case(2 * kVariants, [&](Index i, Random& random) {
-    expect_within_bound({.shape = {1500, 60'000}, .axes = {0}, .dtype = DType::float16},
+    expect_within_bound({.shape = {1500, 130'000}, .axes = {0}, .dtype = DType::float16},
                         i % kVariants, random);
   });
 }

@@ -56,10 +56,10 @@ TEST_P(Threads, LargeCallsGiveTheSameBitsAtAnyCount) {
   });
 }
 
-// Sliding windows, whose rows overlap, can pass for a tensor that is wider than its pitch.
+// Sliding windows: each row shares most of its elements with the next.
 TEST_P(Threads, OverlappingInputGivesTheSameBitsAtAnyCount) {
-  for_each_case(2, [](Index, Random& random) {
-    Call call = draw({300, 400}, {0}, Variety::dense, random);
+  for_each_case(kFloatTypes.size(), [](Index i, Random& random) {
+    Call call = draw({.shape = {300, 400}, .axes = {0}, .dtype = kFloatTypes.at(i)}, random);
     for (auto& [name, output] : call.outputs) output.in_place_of.clear();
     Input& x = call.inputs.at(op().inputs.front());
     x.layout = {.strides = {64, 1}};

@@ -28,8 +28,9 @@ Array draw_residual(Array& x, const Scenario& scenario, Random& random) {
   return residual;
 }
 
-void draw(const Operator& plain, Call& call, const Scenario& scenario, Random& random) {
-  plain.draw(call, scenario, random);
+template <const Operator& Plain>
+void draw(Call& call, const Scenario& scenario, Random& random) {
+  Plain.draw(call, scenario, random);
   Array x = call.input("x");
   Array residual = draw_residual(x, scenario, random);
 
@@ -60,7 +61,8 @@ void draw(const Operator& plain, Call& call, const Scenario& scenario, Random& r
                          .in_place_of = places.second};
 }
 
-void oracle(const Operator& plain, const Call& call, const Sinks& sinks) {
+template <const Operator& Plain>
+void oracle(const Call& call, const Sinks& sinks) {
   const Sink sum = sinks("sum");
   const Array& residual = call.input("residual");
   Call on_sum = call;
@@ -70,7 +72,7 @@ void oracle(const Operator& plain, const Call& call, const Sinks& sinks) {
     x.set(i, x[i] + residual[i]);
     sum(i, {.value = x[i], .scale = 0});
   }
-  plain.oracle(on_sum, sinks);
+  Plain.oracle(on_sum, sinks);
 }
 
 void invoke_layer_norm(const Views& views, const Options& given, const Context& context) {
@@ -85,24 +87,12 @@ void invoke_rms_norm(const Views& views, const Options& given, const Context& co
 
 }  // namespace
 
-const Operator kAddLayerNorm = {
-    "add_layer_norm",
-    {"x", "residual", "weight", "bias"},
-    AxisRule::any,
-    [](Call& call, const Scenario& scenario, Random& random) {
-      draw(kLayerNorm, call, scenario, random);
-    },
-    invoke_layer_norm,
-    [](const Call& call, const Sinks& sinks) { oracle(kLayerNorm, call, sinks); }};
+const Operator kAddLayerNorm = {"add_layer_norm",  {"x", "residual", "weight", "bias"},
+                                AxisRule::any,     draw<kLayerNorm>,
+                                invoke_layer_norm, oracle<kLayerNorm>};
 
-const Operator kAddRmsNorm = {
-    "add_rms_norm",
-    {"x", "residual", "weight"},
-    AxisRule::any,
-    [](Call& call, const Scenario& scenario, Random& random) {
-      draw(kRmsNorm, call, scenario, random);
-    },
-    invoke_rms_norm,
-    [](const Call& call, const Sinks& sinks) { oracle(kRmsNorm, call, sinks); }};
+const Operator kAddRmsNorm = {"add_rms_norm",  {"x", "residual", "weight"},
+                              AxisRule::any,   draw<kRmsNorm>,
+                              invoke_rms_norm, oracle<kRmsNorm>};
 
 }  // namespace normkit::test
