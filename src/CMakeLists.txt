@@ -32,6 +32,7 @@ endif()
 
 add_subdirectory(c)
 add_subdirectory(cpu)
+add_subdirectory(onnx)
 if(NORMKIT_HAS_CUDA)
   add_subdirectory(cuda)
 endif()

@@ -1,0 +1,7 @@
+target_sources(normkit PRIVATE
+  attributes.cpp
+  axis_operators.cpp
+  channel_operators.cpp
+  node.cpp
+  operator.cpp
+  steps.cpp)
