@@ -4,7 +4,6 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -20,9 +19,7 @@ using IntPair = std::pair<int, int>;
 // Always dense.
 struct Array {
   Array(const char* operation, const ResultLayout& layout)
-      // At least one byte, so that even an empty array proves that its device exists.
-      : memory(std::make_shared<Buffer>(std::max<std::size_t>(layout.bytes(operation), 1),
-                                        layout.device)),
+      : memory(std::make_shared<Buffer>(layout.allocate(operation))),
         view(memory->data(), layout.dtype, layout.shape, layout.strides, layout.device) {}
 
   std::shared_ptr<Buffer> memory;
@@ -115,15 +112,16 @@ nb::object asarray(nb::handle a, std::optional<int> cuda_index, nb::handle strea
   try {
     return nb::cast(copy_to("asarray", device, view, handle));
   } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with("asarray: ")) throw;
     throw Error(error.code(),
                 "asarray: can't copy a to " + to_string(device) + ": " + error.what());
   }
 }
 
-Array empty_on_host(const nb::tuple& lengths, const std::string& dtype) {
+Array empty_on_host(const char* operation, const nb::tuple& lengths, const std::string& dtype) {
   Dims shape;
   for (const nb::handle length : lengths) shape.push_back(nb::cast<std::int64_t>(length));
-  return {"normkit", {dtype_named(dtype), shape, row_major_strides(shape), Device::cpu()}};
+  return {operation, {dtype_named(dtype), shape, row_major_strides(shape), Device::cpu()}};
 }
 
 nb::object to_numpy(const Array& self, nb::handle stream) {

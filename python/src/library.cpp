@@ -45,6 +45,17 @@ std::size_t ResultLayout::bytes(const char* operation) const {
   return static_cast<std::size_t>(total);
 }
 
+Buffer ResultLayout::allocate(const char* operation) const {
+  const std::size_t size = std::max<std::size_t>(bytes(operation), 1);
+  try {
+    return Buffer(size, device);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory) throw;
+    throw Error(error.code(), std::string(operation) + ": no memory on " + to_string(device) +
+                                  " for a result of " + std::to_string(size) + " bytes");
+  }
+}
+
 ResultLayout layout_like(const TensorView& x) {
   return {.dtype = x.dtype,
           .shape = x.shape,

@@ -20,6 +20,8 @@ struct ResultLayout {
 
   /// Throws if that exceeds the address space, as the result for a broadcast input may.
   [[nodiscard]] std::size_t bytes(const char* operation) const;
+  /// Memory for it: at least one byte, so that even an empty array proves that its device exists.
+  [[nodiscard]] Buffer allocate(const char* operation) const;
 };
 
 /// A layout with the dtype, shape and memory order of `x`.

@@ -102,10 +102,9 @@ class NumpyLibrary final : public Library {
       return make_array(numpy_dtype(layout.dtype), size_of(layout.dtype), layout.shape,
                         layout.strides, data);
     };
-    const std::size_t bytes = layout.bytes(first.operation);
-    if (bytes < kPooledResultBytes) return make_at(nullptr);
+    if (layout.bytes(first.operation) < kPooledResultBytes) return make_at(nullptr);
 
-    auto buffer = std::make_unique<Buffer>(bytes);
+    auto buffer = std::make_unique<Buffer>(layout.allocate(first.operation));
     nb::capsule owner(buffer.get(), "normkit.Buffer",
                       [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
     nb::object result = make_at(buffer.release()->data());

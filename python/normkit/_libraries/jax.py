@@ -46,7 +46,7 @@ def empty(
     with jax.ensure_compile_time_eval():  # A concrete x may be used inside a traced function.
         if device.platform == "cpu":
             # jnp.empty would compile for each shape, and fill the memory.
-            memory = _native.empty_on_host(shape, dtype)
+            memory = _native.empty_on_host(operation, shape, dtype)
             result: jax.Array = jax.dlpack.from_dlpack(memory, device=device)
             return result
         try:
