@@ -18,6 +18,7 @@ nanobind_add_module(normkit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_D
   src/library.cpp
   src/module.cpp
   src/numpy_library.cpp
+  src/onnx.cpp
   src/operators.cpp
   src/torch_library.cpp)
 normkit_compile_options(normkit_python)

@@ -8,23 +8,13 @@ device where they live, and returns the same kind of array.
 array([0.6, 0.8])
 """
 
+from normkit import onnx
 from normkit._arrays import asarray
 from normkit._native import Array, __version__
-from normkit._operators import (
-    add_layer_norm,
-    add_rms_norm,
-    batch_norm,
-    group_norm,
-    instance_norm,
-    layer_norm,
-    lp_normalize,
-    lrn,
-    mean_variance_normalize,
-    merge_moments,
-    moments,
-    normalize,
-    rms_norm,
-)
+from normkit._operators.axes import layer_norm, lp_normalize, mean_variance_normalize, rms_norm
+from normkit._operators.channels import batch_norm, group_norm, instance_norm, lrn
+from normkit._operators.residual import add_layer_norm, add_rms_norm
+from normkit._operators.statistics import merge_moments, moments, normalize
 from normkit._runtime import (
     BackendInfo,
     DeviceInfo,
@@ -58,6 +48,7 @@ __all__ = [
     "merge_moments",
     "moments",
     "normalize",
+    "onnx",
     "rms_norm",
     "set_instruction_set",
     "set_num_threads",

@@ -50,10 +50,10 @@ MutableTensorView Call::output(nb::handle out, const char* name) {
   return view(library, given);
 }
 
-MutableTensorView Call::new_result(DType dtype, const Dims& shape) {
+MutableTensorView Call::new_result(DType dtype, const Dims& shape, const Dims& strides) {
   return allocate({.dtype = dtype,
                    .shape = shape,
-                   .strides = row_major_strides(shape),
+                   .strides = strides.empty() ? row_major_strides(shape) : strides,
                    .device = first_view_.device});
 }
 
@@ -66,6 +66,15 @@ MutableTensorView Call::statistic(const Dims& axes, std::optional<DType> dtype) 
                     statistics_shape(first_view_.shape, axes, first_.operation));
 }
 
+void Call::allocate_scratch(std::size_t bytes) {
+  if (bytes == 0) return;
+  const auto length = static_cast<std::int64_t>((bytes + sizeof(float) - 1) / sizeof(float));
+  const ResultLayout layout{
+      .dtype = DType::float32, .shape = {length}, .strides = {1}, .device = first_view_.device};
+  context_.scratch = allocate(layout, scratch_).data;
+  context_.scratch_bytes = bytes;
+}
+
 MutableTensorView Call::view(Library& library, const Argument& array) {
   MutableTensorView seen = library.view(array, scope_);
   must_wait_ |= seen.device.kind == DeviceKind::cuda && library.must_wait();
@@ -73,7 +82,10 @@ MutableTensorView Call::view(Library& library, const Argument& array) {
 }
 
 MutableTensorView Call::allocate(const ResultLayout& layout) {
-  nb::object& array = results_.at(result_count_++).array;
+  return allocate(layout, results_.at(result_count_++).array);
+}
+
+MutableTensorView Call::allocate(const ResultLayout& layout, nb::object& array) {
   array = library_.allocate(first_, layout, given_stream_);
   scope_.new_result = array;
   return library_.view(argument("the result", array), scope_);

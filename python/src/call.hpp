@@ -24,12 +24,16 @@ class Call {
 
   /// A result like the first array: `out`, or a new array if that is None.
   MutableTensorView output(nb::handle out, const char* name = "out");
-  /// A new row-major result.
-  MutableTensorView new_result(DType dtype, const Dims& shape);
+  /// A new dense result, which is row-major unless `strides` say.
+  MutableTensorView new_result(DType dtype, const Dims& shape, const Dims& strides = {});
   /// A new result of the type in which the first array's statistics are returned.
   MutableTensorView statistic_of_shape(const Dims& shape);
   /// A new result with one value for each group of the first array.
   MutableTensorView statistic(const Dims& axes, std::optional<DType> dtype = std::nullopt);
+
+  /// Gives the call scratch memory from the first array's library, whose allocator can take it
+  /// back while the work is still queued.
+  void allocate_scratch(std::size_t bytes);
 
   /// Calls `operate(context)`, and returns the result or a tuple of the results.
   template <class Operate>
@@ -44,7 +48,7 @@ class Call {
   }
 
  private:
-  static constexpr int kMaxResults = 4;
+  static constexpr int kMaxResults = 5;
 
   struct Result {
     nb::object array;
@@ -54,6 +58,7 @@ class Call {
 
   MutableTensorView view(Library& library, const Argument& array);
   MutableTensorView allocate(const ResultLayout& layout);
+  MutableTensorView allocate(const ResultLayout& layout, nb::object& array);
   [[nodiscard]] bool is_long() const;
   nb::object finish();
 
@@ -64,6 +69,7 @@ class Call {
   TensorView first_view_;
   std::optional<void*> given_stream_;
   Context context_;
+  nb::object scratch_;
   std::array<Result, kMaxResults> results_;
   int result_count_ = 0;
 };

@@ -6,6 +6,7 @@
 
 #include "array.hpp"
 #include "numpy_library.hpp"
+#include "onnx.hpp"
 #include "operators.hpp"
 
 namespace normkit::python {
@@ -75,5 +76,6 @@ NB_MODULE(_native, module) {
   import_numpy();
   bind_array(module);
   bind_operators(module);
+  bind_onnx(module);
   bind_runtime(module);
 }

@@ -1,0 +1,1 @@
+"""The operators' signatures and documentation. The extension module does all their work."""

@@ -1,0 +1,244 @@
+"""The operators for arrays with a channel axis."""
+
+from typing import Literal, overload
+
+from normkit import _native
+from normkit._typing import AnyArray, ArrayT, Stream
+
+
+def lrn(
+    x: ArrayT,
+    size: int,
+    *,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    bias: float = 1.0,
+    axis: int = 1,
+    even_window: Literal["onnx", "torch"] = "onnx",
+    out: ArrayT | None = None,
+    stream: Stream | None = None,
+) -> ArrayT:
+    """Local response normalization: y = x / (bias + alpha / size * sum(x**2)) ** beta.
+
+    The sum runs over `size` neighbouring channels, clipped at both ends.
+
+    Args:
+        x: A float16, bfloat16, float32 or float64 array of rank 2 or more, with any strides.
+        size: The number of channels in a window.
+        alpha: The scale of the sum, at least 0.
+        beta: The exponent.
+        bias: Added to the scaled sum, at least 0.
+        axis: The channel axis.
+        even_window: Where a window of even size takes its extra channel: above ("onnx") or below
+            ("torch").
+        out: Where to write y. It has x's shape and dtype, and may be x itself.
+        stream: The CUDA stream. The default is the current one of x's library.
+
+    Returns:
+        y, which is `out` if that is given.
+    """
+    return _native.lrn(x, size, alpha, beta, bias, axis, even_window, out, stream)
+
+
+@overload
+def group_norm(
+    x: ArrayT,
+    groups: int,
+    weight: AnyArray | None = None,
+    bias: AnyArray | None = None,
+    *,
+    eps: float = 1e-5,
+    activation: Literal["silu"] | None = None,
+    return_stats: Literal[False] = False,
+    out: ArrayT | None = None,
+    stream: Stream | None = None,
+) -> ArrayT: ...
+@overload
+def group_norm(
+    x: ArrayT,
+    groups: int,
+    weight: AnyArray | None = None,
+    bias: AnyArray | None = None,
+    *,
+    eps: float = 1e-5,
+    activation: Literal["silu"] | None = None,
+    return_stats: Literal[True],
+    out: ArrayT | None = None,
+    stream: Stream | None = None,
+) -> tuple[ArrayT, ArrayT, ArrayT]: ...
+@overload
+def group_norm(
+    x: ArrayT,
+    groups: int,
+    weight: AnyArray | None = None,
+    bias: AnyArray | None = None,
+    *,
+    eps: float = 1e-5,
+    activation: Literal["silu"] | None = None,
+    return_stats: bool,
+    out: ArrayT | None = None,
+    stream: Stream | None = None,
+) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
+def group_norm(
+    x: ArrayT,
+    groups: int,
+    weight: AnyArray | None = None,
+    bias: AnyArray | None = None,
+    *,
+    eps: float = 1e-5,
+    activation: Literal["silu"] | None = None,
+    return_stats: bool = False,
+    out: ArrayT | None = None,
+    stream: Stream | None = None,
+) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]:
+    """Group normalization: `layer_norm` over each of a sample's `groups` runs of channels.
+
+    Args:
+        x: A float16, bfloat16, float32 or float64 array of shape (N, C, ...), with any strides.
+        groups: The number of groups, which divides C.
+        weight: Of shape (C,), and x's dtype or float32.
+        bias: As `weight`.
+        eps: Added to the variance.
+        activation: "silu" gives y / (1 + exp(-y)) in place of y.
+        return_stats: Whether to return the mean and rstd too.
+        out: Where to write y. It has x's shape and dtype, and may be x itself.
+        stream: The CUDA stream. The default is the current one of x's library.
+
+    Returns:
+        y, or `(y, mean, rstd)`. The statistics have shape (N, groups), and are float32, or float64
+        for a float64 x.
+    """
+    return _native.group_norm(x, groups, weight, bias, eps, activation, return_stats, out, stream)
+
+
+@overload
+def instance_norm(
+    x: ArrayT,
+    weight: AnyArray | None = None,
+    bias: AnyArray | None = None,
+    *,
+    eps: float = 1e-5,
+    return_stats: Literal[False] = False,
+    out: ArrayT | None = None,
+    stream: Stream | None = None,
+) -> ArrayT: ...
+@overload
+def instance_norm(
+    x: ArrayT,
+    weight: AnyArray | None = None,
+    bias: AnyArray | None = None,
+    *,
+    eps: float = 1e-5,
+    return_stats: Literal[True],
+    out: ArrayT | None = None,
+    stream: Stream | None = None,
+) -> tuple[ArrayT, ArrayT, ArrayT]: ...
+@overload
+def instance_norm(
+    x: ArrayT,
+    weight: AnyArray | None = None,
+    bias: AnyArray | None = None,
+    *,
+    eps: float = 1e-5,
+    return_stats: bool,
+    out: ArrayT | None = None,
+    stream: Stream | None = None,
+) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
+def instance_norm(
+    x: ArrayT,
+    weight: AnyArray | None = None,
+    bias: AnyArray | None = None,
+    *,
+    eps: float = 1e-5,
+    return_stats: bool = False,
+    out: ArrayT | None = None,
+    stream: Stream | None = None,
+) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]:
+    """Instance normalization: `layer_norm` over each channel of each sample.
+
+    Args:
+        x: A float16, bfloat16, float32 or float64 array of shape (N, C, ...), with any strides.
+        weight: Of shape (C,), and x's dtype or float32.
+        bias: As `weight`.
+        eps: Added to the variance.
+        return_stats: Whether to return the mean and rstd too.
+        out: Where to write y. It has x's shape and dtype, and may be x itself.
+        stream: The CUDA stream. The default is the current one of x's library.
+
+    Returns:
+        y, or `(y, mean, rstd)`. The statistics have shape (N, C), and are float32, or float64 for
+        a float64 x.
+    """
+    return _native.instance_norm(x, weight, bias, eps, return_stats, out, stream)
+
+
+@overload
+def batch_norm(
+    x: ArrayT,
+    mean: AnyArray | None = None,
+    variance: AnyArray | None = None,
+    weight: AnyArray | None = None,
+    bias: AnyArray | None = None,
+    *,
+    eps: float = 1e-5,
+    return_stats: Literal[False] = False,
+    out: ArrayT | None = None,
+    stream: Stream | None = None,
+) -> ArrayT: ...
+@overload
+def batch_norm(
+    x: ArrayT,
+    mean: AnyArray | None = None,
+    variance: AnyArray | None = None,
+    weight: AnyArray | None = None,
+    bias: AnyArray | None = None,
+    *,
+    eps: float = 1e-5,
+    return_stats: Literal[True],
+    out: ArrayT | None = None,
+    stream: Stream | None = None,
+) -> tuple[ArrayT, ArrayT, ArrayT]: ...
+@overload
+def batch_norm(
+    x: ArrayT,
+    mean: AnyArray | None = None,
+    variance: AnyArray | None = None,
+    weight: AnyArray | None = None,
+    bias: AnyArray | None = None,
+    *,
+    eps: float = 1e-5,
+    return_stats: bool,
+    out: ArrayT | None = None,
+    stream: Stream | None = None,
+) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
+def batch_norm(
+    x: ArrayT,
+    mean: AnyArray | None = None,
+    variance: AnyArray | None = None,
+    weight: AnyArray | None = None,
+    bias: AnyArray | None = None,
+    *,
+    eps: float = 1e-5,
+    return_stats: bool = False,
+    out: ArrayT | None = None,
+    stream: Stream | None = None,
+) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]:
+    """Batch normalization: y = (x - mean) / sqrt(variance + eps) * weight + bias, per channel.
+
+    Args:
+        x: A float16, bfloat16, float32 or float64 array of shape (N, C, ...), with any strides.
+        mean: Of shape (C,) and any float type. Leave out both it and `variance` to use the batch's
+            own, whose variance divides by N.
+        variance: As `mean`.
+        weight: Of shape (C,), and x's dtype or float32.
+        bias: As `weight`.
+        eps: Added to the variance.
+        return_stats: Whether to return the mean and the variance that were used too.
+        out: Where to write y. It has x's shape and dtype, and may be x itself.
+        stream: The CUDA stream. The default is the current one of x's library.
+
+    Returns:
+        y, or `(y, mean, variance)`. The statistics are new arrays of shape (C,), and are float32,
+        or float64 for a float64 x.
+    """
+    return _native.batch_norm(x, mean, variance, weight, bias, eps, return_stats, out, stream)
