@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,13 @@ class Library:
         if isinstance(results, tuple):
             return tuple(self._take(result) for result in results)
         return self._take(results)
+
+    def run_node(self, node: Any, inputs: Sequence[np.ndarray | None], opset: int) -> list[Any]:
+        """The same for an ONNX node."""
+        moved = [None if array is None else self.put(array) for array in inputs]
+        results = normkit.onnx.run_node(node, moved, opset)
+        assert isinstance(results, list)
+        return [None if result is None else self._take(result) for result in results]
 
     def _take(self, result: Any) -> np.ndarray:
         assert isinstance(result, self.array_type)

@@ -144,6 +144,86 @@ def lrn(
     return Expected(y, 4 * max(1, abs(beta)) * np.abs(y))
 
 
+def rms_norm(
+    x: np.ndarray,
+    weight: np.ndarray | None = None,
+    *,
+    axis: Axis = -1,
+    eps: float = 1e-5,
+    weight_offset: float = 0.0,
+) -> tuple[Expected, Expected]:
+    rstd = 1 / np.sqrt((widen(x) ** 2).mean(axis, keepdims=True) + eps)
+    factor = 1 if weight is None else _along(x, axis, weight, 1) + weight_offset
+    y = widen(x) * rstd * factor
+    return Expected(y, np.abs(y)), Expected(rstd, 2 * rstd)
+
+
+def rounded_sum(x: np.ndarray, residual: np.ndarray) -> np.ndarray:
+    """Rounding twice does no harm: float64 has over twice the bits of any narrower type."""
+    return (x.astype(np.float64) + residual.astype(np.float64)).astype(x.dtype)
+
+
+def _reshaped(exact: Expected, shape: tuple[int, ...]) -> Expected:
+    return Expected(exact.value.reshape(shape), exact.scale.reshape(shape))
+
+
+def group_norm(
+    x: np.ndarray,
+    groups: int,
+    weight: np.ndarray | None = None,
+    bias: np.ndarray | None = None,
+    *,
+    eps: float = 1e-5,
+    activation: str | None = None,
+) -> tuple[Expected, Expected, Expected]:
+    grouped = x.reshape(len(x), groups, x.shape[1] // groups, -1)
+    affine = [None if p is None else p.reshape(1, groups, -1, 1) for p in (weight, bias)]
+    y, mean, rstd = layer_norm(grouped, *affine, axis=(2, 3), eps=eps)
+    if activation == "silu":
+        y = Expected(y.value / (1 + np.exp(-y.value)), 4 * y.scale)
+    shape = (len(x), groups)
+    return _reshaped(y, x.shape), _reshaped(mean, shape), _reshaped(rstd, shape)
+
+
+def instance_norm(
+    x: np.ndarray,
+    weight: np.ndarray | None = None,
+    bias: np.ndarray | None = None,
+    *,
+    eps: float = 1e-5,
+) -> tuple[Expected, Expected, Expected]:
+    return group_norm(x, x.shape[1], weight, bias, eps=eps)
+
+
+def batch_norm(
+    x: np.ndarray,
+    mean: np.ndarray | None = None,
+    variance: np.ndarray | None = None,
+    weight: np.ndarray | None = None,
+    bias: np.ndarray | None = None,
+    *,
+    eps: float = 1e-5,
+) -> tuple[Expected, Expected, Expected]:
+    axes = (0, *range(2, x.ndim))
+    along = (1, -1, *[1] * (x.ndim - 2))
+    if mean is None:
+        centred, centre, spread = _centre(x, axes)
+    else:
+        centre, spread = widen(mean).reshape(along), widen(variance).reshape(along)
+        centred = widen(x) - centre
+    affine = [None if p is None else p.reshape(along) for p in (weight, bias)]
+    y, _ = _affine(centred, spread, *affine, axes, eps)
+    return y, *_expected_moments(centre.ravel(), spread.ravel())
+
+
+def mean_variance_normalize(
+    x: np.ndarray, *, axis: Axis = (0, 2, 3), eps: float = 1e-9
+) -> Expected:
+    centred, _, variance = _centre(x, axis)
+    y = centred / (np.sqrt(variance) + eps)
+    return Expected(y, np.maximum(1, np.abs(y)))
+
+
 def check_all(expected: tuple[Expected, ...], actual: tuple[np.ndarray, ...]) -> None:
     for exact, result in zip(expected, actual, strict=True):
         exact.check(result)

@@ -4,6 +4,8 @@ A captured graph replays only the work that went on its stream, and capture fail
 synchronizes. So a replay on new data proves both, with no timing.
 """
 
+from types import SimpleNamespace
+
 import numpy as np
 import oracle
 import pytest
@@ -14,6 +16,15 @@ import normkit
 
 # Ordinary rows, and a few rows so long that they need scratch memory.
 SHAPES = [(64, 768), (2, 2**20)]
+
+# A node that needs temporaries.
+TRAINING_NODE = SimpleNamespace(
+    op_type="BatchNormalization",
+    domain="",
+    input=["x", "scale", "bias", "mean", "variance"],
+    output=["y", "running_mean", "running_variance"],
+    attribute=[],
+)
 
 
 @pytest.fixture
@@ -46,12 +57,21 @@ each_spelling = pytest.mark.parametrize("spelling", ["current", "object", "handl
 
 def run_every_operator(x, stream=None):
     mean, variance = normkit.moments(x, stream=stream)
+    image, given = x.reshape(2, 4, 8, -1), x[0, :4]
     return [
         *normkit.layer_norm(x, return_stats=True, stream=stream),
         normkit.lp_normalize(x, stream=stream),
         normkit.lrn(x, 5, stream=stream),
         normkit.normalize(x, mean, variance, stream=stream),
         *normkit.merge_moments(mean, variance, [3] * x.shape[0], stream=stream),
+        normkit.rms_norm(x, stream=stream),
+        *normkit.add_layer_norm(x, x, stream=stream),
+        *normkit.add_rms_norm(x, x, axis=0, stream=stream),
+        normkit.group_norm(image, 2, activation="silu", stream=stream),
+        normkit.instance_norm(image, stream=stream),
+        *normkit.batch_norm(image, return_stats=True, stream=stream),
+        normkit.mean_variance_normalize(image, stream=stream),
+        *normkit.onnx.run_node(TRAINING_NODE, [image, *[given] * 4], 9, stream=stream),
     ]
 
 

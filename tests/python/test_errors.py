@@ -17,6 +17,13 @@ GOOD_ARGUMENTS = {
     "normalize": {"x": X, "mean": STATISTIC, "variance": STATISTIC},
     "moments": {"x": X},
     "merge_moments": {"means": X, "variances": np.abs(X), "counts": [1, 2]},
+    "rms_norm": {"x": X},
+    "add_layer_norm": {"x": X, "residual": X},
+    "add_rms_norm": {"x": X, "residual": X},
+    "group_norm": {"x": X, "groups": 2, "return_stats": True},
+    "instance_norm": {"x": X, "return_stats": True},
+    "batch_norm": {"x": X, "mean": X[0], "variance": np.abs(X[0]), "return_stats": True},
+    "mean_variance_normalize": {"x": X, "axis": 0},
     "asarray": {"a": X, "device": "cpu"},
     "set_num_threads": {},
     "set_instruction_set": {},
@@ -53,6 +60,16 @@ WRONG_TYPES = [
     ("moments", "dtype", np.float16, "is float16, but must be float32, float64 or None"),
     ("moments", "dtype", "wide", "is 'wide'"),
     ("merge_moments", "counts", np.ones(2, np.uint8), "has dtype uint8, but must be int32, int64"),
+    ("rms_norm", "weight", np.ones(8), "has dtype float64"),
+    ("rms_norm", "weight_offset", None, "is None, but must be a real number"),
+    ("add_layer_norm", "residual", None, "has type NoneType"),
+    ("add_layer_norm", "residual", X.astype(np.float16), "has dtype float16, but must be float32"),
+    ("add_rms_norm", "out", X, "has type numpy.ndarray, but must be a pair"),
+    ("group_norm", "groups", 2.0, "is 2.0, but must be an integer"),
+    ("group_norm", "activation", True, "is True, but must be None or 'silu'"),
+    ("instance_norm", "bias", np.ones(8), "has dtype float64"),
+    ("batch_norm", "mean", np.ones(8, np.int32), "has dtype int32"),
+    ("mean_variance_normalize", "axis", None, "is None"),
     ("asarray", "device", 0, "is 0"),
     ("set_num_threads", "n", 2.0, "is 2.0, but must be an integer"),
     ("set_instruction_set", "name", None, "is None, but must be a string"),
@@ -86,6 +103,21 @@ WRONG_VALUES = [
     ("merge_moments", "variances", STATISTIC, "has shape (2, 1)"),
     ("merge_moments", "counts", [1, 2, 3], "has shape (3,)"),
     ("merge_moments", "counts", [1, -2], "holds -2"),
+    ("rms_norm", "weight_offset", float("inf"), "is inf, but must be finite"),
+    ("rms_norm", "eps", -1, "is -1"),
+    ("add_layer_norm", "residual", X[0], "has shape (8,), but must have the shape of x, (2, 8)"),
+    ("add_layer_norm", "out", (X,), "has length 1, but must be a pair"),
+    ("add_rms_norm", "out", (X.copy(),) * 2, "overlaps sum"),
+    ("group_norm", "x", X[0], "has shape (8,), but must have rank 2 or more"),
+    ("group_norm", "groups", 3, "is 3, but must be at least 1 and divide the 8 channels"),
+    ("group_norm", "groups", 0, "is 0"),
+    ("group_norm", "groups", -2, "is -2"),
+    ("group_norm", "groups", 2**60, "is 1152921504606846976"),
+    ("group_norm", "weight", X[0, :2], "has shape (2,), but the channels of x (2, 8) have shape"),
+    ("group_norm", "activation", "relu", "is 'relu', but must be None or 'silu'"),
+    ("instance_norm", "x", np.array(1.0), "has shape (), but must have rank 2 or more"),
+    ("batch_norm", "mean", X[:1], "has shape (1, 8)"),
+    ("mean_variance_normalize", "axis", (0, 2, 3), "is 2, but x (2, 8) has only the axes"),
     ("asarray", "device", "gpu", "is 'gpu', but must be 'cpu', 'cuda' or 'cuda:N'"),
     ("asarray", "device", "cuda:-1", "is 'cuda:-1'"),
     ("set_num_threads", "n", 2**32 + 1, "is 4294967297"),
@@ -113,7 +145,32 @@ def test_a_refused_call_leaves_out_untouched(mutable_library):
     assert not mutable_library.get(out).any()
 
 
+def test_batch_statistics_are_given_together():
+    with pytest.raises(ValueError, match="batch_norm: mean is given without variance"):
+        normkit.batch_norm(X, X[0])
+    with pytest.raises(ValueError, match="batch_norm: variance is given without mean"):
+        normkit.batch_norm(X, variance=X[0])
+
+
+def test_a_bad_member_of_a_pair_of_outputs_is_named():
+    with pytest.raises(TypeError, match=r"add_rms_norm: out\[0\] has type float"):
+        normkit.add_rms_norm(X, X, out=(0.0, X.copy()))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_refused_fused_add_writes_no_sum(mutable_library, axis):
+    x, residual = mutable_library.put(X), mutable_library.put(X)
+    with pytest.raises(ValueError, match="eps is -1"):
+        normkit.add_layer_norm(x, residual, axis=axis, eps=-1, out=(x, residual))
+    np.testing.assert_array_equal(mutable_library.get(residual), X)
+
+
 def test_exhausted_memory_is_survived():
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError, match=r"^asarray: no memory on cpu"):
+        normkit.asarray(np.broadcast_to(X[0], (2**50, 8)), device="cpu")
+    empty = normkit.asarray(np.ones((2**55, 0), np.float32), device="cpu")
+    with pytest.raises(MemoryError, match=r"^group_norm: no memory on cpu"):
+        normkit.group_norm(empty, 1, return_stats=True)
+    with pytest.raises(MemoryError, match=r"^lp_normalize: no memory on cpu"):
         normkit.lp_normalize(np.broadcast_to(X[0], (2**50, 8)))
     np.testing.assert_array_equal(normkit.lp_normalize(np.ones(4)), [0.5] * 4)

@@ -11,8 +11,8 @@ from libraries import numpy_dtype
 
 import normkit
 
-ALL_CASES = json.loads((Path(__file__).parents[1] / "data/hard-cases.json").read_text())["cases"]
-CASES = [case for case in ALL_CASES if case["op"] in normkit.__all__]
+CASES = json.loads((Path(__file__).parents[1] / "data/hard-cases.json").read_text())["cases"]
+HARD_ROWS = [case for case in CASES if case["op"] in ("layer_norm", "lp_normalize")]
 
 
 def read_input(entry):
@@ -23,7 +23,9 @@ def read_input(entry):
 
 
 def test_the_cases_cover_the_operators():
-    assert {case["op"] for case in CASES} >= {"layer_norm", "lp_normalize", "lrn", "normalize"}
+    covered = {case["op"] for case in CASES}
+    assert covered >= {"layer_norm", "lp_normalize", "lrn", "normalize"}
+    assert covered >= {"rms_norm", "group_norm", "instance_norm"}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['op']}: {case['name']}")
@@ -38,3 +40,25 @@ def test_hard_case(backend, case):
     # The recorded values also vouch for the oracle, which the other tests rely on.
     np.testing.assert_allclose(exact.value.astype(np.float64), recorded, rtol=1e-9, atol=1e-15)
     dataclasses.replace(exact, value=oracle.widen(recorded)).check(y)
+
+
+@pytest.mark.parametrize("case", HARD_ROWS, ids=lambda case: f"{case['op']}: {case['name']}")
+def test_the_whole_family_meets_the_hard_rows(backend, case):
+    x = read_input(case["inputs"][0])
+    rows = x.reshape(-1, x.shape[-1])
+    for name, arguments, options in [
+        ("rms_norm", (rows,), {}),
+        ("group_norm", (rows, 1), {}),
+        ("group_norm", (rows[:, None], 1), {"activation": "silu"}),
+        ("instance_norm", (rows[None],), {}),
+        ("batch_norm", (rows[None],), {}),
+        ("batch_norm", (rows.T.copy(),), {}),
+        ("mean_variance_normalize", (rows,), {"axis": 1}),
+    ]:
+        exact = getattr(oracle, name)(*arguments, **options)
+        exact = exact[0] if isinstance(exact, tuple) else exact
+        exact.check(backend.run(getattr(normkit, name), *arguments, **options))
+
+    zeros = np.zeros_like(rows)
+    oracle.layer_norm(rows)[0].check(backend.run(normkit.add_layer_norm, zeros, rows)[0])
+    oracle.rms_norm(rows)[0].check(backend.run(normkit.add_rms_norm, rows, zeros)[0])

@@ -15,6 +15,8 @@ def test_out_is_refused():
     for x, out in [(immutable, immutable), (immutable, mutable), (mutable, immutable)]:
         with pytest.raises(TypeError, match=r"lp_normalize: out .* JAX arrays are immutable"):
             normkit.lp_normalize(x, out=out)
+    with pytest.raises(TypeError, match=r"add_rms_norm: out\[1\] .* JAX arrays are immutable"):
+        normkit.add_rms_norm(mutable, immutable, out=(mutable, immutable))
     assert immutable.tolist() == [1.0] * 4
 
 

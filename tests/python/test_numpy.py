@@ -50,6 +50,15 @@ def test_interleaved_slices_work_and_padding_is_kept():
     np.testing.assert_array_equal(qkv, before)
 
 
+def test_attention_heads_are_normalized_within_a_wider_array():
+    qkv = random_array((5, 3, 4, 16))
+    before, weight = qkv.copy(), random_array((16,), seed=1)
+    keys = qkv[:, 1]
+    normkit.rms_norm(keys, weight, weight_offset=1.0, out=keys)
+    oracle.rms_norm(before[:, 1], weight, weight_offset=1.0)[0].check(keys)
+    np.testing.assert_array_equal(qkv[:, ::2], before[:, ::2])
+
+
 def test_a_view_keeps_a_large_result_alive():
     row = normkit.lp_normalize(np.ones((2**18, 4), np.float32))[-1]
     gc.collect()
@@ -109,6 +118,7 @@ def test_calls_leak_no_references():
     for _ in range(50):
         normkit.layer_norm(x, weight, return_stats=True, out=x)
         normkit.moments(x)
+        normkit.add_rms_norm(x, x, weight, out=(x, np.empty_like(x)))
         with pytest.raises(ValueError, match="weight has shape"):
             normkit.layer_norm(x, weight[:3], return_stats=True, out=x)
     gc.collect()

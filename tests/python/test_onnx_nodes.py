@@ -1,5 +1,6 @@
-"""The official ONNX node tests of the operators that ONNX defines."""
+"""The official ONNX node tests of the eight normalization operators, through `run_node`."""
 
+import re
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -8,12 +9,19 @@ import numpy as np
 import pytest
 from needs import require_package
 
-import normkit
-
 onnx = require_package("onnx")
 
 # As of onnx 1.21. Later releases add cases, and those run too.
-MINIMUM_CASES = {"LayerNormalization": 19, "LpNormalization": 6, "LRN": 2}
+MINIMUM_CASES = {
+    "BatchNormalization": 4,
+    "GroupNormalization": 2,
+    "InstanceNormalization": 2,
+    "LayerNormalization": 19,
+    "LpNormalization": 6,
+    "LRN": 2,
+    "MeanVarianceNormalization": 1,
+    "RMSNormalization": 19,
+}
 
 
 def read_case(case):
@@ -41,33 +49,22 @@ def node_cases():
         official = load_model_tests(kind="node")
     cases = []
     for case in official:
-        if "normalization" in case.name or "lrn" in case.name:
+        if re.search("norm|lrn|mvn", case.name) and "_expanded" not in case.name:
             model, data_sets = read_case(case)
-            if len(model.graph.node) == 1:  # The others are expanded into simpler operators.
-                cases.append((case, model.graph.node[0], data_sets))
+            node = model.graph.node[0]
+            if node.op_type in MINIMUM_CASES:
+                (opset,) = [entry.version for entry in model.opset_import if not entry.domain]
+                cases.append((case, node, opset, data_sets))
     return cases
-
-
-def run_node(backend, node, inputs):
-    attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-    if node.op_type == "LpNormalization":
-        return [backend.run(normkit.lp_normalize, *inputs, **attributes)]
-    if node.op_type == "LRN":
-        return [backend.run(normkit.lrn, *inputs, **attributes)]
-    rank = inputs[0].ndim
-    axes = tuple(range(attributes.get("axis", -1) % rank, rank))
-    eps = attributes.get("epsilon", 1e-5)
-    return backend.run(normkit.layer_norm, *inputs, axis=axes, eps=eps, return_stats=True)
 
 
 def test_official_node_cases(backend, node_cases):
     passed = Counter()
-    for case, node, data_sets in node_cases:
-        if node.op_type not in MINIMUM_CASES:
-            continue
+    for case, node, opset, data_sets in node_cases:
         assert data_sets, case.name
         for inputs, outputs in data_sets:
-            for actual, expected in zip(run_node(backend, node, inputs), outputs, strict=True):
+            results = backend.run_node(node, [np.asarray(array) for array in inputs], opset)
+            for actual, expected in zip(results, outputs, strict=True):
                 assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), case.name
                 np.testing.assert_allclose(
                     actual, expected, case.rtol, case.atol, err_msg=case.name

@@ -62,6 +62,10 @@ class Draws:
         shape = self.one_of(None, along_axes, broadcast)
         return None if shape is None else self.array(shape, self.one_of(x.dtype.name, "float32"))
 
+    def channel_parameter(self, x):
+        dtype = self.one_of(None, x.dtype.name, "float32")
+        return None if dtype is None else self.array(x.shape[1:2], dtype)
+
 
 def run_on_views(backend, operator, *arguments, **options):
     """NumPy's views reach the operator as they are; `Library.run` would make them dense."""
@@ -140,3 +144,82 @@ def test_merge_moments(backend, draws):
     results = run_on_views(backend, normkit.merge_moments, means, variances, given)
     assert [result.dtype for result in results] == [statistics_dtype(means, variances)] * 2
     oracle.check_all(oracle.merge_moments(means, variances, counts), results)
+
+
+@for_random_draws
+def test_rms_norm(backend, draws):
+    x = draws.x()
+    options = {"axis": draws.axis(x), "eps": draws.one_of(1e-5, 0.5)}
+    options["weight_offset"] = draws.one_of(0.0, 1.0, -0.3)
+    inputs = (x, draws.parameter(x, options["axis"]))
+    results = run_on_views(backend, normkit.rms_norm, *inputs, return_stats=True, **options)
+    assert [result.dtype for result in results] == [x.dtype, statistics_dtype(x)]
+    oracle.check_all(oracle.rms_norm(*inputs, **options), results)
+
+
+def check_fused_add(backend, draws, name, parameter_count, **options):
+    x = draws.x()
+    residual = draws.array(x.shape, x.dtype.name)
+    options["axis"] = draws.axis(x)
+    parameters = [draws.parameter(x, options["axis"]) for _ in range(parameter_count)]
+    fused = getattr(normkit, f"add_{name}")
+    y, total, *statistics = run_on_views(
+        backend, fused, x, residual, *parameters, return_stats=True, **options
+    )
+    assert y.dtype == total.dtype == x.dtype
+    assert total.tobytes() == oracle.rounded_sum(x, residual).tobytes()
+    oracle.check_all(getattr(oracle, name)(total, *parameters, **options), (y, *statistics))
+    plain = run_on_views(backend, getattr(normkit, name), total, *parameters, **options)
+    assert y.tobytes() == plain.tobytes()
+
+
+@for_random_draws
+def test_add_layer_norm(backend, draws):
+    check_fused_add(backend, draws, "layer_norm", 2)
+
+
+@for_random_draws
+def test_add_rms_norm(backend, draws):
+    check_fused_add(backend, draws, "rms_norm", 1, weight_offset=draws.one_of(0.0, 1.0))
+
+
+@for_random_draws
+def test_group_norm(backend, draws):
+    x = draws.x(min_rank=2)
+    channels = x.shape[1]
+    groups = draws.one_of(*(n for n in range(1, channels + 1) if channels % n == 0))
+    inputs = (x, groups, draws.channel_parameter(x), draws.channel_parameter(x))
+    options = {"eps": draws.one_of(1e-5, 0.5), "activation": draws.one_of(None, "silu")}
+    results = run_on_views(backend, normkit.group_norm, *inputs, return_stats=True, **options)
+    assert [result.dtype for result in results] == [x.dtype, *[statistics_dtype(x)] * 2]
+    oracle.check_all(oracle.group_norm(*inputs, **options), results)
+
+
+@for_random_draws
+def test_instance_norm(backend, draws):
+    x = draws.x(min_rank=2)
+    inputs = (x, draws.channel_parameter(x), draws.channel_parameter(x))
+    results = run_on_views(backend, normkit.instance_norm, *inputs, return_stats=True)
+    assert [result.dtype for result in results] == [x.dtype, *[statistics_dtype(x)] * 2]
+    oracle.check_all(oracle.instance_norm(*inputs), results)
+
+
+@for_random_draws
+def test_batch_norm(backend, draws):
+    x = draws.x(min_rank=2)
+    given = (None, None)
+    if draws.one_of(False, True):
+        given = (draws.array(x.shape[1:2]), draws.array(x.shape[1:2], centre=10.0))
+    inputs = (x, *given, draws.channel_parameter(x), draws.channel_parameter(x))
+    results = run_on_views(backend, normkit.batch_norm, *inputs, return_stats=True)
+    assert [result.dtype for result in results] == [x.dtype, *[statistics_dtype(x)] * 2]
+    oracle.check_all(oracle.batch_norm(*inputs), results)
+
+
+@for_random_draws
+def test_mean_variance_normalize(backend, draws):
+    x = draws.x()
+    axis = draws.axis(x)
+    y = run_on_views(backend, normkit.mean_variance_normalize, x, axis=axis)
+    assert y.dtype == x.dtype
+    oracle.mean_variance_normalize(x, axis=axis).check(y)

@@ -55,6 +55,29 @@ def test_autograd_notices_that_out_was_overwritten(torch):
         loss.backward()
 
 
+def test_a_fused_add_overwrites_both_and_refuses_a_gradient(torch):
+    x, residual = torch.ones(2, 4), torch.ones(2, 4)
+    normkit.add_rms_norm(x, residual, out=(x, residual))
+    assert (x._version, residual._version) == (1, 1)
+    with pytest.raises(ValueError, match="add_layer_norm: residual requires a gradient"):
+        normkit.add_layer_norm(x, residual.requires_grad_())
+
+
+def test_the_family_means_what_pytorch_means(torch):
+    functional, close = torch.nn.functional, torch.testing.assert_close
+    x = torch.arange(360.0).sin().reshape(3, 6, 4, 5)
+    weight, bias = torch.arange(1.0, 7.0), torch.arange(6.0).cos()
+    close(normkit.rms_norm(x, weight[:5]), functional.rms_norm(x, (5,), weight[:5], 1e-5))
+    close(
+        normkit.group_norm(x, 3, weight, bias, activation="silu"),
+        functional.silu(functional.group_norm(x, 3, weight, bias)),
+    )
+    close(normkit.instance_norm(x, weight, bias), functional.group_norm(x, 6, weight, bias))
+    close(normkit.batch_norm(x), functional.batch_norm(x, None, None, training=True))
+    arguments = (x, bias, weight, weight, bias)
+    close(normkit.batch_norm(*arguments), functional.batch_norm(*arguments))
+
+
 def test_reading_and_refusing_keep_the_version(torch):
     x = torch.ones(2, 4)
     normkit.layer_norm(x)
