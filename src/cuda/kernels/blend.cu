@@ -12,8 +12,8 @@ constexpr int kBlock = 256;
 
 /// T is the type of the output. The first `packed` elements are plain sums of whole packs.
 template <class T>
-__global__ void __launch_bounds__(kBlock)
-    blend(const Index packed, const __grid_constant__ BlendProblem problem) {
+__global__ void __launch_bounds__(kBlock) blend(const Index packed, const bool is_plain_sum,
+                                                const __grid_constant__ BlendProblem problem) {
   constexpr int kWidth = kPackWidth<T>;
   using Unit = Pack<T, kWidth>;
   const Index first = static_cast<Index>(blockIdx.x) * kBlock * kWidth;
@@ -28,19 +28,29 @@ __global__ void __launch_bounds__(kBlock)
   const Index end = min(first + (kBlock * kWidth), problem.groups);
 #pragma unroll 1
   for (Index i = first + threadIdx.x; i < end; i += kBlock) {
-    const double value = problem.blend(problem.kept().offset(kA, i), problem.kept().offset(kB, i));
-    *group_start<T>(problem, kOut, i) = narrow<T>(static_cast<Compute<T>>(value));
+    const auto term = [&](int operand) { return widen(*group_start<T>(problem, operand, i)); };
+    // Through float64 a NaN would keep other bits than in a fused add.
+    *group_start<T>(problem, kOut, i) =
+        narrow<T>(is_plain_sum ? term(kA) + term(kB)
+                               : static_cast<Compute<T>>(problem.blend(
+                                     problem.kept().offset(kA, i), problem.kept().offset(kB, i))));
   }
 }
 
+bool is_plain_sum(const BlendProblem& problem) {
+  const auto is_plain = [&](int term) {
+    return problem.has(term) && problem.operands[term].dtype == problem.operands[kOut].dtype &&
+           problem.factors[term - kA] == 1;
+  };
+  return is_plain(kA) && is_plain(kB);
+}
+
 Index count_packed(BlendProblem problem, Index width) {
+  if (!is_plain_sum(problem)) return 0;
   if (problem.kept_rank == 1)
     problem.groups = problem.axes[0].size = problem.groups / width * width;
   for (const int operand : {kOut, kA, kB}) {
-    const bool is_plain = problem.has(operand) &&
-                          problem.operands[operand].dtype == problem.operands[kOut].dtype &&
-                          (operand == kOut || problem.factors[operand - kA] == 1);
-    if (!is_plain || !lies_in_packs(problem, operand, problem.kept(), width)) return 0;
+    if (!lies_in_packs(problem, operand, problem.kept(), width)) return 0;
   }
   return problem.groups;
 }
@@ -50,7 +60,7 @@ Index count_packed(BlendProblem problem, Index width) {
 void launch_blend(const BlendProblem& problem, const Queue& queue) {
   with_float_type(problem.operands[kOut].dtype, [&]<class T>(T) {
     launch(blend<T>, {ceil_div<Index>(problem.groups, kBlock * kPackWidth<T>), kBlock}, queue,
-           count_packed(problem, kPackWidth<T>), problem);
+           count_packed(problem, kPackWidth<T>), is_plain_sum(problem), problem);
   });
 }
 
