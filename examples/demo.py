@@ -122,7 +122,7 @@ def accuracy_row(step: Step, has_gpu: bool) -> list[str]:
 
 def speed_row(step: Step, cpu: Cpu) -> list[str]:
     out = np.empty_like(step.inputs[0])
-    copies = shortlist(cpu.copies([Buffers(step.inputs, out)]), SECONDS_PER_TIMING)
+    copies = shortlist(cpu.copies([Buffers(step.inputs, (out,))]), SECONDS_PER_TIMING)
     turns = {
         "numpy": cpu.turn([partial(step.formula, *step.inputs)]),
         "allocating": cpu.turn([partial(step.operator, *step.inputs)]),

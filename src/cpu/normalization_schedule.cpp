@@ -150,18 +150,20 @@ class Schedule {
   void run_tile(Index band, Index piece, int worker, unsigned used, Partial* partials = nullptr,
                 const void* transforms = nullptr) const {
     const Region region = tiling_.region(band, piece);
-    Tile tile = {.groups = region.groups,
-                 .length = region.length,
-                 .run = tiling_.run != 0 ? tiling_.run : region.length,
-                 .operands = {},
-                 .rule = problem_.rule,
-                 .extras = problem_.extras,
-                 .bundle = problem_.bundle,
-                 .streams = streams_,
-                 .has_fixed_width = tiling_.staging_bytes[kX] != 0 || !tiling_.bands.cuts_spans(),
-                 .partials = partials,
-                 .partial_stride = tiling_.pieces.count(),
-                 .transforms = transforms};
+    Tile tile = {
+        .groups = region.groups,
+        .length = region.length,
+        .run = tiling_.run != 0 ? tiling_.run : region.length,
+        // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): dtype has a default.
+        .operands = {},
+        .rule = problem_.rule,
+        .extras = problem_.extras,
+        .bundle = problem_.bundle,
+        .streams = streams_,
+        .has_fixed_width = tiling_.staging_bytes[kX] != 0 || !tiling_.bands.cuts_spans(),
+        .partials = partials,
+        .partial_stride = tiling_.pieces.count(),
+        .transforms = transforms};
     std::byte* buffer = scratch_ + (worker * staging_bytes_);
     unsigned to_scatter = 0;
     for (int operand = 0; operand < kOperandCount; ++operand) {

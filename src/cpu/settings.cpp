@@ -1,8 +1,8 @@
 // The process-wide choice of thread count and instruction set.
 #include <atomic>
 #include <charconv>
-#include <memory>
 #include <cstdlib>
+#include <memory>
 #include <span>
 
 #include "core/fail.hpp"

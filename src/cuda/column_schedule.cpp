@@ -61,6 +61,9 @@ class Planner {
       plan_summaries();
     }
     lay_out_memory();
+    plan_.stages_pairs = kTuning.pairs && plan_.is_packed && 2 * width_ * size_ == kPackBytes &&
+                         plan_.lanes % 2 == 0 &&
+                         lies_in_packs(problem_, kX, problem_.kept(), 2 * width_);
     return plan_;
   }
 
@@ -109,8 +112,10 @@ class Planner {
     plan_.memory.sums = take(plan_.layers * plan_.columns * 2 * number);
     plan_.memory.mailboxes =
         take(plan_.pieces.form_cluster ? 2 * plan_.pieces.count * bundles * 2 * number : 0);
-    plan_.memory.parameters =
-        take(plan_.parameters == ColumnPlan::Parameters::by_line ? lines * 2 * number : 0);
+    const Index entries = plan_.parameters == ColumnPlan::Parameters::by_line     ? lines
+                          : plan_.parameters == ColumnPlan::Parameters::by_column ? plan_.columns
+                                                                                  : 0;
+    plan_.memory.parameters = take(entries * 2 * number);
   }
 
   bool plan_resident() {
@@ -125,7 +130,7 @@ class Planner {
                                     ceil_div(length, kMaxParameterLines));
       plan_.pieces = cut(length, std::min(blocks, most_blocks), true);
       lay_out_memory();
-      if (plan_.memory.end <= kTuning.max_column_memory) return true;
+      if (plan_.memory.end <= kTuning.max_shared_bytes) return true;
     }
     plan_.is_resident = false;
     return false;
@@ -153,6 +158,7 @@ class Planner {
 
   void plan_application() {
     const Index length = problem_.length;
+    plan_.is_resident = kTuning.stages_applied;
     const Index line =
         set_line(std::max(kTuning.streamed_line_bytes, kTuning.column_tile_bytes / length));
     const Index slab = std::min(kTuning.column_tile_bytes / line, kMaxParameterLines);

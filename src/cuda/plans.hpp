@@ -96,6 +96,9 @@ struct RowPlan {
   int pitch;                  ///< Elements from one staged row to the next.
   int run;                    ///< The length of a run, or of a piece if that is less.
   SmallDivisor run_divisor;
+  int tabled_runs;  ///< Of a piece, if a table after the tile has each one's weight and bias.
+  int tile_bytes;
+  int table_bytes;
 };
 
 /// How groups lie that are short enough for a thread to keep several.
@@ -127,8 +130,9 @@ struct ColumnPlan {
   SmallDivisor bundle_divisor;
   Memory memory;
   Parameters parameters;
-  bool is_packed;    ///< A thread's columns are one aligned access.
-  bool is_resident;  ///< The tile stays in shared memory between passes.
+  bool is_packed;     ///< A thread's columns are one aligned access.
+  bool stages_pairs;  ///< Two threads' columns are one aligned pack of x.
+  bool is_resident;   ///< The tile stays in shared memory between passes.
 };
 
 struct LrnPlan {

@@ -191,12 +191,30 @@ class Planner {
     plan_.run_divisor = SmallDivisor(plan_.run);
 
     choose_block(plan_, plan_.is_packed ? kTuning.packed_block : kTuning.ragged_block);
-    if (plan_.team > kWarp) return;
-    // Each team takes several rows in turn, unless that would leave multiprocessors idle.
+    if (plan_.team <= kWarp) plan_.rows_per_block *= rows_per_team();
+    plan_.tile_bytes = static_cast<int>(
+        round_up<Index>(size_ * plan_.rows_per_block * plan_.pitch, kPackBytes) + kPackBytes);
+    plan_table();
+  }
+
+  /// Each team takes several rows in turn, unless that would leave multiprocessors idle.
+  [[nodiscard]] int rows_per_team() const {
     const Index fitting = kTuning.tile_bytes_per_thread * plan_.team / (plan_.pitch * size_);
     const Index shared =
         problem_.groups / (Index{4} * device_.multiprocessors * plan_.rows_per_block);
-    plan_.rows_per_block *= static_cast<int>(std::max<Index>(std::min(fitting, shared), 1));
+    return static_cast<int>(std::max<Index>(std::min(fitting, shared), 1));
+  }
+
+  void plan_table() {
+    const auto& along_run = problem_.reduced()[0].stride;
+    if (plan_.affine != Affine::any || along_run[kWeight] != 0 || along_run[kBias] != 0) return;
+    // A piece may start within a run.
+    const Index runs =
+        has_runs() ? ceil_div(plan_.pieces.length, run()) + (plan_.pieces.count > 1 ? 1 : 0) : 1;
+    const Index bytes = runs * plan_.rows_per_block * 2 * std::max<Index>(size_, sizeof(float));
+    if (plan_.tile_bytes + bytes > kTuning.max_shared_bytes) return;
+    plan_.tabled_runs = static_cast<int>(runs);
+    plan_.table_bytes = static_cast<int>(bytes);
   }
 
   const Problem& problem_;

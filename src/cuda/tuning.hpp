@@ -29,14 +29,16 @@ struct Tuning {
   // Columns.
   Index column_block = 128;
   Index bundled_column_block = 256;
-  Index max_column_memory = 98304;  ///< A tile with its bookkeeping.
-  Index line_lanes = 16;            ///< The narrowest line, unless the columns are very long.
+  Index stages_applied = 0;
+  Index pairs = 1;
+  Index line_lanes = 16;  ///< The narrowest line, unless the columns are very long.
   Index column_tile_bytes = 32768;
   Index streamed_line_bytes = 512;
   Index streamed_threads_per_multiprocessor = 768;
 
   // Rows and columns.
   Index max_cluster = 8;
+  Index max_shared_bytes = 98304;  ///< A tile with its bookkeeping.
 
   // LRN.
   Index lrn_block = 128;

@@ -3,7 +3,7 @@
 
 #include <numbers>
 
-#include "cuda/kernels/runs.cuh"
+#include "cuda/kernels/parameters.cuh"
 
 namespace normkit::cuda {
 
@@ -21,110 +21,19 @@ void with_type_and_affine(const Problem& problem, Affine affine, const Function&
   });
 }
 
-/// Multiplying by 1 or adding −0 changes nothing, not even the sign of a zero.
-template <class C>
-NORMKIT_DEVICE C absent_value(int operand) {
-  return operand == kWeight ? C{1} : C{-0.0};
-}
-
-template <class C>
-NORMKIT_DEVICE C add_offset(C weight, const Extras& extras) {
-  const auto [head, tail] = extras.offset_as<C>();
-  return (weight + head) + tail;
-}
-
-/// One element of a weight or bias, `at` elements from its start.
-template <class T>
-NORMKIT_DEVICE Compute<T> read_parameter(const Problem& problem, int operand, Index at) {
-  const Operand& from = problem.operands[operand];
-  const Compute<T> value = from.dtype == kDTypeOf<T> ? widen(static_cast<const T*>(from.data)[at])
-                                                     : static_cast<const float*>(from.data)[at];
-  return operand == kWeight && problem.extras.has_offset() ? add_offset(value, problem.extras)
-                                                           : value;
-}
-
-/// The same value for every element of a pack.
-template <class C>
-struct Uniform {
-  C value;
-
-  NORMKIT_DEVICE C operator[](int /*i*/) const { return value; }
-};
-
-/// A weight or bias along a row from its element `first`, read kWidth elements at a time.
-template <class T, int kWidth, Affine kAffine>
-class RowParameter {
-  using C = Compute<T>;
-  using Native = Pack<T, kWidth>;
-
- public:
-  NORMKIT_DEVICE RowParameter(const Problem& problem, int operand, Index group, Index first)
-      : problem_(problem),
-        operand_(operand),
-        exists_(kAffine != Affine::none && problem.has(operand)) {
-    if (!exists_) return;
-    if constexpr (kAffine == Affine::native) {
-      native_ = group_start<const T>(problem, operand, group) + first;
-    } else {
-      start_ = problem.kept().offset(operand, group) + problem.reduced().offset(operand, first);
-      gap_ = gap_between_runs(problem, operand);
-    }
-  }
-
-  /// Widening is left to the use where it can be, so that several loads are under way at once.
-  NORMKIT_DEVICE auto load(int i, int run) const {
-    const C absent = absent_value<C>(operand_);
-    if constexpr (kAffine == Affine::by_run) {
-      return Uniform<C>{exists_ ? read_parameter<T>(problem_, operand_, start_ + (run * gap_))
-                                : absent};
-    } else if constexpr (kAffine == Affine::any) {
-      return Pack<C, kWidth>{exists_ ? load_any(i, start_ + (run * gap_))
-                                     : filled_with<kWidth>(absent)};
-    } else {
-      return exists_ ? Native::load(native_ + i) : Native::of(filled_with<kWidth>(absent).data());
-    }
-  }
-
- private:
-  [[nodiscard]] NORMKIT_DEVICE std::array<C, kWidth> load_any(int i, Index run_start) const {
-    if (problem_.reduced()[0].stride[operand_] == 0)
-      return filled_with<kWidth>(read_parameter<T>(problem_, operand_, run_start));
-    const Operand& from = problem_.operands[operand_];
-    std::array<C, kWidth> values;
-    if (std::is_same_v<T, float> || from.dtype == kDTypeOf<T>) {
-      values = Native::load(static_cast<const T*>(from.data) + run_start + i).values();
-    } else {
-      const auto pack =
-          Pack<float, kWidth>::load(static_cast<const float*>(from.data) + run_start + i);
-#pragma unroll
-      for (int j = 0; j < kWidth; ++j) values[j] = pack[j];
-    }
-    if (operand_ == kWeight && problem_.extras.has_offset()) {
-#pragma unroll
-      for (C& value : values) value = add_offset(value, problem_.extras);
-    }
-    return values;
-  }
-
-  const Problem& problem_;
-  int operand_;
-  bool exists_;
-  const T* native_ = nullptr;
-  Index start_ = 0;
-  Index gap_ = 0;
-};
-
 /// y / (1 + e^−y).
 template <class C>
 NORMKIT_DEVICE C silu(C y) {
-  const C bounded = y < kSiluFloor<C> ? kSiluFloor<C> : y;
   if constexpr (std::is_same_v<C, float>) {
+    float bounded;
     float power;
     float sigmoid;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(bounded) : "f"(y), "f"(kSiluFloor<float>));
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(bounded * -std::numbers::log2e_v<float>));
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));
     return bounded * sigmoid;
   } else {
+    const C bounded = y < kSiluFloor<C> ? kSiluFloor<C> : y;
     return bounded / (1 + exp(-bounded));
   }
 }

@@ -82,6 +82,13 @@ class Strand {
     }
   }
 
+  /// Takes the neighbouring thread's columns too. Only whole packs can be copied past L1, which is
+  /// too small beside a large tile to have many copies under way.
+  NORMKIT_DEVICE void start_staging_pair(int line, T* unit) const {
+    const int into_pair = (own_.lane & 1) * kWidth;
+    start_copy<kPackBytes>(unit - into_pair, starts_[0] - into_pair + offset(line));
+  }
+
   NORMKIT_DEVICE void store(int line, const typename Unit::Values& values) const {
     const Index at = offset(line);
     if constexpr (kIsPacked) {
@@ -110,16 +117,6 @@ class Strand {
   Index stride_;
   std::array<T*, kIsPacked ? 1 : kWidth> starts_;
 };
-
-/// Any element of a weight or bias, or the value that stands for an absent one.
-template <class T>
-NORMKIT_DEVICE Compute<T> parameter_at(const Problem& problem, int operand, Index group,
-                                       Index line) {
-  if (!problem.has(operand)) return absent_value<Compute<T>>(operand);
-  return read_parameter<T>(
-      problem, operand,
-      problem.kept().offset(operand, group) + problem.reduced().offset(operand, line));
-}
 
 /// Transforms every `step`th line of one column from memory, with any weight and bias.
 template <class T>

@@ -10,12 +10,6 @@ namespace {
 /// A mean of this many lines is almost surely a good enough pivot.
 constexpr int kSampleLines = 64;
 
-template <class C>
-struct alignas(2 * sizeof(C)) LineParameters {
-  C weight;
-  C bias;
-};
-
 /// `term(0)` to `term(count - 1)`.
 template <class C, class Term>
 NORMKIT_DEVICE Sums<C> sum_of_many(int count, const Term& term) {
@@ -57,11 +51,18 @@ class ColumnTile {
     const Strand<T, kIsPacked> x(problem_, kX, own_, first_line_);
     await_earlier_kernels();
     if (plan_.is_resident) start_staging(x);
-    if (plan_.parameters == Parameters::by_line) stage_parameters();
-    finish_copies();
-    if (split_.phase != Phase::apply && problem_.rule.statistic != Statistic::given) summarize(x);
+    if (plan_.parameters == Parameters::by_line || plan_.parameters == Parameters::by_column)
+      fill_table();
+    const bool sums = split_.phase != Phase::apply && problem_.rule.statistic != Statistic::given;
+    if (sums) {
+      finish_copies();
+      __syncwarp();
+      summarize(x);
+    }
+
     finish_columns();
     if (split_.phase == Phase::summarize || !problem_.has(kY)) return;
+    finish_copies();
     __syncthreads();
     if (!has_lines()) return;
 
@@ -94,7 +95,7 @@ class ColumnTile {
     return own_.exists(0) && first_own_line_ < line_step_;
   }
 
-  /// Only the thread that staged a unit reads it, so no barrier is needed.
+  /// A unit is read only in the warp that staged it.
   [[nodiscard]] NORMKIT_DEVICE T* staged(int line) const {
     return shared<T>(0) + (((line * plan_.lanes) + own_.lane) * kWidth);
   }
@@ -134,7 +135,12 @@ class ColumnTile {
   }
 
   NORMKIT_DEVICE void start_staging(const Strand<T, kIsPacked>& x) const {
-    if constexpr (Strand<T, kIsPacked>::kStagesDirectly) {
+    if (kIsPacked && sizeof(T) == 2 && plan_.stages_pairs) {
+      const int first = first_own_line_ + ((own_.lane & 1) * line_step_);
+#pragma unroll 2
+      for (int line = has_lines() ? first : lines_; line < lines_; line += 2 * line_step_)
+        x.start_staging_pair(line, staged(line));
+    } else if constexpr (Strand<T, kIsPacked>::kStagesDirectly) {
 #pragma unroll 2
       for (int line = has_lines() ? first_own_line_ : lines_; line < lines_; line += line_step_)
         x.start_staging(line, staged(line));
@@ -149,12 +155,18 @@ class ColumnTile {
     }
   }
 
-  NORMKIT_DEVICE void stage_parameters() const {
+  /// Weight and bias for each line, or for each column.
+  [[nodiscard]] NORMKIT_DEVICE WeightAndBias<C>* table() const {
+    return shared<WeightAndBias<C>>(plan_.memory.parameters);
+  }
+
+  NORMKIT_DEVICE void fill_table() const {
+    const bool by_line = plan_.parameters == Parameters::by_line;
 #pragma unroll 1
-    for (int line = static_cast<int>(threadIdx.x); line < lines_; line += plan_.block) {
-      shared<LineParameters<C>>(plan_.memory.parameters)[line] = {
-          parameter_at<T>(problem_, kWeight, own_.first_group, first_line_ + line),
-          parameter_at<T>(problem_, kBias, own_.first_group, first_line_ + line)};
+    for (int i = static_cast<int>(threadIdx.x); i < (by_line ? lines_ : own_.in_tile);
+         i += plan_.block) {
+      table()[i] = parameters_at<T>(problem_, own_.first_group + (by_line ? 0 : i),
+                                    by_line ? first_line_ + i : 0);
     }
   }
 
@@ -298,18 +310,20 @@ class ColumnTile {
     std::array<Transform<C>, kWidth> transforms;
 #pragma unroll
     for (int j = 0; j < kWidth; ++j) transforms[j] = state<Transform<C>>(own_.exists(j) ? j : 0);
-    const auto apply_with = [&](auto has_affine, const auto& parameters, const auto& activate) {
+    const auto apply_with = [&](auto has_affine, const auto& parameters, auto has_silu) {
       return for_each_line(
           x, plan_.is_resident, lines_, 1,
           [&](int line, const Unit& unit) {
             typename Unit::Values results;
 #pragma unroll
             for (int j = 0; j < kWidth; ++j) {
-              const LineParameters<C> own = parameters(line, j);
-              results[j] = activate(
-                  transform_value<has_affine()>(unit[j], transforms[j], own.weight, own.bias));
+              const WeightAndBias<C> own = parameters(line, j);
+              results[j] =
+                  transform_value<has_affine()>(unit[j], transforms[j], own.weight, own.bias);
+              if (has_silu) results[j] = silu(results[j]);
             }
-            if (may_have_overflowed(problem_, results)) [[unlikely]]
+            // SiLU never comes with given statistics.
+            if (!has_silu && may_have_overflowed(problem_, results)) [[unlikely]]
               return false;
             y.store(line, results);
             return true;
@@ -317,23 +331,18 @@ class ColumnTile {
           [] {});
     };
 
-    const auto unchanged = [](C value) { return value; };
+    constexpr std::false_type kNoSilu;
     if (plan_.parameters == Parameters::none)
-      return apply_with(std::false_type(), [](int, int) { return LineParameters<C>{}; }, unchanged);
+      return apply_with(std::false_type(), [](int, int) { return WeightAndBias<C>{}; }, kNoSilu);
     if (plan_.parameters == Parameters::by_line) {
-      return apply_with(
-          std::true_type(),
-          [&](int line, int) { return shared<LineParameters<C>>(plan_.memory.parameters)[line]; },
-          unchanged);
+      return apply_with(std::true_type(), [&](int line, int) { return table()[line]; }, kNoSilu);
     }
-    std::array<LineParameters<C>, kWidth> of_column;
+    std::array<WeightAndBias<C>, kWidth> of_column;
 #pragma unroll
-    for (int j = 0; j < kWidth; ++j)
-      of_column[j] = {parameter_at<T>(problem_, kWeight, own_.group(j), 0),
-                      parameter_at<T>(problem_, kBias, own_.group(j), 0)};
+    for (int j = 0; j < kWidth; ++j) of_column[j] = table()[own_.exists(j) ? own_.column(j) : 0];
     const auto by_column = [&](int, int j) { return of_column[j]; };
-    if (!problem_.extras.has_silu) return apply_with(std::true_type(), by_column, unchanged);
-    return apply_with(std::true_type(), by_column, [](C value) { return silu(value); });
+    if (!problem_.extras.has_silu) return apply_with(std::true_type(), by_column, kNoSilu);
+    return apply_with(std::true_type(), by_column, std::true_type());
   }
 
   const Problem& problem_;
@@ -350,9 +359,7 @@ class ColumnTile {
 
 template <class T, bool kIsPacked>
 __global__ void __launch_bounds__(kMaxColumnBlock, sizeof(T) < 8 && kIsPacked ? 3 : 2)
-    normalize_columns(const __grid_constant__ ColumnPlan plan,
-
-                      const __grid_constant__ Split split,
+    normalize_columns(const __grid_constant__ ColumnPlan plan, const __grid_constant__ Split split,
                       const __grid_constant__ Problem problem) {
   // The second launch starts with what the first left in L2.
   const unsigned block = split.phase == Phase::apply ? gridDim.x - 1 - blockIdx.x : blockIdx.x;

@@ -1,7 +1,7 @@
 // A block's piece of its rows, and its way into and out of shared memory.
 #pragma once
 
-#include "cuda/kernels/runs.cuh"
+#include "cuda/kernels/parameters.cuh"
 #include "cuda/kernels/stretch.cuh"
 #include "cuda/kernels/team.cuh"
 
@@ -62,9 +62,16 @@ class RowTile {
     return !kIsPacked || plan_.unstaging != Transfer::none;
   }
 
+  [[nodiscard]] NORMKIT_DEVICE WeightAndBias<Compute<T>>* table(int row) const {
+    return reinterpret_cast<WeightAndBias<Compute<T>>*>(dynamic_shared_memory() +
+                                                        plan_.tile_bytes) +
+           (row * plan_.tabled_runs);
+  }
+
   /// If it `adds`, what it stages is the sum, which it also writes.
-  NORMKIT_DEVICE void stage(bool adds) const {
+  NORMKIT_DEVICE void stage(bool adds, bool fills_table) const {
     transfer<true>(plan_.staging, adds ? kAddend : kX);
+    if (fills_table) fill_table();
     if (adds) {
       for_each_stretch(plan_.staging, [&](const Stretch<T, kIsPacked>& stretch, int row) {
         stretch.add(start_of(kResidual, row), start_of(kX, row));
@@ -81,6 +88,16 @@ class RowTile {
   }
 
  private:
+  NORMKIT_DEVICE void fill_table() const {
+    const Index run = problem_.reduced()[0].size;
+#pragma unroll 1
+    for (int i = static_cast<int>(threadIdx.x); i < rows * plan_.tabled_runs;
+         i += static_cast<int>(blockDim.x)) {
+      const int row = i / plan_.tabled_runs;
+      const Index element = first + ((i - (row * plan_.tabled_runs)) * run);
+      table(0)[i] = parameters_at<T>(problem_, first_row + row, min(element, problem_.length - 1));
+    }
+  }
   /// Calls `visit(stretch, its first row)`.
   template <class Visit>
   NORMKIT_DEVICE void for_each_stretch(Transfer kind, const Visit& visit) const {

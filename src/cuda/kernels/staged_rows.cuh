@@ -112,12 +112,20 @@ NORMKIT_DEVICE int apply_packs(const Problem& problem, const RowPlan& plan, cons
                                const RowTile<T, Reader::kIsPacked>& tile, int row,
                                const Transform<Compute<T>>& transform, int i) {
   constexpr int kWidth = Reader::kWidth;
-  const Index group = tile.first_row + row;
   T* const x = tile.staged(row);
   T* const y = tile.unstages() ? x : tile.start_of(kY, row);
-  const RowParameter<T, kWidth, kAffine> weight(problem, kWeight, group, tile.first);
-  const RowParameter<T, kWidth, kAffine> bias(problem, kBias, group, tile.first);
-  const Runs runs = kAffine >= Affine::any ? Runs(problem, plan, tile.first) : Runs();
+  const auto parameter = [&](int operand) -> RowParameter<T, kWidth, kAffine> {
+    if constexpr (kAffine == Affine::by_run) {
+      return {tile.table(row), operand};
+    } else {
+      return {problem, operand, tile.first_row + row, tile.first};
+    }
+  };
+  const auto weight = parameter(kWeight);
+  const auto bias = parameter(kBias);
+  const bool has_runs =
+      kAffine == Affine::any || (kAffine == Affine::by_run && plan.tabled_runs > 1);
+  const Runs runs = has_runs ? Runs(problem, plan, tile.first) : Runs();
   const int step = Reader::step(team);
   const auto apply = [&](auto count) {
     const auto index = [&](int k) { return i + (k * step); };
@@ -142,11 +150,10 @@ NORMKIT_DEVICE void apply_row(const Problem& problem, const RowPlan& plan, const
   int i = Reader::first_chunk(team) + Reader::within_chunk(team);
   if constexpr (kAffine != Affine::any) {
     i = apply_packs<Reader, kAffine>(problem, plan, team, tile, row, transform, i);
+  } else if (plan.tabled_runs != 0) {
+    i = apply_packs<Reader, Affine::by_run>(problem, plan, team, tile, row, transform, i);
   } else if (plan.has_plain_parameters) {
-    const auto& along_run = problem.reduced()[0].stride;
-    i = along_run[kWeight] == 0 && along_run[kBias] == 0
-            ? apply_packs<Reader, Affine::by_run>(problem, plan, team, tile, row, transform, i)
-            : apply_packs<Reader, Affine::any>(problem, plan, team, tile, row, transform, i);
+    i = apply_packs<Reader, Affine::any>(problem, plan, team, tile, row, transform, i);
   }
   const int step = Reader::step(team);
 #pragma unroll 1
@@ -174,7 +181,8 @@ __global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 1 : 2)
       1 / static_cast<C>(cluster.blocks() > 1 ? static_cast<int>(problem.length) : tile.length);
 
   await_earlier_kernels();
-  tile.stage(plan.fuses_add && phase != Phase::apply);
+  tile.stage(plan.fuses_add && phase != Phase::apply,
+             kAffine == Affine::any && plan.tabled_runs != 0 && phase != Phase::summarize);
 #pragma unroll 1
   for (int turn = 0; turn < tile.rows; turn += tile.teams()) {
     // Spare teams stay for the shuffles, with nothing to read or write.
@@ -229,9 +237,7 @@ void launch_with_reader(const Problem& problem, const RowPlan& plan, const Split
     const Geometry geometry = {
         .blocks = ceil_div<Index>(problem.groups, plan.rows_per_block) * plan.pieces.count,
         .threads = plan.block,
-        .shared_bytes =
-            (static_cast<Index>(plan.rows_per_block) * plan.pitch * static_cast<Index>(sizeof(T))) +
-            kPackBytes,
+        .shared_bytes = plan.tile_bytes + plan.table_bytes,
         .cluster = plan.pieces.form_cluster ? plan.pieces.count : 1};
     launch(normalize_staged_rows<T, Reader<T>, affine()>, geometry, queue, plan, split, problem);
   });
