@@ -49,12 +49,13 @@ class Planner {
     plan_.is_packed = columns_lie_in_packs(problem);
   }
 
-  ColumnPlan plan(Phase phase) {
-    const bool sums = phase != Phase::apply && problem_.rule.statistic != Statistic::given;
+  ColumnPlan plan(const Pieces* summarized) {
+    const bool sums = summarized == nullptr && problem_.rule.statistic != Statistic::given;
+    plan_.slabs =
+        summarized != nullptr && kTuning.follows ? *summarized : Pieces{1, problem_.length};
     plan_.bundle = sums ? problem_.bundle : 1;
     plan_.bundle_divisor = SmallDivisor(plan_.bundle);
-    plan_.block =
-        static_cast<int>(plan_.bundle > 1 ? kTuning.bundled_column_block : kTuning.column_block);
+    plan_.block = static_cast<int>(kTuning.column_block);
     if (!sums) {
       plan_application();
     } else if (!plan_resident()) {
@@ -82,10 +83,13 @@ class Planner {
   /// Makes lines about this wide, and returns their width.
   Index set_line(Index bytes) {
     const Index useful = floor_to_power_of_two((2 * ceil_div(problem_.groups, width_)) - 1);
-    const Index lanes = plan_.bundle > 1
-                            ? lanes_for_bundles(bytes)
-                            : std::min({floor_to_power_of_two(bytes / (width_ * size_)), useful,
-                                        Index{plan_.block}});
+    set_lanes(plan_.bundle > 1 ? lanes_for_bundles(bytes)
+                               : std::min({floor_to_power_of_two(bytes / (width_ * size_)), useful,
+                                           Index{plan_.block}}));
+    return plan_.columns * size_;
+  }
+
+  void set_lanes(Index lanes) {
     plan_.lanes = static_cast<int>(lanes);
     plan_.lanes_divisor = SmallDivisor(lanes);
     plan_.line_step = plan_.block / plan_.lanes;
@@ -94,7 +98,6 @@ class Planner {
     plan_.shuffled = shuffles ? plan_.lanes : kWarp;
     plan_.layers = shuffles ? plan_.block / kWarp : plan_.line_step;
     plan_.tiles = ceil_div(problem_.groups, lanes * width_);
-    return lanes * width_ * size_;
   }
 
   void lay_out_memory() {
@@ -129,8 +132,14 @@ class Planner {
       const Index blocks = std::max(ceil_div(bytes, kTuning.column_tile_bytes),
                                     ceil_div(length, kMaxParameterLines));
       plan_.pieces = cut(length, std::min(blocks, most_blocks), true);
+      // Few such tiles fit in a multiprocessor, so each needs more threads.
+      if (bytes > kTuning.large_column_tile_bytes * plan_.pieces.count) {
+        plan_.block = static_cast<int>(kTuning.large_column_block);
+        set_lanes(plan_.lanes);
+      }
       lay_out_memory();
       if (plan_.memory.end <= kTuning.max_shared_bytes) return true;
+      plan_.block = static_cast<int>(kTuning.column_block);
     }
     plan_.is_resident = false;
     return false;
@@ -158,11 +167,11 @@ class Planner {
 
   void plan_application() {
     const Index length = problem_.length;
-    plan_.is_resident = kTuning.stages_applied;
     const Index line =
         set_line(std::max(kTuning.streamed_line_bytes, kTuning.column_tile_bytes / length));
-    const Index slab = std::min(kTuning.column_tile_bytes / line, kMaxParameterLines);
-    plan_.pieces = cut(length, ceil_div(length, slab), false);
+    const Index lines = std::min(kTuning.column_tile_bytes / line, kMaxParameterLines);
+    plan_.pieces = cut(plan_.slabs.length, ceil_div(plan_.slabs.length, lines), false);
+    plan_.pieces.count *= plan_.slabs.count;
   }
 
   [[nodiscard]] ColumnPlan::Parameters choose_parameters() const {
@@ -203,8 +212,9 @@ ShortGroups classify_short_groups(const Problem& problem) {
   return suits ? ShortGroups::rows : ShortGroups::none;
 }
 
-ColumnPlan plan_columns(const Problem& problem, Phase phase, const DeviceProperties& device) {
-  return Planner(problem, device).plan(phase);
+ColumnPlan plan_columns(const Problem& problem, const DeviceProperties& device,
+                        const Pieces* summarized) {
+  return Planner(problem, device).plan(summarized);
 }
 
 }  // namespace normkit::cuda

@@ -118,6 +118,9 @@ struct ColumnPlan {
   };
 
   Pieces pieces;
+  /// Pieces are dealt out to slabs in turn. In the apply phase these are the summarized pieces,
+  /// whose ends are then still in L2; otherwise the whole column is one slab.
+  Pieces slabs;
   Index tiles;
   int block;
   int lanes;      ///< Threads across a line; the rest of the block takes other lines.

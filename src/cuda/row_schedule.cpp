@@ -16,8 +16,9 @@ int team_of_at_least(Index threads) {
 
 Pieces cut_row(const Problem& problem, Index size, const DeviceProperties& device) {
   const Index bytes = problem.length * size;
-  if (bytes <= kTuning.lone_piece_bytes) return {1, problem.length, false};
   const bool is_given = problem.rule.statistic == Statistic::given;
+  if (bytes <= (is_given ? kTuning.split_piece_bytes : kTuning.max_resident_bytes))
+    return {1, problem.length, false};
   const auto into = [&](Index count, bool form_cluster) {
     // Pieces start on multiples of 512 bytes, which whole warps read.
     const Index length = round_up(ceil_div(problem.length, count), 512 / size);
@@ -31,7 +32,6 @@ Pieces cut_row(const Problem& problem, Index size, const DeviceProperties& devic
         std::clamp<Index>(ceil_div(bytes, kTuning.cluster_piece_bytes), 2, kTuning.max_cluster),
         true);
   }
-  if (!is_given && bytes <= kTuning.max_resident_bytes) return {1, problem.length, false};
   return into(ceil_div(bytes, kTuning.split_piece_bytes), false);
 }
 

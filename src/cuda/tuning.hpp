@@ -21,15 +21,15 @@ struct Tuning {
   Index packed_block = 64;     ///< Threads, where a block holds several rows.
   Index ragged_block = 128;
   Index tile_bytes_per_thread = 128;
-  Index lone_piece_bytes = 49152;  ///< Up to here one block takes a whole row.
   Index cluster_piece_bytes = 65536;
   Index split_piece_bytes = 32768;
   Index max_resident_bytes = 90112;  ///< Fits every supported device, and twice on most.
 
   // Columns.
   Index column_block = 128;
-  Index bundled_column_block = 256;
-  Index stages_applied = 0;
+  Index large_column_block = 256;
+  Index large_column_tile_bytes = 49152;
+  Index follows = 1;
   Index pairs = 1;
   Index line_lanes = 16;  ///< The narrowest line, unless the columns are very long.
   Index column_tile_bytes = 32768;

@@ -43,9 +43,13 @@ class ColumnTile {
         line_step_(plan.line_step),
         own_(problem, tile, plan.lanes,
              static_cast<int>(threadIdx.x) - (first_own_line_ * plan.lanes)),
-        piece_(piece),
-        first_line_(piece * plan.pieces.length),
-        lines_(static_cast<int>(min(plan.pieces.length, problem.length - first_line_))) {}
+        piece_(piece) {
+    const Index within_slab = plan.slabs.count == 1 ? piece : quick_divide(piece, plan.slabs.count);
+    const Index slab_start = (piece - (within_slab * plan.slabs.count)) * plan.slabs.length;
+    const Index slab_end = min(slab_start + plan.slabs.length, problem.length);
+    first_line_ = min(slab_start + (within_slab * plan.pieces.length), slab_end);
+    lines_ = static_cast<int>(min(plan.pieces.length, slab_end - first_line_));
+  }
 
   NORMKIT_DEVICE void run() {
     const Strand<T, kIsPacked> x(problem_, kX, own_, first_line_);
