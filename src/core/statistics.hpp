@@ -274,8 +274,9 @@ NORMKIT_HD int transform_exponent(const Summary<double>& summary, double divisor
   constexpr int kLimit = std::numeric_limits<C>::max_exponent - 2;
   const int frame = std::ilogb(summary.scale);
   const int exponent = std::ilogb(divisor) - frame;
-  // Shrinking x by no more than the divisor does, loses only results that underflow anyway.
-  if (exponent > Range<C>::kPlainExponent) return exponent < kLimit ? -exponent : -kLimit;
+  // Shrinking x by far less than the divisor does, leaves a subnormal result to be rounded once.
+  if (const int excess = exponent - Range<C>::kPlainExponent; excess > 0)
+    return excess < kLimit ? -excess : -kLimit;
   if (exponent >= -Range<C>::kPlainExponent) return 0;
 
   int room = kLimit;

@@ -33,10 +33,10 @@ void run_phases(const Problem& problem, const Pieces& pieces, const Job& job, co
 }
 
 void run_columns(const Problem& problem, const Job& job, const Queue& queue) {
-  const ColumnPlan plan = plan_columns(problem, queue.device);
+  const ColumnPlan plan = plan_columns(problem, Phase::whole, queue.device);
   run_phases(problem, plan.pieces, job, queue, [&](const Split& split) {
     const bool applies = split.phase == Phase::apply;
-    launch_columns(problem, applies ? plan_columns(problem, queue.device, &plan.pieces) : plan,
+    launch_columns(problem, applies ? plan_columns(problem, Phase::apply, queue.device) : plan,
                    split, queue);
   });
 }

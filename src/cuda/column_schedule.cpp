@@ -49,10 +49,8 @@ class Planner {
     plan_.is_packed = columns_lie_in_packs(problem);
   }
 
-  ColumnPlan plan(const Pieces* summarized) {
-    const bool sums = summarized == nullptr && problem_.rule.statistic != Statistic::given;
-    plan_.slabs =
-        summarized != nullptr && kTuning.follows ? *summarized : Pieces{1, problem_.length};
+  ColumnPlan plan(Phase phase) {
+    const bool sums = phase != Phase::apply && problem_.rule.statistic != Statistic::given;
     plan_.bundle = sums ? problem_.bundle : 1;
     plan_.bundle_divisor = SmallDivisor(plan_.bundle);
     plan_.block = static_cast<int>(kTuning.column_block);
@@ -62,7 +60,7 @@ class Planner {
       plan_summaries();
     }
     lay_out_memory();
-    plan_.stages_pairs = kTuning.pairs && plan_.is_packed && 2 * width_ * size_ == kPackBytes &&
+    plan_.stages_pairs = plan_.is_packed && 2 * width_ * size_ == kPackBytes &&
                          plan_.lanes % 2 == 0 &&
                          lies_in_packs(problem_, kX, problem_.kept(), 2 * width_);
     return plan_;
@@ -170,8 +168,8 @@ class Planner {
     const Index line =
         set_line(std::max(kTuning.streamed_line_bytes, kTuning.column_tile_bytes / length));
     const Index lines = std::min(kTuning.column_tile_bytes / line, kMaxParameterLines);
-    plan_.pieces = cut(plan_.slabs.length, ceil_div(plan_.slabs.length, lines), false);
-    plan_.pieces.count *= plan_.slabs.count;
+    plan_.pieces = cut(length, ceil_div(length, lines), false);
+    plan_.prefetches = kTuning.follows;
   }
 
   [[nodiscard]] ColumnPlan::Parameters choose_parameters() const {
@@ -212,9 +210,8 @@ ShortGroups classify_short_groups(const Problem& problem) {
   return suits ? ShortGroups::rows : ShortGroups::none;
 }
 
-ColumnPlan plan_columns(const Problem& problem, const DeviceProperties& device,
-                        const Pieces* summarized) {
-  return Planner(problem, device).plan(summarized);
+ColumnPlan plan_columns(const Problem& problem, Phase phase, const DeviceProperties& device) {
+  return Planner(problem, device).plan(phase);
 }
 
 }  // namespace normkit::cuda

@@ -118,9 +118,6 @@ struct ColumnPlan {
   };
 
   Pieces pieces;
-  /// Pieces are dealt out to slabs in turn. In the apply phase these are the summarized pieces,
-  /// whose ends are then still in L2; otherwise the whole column is one slab.
-  Pieces slabs;
   Index tiles;
   int block;
   int lanes;      ///< Threads across a line; the rest of the block takes other lines.
@@ -133,7 +130,8 @@ struct ColumnPlan {
   SmallDivisor bundle_divisor;
   Memory memory;
   Parameters parameters;
-  bool is_packed;     ///< A thread's columns are one aligned access.
+  bool is_packed;  ///< A thread's columns are one aligned access.
+  int prefetches;
   bool stages_pairs;  ///< Two threads' columns are one aligned pack of x.
   bool is_resident;   ///< The tile stays in shared memory between passes.
 };

@@ -12,10 +12,8 @@ ShortGroups classify_short_groups(const Problem& problem);
 
 RowPlan plan_rows(const Problem& problem, const DeviceProperties& device);
 
-/// A plan whose pieces need merging only summarizes them.
-/// With the pieces that were `summarized`, plans the apply phase.
-ColumnPlan plan_columns(const Problem& problem, const DeviceProperties& device,
-                        const Pieces* summarized = nullptr);
+/// If the plan for `Phase::whole` has pieces that need merging, it is the one that summarizes.
+ColumnPlan plan_columns(const Problem& problem, Phase phase, const DeviceProperties& device);
 
 LrnPlan plan_lrn(const LrnProblem& problem, const DeviceProperties& device);
 

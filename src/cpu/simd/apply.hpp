@@ -14,7 +14,7 @@ enum class Affine {
 };
 
 template <class T>
-HWY_INLINE Affine affine_of(const Tile& tile, Index TileOperand::* along_line) {
+NORMKIT_INLINE Affine affine_of(const Tile& tile, Index TileOperand::* along_line) {
   const TileOperand& weight = tile.operands[kWeight];
   const TileOperand& bias = tile.operands[kBias];
   if (tile.extras.any()) return Affine::any;
@@ -38,7 +38,8 @@ class Parameter {
   using C = Compute<T>;
 
  public:
-  HWY_INLINE Parameter(const TileOperand& operand, const Place& place, Index line_stride, C absent)
+  NORMKIT_INLINE Parameter(const TileOperand& operand, const Place& place, Index line_stride,
+                           C absent)
       : constant_(splat(absent)) {
     if (kAffine == Affine::none || operand.data == nullptr) return;
     const bool is_native = kAffine == Affine::dense || operand.dtype == kDTypeOf<T>;
@@ -54,7 +55,7 @@ class Parameter {
   }
 
   template <bool kMayBeAbsent = true, class Extent>
-  HWY_INLINE Vector<C> at(Index i, Extent extent) const {
+  NORMKIT_INLINE Vector<C> at(Index i, Extent extent) const {
     if constexpr (kAffine == Affine::none) return constant_;
     if ((kAffine == Affine::dense && !kMayBeAbsent) || native_ != nullptr)
       return load(native_ + i, extent);
@@ -102,8 +103,8 @@ struct Owners {
 /// y for one vector of x. Without `kHasFrame` the scale is 1, the pivot 0 and the statistics the
 /// group's own, and the steps that would change nothing are left out.
 template <Affine kAffine, bool kHasFrame, class V>
-HWY_INLINE V transform_lanes(V x, const Transform<V>& transform, V weight, V bias,
-                             const Extras& extras, const Owners& owners) {
+NORMKIT_INLINE V transform_lanes(V x, const Transform<V>& transform, V weight, V bias,
+                                 const Extras& extras, const Owners& owners) {
   using C = hn::TFromV<V>;
   if (kAffine == Affine::any && extras.has_offset()) {
     const auto [head, tail] = extras.offset_as<C>();
@@ -121,7 +122,7 @@ HWY_INLINE V transform_lanes(V x, const Transform<V>& transform, V weight, V bia
              : mend_given(*owners.given, owners.group, owners.step, x, weight, bias, y);
 }
 
-HWY_INLINE const Tile* if_given(const Tile& tile) {
+NORMKIT_INLINE const Tile* if_given(const Tile& tile) {
   return tile.rule.statistic == Statistic::given ? &tile : nullptr;
 }
 
@@ -129,8 +130,8 @@ HWY_INLINE const Tile* if_given(const Tile& tile) {
 /// kAlongLine. `transform_at(i)` gives the transforms for the vector at i.
 template <class T, Affine kAffine, bool kHasFrame, Index TileOperand::* kAlongLine, LineKind kKind,
           class TransformAt>
-HWY_INLINE void apply_line(const Tile& tile, const Tile* given, const Place& place, Index n,
-                           Traffic traffic, const TransformAt& transform_at) {
+NORMKIT_INLINE void apply_line(const Tile& tile, const Tile* given, const Place& place, Index n,
+                               Traffic traffic, const TransformAt& transform_at) {
   const auto& operands = tile.operands;
   const T* const x = operands[kX].at<T>(place.group, place.element);
   // Adding −0 changes nothing, not even the sign of a zero.

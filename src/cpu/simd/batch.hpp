@@ -8,7 +8,7 @@ NORMKIT_SIMD_BEGIN
 
 /// x · scale − pivot, or just x where they are known to be 1 and 0.
 template <bool kHasFrame, class V>
-HWY_INLINE V in_frame(V x, V scale, V pivot) {
+NORMKIT_INLINE V in_frame(V x, V scale, V pivot) {
   return kHasFrame ? hn::MulSub(x, scale, pivot) : x;
 }
 
@@ -18,9 +18,10 @@ struct LaneSums {
   Vector<C> first = hn::Zero(Tag<C>());
   Vector<C> second = hn::Zero(Tag<C>());
 
-  HWY_INLINE LaneSums() {}  // NOLINT(modernize-use-equals-default): needs the target's attributes.
+  NORMKIT_INLINE LaneSums() {
+  }  // NOLINT(modernize-use-equals-default): needs the target's attributes.
 
-  HWY_INLINE void add(Vector<C> d) {
+  NORMKIT_INLINE void add(Vector<C> d) {
     if constexpr (kStatistic == Statistic::moments) first = hn::Add(first, d);
     if constexpr (kStatistic == Statistic::l1_norm) {
       second = hn::Add(second, hn::Abs(d));
@@ -29,13 +30,13 @@ struct LaneSums {
     }
   }
 
-  HWY_INLINE void add(const LaneSums& other) {
+  NORMKIT_INLINE void add(const LaneSums& other) {
     if constexpr (kStatistic == Statistic::moments) first = hn::Add(first, other.first);
     second = hn::Add(second, other.second);
   }
 
   /// `excess` carries the rounding errors from one call to the next.
-  HWY_INLINE void add(const LaneSums& other, LaneSums& excess) {
+  NORMKIT_INLINE void add(const LaneSums& other, LaneSums& excess) {
     if constexpr (kStatistic == Statistic::moments)
       add_compensated(other.first, first, excess.first);
     add_compensated(other.second, second, excess.second);
@@ -59,7 +60,7 @@ struct Batch {
   /// Until it is set, every scale is 1 and every pivot 0, whatever their lanes hold.
   bool has_frames;
 
-  HWY_INLINE void make_frames() {
+  NORMKIT_INLINE void make_frames() {
     if (has_frames) return;
     has_frames = true;
     for (Index i = 0; i < count; i += kLanes<C>) {
@@ -68,15 +69,15 @@ struct Batch {
     }
   }
 
-  HWY_INLINE Transform<Vector<C>> transforms_from(Index lane) const {
+  NORMKIT_INLINE Transform<Vector<C>> transforms_from(Index lane) const {
     return {load(&scale[lane]), load(&pivot[lane]), load(&gain[lane]), load(&shift[lane])};
   }
 
-  HWY_INLINE Transform<Vector<C>> transform_of(Index lane) const {
+  NORMKIT_INLINE Transform<Vector<C>> transform_of(Index lane) const {
     return {splat(scale[lane]), splat(pivot[lane]), splat(gain[lane]), splat(shift[lane])};
   }
 
-  HWY_INLINE void set_transform(Index lane, const Transform<C>& transform) {
+  NORMKIT_INLINE void set_transform(Index lane, const Transform<C>& transform) {
     make_frames();
     scale[lane] = transform.scale;
     pivot[lane] = transform.pivot;
@@ -84,7 +85,7 @@ struct Batch {
     shift[lane] = transform.shift;
   }
 
-  HWY_INLINE Summary<double> summary_of(Index lane, const Rule& rule) const {
+  NORMKIT_INLINE Summary<double> summary_of(Index lane, const Rule& rule) const {
     return widen(Summary<C>{has_frames ? scale[lane] : 1, has_frames ? pivot[lane] : 0,
                             offset[lane], spread[lane]},
                  rule);
@@ -93,7 +94,7 @@ struct Batch {
   /// `normkit::refine` in every lane. A settled lane keeps its frame, so another pass for the sake
   /// of its neighbours gives it the same bits again.
   template <Statistic kStatistic>
-  HWY_INLINE bool refine(Index length, const Rule& rule, int pass) {
+  NORMKIT_INLINE bool refine(Index length, const Rule& rule, int pass) {
     const Tag<C> d;
     const Index lanes = count;
     const bool averages = rule.averages();
@@ -142,7 +143,7 @@ struct Batch {
     return again;
   }
 
-  HWY_INLINE void take_given(const Tile& tile) {
+  NORMKIT_INLINE void take_given(const Tile& tile) {
     make_frames();
     // Spare lanes must not look like overflow.
     store(splat<C>(0), &offset[(count - 1) / kLanes<C> * kLanes<C>]);
@@ -158,7 +159,7 @@ struct Batch {
 
   /// Turns the summaries into transforms, and writes the statistics that the tile asks for.
   template <Statistic kStatistic>
-  HWY_INLINE void finish(const Tile& tile) {
+  NORMKIT_INLINE void finish(const Tile& tile) {
     const Rule rule = tile.rule;
     const bool averages = kStatistic >= Statistic::moments || rule.averages();
     const Index lanes = count;
@@ -197,7 +198,7 @@ struct Batch {
   }
 
  private:
-  HWY_INLINE void report(const Tile& tile, Index lane, const Report& statistics) const {
+  NORMKIT_INLINE void report(const Tile& tile, Index lane, const Report& statistics) const {
     const Index group = first + lane;
     for_each_output(statistics, tile.rule, [&](int operand, double value) {
       const TileOperand& to = tile.operands[operand];

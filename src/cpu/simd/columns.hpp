@@ -18,15 +18,15 @@ class Columns {
   static constexpr Index kSampleLines = 64;
 
  public:
-  HWY_INLINE explicit Columns(const Tile& tile) : tile_(tile) {}
+  NORMKIT_INLINE explicit Columns(const Tile& tile) : tile_(tile) {}
 
-  [[nodiscard]] HWY_INLINE Index batch_size() const {
+  [[nodiscard]] NORMKIT_INLINE Index batch_size() const {
     return Batch<C>::kCapacity / tile_.bundle * tile_.bundle;
   }
 
   /// A second pass over long columns would miss the cache, so their pivots come from a sample.
   template <Statistic kStatistic>
-  HWY_INLINE void start(Batch<C>& batch) const {
+  NORMKIT_INLINE void start(Batch<C>& batch) const {
     if (kStatistic != Statistic::moments || tile_.length < 8 * kSampleLines) return;
     const Index spacing = ((tile_.length / kSampleLines) - 1) | 1;
     sum_lines<kStatistic, false>(batch, {kSampleLines, batch.count, 0},
@@ -41,7 +41,7 @@ class Columns {
   }
 
   template <Statistic kStatistic, bool kHasFrame>
-  HWY_INLINE void sum(Batch<C>& batch) const {
+  NORMKIT_INLINE void sum(Batch<C>& batch) const {
     const Index fold = can_fold(kX) ? kFold : 1;
     if constexpr (kHasFrame) repeat(batch.scale, batch.pivot, fold);
     sum_lines<kStatistic, kHasFrame>(batch, folded(batch, fold),
@@ -96,7 +96,7 @@ class Columns {
   };
 
   /// Gives every column the sums of its whole bundle, after which they all fare alike.
-  HWY_INLINE void pool_bundles(Batch<C>& batch) const {
+  NORMKIT_INLINE void pool_bundles(Batch<C>& batch) const {
     const Index bundle = tile_.bundle;
     for (Index first = 0; bundle > 1 && first < batch.count; first += bundle) {
       CompensatedSum<C> offset;
@@ -110,17 +110,17 @@ class Columns {
     }
   }
 
-  [[nodiscard]] HWY_INLINE bool can_fold(int operand) const {
+  [[nodiscard]] NORMKIT_INLINE bool can_fold(int operand) const {
     return tile_.has_fixed_width && tile_.operands[operand].element_stride == tile_.groups &&
            tile_.length >= 4 * kFold && tile_.groups * kFold <= Batch<C>::kCapacity;
   }
 
-  [[nodiscard]] HWY_INLINE Lines folded(const Batch<C>& batch, Index fold) const {
+  [[nodiscard]] NORMKIT_INLINE Lines folded(const Batch<C>& batch, Index fold) const {
     return {tile_.length / fold, batch.count * fold, tile_.length % fold * batch.count};
   }
 
-  HWY_INLINE void repeat(typename Batch<C>::Lanes& a, typename Batch<C>::Lanes& b,
-                         Index fold) const {
+  NORMKIT_INLINE void repeat(typename Batch<C>::Lanes& a, typename Batch<C>::Lanes& b,
+                             Index fold) const {
     for (Index filled = tile_.groups; filled < tile_.groups * fold; filled *= 2) {
       std::copy_n(a.begin(), filled, a.begin() + filled);
       std::copy_n(b.begin(), filled, b.begin() + filled);
@@ -163,7 +163,7 @@ class Columns {
     if (lines.last_width > 0) add_lines(x + (lines.count * stride), 1, lines.last_width);
   }
 
-  static HWY_INLINE void add_to_lanes(V term, C* total_lanes, C* excess_lanes) {
+  static NORMKIT_INLINE void add_to_lanes(V term, C* total_lanes, C* excess_lanes) {
     V total = load(total_lanes);
     V excess = load(excess_lanes);
     add_compensated(term, total, excess);

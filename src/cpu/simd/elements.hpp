@@ -18,17 +18,17 @@ template <class T, class C = Compute<T>>
 using StoredTag = hn::Rebind<Stored<T>, Tag<C>>;
 
 template <class T>
-HWY_INLINE const Stored<T>* stored(const T* elements) {
+NORMKIT_INLINE const Stored<T>* stored(const T* elements) {
   return reinterpret_cast<const Stored<T>*>(elements);
 }
 template <class T>
-HWY_INLINE Stored<T>* stored(T* elements) {
+NORMKIT_INLINE Stored<T>* stored(T* elements) {
   return reinterpret_cast<Stored<T>*>(elements);
 }
 
 // Copies fewer than kMost elements in at most two moves, and without a call.
 template <Index kMost, class S>
-HWY_INLINE void copy_few(const S* from, S* to, Index count) {
+NORMKIT_INLINE void copy_few(const S* from, S* to, Index count) {
   if constexpr (constexpr Index kHalf = kMost / 2; kHalf > 0) {
     if (count >= kHalf) {
       std::memcpy(to, from, kHalf * sizeof(S));
@@ -40,12 +40,12 @@ HWY_INLINE void copy_few(const S* from, S* to, Index count) {
 }
 
 template <class D, class S>
-HWY_INLINE auto load_stored(D d, const S* from, Whole /*extent*/) {
+NORMKIT_INLINE auto load_stored(D d, const S* from, Whole /*extent*/) {
   return hn::LoadU(d, from);
 }
 
 template <class D, class S>
-HWY_INLINE auto load_stored(D d, const S* from, Part part) {
+NORMKIT_INLINE auto load_stored(D d, const S* from, Part part) {
   if constexpr (kIsAvx512) {
     return hn::MaskedLoad(hn::FirstN(d, static_cast<std::size_t>(part.count)), d, from);
   } else {
@@ -56,12 +56,12 @@ HWY_INLINE auto load_stored(D d, const S* from, Part part) {
 }
 
 template <class D, class S>
-HWY_INLINE void store_stored(hn::Vec<D> v, D d, S* to, Whole /*extent*/) {
+NORMKIT_INLINE void store_stored(hn::Vec<D> v, D d, S* to, Whole /*extent*/) {
   hn::StoreU(v, d, to);
 }
 
 template <class D, class S>
-HWY_INLINE void store_stored(hn::Vec<D> v, D d, S* to, Part part) {
+NORMKIT_INLINE void store_stored(hn::Vec<D> v, D d, S* to, Part part) {
   if constexpr (kIsAvx512) {
     hn::BlendedStore(v, hn::FirstN(d, static_cast<std::size_t>(part.count)), d, to);
   } else {
@@ -79,18 +79,18 @@ using WordTag = hn::RebindToSigned<Tag<float>>;
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || \
     (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128)
 
-HWY_INLINE Vector<float> widen_float16(HalfBits bits) {
+NORMKIT_INLINE Vector<float> widen_float16(HalfBits bits) {
   return hn::PromoteTo(Tag<float>(), hn::BitCast(hn::Rebind<hwy::float16_t, Tag<float>>(), bits));
 }
 
-HWY_INLINE HalfBits narrow_float16(Vector<float> v) {
+NORMKIT_INLINE HalfBits narrow_float16(Vector<float> v) {
   return hn::BitCast(StoredTag<Float16>(),
                      hn::DemoteTo(hn::Rebind<hwy::float16_t, Tag<float>>(), v));
 }
 
 #else
 
-HWY_INLINE Vector<float> widen_float16(HalfBits bits) {
+NORMKIT_INLINE Vector<float> widen_float16(HalfBits bits) {
   const WordTag di;
   const auto word = hn::PromoteTo(di, bits);
   const auto magnitude = hn::ShiftLeft<13>(hn::And(word, hn::Set(di, 0x7FFF)));
@@ -101,7 +101,7 @@ HWY_INLINE Vector<float> widen_float16(HalfBits bits) {
   return hn::BitCast(Tag<float>(), hn::Or(wide, hn::ShiftLeft<31>(hn::ShiftRight<15>(word))));
 }
 
-HWY_INLINE HalfBits narrow_float16(Vector<float> v) {
+NORMKIT_INLINE HalfBits narrow_float16(Vector<float> v) {
   const WordTag di;
   const auto word = hn::BitCast(di, v);
   const auto magnitude = hn::And(word, hn::Set(di, 0x7FFFFFFF));
@@ -120,7 +120,7 @@ HWY_INLINE HalfBits narrow_float16(Vector<float> v) {
 
 #endif
 
-HWY_INLINE HalfBits narrow_bfloat16(Vector<float> v) {
+NORMKIT_INLINE HalfBits narrow_bfloat16(Vector<float> v) {
   const hn::RebindToUnsigned<Tag<float>> du;
   const auto word = hn::BitCast(du, v);
   const auto odd = hn::And(hn::ShiftRight<16>(word), hn::Set(du, 1));
@@ -132,7 +132,7 @@ HWY_INLINE HalfBits narrow_bfloat16(Vector<float> v) {
 }
 
 template <class T, class C = Compute<T>>
-HWY_INLINE Vector<C> widen_lanes(hn::Vec<StoredTag<T, C>> v) {
+NORMKIT_INLINE Vector<C> widen_lanes(hn::Vec<StoredTag<T, C>> v) {
   if constexpr (std::is_same_v<T, C>) {
     return v;
   } else if constexpr (std::is_same_v<T, Float16>) {
@@ -145,7 +145,7 @@ HWY_INLINE Vector<C> widen_lanes(hn::Vec<StoredTag<T, C>> v) {
 }
 
 template <class T>
-HWY_INLINE hn::Vec<StoredTag<T>> narrow_lanes(Vector<Compute<T>> v) {
+NORMKIT_INLINE hn::Vec<StoredTag<T>> narrow_lanes(Vector<Compute<T>> v) {
   if constexpr (std::is_same_v<T, Float16>) {
     return narrow_float16(v);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
@@ -156,23 +156,23 @@ HWY_INLINE hn::Vec<StoredTag<T>> narrow_lanes(Vector<Compute<T>> v) {
 }
 
 template <class C, class T, class Extent>
-HWY_INLINE Vector<C> load_as(const T* from, Extent extent) {
+NORMKIT_INLINE Vector<C> load_as(const T* from, Extent extent) {
   return widen_lanes<T, C>(load_stored(StoredTag<T, C>(), stored(from), extent));
 }
 
 template <class T, class Extent = Whole>
-HWY_INLINE Vector<Compute<T>> load(const T* from, Extent extent = {}) {
+NORMKIT_INLINE Vector<Compute<T>> load(const T* from, Extent extent = {}) {
   return load_as<Compute<T>>(from, extent);
 }
 
 template <class T, class Extent = Whole>
-HWY_INLINE void store(Vector<Compute<T>> v, T* to, Extent extent = {}) {
+NORMKIT_INLINE void store(Vector<Compute<T>> v, T* to, Extent extent = {}) {
   store_stored(narrow_lanes<T>(v), StoredTag<T>(), stored(to), extent);
 }
 
 /// Calls `visit(i, extent)` for each vector of the elements from `begin` to `end`.
 template <class C, class Visit>
-HWY_INLINE void for_each_vector(Index begin, Index end, const Visit& visit) {
+NORMKIT_INLINE void for_each_vector(Index begin, Index end, const Visit& visit) {
   Index i = begin;
   for (; i + kLanes<C> <= end; i += kLanes<C>) visit(i, Whole());
   if (i < end) visit(i, Part{end - i});

@@ -72,7 +72,7 @@ class Lrn {
 
  private:
   /// The buffer starts with room for one line of results.
-  HWY_INLINE Lrn(const LrnProblem& problem, const LrnTile& tile, Index tap_stride)
+  NORMKIT_INLINE Lrn(const LrnProblem& problem, const LrnTile& tile, Index tap_stride)
       : problem_(problem),
         tile_(tile),
         tap_stride_(tap_stride),
@@ -82,13 +82,13 @@ class Lrn {
         capacity_((tile.buffer_bytes / static_cast<Index>(sizeof(C))) -
                   round_up(tile.chunk, kStep)) {}
 
-  static HWY_INLINE T* at(const LrnTile::Side& side, Index line, Index element) {
+  static NORMKIT_INLINE T* at(const LrnTile::Side& side, Index line, Index element) {
     return static_cast<T*>(side.data) +
            ((line * side.line_stride) + (element * side.element_stride));
   }
 
   /// Widens `count` elements of x, and continues with zeros for at least `length` in all.
-  HWY_INLINE void fill(C* to, Index line, Index start, Index count, Index length) const {
+  NORMKIT_INLINE void fill(C* to, Index line, Index start, Index count, Index length) const {
     const T* const x = at(tile_.x, line, start);
     Index filled = round_up(count, kStep);
     if (tile_.x.element_stride == 1) {
@@ -103,8 +103,8 @@ class Lrn {
   }
 
   /// Writes `count` results, while fetching the input that lies `ahead` elements further on.
-  HWY_INLINE void write(const C* window, const C* centre, Index line, Index start, Index count,
-                        Index ahead) const {
+  NORMKIT_INLINE void write(const C* window, const C* centre, Index line, Index start, Index count,
+                            Index ahead) const {
     T* const y = at(tile_.y, line, start);
     const bool scatters = tile_.y.element_stride != 1;
     T* const to = scatters ? results_ : y;
@@ -120,7 +120,7 @@ class Lrn {
   using WritePlainly = bool (Lrn::*)(const C*, const C*, T*, Index, Traffic) const;
 
   /// The loop for a window is unrolled if it has one of the usual sizes.
-  static HWY_INLINE WritePlainly choose_loop(LrnPower power, Index taps) {
+  static NORMKIT_INLINE WritePlainly choose_loop(LrnPower power, Index taps) {
     const auto for_power = [&](auto constant) NORMKIT_INLINE_LAMBDA -> WritePlainly {
       if (taps == 3) return &Lrn::write_plainly<constant(), 3>;
       if (taps == 5) return &Lrn::write_plainly<constant(), 5>;
@@ -153,12 +153,12 @@ class Lrn {
     return hn::AllFalse(Tag<C>(), hn::AndNot(all_plain, first_lanes<C>(count)));
   }
 
-  static HWY_INLINE auto is_in_range(V s, const LrnConstants<C>& constants) {
+  static NORMKIT_INLINE auto is_in_range(V s, const LrnConstants<C>& constants) {
     return hn::And(hn::Ge(s, splat(constants.least)), hn::Le(s, splat(constants.greatest)));
   }
 
   template <LrnPower kPower>
-  static HWY_INLINE V power(V s, const LrnConstants<C>& constants) {
+  static NORMKIT_INLINE V power(V s, const LrnConstants<C>& constants) {
     if constexpr (kPower == LrnPower::half) return inverse_sqrt<C>(s);
     if constexpr (kPower == LrnPower::three_quarters) return inverse_three_quarters<C>(s);
     if constexpr (kPower == LrnPower::one) return hn::Div(splat<C>(1), s);
@@ -166,8 +166,8 @@ class Lrn {
   }
 
   /// s = bias + alpha/size · Σx².
-  static HWY_INLINE V base(const C* window, Index stride, Index taps,
-                           const LrnConstants<C>& constants) {
+  static NORMKIT_INLINE V base(const C* window, Index stride, Index taps,
+                               const LrnConstants<C>& constants) {
     const auto chain = [&](Index first) NORMKIT_INLINE_LAMBDA {
       const C* tap = window + (first * stride);
       V sum = hn::Mul(load(tap), load(tap));

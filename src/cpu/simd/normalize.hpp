@@ -9,7 +9,7 @@ NORMKIT_SIMD_BEGIN
 
 /// Summarizes a batch, and finishes it unless the tile wants partials.
 template <Statistic kStatistic, class Shape, class C>
-HWY_INLINE void find_statistics(const Shape& shape, const Tile& tile, Batch<C>& batch) {
+NORMKIT_INLINE void find_statistics(const Shape& shape, const Tile& tile, Batch<C>& batch) {
   if constexpr (kStatistic == Statistic::given) {
     batch.take_given(tile);
   } else {
@@ -34,7 +34,7 @@ HWY_INLINE void find_statistics(const Shape& shape, const Tile& tile, Batch<C>& 
 }
 
 template <class Shape, class C>
-HWY_INLINE void find_transforms(const Shape& shape, const Tile& tile, Batch<C>& batch) {
+NORMKIT_INLINE void find_transforms(const Shape& shape, const Tile& tile, Batch<C>& batch) {
   if (const auto* transforms = static_cast<const Transform<C>*>(tile.transforms)) {
     for (Index i = 0; i < batch.count; ++i) batch.set_transform(i, transforms[batch.first + i]);
     return;
@@ -52,7 +52,7 @@ HWY_INLINE void find_transforms(const Shape& shape, const Tile& tile, Batch<C>& 
 }
 
 template <bool kHasFrame, class Shape, class C>
-HWY_INLINE void apply_transforms(const Shape& shape, Affine affine, Batch<C>& batch) {
+NORMKIT_INLINE void apply_transforms(const Shape& shape, Affine affine, Batch<C>& batch) {
   if (affine == Affine::none) shape.template apply<Affine::none, kHasFrame>(batch);
   if (affine == Affine::dense) shape.template apply<Affine::dense, kHasFrame>(batch);
   if (affine == Affine::any) shape.template apply<Affine::any, kHasFrame>(batch);
@@ -60,7 +60,7 @@ HWY_INLINE void apply_transforms(const Shape& shape, Affine affine, Batch<C>& ba
 
 /// Leaves the sums of a batch of rows in L1, for the passes that follow.
 template <class T>
-HWY_INLINE void add_rows(const Tile& tile, Index first, Index count) {
+NORMKIT_INLINE void add_rows(const Tile& tile, Index first, Index count) {
   const auto& operands = tile.operands;
   const auto lies_end_to_end = [&](int operand) {
     return operands[operand].group_stride == tile.length;

@@ -15,7 +15,7 @@ class PackedRows {
  public:
   /// Sums the rows that fill whole vectors, while fetching `wanted`, and returns their number.
   template <Statistic kStatistic, bool kHasFrame>
-  static HWY_INLINE Index sum(const Tile& tile, Batch<C>& batch, const void* wanted) {
+  static NORMKIT_INLINE Index sum(const Tile& tile, Batch<C>& batch, const void* wanted) {
     const T* const x = tile.operands[kX].at<T>(batch.first, 0);
     Index lane = 0;
     for (const Index count = batch.count; lane + kStep <= count; lane += kStep) {
@@ -43,7 +43,7 @@ class PackedRows {
 
   /// Transforms the same rows. Weight and bias must be the same for all of them.
   template <Affine kAffine, bool kHasFrame>
-  static HWY_INLINE Index apply(const Tile& tile, const Batch<C>& batch) {
+  static NORMKIT_INLINE Index apply(const Tile& tile, const Batch<C>& batch) {
     const T* const x = tile.operands[kX].at<T>(batch.first, 0);
     T* const y = tile.operands[kY].at<T>(batch.first, 0);
     const Tile* const given = if_given(tile);
@@ -70,7 +70,7 @@ class PackedRows {
   }
 
  private:
-  HWY_INLINE explicit PackedRows(const T* rows) {
+  NORMKIT_INLINE explicit PackedRows(const T* rows) {
     const StoredTag<T> d;
     auto& v = elements_;
     if constexpr (kLength == 1) v[0] = hn::LoadU(d, stored(rows));
@@ -79,7 +79,7 @@ class PackedRows {
     if constexpr (kLength == 4) hn::LoadInterleaved4(d, stored(rows), v[0], v[1], v[2], v[3]);
   }
 
-  HWY_INLINE void store_to(T* rows) const {
+  NORMKIT_INLINE void store_to(T* rows) const {
     const StoredTag<T> d;
     const auto& v = elements_;
     if constexpr (kLength == 1) hn::StoreU(v[0], d, stored(rows));
@@ -88,7 +88,7 @@ class PackedRows {
     if constexpr (kLength == 4) hn::StoreInterleaved4(v[0], v[1], v[2], v[3], d, stored(rows));
   }
 
-  static HWY_INLINE void prefetch_rows(const void* rows, Index first) {
+  static NORMKIT_INLINE void prefetch_rows(const void* rows, Index first) {
     constexpr Index kRowBytes = kLength * sizeof(T);
 #pragma GCC unroll 4
     for (Index byte = 0; byte < kStep * kRowBytes; byte += kCacheLine)
@@ -100,7 +100,7 @@ class PackedRows {
 
 /// If `operand` lies as such rows, returns `function(length)` with a compile-time length; else 0.
 template <class C, class Function>
-HWY_INLINE Index with_packed_length(const Tile& tile, int operand, const Function& function) {
+NORMKIT_INLINE Index with_packed_length(const Tile& tile, int operand, const Function& function) {
   if (tile.length > std::min<Index>(4, kLanes<C>) ||
       tile.operands[operand].group_stride != tile.length)
     return 0;

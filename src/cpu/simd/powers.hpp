@@ -12,7 +12,7 @@ template <class C>
 inline constexpr bool kRefinesEstimates = kIsAvx && std::is_same_v<C, float>;
 
 template <class C>
-HWY_INLINE Vector<C> inverse_sqrt(Vector<C> s) {
+NORMKIT_INLINE Vector<C> inverse_sqrt(Vector<C> s) {
   if constexpr (kRefinesEstimates<C>) {
     const auto root = hn::ApproximateReciprocalSqrt(s);
     const auto error = hn::NegMulAdd(hn::Mul(s, root), root, splat<C>(1));
@@ -25,7 +25,7 @@ HWY_INLINE Vector<C> inverse_sqrt(Vector<C> s) {
 
 /// s^−0.75.
 template <class C>
-HWY_INLINE Vector<C> inverse_three_quarters(Vector<C> s) {
+NORMKIT_INLINE Vector<C> inverse_three_quarters(Vector<C> s) {
   if constexpr (kRefinesEstimates<C>) {
     const auto root = hn::ApproximateReciprocalSqrt(s);
     const auto power = hn::Mul(hn::Mul(root, root), hn::ApproximateReciprocalSqrt(root));
@@ -41,7 +41,7 @@ HWY_INLINE Vector<C> inverse_three_quarters(Vector<C> s) {
 }
 
 template <class C, std::size_t kTerms>
-HWY_INLINE Vector<C> polynomial(Vector<C> x, const std::array<C, kTerms>& coefficients) {
+NORMKIT_INLINE Vector<C> polynomial(Vector<C> x, const std::array<C, kTerms>& coefficients) {
   Vector<C> sum = splat(coefficients[kTerms - 1]);
 #pragma GCC unroll 16
   for (std::size_t i = kTerms - 1; i > 0; --i) sum = hn::MulAdd(sum, x, splat(coefficients[i - 1]));
@@ -50,7 +50,7 @@ HWY_INLINE Vector<C> polynomial(Vector<C> x, const std::array<C, kTerms>& coeffi
 
 /// log₂ m for m in [√½, √2], by the series of artanh((m − 1) / (m + 1)).
 template <class C>
-HWY_INLINE Vector<C> log2_near_one(Vector<C> m) {
+NORMKIT_INLINE Vector<C> log2_near_one(Vector<C> m) {
   static constexpr auto kSeries = [] {
     std::array<C, sizeof(C) == 4 ? 5 : 11> terms{};
     for (std::size_t i = 0; i < terms.size(); ++i) {
@@ -64,7 +64,7 @@ HWY_INLINE Vector<C> log2_near_one(Vector<C> m) {
 
 /// 2^f for |f| up to about ½, by Taylor's series.
 template <class C>
-HWY_INLINE Vector<C> exp2_near_zero(Vector<C> f) {
+NORMKIT_INLINE Vector<C> exp2_near_zero(Vector<C> f) {
   static constexpr auto kSeries = [] {
     std::array<C, sizeof(C) == 4 ? 8 : 14> terms{};
     double term = 1;
@@ -85,7 +85,7 @@ inline constexpr int kMantissaBits = std::numeric_limits<C>::digits - 1;
 
 /// 2^(whole + rest), which must be a normal number. `whole` keeps digits that the sum would lose.
 template <class C>
-HWY_INLINE Vector<C> exp2_of_sum(Vector<C> whole, Vector<C> rest) {
+NORMKIT_INLINE Vector<C> exp2_of_sum(Vector<C> whole, Vector<C> rest) {
   const hn::RebindToUnsigned<Tag<C>> du;
   const auto biased = hn::Add(hn::Add(whole, rest), splat(kRounder<C>));
   const auto fraction = hn::Add(hn::Sub(whole, hn::Sub(biased, splat(kRounder<C>))), rest);
@@ -95,7 +95,7 @@ HWY_INLINE Vector<C> exp2_of_sum(Vector<C> whole, Vector<C> rest) {
 
 /// y / (1 + e^−y).
 template <class C>
-HWY_INLINE Vector<C> silu(Vector<C> y) {
+NORMKIT_INLINE Vector<C> silu(Vector<C> y) {
   const auto floor = splat(kSiluFloor<C>);
   const auto bounded = hn::IfThenElse(hn::Lt(y, floor), floor, y);
   const auto exponent = hn::Mul(hn::Min(bounded, hn::Neg(floor)), splat(-std::numbers::log2e_v<C>));
@@ -104,7 +104,7 @@ HWY_INLINE Vector<C> silu(Vector<C> y) {
 
 /// s^−beta, with the exponent of s split off so that its size costs no digits.
 template <class C>
-HWY_INLINE Vector<C> general_power(Vector<C> s, const LrnConstants<C>& constants) {
+NORMKIT_INLINE Vector<C> general_power(Vector<C> s, const LrnConstants<C>& constants) {
   const Tag<C> d;
   const hn::RebindToSigned<Tag<C>> di;
   const auto bits = hn::BitCast(di, s);

@@ -9,7 +9,7 @@ NORMKIT_SIMD_BEGIN
 /// Lane i of the result is the sum of the lanes of `vectors[i]`, added as a tree of neighbours.
 /// The array has one entry to spare, and is used up.
 template <class C>
-HWY_INLINE Vector<C> sum_each_vector(Vector<C>* vectors, [[maybe_unused]] Index count) {
+NORMKIT_INLINE Vector<C> sum_each_vector(Vector<C>* vectors, [[maybe_unused]] Index count) {
 #if HWY_TARGET != HWY_SCALAR
   const Tag<C> d;
   const auto level = [&](Index pairs) NORMKIT_INLINE_LAMBDA {
@@ -49,15 +49,15 @@ class Rows {
  public:
   static constexpr auto kAlongLine = &TileOperand::element_stride;
 
-  HWY_INLINE explicit Rows(const Tile& tile) : tile_(tile) {}
+  NORMKIT_INLINE explicit Rows(const Tile& tile) : tile_(tile) {}
 
-  [[nodiscard]] HWY_INLINE Index batch_size() const {
+  [[nodiscard]] NORMKIT_INLINE Index batch_size() const {
     const Index rows = kBatchBytes / (tile_.length * kSize);
     return rows < kStep ? std::max<Index>(rows, 1) : std::min<Index>(rows, 256) / kStep * kStep;
   }
 
   template <Statistic kStatistic>
-  HWY_INLINE void start(Batch<C>& /*batch*/) const {}
+  NORMKIT_INLINE void start(Batch<C>& /*batch*/) const {}
 
   template <Statistic kStatistic, bool kHasFrame>
   HWY_NOINLINE void sum(Batch<C>& batch) const {
@@ -105,14 +105,14 @@ class Rows {
   }
 
  private:
-  [[nodiscard]] HWY_INLINE Index bytes_to_next_batch(const Batch<C>& batch, int operand) const {
+  [[nodiscard]] NORMKIT_INLINE Index bytes_to_next_batch(const Batch<C>& batch, int operand) const {
     return (tile_.groups == 1 ? tile_.length : batch.count * tile_.operands[operand].group_stride) *
            kSize;
   }
 
   /// The rows to fetch while a batch is summed, so that memory is kept busy in both passes: its own
   /// y, or else further x.
-  [[nodiscard]] HWY_INLINE TileOperand wanted_next(const Batch<C>& batch) const {
+  [[nodiscard]] NORMKIT_INLINE TileOperand wanted_next(const Batch<C>& batch) const {
     const bool has_y = tile_.operands[kY].data != nullptr;
     const bool fetches_y = has_y && !(tile_.streams && tile_.run > kMaxShortLine<T>);
     TileOperand rows = tile_.operands[fetches_y ? kY : kX];
@@ -123,7 +123,7 @@ class Rows {
   }
 
   template <Statistic kStatistic, bool kHasFrame, LineKind kKind>
-  HWY_INLINE void sum_rows(Batch<C>& batch, Index lane, const TileOperand wanted) const {
+  NORMKIT_INLINE void sum_rows(Batch<C>& batch, Index lane, const TileOperand wanted) const {
     const TileOperand x = tile_.operands[kX];
     const Index length = tile_.length;
     for (const Index first = batch.first, lanes = batch.count; lane < lanes; lane += kStep) {
@@ -160,17 +160,17 @@ class Rows {
     V pivot;
 
     template <class Extent = Whole>
-    HWY_INLINE V distance(Index i, Extent extent = {}) const {
+    NORMKIT_INLINE V distance(Index i, Extent extent = {}) const {
       return in_frame<kHasFrame>(load(x + i, extent), scale, pivot);
     }
 
-    HWY_INLINE void add_partial(Sum& sum) const {
+    NORMKIT_INLINE void add_partial(Sum& sum) const {
       prefetch(wanted, 0);
       const V lanes = distance(0, Part{n});
       sum.add(kHasFrame ? hn::IfThenElseZero(first_lanes<C>(n), lanes) : lanes);
     }
 
-    HWY_INLINE void add_chain(Sum& sum, Index i) const {
+    NORMKIT_INLINE void add_chain(Sum& sum, Index i) const {
       for (; i + kStep <= n; i += kStep) {
         prefetch(wanted, i * kSize);
         sum.add(distance(i));
@@ -179,7 +179,7 @@ class Rows {
         sum.add(hn::IfThenZeroElse(first_lanes<C>(kStep - (n % kStep)), distance(n - kStep)));
     }
 
-    HWY_INLINE void add_blocks(Sum& total) const {
+    NORMKIT_INLINE void add_blocks(Sum& total) const {
       Sum excess;
       const Index blocked = n - (n % (4 * kStep));
       for (Index i = 0; i < blocked;) {

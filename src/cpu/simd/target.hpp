@@ -22,7 +22,14 @@
   }                      \
   HWY_AFTER_NAMESPACE();
 
+// With sanitizers, one fully inlined kernel would take a quarter of an hour to compile.
+#ifdef NORMKIT_SANITIZED
+#define NORMKIT_INLINE inline
+#define NORMKIT_INLINE_LAMBDA HWY_ATTR
+#else
+#define NORMKIT_INLINE HWY_INLINE
 #define NORMKIT_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+#endif
 
 NORMKIT_SIMD_BEGIN
 
@@ -39,18 +46,18 @@ template <class C>
 inline constexpr Index kLanes = static_cast<Index>(hn::MaxLanes(Tag<C>()));
 
 template <class C>
-HWY_INLINE Vector<C> splat(C value) {
+NORMKIT_INLINE Vector<C> splat(C value) {
   return hn::Set(Tag<C>(), value);
 }
 
 template <class C>
-HWY_INLINE auto first_lanes(Index count) {
+NORMKIT_INLINE auto first_lanes(Index count) {
   return hn::FirstN(Tag<C>(), static_cast<std::size_t>(std::min(count, kLanes<C>)));
 }
 
 /// Kahan's sum in every lane.
 template <class V>
-HWY_INLINE void add_compensated(V term, V& total, V& excess) {
+NORMKIT_INLINE void add_compensated(V term, V& total, V& excess) {
   const V corrected = hn::Sub(term, excess);
   const V next = hn::Add(total, corrected);
   excess = hn::Sub(hn::Sub(next, total), corrected);
@@ -58,12 +65,12 @@ HWY_INLINE void add_compensated(V term, V& total, V& excess) {
 }
 
 /// An address for prefetching, which may lie outside the tensor.
-HWY_INLINE const char* displaced(const void* base, Index bytes) {
+NORMKIT_INLINE const char* displaced(const void* base, Index bytes) {
   return reinterpret_cast<const char*>(reinterpret_cast<std::uintptr_t>(base) +
                                        bytes);  // NOLINT(*-no-int-to-ptr)
 }
 
-HWY_INLINE void prefetch(const void* base, Index bytes) {
+NORMKIT_INLINE void prefetch(const void* base, Index bytes) {
   __builtin_prefetch(displaced(base, bytes));
 }
 

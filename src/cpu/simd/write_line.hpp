@@ -22,7 +22,7 @@ template <class T>
 inline constexpr Index kMaxShortLine = (8 * kCacheLine / static_cast<Index>(sizeof(T))) - 1;
 
 template <class C, class Function>
-HWY_INLINE void with_line_kind(Index n, Index max_short, const Function& function) {
+NORMKIT_INLINE void with_line_kind(Index n, Index max_short, const Function& function) {
   if (n < kLanes<C>) {
     function(std::integral_constant<LineKind, LineKind::partial>());
   } else if (n <= max_short) {
@@ -34,7 +34,7 @@ HWY_INLINE void with_line_kind(Index n, Index max_short, const Function& functio
 
 /// Sets y[i] onwards to `value(i, extent)`. The value may read y's own elements.
 template <LineKind kKind, bool kFetchesOutput, class T, class Value>
-HWY_INLINE void write_line(T* y, Index n, const Traffic& traffic, const Value& value) {
+NORMKIT_INLINE void write_line(T* y, Index n, const Traffic& traffic, const Value& value) {
   using C = Compute<T>;
   constexpr Index kStep = kLanes<C>;
   constexpr Index kSize = sizeof(T);
@@ -103,7 +103,7 @@ HWY_INLINE void write_line(T* y, Index n, const Traffic& traffic, const Value& v
 }
 
 /// Streamed stores must be ordered before another thread reads them.
-HWY_INLINE void finish_writing(bool streams) {
+NORMKIT_INLINE void finish_writing(bool streams) {
   if (streams) hwy::FlushStream();
 }
 

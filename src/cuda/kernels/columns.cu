@@ -43,16 +43,14 @@ class ColumnTile {
         line_step_(plan.line_step),
         own_(problem, tile, plan.lanes,
              static_cast<int>(threadIdx.x) - (first_own_line_ * plan.lanes)),
-        piece_(piece) {
-    const Index within_slab = plan.slabs.count == 1 ? piece : quick_divide(piece, plan.slabs.count);
-    const Index slab_start = (piece - (within_slab * plan.slabs.count)) * plan.slabs.length;
-    const Index slab_end = min(slab_start + plan.slabs.length, problem.length);
-    first_line_ = min(slab_start + (within_slab * plan.pieces.length), slab_end);
-    lines_ = static_cast<int>(min(plan.pieces.length, slab_end - first_line_));
-  }
+        piece_(piece),
+        first_line_(piece * plan.pieces.length),
+        lines_(static_cast<int>(min(plan.pieces.length, problem.length - first_line_))) {}
 
   NORMKIT_DEVICE void run() {
     const Strand<T, kIsPacked> x(problem_, kX, own_, first_line_);
+    if (plan_.prefetches == 1 || (plan_.prefetches > 1 && blockIdx.x < plan_.prefetches))
+      prefetch(x);
     await_earlier_kernels();
     if (plan_.is_resident) start_staging(x);
     if (plan_.parameters == Parameters::by_line || plan_.parameters == Parameters::by_column)
@@ -136,6 +134,13 @@ class ColumnTile {
     }
     flush();
     return line;
+  }
+
+  /// Keeps memory busy while the merge runs.
+  NORMKIT_DEVICE void prefetch(const Strand<T, kIsPacked>& x) const {
+#pragma unroll 4
+    for (int line = has_lines() ? first_own_line_ : lines_; line < lines_; line += line_step_)
+      x.prefetch(line);
   }
 
   NORMKIT_DEVICE void start_staging(const Strand<T, kIsPacked>& x) const {
