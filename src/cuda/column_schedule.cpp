@@ -169,7 +169,6 @@ class Planner {
         set_line(std::max(kTuning.streamed_line_bytes, kTuning.column_tile_bytes / length));
     const Index lines = std::min(kTuning.column_tile_bytes / line, kMaxParameterLines);
     plan_.pieces = cut(length, ceil_div(length, lines), false);
-    plan_.prefetches = kTuning.follows;
   }
 
   [[nodiscard]] ColumnPlan::Parameters choose_parameters() const {

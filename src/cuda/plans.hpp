@@ -130,8 +130,7 @@ struct ColumnPlan {
   SmallDivisor bundle_divisor;
   Memory memory;
   Parameters parameters;
-  bool is_packed;  ///< A thread's columns are one aligned access.
-  int prefetches;
+  bool is_packed;     ///< A thread's columns are one aligned access.
   bool stages_pairs;  ///< Two threads' columns are one aligned pack of x.
   bool is_resident;   ///< The tile stays in shared memory between passes.
 };

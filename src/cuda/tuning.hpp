@@ -29,7 +29,6 @@ struct Tuning {
   Index column_block = 128;
   Index large_column_block = 256;
   Index large_column_tile_bytes = 49152;
-  Index follows = 1;
 
   Index line_lanes = 16;  ///< The narrowest line, unless the columns are very long.
   Index column_tile_bytes = 32768;

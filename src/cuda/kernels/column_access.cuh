@@ -71,12 +71,6 @@ class Strand {
     }
   }
 
-  NORMKIT_DEVICE void prefetch(int line) const {
-    const Index at = offset(line);
-#pragma unroll
-    for (const T* start : starts_) asm volatile("prefetch.global.L2 [%0];" ::"l"(start + at));
-  }
-
   /// Whether `start_staging` can be used.
   static constexpr bool kStagesDirectly = kIsPacked || sizeof(T) >= 4;
 

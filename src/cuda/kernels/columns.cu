@@ -49,8 +49,6 @@ class ColumnTile {
 
   NORMKIT_DEVICE void run() {
     const Strand<T, kIsPacked> x(problem_, kX, own_, first_line_);
-    if (plan_.prefetches == 1 || (plan_.prefetches > 1 && blockIdx.x < plan_.prefetches))
-      prefetch(x);
     await_earlier_kernels();
     if (plan_.is_resident) start_staging(x);
     if (plan_.parameters == Parameters::by_line || plan_.parameters == Parameters::by_column)
@@ -134,13 +132,6 @@ class ColumnTile {
     }
     flush();
     return line;
-  }
-
-  /// Keeps memory busy while the merge runs.
-  NORMKIT_DEVICE void prefetch(const Strand<T, kIsPacked>& x) const {
-#pragma unroll 4
-    for (int line = has_lines() ? first_own_line_ : lines_; line < lines_; line += line_step_)
-      x.prefetch(line);
   }
 
   NORMKIT_DEVICE void start_staging(const Strand<T, kIsPacked>& x) const {
