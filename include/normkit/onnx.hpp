@@ -16,8 +16,10 @@
 namespace normkit::onnx {
 
 struct Attribute {
-  /// INT, FLOAT or INTS. `std::monostate` stands for any other type, so that it is refused by name.
-  using Value = std::variant<std::monostate, std::int64_t, double, std::vector<std::int64_t>>;
+  /// INT, FLOAT, INTS, FLOATS or STRING. `std::monostate` stands for any other type, so that it is
+  /// refused by name.
+  using Value = std::variant<std::monostate, std::int64_t, double, std::vector<std::int64_t>,
+                             std::vector<double>, std::string>;
 
   std::string name;
   Value value;

@@ -206,6 +206,7 @@ void Normalization::run(Statistic statistic, Divisor divisor, double eps, const 
   problem_.rule =
       (x_.dtype == DType::float64 ? Rule::make<double> : Rule::make<float>)(statistic, divisor, eps,
                                                                             reports_tiny);
+  if (size_of(x_.dtype) == 2) problem_.rule.max_cancelled_uncentred = kMaxCancelledOf16Bits;
   if (channel_groups_ != 0) split_channels();
   problem_.arrange(table_);
   if (problem_.length == 0) return fill_empty_statistics(context);

@@ -32,11 +32,11 @@ void standardize(Normalization& op, const MutableTensorView& y, const Options& o
 void divide_by_rms(Normalization& op, DType dtype, const MutableTensorView& y,
                    const RmsNormOptions& options, const Context& context) {
   const double offset = options.weight_offset;
-  const bool is_wide = dtype == DType::float64;
-  if (!std::isfinite(offset) ||
-      (!is_wide && std::abs(offset) > std::numeric_limits<float>::max())) {
-    op.call().refuse("weight_offset is ", offset, ", but must be finite",
-                     is_wide ? "" : " in float32");
+  // Adding more than this could make a finite weight infinite.
+  const double limit = dtype == DType::float64 ? 1e290 : 1e30;
+  if (std::isnan(offset) || std::abs(offset) > limit) {
+    op.call().refuse("weight_offset is ", offset, ", but must be finite, and at most ", limit,
+                     " in magnitude");
   }
   if (options.weight) {
     const auto head = static_cast<float>(offset);

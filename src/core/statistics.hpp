@@ -53,6 +53,11 @@ struct Range<double> {
   static constexpr int kPlainExponent = 900;
 };
 
+/// The share of a pass's mean square that the square of its mean may cancel.
+inline constexpr float kMaxCancelled = 0.25F;
+/// Sums of 16-bit values and of their squares round far less, and so leave room for more.
+inline constexpr float kMaxCancelledOf16Bits = 0.5F;
+
 /// What a call does with each group.
 struct Rule {
   Statistic statistic = Statistic::moments;
@@ -63,6 +68,8 @@ struct Rule {
   float narrow_floor = 0;
   double floor = 0;
   double eps = 0;
+  /// kMaxCancelled, for a pass with pivot 0.
+  float max_cancelled_uncentred = kMaxCancelled;
 
   template <class C>
   static Rule make(Statistic statistic, Divisor divisor, double eps, bool reports_tiny) {
@@ -144,9 +151,9 @@ NORMKIT_HD bool refine(Summary<C>& summary, const Sums<C>& sums, C inverse_count
     summary.pivot *= summary.scale;
     return true;
   }
-  // Within this bound, subtracting offset² cancels under half a bit of the mean square.
   const C centre = summary.pivot + offset;
-  if (offset * offset > C{0.25} * mean_square && centre != summary.pivot) {
+  const C max_cancelled = summary.pivot == 0 ? rule.max_cancelled_uncentred : kMaxCancelled;
+  if (offset * offset > max_cancelled * mean_square && centre != summary.pivot) {
     summary.pivot = centre;
     return true;
   }

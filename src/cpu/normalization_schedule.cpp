@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numeric>
 
 #include "cpu/schedules.hpp"
@@ -12,6 +13,9 @@ constexpr unsigned bit(int operand) { return 1U << operand; }
 constexpr unsigned kEverything = bit(kOperandCount) - 1;
 constexpr unsigned kForSummaries = bit(kX) | bit(kAddend) | bit(kResidual);
 constexpr unsigned kForResults = bit(kX) | bit(kY) | bit(kWeight) | bit(kBias);
+
+/// One task merges about this many partials, which takes a few microseconds.
+constexpr Index kPartsPerMerge = 128;
 
 class Schedule {
  public:
@@ -86,12 +90,14 @@ class Schedule {
       run_tile(first_band + band, task / bands, base + worker, kForSummaries,
                partials_in(base + band) + (task / bands));
     });
-    workers.for_each(bands, [&](Index band, int /*worker*/) {
-      if (problem_.operands[kX].dtype == DType::float64) {
-        merge<double>(first_band + band, base + band);
-      } else {
-        merge<float>(first_band + band, base + band);
-      }
+    const Index at_once = std::max<Index>(kPartsPerMerge / pieces, 1) * problem_.bundle;
+    const Index merges = ceil_div(tiling_.bands.largest(), at_once);
+    const auto merge_in_type = problem_.operands[kX].dtype == DType::float64
+                                   ? &Schedule::merge<double>
+                                   : &Schedule::merge<float>;
+    workers.for_each(bands * merges, [&](Index task, int /*worker*/) {
+      const Index band = task / merges;
+      (this->*merge_in_type)(first_band + band, base + band, task % merges * at_once, at_once);
     });
     if (!problem_.has(kY)) return;
     // What was read last is likeliest to be still in cache.
@@ -105,16 +111,18 @@ class Schedule {
         /*backwards=*/true);
   }
 
+  /// Merges up to `count` of a band's groups from `begin`. The columns of a bundle fare alike.
   template <class C>
-  void merge(Index band, Index slot) const {
+  void merge(Index band, Index slot, Index begin, Index count) const {
     const Index pieces = tiling_.pieces.count();
     const auto [first, groups] = tiling_.bands[band];
-    for (Index group = 0; group < groups; ++group) {
+    for (Index group = begin; group < std::min(begin + count, groups); group += problem_.bundle) {
       const Partial* const parts = partials_in(slot) + (group * pieces);
       const Outcome<C> outcome = finish_carefully<C>(
           merge_parts(pieces, problem_.rule, [&](Index piece) { return parts[piece]; }),
           problem_.rule);
-      static_cast<Transform<C>*>(transforms_in(slot))[group] = outcome.transform;
+      std::fill_n(static_cast<Transform<C>*>(transforms_in(slot)) + group, problem_.bundle,
+                  outcome.transform);
       problem_.write_report(first + group, outcome.report);
     }
   }

@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "cpu/kernels.hpp"
 #include "cpu/machine.hpp"
@@ -42,24 +43,29 @@ bool spin_until(const Condition& condition) {
 /// One thread and its mailbox. Callers compete for workers, so concurrent calls share the pool.
 class alignas(2 * kCacheLine) Worker {
  public:
-  Worker* next_hired = nullptr;  ///< Belongs to the caller that has hired this worker.
+  // These belong to the caller that has hired this worker.
+  Worker* next_hired = nullptr;
+  int number = 0;
 
-  bool hire(ParallelFor::Task task, void* argument, int index) {
-    State expected = kIdle;
-    if (!state_.compare_exchange_strong(expected, kHired)) return false;
+  bool hire() { return !is_hired_.exchange(true, std::memory_order_acquire); }
+
+  /// Only stores, so that the offers to all workers travel at once. A fence and `wake` must follow.
+  void offer(ParallelFor::Task task, void* argument) {
     task_ = task;
     argument_ = argument;
-    index_ = index;
-    state_ = kOffered;
-    worker_bell_.ring();
-    return true;
+    index_ = number;
+    state_.store(kOffered, std::memory_order_release);
   }
 
+  void wake() { worker_bell_.ring(); }
+
+  void prefetch_state() const { __builtin_prefetch(&state_); }
+
   void dismiss() {
-    State expected = kOffered;
-    if (state_.compare_exchange_strong(expected, kIdle)) return;
-    caller_bell_.wait_until([&] { return state_ == kFinished; });
-    state_ = kIdle;
+    State state = state_;
+    if (state == kOffered && state_.compare_exchange_strong(state, kIdle)) state = kIdle;
+    if (state != kIdle) caller_bell_.wait_until([&] { return state_ == kIdle; });
+    is_hired_.store(false, std::memory_order_release);
   }
 
   [[noreturn]] void work() {
@@ -69,13 +75,13 @@ class alignas(2 * kCacheLine) Worker {
       State expected = kOffered;
       if (!state_.compare_exchange_strong(expected, kRunning)) continue;
       task_(argument_, index_);
-      state_ = kFinished;
+      state_ = kIdle;
       caller_bell_.ring();
     }
   }
 
  private:
-  enum State : std::uint8_t { kIdle, kHired, kOffered, kRunning, kFinished };
+  enum State : std::uint8_t { kIdle, kOffered, kRunning };
 
   /// Lets one thread sleep, and costs the other a system call only if it does.
   class Bell {
@@ -101,9 +107,11 @@ class alignas(2 * kCacheLine) Worker {
     std::atomic<int> sleeping_ = 0;
   };
 
-  std::atomic<State> state_ = kIdle;
-  Bell worker_bell_;
+  // Of these three cache lines, only the last moves between cores in back-to-back calls.
+  std::atomic<bool> is_hired_ = false;
+  alignas(2 * kCacheLine) Bell worker_bell_;
   Bell caller_bell_;
+  alignas(2 * kCacheLine) std::atomic<State> state_ = kIdle;
   ParallelFor::Task task_ = nullptr;
   void* argument_ = nullptr;
   int index_ = 0;
@@ -155,16 +163,21 @@ void run_with_helpers(int count, ParallelFor::Task task, void* argument) {
   const int available = pool.grow_to(count - 1);
   Worker* hired = nullptr;
   for (int i = 0; i < available; ++i) {
-    if (!pool[i].hire(task, argument, i + 1)) continue;
+    if (!pool[i].hire()) continue;
+    pool[i].number = i + 1;
     pool[i].next_hired = hired;
     hired = &pool[i];
   }
+  const auto for_each_hired = [&](const auto& visit) {
+    for (Worker* worker = hired; worker != nullptr;)
+      visit(*std::exchange(worker, worker->next_hired));
+  };
+  for_each_hired([&](Worker& worker) { worker.offer(task, argument); });
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  for_each_hired([](Worker& worker) { worker.wake(); });
   task(argument, 0);
-  while (hired != nullptr) {
-    Worker* const next = hired->next_hired;
-    hired->dismiss();
-    hired = next;
-  }
+  for_each_hired([](Worker& worker) { worker.prefetch_state(); });
+  for_each_hired([](Worker& worker) { worker.dismiss(); });
 }
 
 }  // namespace normkit::cpu

@@ -158,8 +158,7 @@ class Planner {
         problem_.groups * size_ * affordable / wanted_blocks, 64, kTuning.streamed_line_bytes));
     const Index slabs = std::min({std::max<Index>(wanted_blocks / plan_.tiles, 1), affordable,
                                   ceil_div(length * line, kTuning.column_tile_bytes)});
-    plan_.pieces =
-        cut(length, std::max(slabs, ceil_div(length, kMaxFrameLength / plan_.bundle)), false);
+    cut_into_slabs(std::min(ceil_div(length, slabs), kMaxFrameLength / 2 / plan_.bundle));
     plan_.pieces.need_merging = plan_.pieces.count > 1 || length * size_ > kMaxUnsplitBytes;
   }
 
@@ -167,8 +166,15 @@ class Planner {
     const Index length = problem_.length;
     const Index line =
         set_line(std::max(kTuning.streamed_line_bytes, kTuning.column_tile_bytes / length));
-    const Index lines = std::min(kTuning.column_tile_bytes / line, kMaxParameterLines);
-    plan_.pieces = cut(length, ceil_div(length, lines), false);
+    cut_into_slabs(std::min(kTuning.column_tile_bytes / line, kMaxParameterLines));
+  }
+
+  /// Lines left over from a thread's whole rounds would wait for memory one at a time.
+  void cut_into_slabs(Index wanted) {
+    const Index round = Index{plan_.line_step} * kMaxLinesAtOnce;
+    const Index even = ceil_div(problem_.length, ceil_div(problem_.length, wanted));
+    const Index lines = std::min(round_up(even, round), problem_.length);
+    plan_.pieces = {ceil_div(problem_.length, lines), lines};
   }
 
   [[nodiscard]] ColumnPlan::Parameters choose_parameters() const {

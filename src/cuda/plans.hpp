@@ -25,6 +25,8 @@ inline constexpr int kMaxStagedTeam = 384;
 inline constexpr int kMaxSlidingBlock = 256;
 inline constexpr int kMaxLrnBlock = 512;
 inline constexpr int kMaxColumnBlock = 256;
+/// The most lines of its columns that a thread loads together.
+inline constexpr int kMaxLinesAtOnce = 8;
 
 /// How many columns, or LRN pixels, one thread takes.
 constexpr int side_by_side(std::size_t element_size) { return element_size == 8 ? 2 : 4; }

@@ -1,4 +1,5 @@
 // The ONNX operators whose attributes say which axes are normalized.
+#include <array>
 #include <utility>
 
 #include "core/axes.hpp"
@@ -199,8 +200,13 @@ class MeanVarianceNormalization final : public AxisOperator {
 
   void check_shapes(const Inputs& inputs) const override {
     const Dims& shape = required_at(inputs, 0).shape;
-    for (const std::int64_t axis : axes_) require_axis("axes holds", axis, shape);
-    axis_mask(op_type(), shape, axes_);  // Refuses a repeated axis.
+    std::array<bool, kMaxRank> is_taken{};
+    for (const std::int64_t axis : axes_) {
+      require_axis("axes holds", axis, shape);
+      const std::int64_t position = axis < 0 ? axis + shape.size() : axis;
+      if (std::exchange(is_taken[position], true))
+        refuse("attribute axes is ", axes_, ", which repeats axis ", position, " of X");
+    }
   }
 
   // This is `mean_variance_normalize`, but for the epsilon, which that keeps fixed.

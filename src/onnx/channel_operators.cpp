@@ -220,9 +220,9 @@ class BatchNormalization final : public ChannelOperator {
     }
     if (first_extra_output() == nullptr) return normalize_batch(x, y, options, steps);
 
-    const DType dtype = statistics_dtype(x.dtype == DType::float64 ? x.dtype : old_mean.dtype);
-    const MutableTensorView mean = steps.temporary(dtype, old_mean.shape);
-    const MutableTensorView variance = steps.temporary(dtype, old_mean.shape);
+    // A batch's variance may be beyond float32 although the running one is not.
+    const MutableTensorView mean = steps.temporary(DType::float64, old_mean.shape);
+    const MutableTensorView variance = steps.temporary(DType::float64, old_mean.shape);
     options.used_mean = mean;
     options.used_variance = variance;
     normalize_batch(x, y, options, steps);

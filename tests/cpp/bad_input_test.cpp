@@ -169,7 +169,7 @@ TEST_P(BadArgument, Options) {
                             {&kGroupNorm, "groups", 1536, {"1536", "divide", "768"}},
                             {&kGroupNorm, "activation", 2, {"2", "none", "silu"}},
                             {&kRmsNorm, "weight_offset", kNan, {"nan", "finite"}},
-                            {&kRmsNorm, "weight_offset", 1e39, {"1e+39", "float32"}},
+                            {&kRmsNorm, "weight_offset", 3e38, {"3e+38", "1e+30"}},
                             {&kAddRmsNorm, "weight_offset", -kInfinity, {"-inf", "finite"}}};
   for (const auto& [op, name] : {std::pair{&kLpNormalize, "eps"},
                                  {&kLayerNorm, "eps"},

@@ -159,6 +159,16 @@ def test_what_makes_batch_normalization_train(backend, opset, options, trains):
     oracle.batch_norm(x, *([None, None] if trains else given), scale, bias, eps=EPS)[0].check(y)
 
 
+@pytest.mark.parametrize("momentum", [float(np.float32(0.999)), 1.0])
+def test_a_running_variance_survives_a_batch_variance_beyond_float32(backend, momentum):
+    x = np.array([[1e20], [-1e20]], np.float32)
+    one = np.ones(1, np.float32)
+    options = {"outputs": "abc", "training_mode": 1, "momentum": momentum}
+    *_, variance = run(backend, "BatchNormalization", 15, x, one, one, one, one, **options)
+    exact = momentum + float(x[0, 0]) ** 2 * (1 - momentum)
+    np.testing.assert_allclose(variance, [exact], rtol=2e-6)
+
+
 @pytest.mark.parametrize(
     ("opset", "shape", "parameter_shape", "attributes"),
     [
@@ -257,7 +267,13 @@ WRONG_VALUES = [
     ("LRN", 13, [X], {"size": 0}, "attribute size is 0"),
     ("LRN", 13, [ROW], {"size": 3}, "X has shape (3,), but must have rank 2 or more"),
     ("MeanVarianceNormalization", 13, [X], {}, "attribute axes holds 3, but X (2, 4, 3) has only"),
-    ("MeanVarianceNormalization", 13, [X], {"axes": [0, -3]}, "axis (0, -3) repeats axis 0"),
+    (
+        "MeanVarianceNormalization",
+        13,
+        [X],
+        {"axes": [0, -3]},
+        "axes is (0, -3), which repeats axis 0 of X",
+    ),
     ("MeanVarianceNormalization", 28, [X], {"epsilon": 0.5}, "attribute epsilon is unknown"),
     ("GroupNormalization", 21, GROUP, {"num_groups": 3}, "attribute num_groups is 3, but must"),
     ("GroupNormalization", 18, GROUP, {"num_groups": 2}, "scale has shape (4,), but must have"),

@@ -101,6 +101,7 @@ struct Batch {
     const auto inverse_count = splat(1 / static_cast<C>(length));
     const auto tiny = splat<C>(rule.resolves_tiny ? Range<C>::kTinySquare : 0);
     const auto largest = splat(std::numeric_limits<C>::max());
+    const auto uncentred_limit = splat<C>(rule.max_cancelled_uncentred);
     bool again = false;
     for (Index i = 0; i < lanes; i += kLanes<C>) {
       const auto second = load(&spread[i]);
@@ -113,7 +114,10 @@ struct Batch {
         mean = hn::Mul(load(&offset[i]), inverse_count);
         const auto square = hn::Mul(mean, mean);
         store(hn::Sub(mean_square, square), &spread[i]);
-        off_centre = hn::Gt(square, hn::Mul(mean_square, splat<C>(0.25)));
+        const auto limit = has_frames ? hn::IfThenElse(hn::Eq(load(&pivot[i]), splat<C>(0)),
+                                                       uncentred_limit, splat<C>(kMaxCancelled))
+                                      : uncentred_limit;
+        off_centre = hn::Gt(square, hn::Mul(mean_square, limit));
         doubtful = hn::Or(doubtful, off_centre);
       } else if (averages) {
         store(mean_square, &spread[i]);

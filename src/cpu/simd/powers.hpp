@@ -83,14 +83,20 @@ inline constexpr C kRounder = sizeof(C) == 4 ? 0x1.8p23 : 0x1.8p52;
 template <class C>
 inline constexpr int kMantissaBits = std::numeric_limits<C>::digits - 1;
 
+/// `value` times 2 to the whole number that kRounder has left in `biased`.
+template <class C>
+NORMKIT_INLINE Vector<C> scale_by_rounded(Vector<C> value, Vector<C> biased) {
+  const hn::RebindToUnsigned<Tag<C>> du;
+  const auto exponent = hn::ShiftLeft<kMantissaBits<C>>(hn::BitCast(du, biased));
+  return hn::BitCast(Tag<C>(), hn::Add(hn::BitCast(du, value), exponent));
+}
+
 /// 2^(whole + rest), which must be a normal number. `whole` keeps digits that the sum would lose.
 template <class C>
 NORMKIT_INLINE Vector<C> exp2_of_sum(Vector<C> whole, Vector<C> rest) {
-  const hn::RebindToUnsigned<Tag<C>> du;
   const auto biased = hn::Add(hn::Add(whole, rest), splat(kRounder<C>));
   const auto fraction = hn::Add(hn::Sub(whole, hn::Sub(biased, splat(kRounder<C>))), rest);
-  const auto exponent = hn::ShiftLeft<kMantissaBits<C>>(hn::BitCast(du, biased));
-  return hn::BitCast(Tag<C>(), hn::Add(hn::BitCast(du, exp2_near_zero<C>(fraction)), exponent));
+  return scale_by_rounded<C>(exp2_near_zero<C>(fraction), biased);
 }
 
 /// y / (1 + e^−y).
@@ -98,8 +104,20 @@ template <class C>
 NORMKIT_INLINE Vector<C> silu(Vector<C> y) {
   const auto floor = splat(kSiluFloor<C>);
   const auto bounded = hn::IfThenElse(hn::Lt(y, floor), floor, y);
-  const auto exponent = hn::Mul(hn::Min(bounded, hn::Neg(floor)), splat(-std::numbers::log2e_v<C>));
-  return hn::Div(bounded, hn::Add(splat<C>(1), exp2_of_sum<C>(exponent, splat<C>(-0.0))));
+  const auto capped = hn::Min(bounded, hn::Neg(floor));
+  const auto factor = splat(-std::numbers::log2e_v<C>);
+  const auto biased = hn::MulAdd(capped, factor, splat(kRounder<C>));
+  const auto fraction = hn::MulAdd(capped, factor, hn::Sub(splat(kRounder<C>), biased));
+  Vector<C> power;
+  if constexpr (std::is_same_v<C, float>) {
+    // A minimax fit within 3e-6, of which at most a quarter shows against |y|.
+    static constexpr std::array<C, 5> kFit = {1, 0.69312418F, 0.24024099F, 0.055906426F,
+                                              0.0095828529F};
+    power = polynomial(fraction, kFit);
+  } else {
+    power = exp2_near_zero<C>(fraction);
+  }
+  return hn::Div(bounded, hn::Add(splat<C>(1), scale_by_rounded<C>(power, biased)));
 }
 
 /// s^−beta, with the exponent of s split off so that its size costs no digits.

@@ -28,7 +28,8 @@ class ColumnTile {
   using Parameters = ColumnPlan::Parameters;
   static constexpr int kWidth = side_by_side(sizeof(T));
   /// Lines are loaded this many at a time, and summed in one chain.
-  static constexpr int kLinesAtOnce = sizeof(T) == 2 && kIsPacked ? 8 : 4;
+  static constexpr int kLinesAtOnce =
+      sizeof(T) == 2 && kIsPacked ? kMaxLinesAtOnce : kMaxLinesAtOnce / 2;
   using Unit = Pack<T, kWidth>;
 
  public:

@@ -87,6 +87,16 @@ void one_outlier(Values values, DType dtype, Random& random) {
   any_of(values, random) = outlier;
 }
 
+/// The mean is near the spread, where one uncentred pass cancels most, and with so few distinct
+/// values its roundings don't average out.
+void few_values_off_centre(Values values, DType /*dtype*/, Random& random) {
+  const double high = with_exponent(-3, 8, random);
+  const double low = high * with_exponent(-14, -3, random) * random.sign();
+  const Index period = random.pick({2, 3, 4, 5, 8, 16});
+  const Index highs = random.between(std::max<Index>(period / 4, 1), (period + 1) / 2);
+  for (Index i = 0; i < std::ssize(values); ++i) values[i] = i % period < highs ? high : low;
+}
+
 void wide_range(Values values, DType dtype, Random& random) {
   const int reach = std::min(format_of(dtype).max_exponent - 1, random.pick({12, 40, 1000}));
   for (double& value : values) {
@@ -109,7 +119,7 @@ void not_finite(Values values, DType dtype, Random& random) {
   }
 }
 
-constexpr std::array<Kind, 14> kKinds = {ordinary,
+constexpr std::array<Kind, 15> kKinds = {ordinary,
                                          large_mean,
                                          large_mean,
                                          any_scale,
@@ -119,6 +129,7 @@ constexpr std::array<Kind, 14> kKinds = {ordinary,
                                          zero,
                                          one_value_an_ulp_off,
                                          one_outlier,
+                                         few_values_off_centre,
                                          wide_range,
                                          ramp,
                                          not_finite,
