@@ -18,8 +18,8 @@ struct LaneSums {
   Vector<C> first = hn::Zero(Tag<C>());
   Vector<C> second = hn::Zero(Tag<C>());
 
-  NORMKIT_INLINE LaneSums() {
-  }  // NOLINT(modernize-use-equals-default): needs the target's attributes.
+  // NOLINTNEXTLINE(modernize-use-equals-default): needs the target's attributes.
+  NORMKIT_INLINE LaneSums() {}
 
   NORMKIT_INLINE void add(Vector<C> d) {
     if constexpr (kStatistic == Statistic::moments) first = hn::Add(first, d);
