@@ -3,6 +3,8 @@ project(normkit VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Fast and accurate normalization operators for neural networks")
 
 set(NORMKIT_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (if nvcc is found), ON or OFF")
+set(NORMKIT_WEBGPU AUTO CACHE STRING
+    "Build the WebGPU back end: AUTO (if wgpu-native's headers are found), ON or OFF")
 set(NORMKIT_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
 option(NORMKIT_BUILD_TESTS "Build the test suite (needs GoogleTest)" OFF)
 option(NORMKIT_BUILD_PYTHON "Build the Python extension (needs nanobind)" OFF)
@@ -19,6 +21,7 @@ endif()
 include(GNUInstallDirs)
 include(cmake/CompileOptions.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/WebGpu.cmake)
 
 add_subdirectory(src)
 

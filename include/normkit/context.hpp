@@ -18,7 +18,8 @@ struct ParallelFor {
 
 /// How a call runs. The default suits most programs.
 struct Context {
-  /// The `cudaStream_t` for tensors on a CUDA device; null is the default stream.
+  /// The `cudaStream_t` for tensors on a CUDA device; null is the default stream. On WebGPU, the
+  /// `WGPUCommandEncoder` to record the call in; null submits it at once.
   void* stream = nullptr;
 
   /// Working memory on the tensors' device, at any alignment, used by no other call at the same

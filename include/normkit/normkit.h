@@ -48,7 +48,7 @@ enum {
 };
 
 typedef int32_t normkit_device_kind;
-enum { NORMKIT_DEVICE_CPU = 0, NORMKIT_DEVICE_CUDA = 1 };
+enum { NORMKIT_DEVICE_CPU = 0, NORMKIT_DEVICE_CUDA = 1, NORMKIT_DEVICE_WEBGPU = 2 };
 
 /** A tensor that the caller owns. Nothing here is kept after a call returns. */
 typedef struct normkit_tensor {

@@ -8,3 +8,4 @@
 #include "normkit/operators.hpp"  // IWYU pragma: export
 #include "normkit/runtime.hpp"    // IWYU pragma: export
 #include "normkit/tensor.hpp"     // IWYU pragma: export
+#include "normkit/webgpu.hpp"     // IWYU pragma: export

@@ -29,11 +29,11 @@ NORMKIT_API void set_instruction_set(std::string_view name);
 struct DeviceInfo {
   Device device;
   std::string name;              ///< "NVIDIA H100 80GB HBM3 (sm_90)"
-  std::size_t memory_bytes = 0;  ///< 0 for the CPU.
+  std::size_t memory_bytes = 0;  ///< 0 for the CPU and WebGPU.
 };
 
 struct BackendInfo {
-  std::string name;                 ///< "cpu", "cuda"
+  std::string name;                 ///< "cpu", "cuda", "webgpu"
   std::vector<DeviceInfo> devices;  ///< The usable ones.
   std::string unavailable_reason;   ///< Empty unless there is no usable device.
 };

@@ -30,7 +30,7 @@ constexpr DType statistics_dtype(DType x) {
   return x == DType::float64 ? DType::float64 : DType::float32;
 }
 
-enum class DeviceKind { cpu = 0, cuda = 1 };
+enum class DeviceKind { cpu = 0, cuda = 1, webgpu = 2 };
 
 struct Device {
   DeviceKind kind = DeviceKind::cpu;
@@ -38,6 +38,10 @@ struct Device {
 
   static constexpr Device cpu() { return {}; }
   static constexpr Device cuda(int index = 0) { return {.kind = DeviceKind::cuda, .index = index}; }
+  /// 0 is the best adapter; normkit/webgpu.hpp gives others.
+  static constexpr Device webgpu(int index = 0) {
+    return {.kind = DeviceKind::webgpu, .index = index};
+  }
   bool operator==(const Device&) const = default;
 };
 

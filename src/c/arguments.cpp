@@ -18,7 +18,8 @@ static_assert(NORMKIT_FLOAT16 == static_cast<int>(DType::float16) &&
               NORMKIT_INT32 == static_cast<int>(DType::int32) &&
               NORMKIT_INT64 == static_cast<int>(DType::int64));
 static_assert(NORMKIT_DEVICE_CPU == static_cast<int>(DeviceKind::cpu) &&
-              NORMKIT_DEVICE_CUDA == static_cast<int>(DeviceKind::cuda));
+              NORMKIT_DEVICE_CUDA == static_cast<int>(DeviceKind::cuda) &&
+              NORMKIT_DEVICE_WEBGPU == static_cast<int>(DeviceKind::webgpu));
 
 // A larger size is taken for a struct that was never initialized, and is not read.
 constexpr std::size_t kMaxStructSize = 1024;

@@ -32,9 +32,13 @@ std::byte* Job::supplied_scratch(std::size_t bytes) const {
 
 const Backend& backend_for(std::string_view operation, Device device) {
   if (device == Device::cpu()) return cpu_backend();
-  if (device.kind != DeviceKind::cuda || device.index < 0) {
+  if (!is_known(device)) {
     fail(ErrorCode::invalid_value, operation, "the device is ", device,
-         ", but must be cpu or a cuda device");
+         ", but must be cpu, or a cuda or webgpu device");
+  }
+  if (device.kind == DeviceKind::webgpu) {
+    if (webgpu_backend() != nullptr) return *webgpu_backend();
+    fail(ErrorCode::unavailable, operation, device, " is unavailable: ", kBuiltWithoutWebGpu);
   }
 #ifdef NORMKIT_HAS_CUDA
   return cuda_backend();
@@ -45,10 +49,13 @@ const Backend& backend_for(std::string_view operation, Device device) {
 
 std::vector<BackendInfo> backends() {
 #ifdef NORMKIT_HAS_CUDA
-  return {cpu_backend().describe(), cuda_backend().describe()};
+  const BackendInfo cuda = cuda_backend().describe();
 #else
-  return {cpu_backend().describe(), {"cuda", {}, kBuiltWithoutCuda}};
+  const BackendInfo cuda = {"cuda", {}, kBuiltWithoutCuda};
 #endif
+  return {cpu_backend().describe(), cuda,
+          webgpu_backend() != nullptr ? webgpu_backend()->describe()
+                                      : BackendInfo{"webgpu", {}, kBuiltWithoutWebGpu}};
 }
 
 const char* version() noexcept { return NORMKIT_VERSION_STRING; }

@@ -54,6 +54,17 @@ class Backend {
 
 const Backend& cpu_backend();
 const Backend& cuda_backend();
+/// Null in a build without it.
+const Backend* webgpu_backend();
+
+inline constexpr const char* kBuiltWithoutWebGpu =
+    "normkit was built without WebGPU; build it again with the headers of wgpu-native 27";
+
+constexpr bool is_known(Device device) {
+  return device == Device::cpu() ||
+         ((device.kind == DeviceKind::cuda || device.kind == DeviceKind::webgpu) &&
+          device.index >= 0);
+}
 
 /// Refuses a device whose back end is not in this build.
 const Backend& backend_for(std::string_view operation, Device device);

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "core/backend.hpp"
+
 namespace normkit {
 namespace {
 
@@ -17,8 +19,9 @@ bool exceeds_limit(Index a, Index b, Index& product) {
 Call::Call(std::string_view operation, const Argument& lead)
     : operation_(operation), lead_name_(lead.name), device_(lead.device) {
   require_float(lead);
-  if (device_ != Device::cpu() && (device_.kind != DeviceKind::cuda || device_.index < 0)) {
-    refuse(lead.name, " is on device ", device_, ", but must be on cpu or a cuda device");
+  if (!is_known(device_)) {
+    refuse(lead.name, " is on device ", device_,
+           ", but must be on cpu, or a cuda or webgpu device");
   }
   admit(lead, true);
 }
@@ -110,6 +113,9 @@ void Call::admit(const Argument& argument, bool replaces) {
     refuse(argument.name, " is on ", argument.device, ", but must be on the device of ", lead_name_,
            ", ", device_);
   }
+  if (device_.kind == DeviceKind::webgpu && argument.dtype == DType::float64)
+    refuse_dtype(argument, argument.is_output ? "narrower" : "float16, bfloat16 or float32",
+                 ": WebGPU has no float64");
   Admitted& added = admitted_[count_];
   if (!measure(argument, added.footprint)) return;
   added.name = argument.name;

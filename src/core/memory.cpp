@@ -23,7 +23,14 @@ void copy_bytes(void* to, Device to_device, const void* from, Device from_device
     fail(ErrorCode::invalid_value, "copy_bytes", to == nullptr ? "to" : "from",
          " is null, but must point to ", bytes, " bytes");
   }
-  if (from_device == Device::cpu()) {
+  const bool has_webgpu =
+      to_device.kind == DeviceKind::webgpu || from_device.kind == DeviceKind::webgpu;
+  if (has_webgpu && to_device != from_device && to_device != Device::cpu() &&
+      from_device != Device::cpu()) {
+    const Buffer on_host(bytes);
+    source.copy(on_host.data(), from, bytes, from_device, stream);
+    target.copy(to, on_host.data(), bytes, to_device, nullptr);
+  } else if (from_device == Device::cpu()) {
     target.copy(to, from, bytes, to_device, stream);
   } else {
     source.copy(to, from, bytes, from_device, stream);

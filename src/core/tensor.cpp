@@ -92,6 +92,8 @@ std::string to_string(DType dtype) {
 
 std::string to_string(Device device) {
   if (device.kind == DeviceKind::cuda) return join("cuda:", device.index);
+  if (device.kind == DeviceKind::webgpu)
+    return device.index == 0 ? "webgpu" : join("webgpu:", device.index);
   if (device.kind != DeviceKind::cpu) return join("unknown (", static_cast<int>(device.kind), ")");
   return device.index == 0 ? "cpu" : join("cpu:", device.index);
 }

@@ -221,8 +221,9 @@ class BatchNormalization final : public ChannelOperator {
     if (first_extra_output() == nullptr) return normalize_batch(x, y, options, steps);
 
     // A batch's variance may be beyond float32 although the running one is not.
-    const MutableTensorView mean = steps.temporary(DType::float64, old_mean.shape);
-    const MutableTensorView variance = steps.temporary(DType::float64, old_mean.shape);
+    const DType dtype = x.device.kind == DeviceKind::webgpu ? DType::float32 : DType::float64;
+    const MutableTensorView mean = steps.temporary(dtype, old_mean.shape);
+    const MutableTensorView variance = steps.temporary(dtype, old_mean.shape);
     options.used_mean = mean;
     options.used_variance = variance;
     normalize_batch(x, y, options, steps);

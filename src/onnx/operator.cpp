@@ -24,11 +24,11 @@ bool is_same_tensor(const TensorView& a, const TensorView& b) {
          a.device == b.device;
 }
 
-Buffer allocate_temporaries(std::string_view op_type, std::size_t bytes) {
+Buffer allocate_temporaries(std::string_view op_type, std::size_t bytes, Device device) {
   try {
-    return Buffer(bytes);
+    return Buffer(bytes, device);
   } catch (const Error& error) {
-    fail(error.code(), op_type, "no memory on cpu for temporaries of ", bytes, " bytes");
+    fail(error.code(), op_type, "no memory on ", device, " for temporaries of ", bytes, " bytes");
   }
 }
 
@@ -158,11 +158,11 @@ void Operator::run(const Inputs& inputs, const Outputs& outputs, const Context& 
     remainder.scratch = static_cast<std::byte*>(context.scratch) + bytes;
     remainder.scratch_bytes -= bytes;
   } else if (bytes != 0) {
-    if (device != Device::cpu()) {
+    if (device.kind == DeviceKind::cuda) {
       refuse("scratch is null, but on ", device, " this node needs ", steps.total_bytes(),
              " bytes of it for temporaries");
     }
-    owned = allocate_temporaries(op_type_, bytes);
+    owned = allocate_temporaries(op_type_, bytes, device);
   }
   steps.begin(context.scratch != nullptr ? context.scratch : owned.data(), remainder);
   compute(inputs, outputs, steps);

@@ -1,0 +1,33 @@
+if(NOT NORMKIT_HAS_WEBGPU)
+  target_sources(normkit PRIVATE native/left_out.cpp)
+  return()
+endif()
+
+target_sources(normkit PRIVATE
+  native/api.cpp
+  native/backend.cpp
+  native/connection.cpp
+  native/devices.cpp
+  native/executor.cpp
+  native/interop.cpp
+  native/memory.cpp
+  planner/bindings.cpp
+  planner/builder.cpp
+  planner/elementwise.cpp
+  planner/normalization.cpp
+  planner/program.cpp
+  planner/shape.cpp)
+target_include_directories(normkit SYSTEM PRIVATE ${NORMKIT_WGPU_INCLUDE_DIR})
+target_link_libraries(normkit PRIVATE ${CMAKE_DL_LIBS})
+
+file(GLOB shaders CONFIGURE_DEPENDS shaders/*.wgsl)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shaders})
+set(table)
+foreach(shader IN LISTS shaders)
+  cmake_path(GET shader STEM name)
+  file(READ ${shader} text)
+  string(APPEND table "{\"${name}\", R\"wgsl(${text})wgsl\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT shaders.inc CONTENT "@table@" @ONLY)
+set_source_files_properties(planner/program.cpp TARGET_DIRECTORY normkit PROPERTIES
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

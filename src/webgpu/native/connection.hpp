@@ -1,0 +1,75 @@
+// One WebGPU device, what normkit keeps on it, and a call's hold on it.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "webgpu/native/api.hpp"
+#include "webgpu/planner/plan.hpp"
+
+namespace normkit::webgpu {
+
+struct Pipeline {
+  Owned<WGPUBindGroupLayout> layout;
+  Owned<WGPUComputePipeline> pipeline;
+};
+
+struct Connection {
+  /// Set by the device's callback, which may outlive the connection.
+  const std::atomic<bool>* is_lost = nullptr;
+  Owned<WGPUDevice> device;
+  Owned<WGPUQueue> queue;
+  Capabilities capabilities;
+
+  std::mutex mutex;  ///< Guards the rest, and the device's stack of error scopes.
+  std::map<Program, Pipeline> pipelines;
+  /// Calls can share it, since the device runs them one after another.
+  Owned<WGPUBuffer> scratch;
+  Owned<WGPUBuffer> spare_input;
+  Owned<WGPUBuffer> spare_output;
+};
+
+/// Locks a connection and turns the device's errors into exceptions. wgpu-native aborts when it is
+/// asked to submit or map an invalid object, so nothing gets that far unchecked.
+class Session {
+ public:
+  Session(std::string_view operation, std::shared_ptr<Connection> connection);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  [[nodiscard]] std::string_view operation() const { return operation_; }
+  [[nodiscard]] const std::shared_ptr<Connection>& shared() const { return connection_; }
+  Connection* operator->() const { return connection_.get(); }
+  [[nodiscard]] WGPUDevice device() const { return connection_->device.get(); }
+
+  /// Throws if anything has failed since the last check.
+  void check();
+
+  /// Zeroed; refused beyond the device's limit.
+  Owned<WGPUBuffer> create_buffer(Index bytes, WGPUBufferUsage usage);
+  void write(WGPUBuffer buffer, Index offset, const void* data, Index bytes);
+
+  Owned<WGPUCommandEncoder> create_encoder();
+  void submit(Owned<WGPUCommandEncoder> encoder);
+  /// For all that has been submitted.
+  void wait();
+
+ private:
+  struct Failure {
+    WGPUErrorType type = WGPUErrorType_NoError;
+    std::string message;
+  };
+
+  void push_scopes() const;
+  [[nodiscard]] Failure pop_scopes() const;
+  void require_alive() const;
+
+  std::string_view operation_;
+  std::shared_ptr<Connection> connection_;
+  std::scoped_lock<std::mutex> lock_;
+};
+
+}  // namespace normkit::webgpu

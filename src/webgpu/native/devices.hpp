@@ -1,0 +1,14 @@
+// The open WebGPU devices, by index. Device 0 opens when it is first used.
+#pragma once
+
+#include "normkit/runtime.hpp"
+#include "webgpu/native/connection.hpp"
+
+namespace normkit::webgpu {
+
+/// Refuses a device that is not open, or can't be opened.
+std::shared_ptr<Connection> connection_of(std::string_view operation, Device device);
+
+BackendInfo describe_devices();
+
+}  // namespace normkit::webgpu

@@ -1,0 +1,162 @@
+#include "webgpu/native/executor.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace normkit::webgpu {
+namespace {
+
+constexpr Index kUniformsPitch = round_up<Index>(sizeof(Uniforms), 256);
+
+Owned<WGPUBindGroupLayout> create_layout(WGPUDevice device, const Program& program) {
+  std::vector<WGPUBindGroupLayoutEntry> entries(program.slots.size() + 1);
+  for (std::uint32_t i = 0; i < entries.size(); ++i) {
+    entries[i].binding = i;
+    entries[i].visibility = WGPUShaderStage_Compute;
+    entries[i].buffer.type = i == 0 ? WGPUBufferBindingType_Uniform
+                             : program.slots[i - 1].is_writable
+                                 ? WGPUBufferBindingType_Storage
+                                 : WGPUBufferBindingType_ReadOnlyStorage;
+  }
+  WGPUBindGroupLayoutDescriptor descriptor{};
+  descriptor.entryCount = entries.size();
+  descriptor.entries = entries.data();
+  return Owned<WGPUBindGroupLayout>(api().DeviceCreateBindGroupLayout(device, &descriptor));
+}
+
+Pipeline compile(Session& session, const Program& program) {
+  const std::string source = program.source();
+  WGPUShaderSourceWGSL wgsl{};
+  wgsl.chain.sType = WGPUSType_ShaderSourceWGSL;
+  wgsl.code = to_view(source);
+  WGPUShaderModuleDescriptor shader{};
+  shader.nextInChain = &wgsl.chain;
+  const Owned<WGPUShaderModule> module(api().DeviceCreateShaderModule(session.device(), &shader));
+  session.check();
+
+  Pipeline result = {.layout = create_layout(session.device(), program), .pipeline = nullptr};
+  const std::array<WGPUBindGroupLayout, 1> groups = {result.layout.get()};
+  WGPUPipelineLayoutDescriptor layout_descriptor{};
+  layout_descriptor.bindGroupLayoutCount = groups.size();
+  layout_descriptor.bindGroupLayouts = groups.data();
+  const Owned<WGPUPipelineLayout> layout(
+      api().DeviceCreatePipelineLayout(session.device(), &layout_descriptor));
+
+  WGPUComputePipelineDescriptor descriptor{};
+  descriptor.layout = layout.get();
+  descriptor.compute.module = module.get();
+  descriptor.compute.entryPoint = to_view("main");
+  result.pipeline.reset(api().DeviceCreateComputePipeline(session.device(), &descriptor));
+  session.check();
+  return result;
+}
+
+}  // namespace
+
+Executor::Executor(Session& session)
+    : session_(session),
+      target_{session.operation(), session->capabilities,
+              [this](const void* address) { return locate(address); }} {}
+
+Location Executor::locate(const void* address) {
+  const Position position = position_of(session_, address);
+  const auto number =
+      static_cast<int>(std::ranges::find(buffers_, position.buffer) - buffers_.begin());
+  if (number == std::ssize(buffers_)) buffers_.push_back(position.buffer);
+  return {number, position.offset, position.buffer_bytes};
+}
+
+const Pipeline& Executor::pipeline_of(const Program& program) {
+  const auto found = session_->pipelines.find(program);
+  if (found != session_->pipelines.end()) return found->second;
+  return session_->pipelines.emplace(program, compile(session_, program)).first->second;
+}
+
+void Executor::prepare_buffers(const Plan& plan) {
+  Owned<WGPUBuffer>& scratch = session_->scratch;
+  const Index held = scratch ? static_cast<Index>(api().BufferGetSize(scratch.get())) : 0;
+  if (plan.scratch_bytes > held)
+    scratch = session_.create_buffer(plan.scratch_bytes, WGPUBufferUsage_Storage);
+
+  const auto filled_with = [&](const auto& values, WGPUBufferUsage usage) {
+    const auto bytes = static_cast<Index>(values.size() * sizeof(values[0]));
+    Owned<WGPUBuffer> result = session_.create_buffer(bytes, usage | WGPUBufferUsage_CopyDst);
+    session_.write(result.get(), 0, values.data(), bytes);
+    return result;
+  };
+  std::vector<std::byte> uniforms(plan.dispatches.size() * kUniformsPitch);
+  for (std::size_t i = 0; i < plan.dispatches.size(); ++i)
+    std::memcpy(&uniforms[i * kUniformsPitch], &plan.dispatches[i].uniforms, sizeof(Uniforms));
+  uniforms_ = filled_with(uniforms, WGPUBufferUsage_Uniform);
+  if (!plan.upload.empty()) upload_ = filled_with(plan.upload, WGPUBufferUsage_Storage);
+}
+
+WGPUBuffer Executor::buffer(int number) const {
+  switch (number) {
+    case kScratch:
+      return session_->scratch.get();
+    case kUpload:
+      return upload_.get();
+    case kSpareInput:
+      return session_->spare_input.get();
+    case kSpareOutput:
+      return session_->spare_output.get();
+    default:
+      return buffers_[number].get();
+  }
+}
+
+Owned<WGPUBindGroup> Executor::bind(const Dispatch& dispatch, const Pipeline& pipeline,
+                                    Index number) {
+  std::vector<WGPUBindGroupEntry> entries;
+  const auto add = [&](WGPUBuffer bound, Index offset, Index bytes) {
+    WGPUBindGroupEntry& entry = entries.emplace_back();
+    entry.binding = static_cast<std::uint32_t>(entries.size() - 1);
+    entry.buffer = bound;
+    entry.offset = offset;
+    entry.size = bytes;
+  };
+  add(uniforms_.get(), number * kUniformsPitch, sizeof(Uniforms));
+  for (const Binding& binding : dispatch.bindings)
+    add(buffer(binding.buffer), binding.offset, binding.bytes);
+  WGPUBindGroupDescriptor descriptor{};
+  descriptor.layout = pipeline.layout.get();
+  descriptor.entryCount = entries.size();
+  descriptor.entries = entries.data();
+  return Owned<WGPUBindGroup>(api().DeviceCreateBindGroup(session_.device(), &descriptor));
+}
+
+void Executor::run(const Plan& plan, WGPUCommandEncoder encoder) {
+  prepare_buffers(plan);
+  std::vector<std::pair<WGPUComputePipeline, Owned<WGPUBindGroup>>> steps;
+  for (const Dispatch& dispatch : plan.dispatches) {
+    const Pipeline& pipeline = pipeline_of(dispatch.program);
+    steps.emplace_back(pipeline.pipeline.get(), bind(dispatch, pipeline, std::ssize(steps)));
+  }
+  session_.check();
+
+  Owned<WGPUCommandEncoder> own = encoder == nullptr ? session_.create_encoder() : nullptr;
+  const Owned<WGPUComputePassEncoder> pass(
+      api().CommandEncoderBeginComputePass(own ? own.get() : encoder, nullptr));
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const auto [across, layers] = plan.dispatches[i].workgroups;
+    api().ComputePassEncoderSetPipeline(pass.get(), steps[i].first);
+    api().ComputePassEncoderSetBindGroup(pass.get(), 0, steps[i].second.get(), 0, nullptr);
+    api().ComputePassEncoderDispatchWorkgroups(pass.get(), across, layers, 1);
+  }
+  api().ComputePassEncoderEnd(pass.get());
+  session_.check();
+  if (own) session_.submit(std::move(own));
+}
+
+void probe(Session& session) {
+  ProbeResult result{};
+  const std::unique_ptr<void, decltype(&forget)> memory(allocate(session, sizeof result), forget);
+  Executor executor(session);
+  executor.run(plan_probe(memory.get(), executor.target()), nullptr);
+  copy(session, &result, memory.get(), sizeof result);
+  session->capabilities.packs_to_nearest_even = result.pack_rounds_otherwise == 0;
+  if (result.subgroups_are_scattered != 0) session->capabilities.has_subgroups = false;
+}
+
+}  // namespace normkit::webgpu

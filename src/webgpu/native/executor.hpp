@@ -1,0 +1,41 @@
+// Replays plans on a device.
+#pragma once
+
+#include <vector>
+
+#include "webgpu/native/memory.hpp"
+
+namespace normkit::webgpu {
+
+class Executor {
+ public:
+  explicit Executor(Session& session);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor() = default;
+
+  /// For planning; it numbers the buffers that `run` binds.
+  [[nodiscard]] const Target& target() const { return target_; }
+
+  /// Records into `encoder`, or submits at once if that is null. Whatever can fail comes first.
+  void run(const Plan& plan, WGPUCommandEncoder encoder);
+
+ private:
+  Location locate(const void* address);
+  const Pipeline& pipeline_of(const Program& program);
+  void prepare_buffers(const Plan& plan);
+  [[nodiscard]] WGPUBuffer buffer(int number) const;
+  Owned<WGPUBindGroup> bind(const Dispatch& dispatch, const Pipeline& pipeline, Index number);
+
+  Session& session_;
+  Target target_;
+  std::vector<std::shared_ptr<WGPUBufferImpl>> buffers_;
+  /// Each call has its own, since a caller's encoder may be submitted much later.
+  Owned<WGPUBuffer> uniforms_;
+  Owned<WGPUBuffer> upload_;
+};
+
+/// Settles the device's optional `Capabilities` by trying them.
+void probe(Session& session);
+
+}  // namespace normkit::webgpu

@@ -1,0 +1,61 @@
+// The parts of normkit/webgpu.hpp that hand WebGPU's objects in and out.
+#include "core/fail.hpp"
+#include "normkit/webgpu.hpp"
+#include "webgpu/native/devices.hpp"
+#include "webgpu/native/memory.hpp"
+
+namespace normkit::webgpu {
+namespace {
+
+Session session_on(std::string_view operation, Device device) {
+  return {operation, connection_of(operation, device)};
+}
+
+}  // namespace
+
+WGPUDevice device_handle(Device device) {
+  return connection_of("device_handle", device)->device.get();
+}
+
+std::size_t pipeline_count(Device device) {
+  return session_on("pipeline_count", device)->pipelines.size();
+}
+
+ImportedBuffer::ImportedBuffer(WGPUBuffer buffer, Device device) {
+  const Session session = session_on("ImportedBuffer", device);
+  if (buffer == nullptr || (api().BufferGetUsage(buffer) & WGPUBufferUsage_Storage) == 0) {
+    fail(ErrorCode::invalid_value, session.operation(),
+         buffer == nullptr ? "buffer is null" : "buffer has other usages",
+         ", but must be a WGPUBuffer with the usage Storage");
+  }
+  api().BufferAddRef(buffer);
+  data_ = remember(session, Owned<WGPUBuffer>(buffer));
+}
+
+ImportedBuffer::~ImportedBuffer() { forget(data_); }
+
+BufferPosition locate(const void* data, Device device) {
+  const Position position = position_of(session_on("locate", device), data);
+  return {position.buffer.get(), static_cast<std::uint64_t>(position.offset)};
+}
+
+Recording::Recording(Device device)
+    : device_(device), encoder_(session_on("Recording", device).create_encoder().release()) {}
+
+Recording::~Recording() {
+  if (encoder_ != nullptr) Release()(encoder_);
+}
+
+WGPUCommandEncoder Recording::stream() const {
+  if (encoder_ == nullptr)
+    fail(ErrorCode::invalid_value, "Recording", "it has been submitted, and can't be used again");
+  return encoder_;
+}
+
+void Recording::submit() {
+  Owned<WGPUCommandEncoder> encoder(stream());
+  encoder_ = nullptr;
+  session_on("Recording", device_).submit(std::move(encoder));
+}
+
+}  // namespace normkit::webgpu

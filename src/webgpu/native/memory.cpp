@@ -1,0 +1,181 @@
+#include "webgpu/native/memory.hpp"
+
+#include <cstring>
+#include <unordered_map>
+#include <vector>
+
+#include "core/fail.hpp"
+
+namespace normkit::webgpu {
+namespace {
+
+// An address is a mark that no host address has, then a buffer's number, then an offset. Buffers
+// start a quarter into their range, so that an address just before one still tells which it is.
+constexpr std::uintptr_t kMark = std::uintptr_t{1} << 62U;
+constexpr unsigned kOffsetBits = 40;
+constexpr std::uintptr_t kNumbers = kMark >> kOffsetBits;
+constexpr std::uintptr_t kStart = std::uintptr_t{1} << (kOffsetBits - 2);
+
+constexpr Index kWord = 4;
+/// Copies go through a staging buffer, this much at a time.
+constexpr Index kChunkBytes = Index{64} << 20;
+
+struct Entry {
+  std::shared_ptr<Connection> connection;
+  std::shared_ptr<WGPUBufferImpl> buffer;
+  Index bytes;
+};
+
+/// Never destroyed, as buffers may be freed while the process exits.
+struct Registry {
+  std::mutex mutex;
+  std::unordered_map<std::uintptr_t, Entry> entries;
+  std::uintptr_t next = 0;  ///< Numbers go round, so that a stale address is refused.
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry();
+  return *instance;
+}
+
+std::uintptr_t number_of(const void* address) {
+  return (reinterpret_cast<std::uintptr_t>(address) - kMark) >> kOffsetBits;
+}
+
+Position range_of(const Session& session, const void* address, std::size_t bytes) {
+  Position position = position_of(session, address);
+  const Index words = position.buffer_bytes / kWord * kWord;
+  if (position.offset < 0 || position.offset > words ||
+      bytes > static_cast<std::size_t>(words - position.offset)) {
+    fail(ErrorCode::invalid_value, session.operation(), bytes, " bytes from byte ", position.offset,
+         " are to be copied, but the buffer has ", words);
+  }
+  return position;
+}
+
+void read(Session& session, WGPUBuffer buffer, Index offset, std::byte* to, Index bytes) {
+  for (Index done = 0; done < bytes; done += kChunkBytes) {
+    const Index count = std::min(kChunkBytes, bytes - done);
+    const Index skipped = (offset + done) % kWord;
+    const Index words = round_up(skipped + count, kWord);
+    const Owned<WGPUBuffer> staging =
+        session.create_buffer(words, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
+    Owned<WGPUCommandEncoder> encoder = session.create_encoder();
+    api().CommandEncoderCopyBufferToBuffer(encoder.get(), buffer, offset + done - skipped,
+                                           staging.get(), 0, words);
+    session.submit(std::move(encoder));
+
+    // The callback may come after an error has left this function.
+    using Flag = std::shared_ptr<std::atomic<bool>>;
+    const Flag is_mapped = std::make_shared<std::atomic<bool>>(false);
+    WGPUBufferMapCallbackInfo info{};
+    info.mode = WGPUCallbackMode_AllowProcessEvents;
+    info.userdata1 = new Flag(is_mapped);
+    info.callback = [](WGPUMapAsyncStatus status, WGPUStringView, void* erased, void*) {
+      const std::unique_ptr<Flag> flag(static_cast<Flag*>(erased));
+      **flag = status == WGPUMapAsyncStatus_Success;
+    };
+    api().BufferMapAsync(staging.get(), WGPUMapMode_Read, 0, words, info);
+    session.check();
+    while (is_mapped.use_count() > 1) session.wait();
+    if (!*is_mapped)
+      fail(ErrorCode::device_failure, session.operation(), "a WebGPU buffer could not be read");
+    const void* const mapped = api().BufferGetConstMappedRange(staging.get(), 0, words);
+    std::memcpy(to + done, static_cast<const std::byte*>(mapped) + skipped, count);
+    api().BufferUnmap(staging.get());
+  }
+}
+
+/// WebGPU writes whole words, so a ragged end is first read.
+void write(Session& session, WGPUBuffer buffer, Index offset, const std::byte* from, Index bytes) {
+  for (Index done = 0; done < bytes;) {
+    const Index at = offset + done;
+    const Index skipped = at % kWord;
+    Index count = std::min(kChunkBytes, (bytes - done) / kWord * kWord);
+    if (skipped == 0 && count > 0) {
+      session.write(buffer, at, from + done, count);
+    } else {
+      count = std::min(kWord - skipped, bytes - done);
+      std::array<std::byte, kWord> word{};
+      read(session, buffer, at - skipped, word.data(), kWord);
+      std::memcpy(&word.at(skipped), from + done, count);
+      session.write(buffer, at - skipped, word.data(), kWord);
+    }
+    // This frees the staging memory.
+    session.submit(session.create_encoder());
+    session.wait();
+    done += count;
+  }
+}
+
+}  // namespace
+
+void* remember(const Session& session, Owned<WGPUBuffer> buffer) {
+  Registry& own = registry();
+  const std::scoped_lock lock(own.mutex);
+  if (own.entries.size() == kNumbers)
+    fail(ErrorCode::out_of_memory, session.operation(), "there are too many WebGPU buffers");
+  while (own.entries.contains(own.next)) own.next = (own.next + 1) % kNumbers;
+  const std::uintptr_t number = std::exchange(own.next, (own.next + 1) % kNumbers);
+  const auto bytes = static_cast<Index>(api().BufferGetSize(buffer.get()));
+  own.entries[number] = {session.shared(), std::move(buffer), bytes};
+  return reinterpret_cast<void*>(kMark + (number << kOffsetBits) +
+                                 kStart);  // NOLINT(*-no-int-to-ptr)
+}
+
+void forget(const void* address) noexcept {
+  Registry& own = registry();
+  const std::scoped_lock lock(own.mutex);
+  own.entries.erase(number_of(address));
+}
+
+void* allocate(Session& session, std::size_t bytes) {
+  constexpr std::size_t kQuad = 16;
+  const std::size_t bounded =
+      std::clamp<std::size_t>(bytes, 1, std::numeric_limits<Index>::max() - kQuad);
+  return remember(session, session.create_buffer(static_cast<Index>(round_up(bounded, kQuad)),
+                                                 WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc |
+                                                     WGPUBufferUsage_CopyDst));
+}
+
+bool is_buffer_address(const void* address) { return number_of(address) < kNumbers; }
+
+Position position_of(const Session& session, const void* address) {
+  Registry& own = registry();
+  const std::scoped_lock lock(own.mutex);
+  const auto found = own.entries.find(number_of(address));
+  if (found == own.entries.end() || found->second.connection != session.shared()) {
+    fail(ErrorCode::invalid_value, session.operation(),
+         "an address lies in no buffer of this WebGPU device, but must come from its Buffer or "
+         "ImportedBuffer");
+  }
+  const std::uintptr_t within =
+      reinterpret_cast<std::uintptr_t>(address) % (std::uintptr_t{1} << kOffsetBits);
+  return {found->second.buffer, static_cast<Index>(within - kStart), found->second.bytes};
+}
+
+void copy(Session& session, void* to, const void* from, std::size_t bytes) {
+  const auto count = static_cast<Index>(bytes);
+  if (!is_buffer_address(from)) {
+    const Position target = range_of(session, to, bytes);
+    return write(session, target.buffer.get(), target.offset, static_cast<const std::byte*>(from),
+                 count);
+  }
+  const Position source = range_of(session, from, bytes);
+  if (!is_buffer_address(to))
+    return read(session, source.buffer.get(), source.offset, static_cast<std::byte*>(to), count);
+
+  const Position target = range_of(session, to, bytes);
+  if (source.buffer == target.buffer || (source.offset | target.offset | count) % kWord != 0) {
+    std::vector<std::byte> bytes_on_host(bytes);
+    read(session, source.buffer.get(), source.offset, bytes_on_host.data(), count);
+    return write(session, target.buffer.get(), target.offset, bytes_on_host.data(), count);
+  }
+  Owned<WGPUCommandEncoder> encoder = session.create_encoder();
+  api().CommandEncoderCopyBufferToBuffer(encoder.get(), source.buffer.get(), source.offset,
+                                         target.buffer.get(), target.offset, bytes);
+  session.submit(std::move(encoder));
+  session.wait();
+}
+
+}  // namespace normkit::webgpu

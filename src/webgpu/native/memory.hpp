@@ -1,0 +1,30 @@
+// The addresses that stand for WebGPU buffers, and copies to and from them.
+#pragma once
+
+#include "webgpu/native/connection.hpp"
+
+namespace normkit::webgpu {
+
+/// A place in a buffer, which it keeps alive.
+struct Position {
+  std::shared_ptr<WGPUBufferImpl> buffer;
+  Index offset;
+  Index buffer_bytes;
+};
+
+/// Gives a buffer of the session's device an address, until `forget`.
+void* remember(const Session& session, Owned<WGPUBuffer> buffer);
+void forget(const void* address) noexcept;
+
+void* allocate(Session& session, std::size_t bytes);
+
+/// Whether `address` stands for a buffer rather than for host memory.
+bool is_buffer_address(const void* address);
+
+/// Refuses an address in no buffer of the session's device.
+Position position_of(const Session& session, const void* address);
+
+/// One end, or both, are on the session's device. It waits for the copy.
+void copy(Session& session, void* to, const void* from, std::size_t bytes);
+
+}  // namespace normkit::webgpu

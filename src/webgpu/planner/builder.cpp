@@ -1,0 +1,82 @@
+#include "webgpu/planner/builder.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "webgpu/planner/bindings.hpp"
+
+namespace normkit::webgpu {
+namespace {
+
+void describe(const Shape& shape, Uniforms& uniforms) {
+  std::size_t axis = 0;
+  for (const Dimensions* list : {&shape.kept, &shape.reduced}) {
+    for (const Dimension& dimension : *list) {
+      Place& place = uniforms.axes.at(axis++);
+      place.size = static_cast<std::uint32_t>(dimension.size);
+      // Shaders compute offsets modulo 2^32.
+      std::ranges::transform(dimension.stride, place.of.begin(),
+                             [](Index stride) { return static_cast<std::int32_t>(stride); });
+    }
+  }
+  uniforms.kept_rank = static_cast<std::uint32_t>(shape.kept.size());
+  uniforms.reduced_rank = static_cast<std::uint32_t>(shape.reduced.size());
+  uniforms.groups = static_cast<std::uint32_t>(shape.groups());
+  uniforms.length = static_cast<std::uint32_t>(shape.length());
+}
+
+}  // namespace
+
+Wide to_wide(double value) {
+  constexpr std::int32_t kExponentOfZero = -100000;
+  if (value == 0) return {0, kExponentOfZero};
+  const int exponent = std::ilogb(value);
+  return {std::min(static_cast<float>(std::ldexp(value, -exponent)), std::nextafter(2.0F, 0.0F)),
+          exponent};
+}
+
+Dispatch& Builder::add(const Shape& shape, Launch launch) {
+  Program& program = launch.program;
+  program.files.insert(program.files.begin(), {"layout", "numbers", "elements"});
+  program.constants.insert(program.constants.end(),
+                           {{"DTYPE", static_cast<int>(launch.dtype)},
+                            {"IS_FLOAT32", launch.dtype == DType::float32},
+                            {"WORKGROUP", static_cast<int>(launch.workgroup)},
+                            {"PACKS_TO_NEAREST_EVEN", capabilities().packs_to_nearest_even},
+                            {"BINDS_X", program.accesses[0].role == Role::x}});
+
+  const Index layers = ceil_div(launch.workgroups, capabilities().max_workgroups);
+  Dispatch& dispatch = plan_.dispatches.emplace_back(
+      Dispatch{.program = std::move(program),
+               .uniforms = launch.uniforms,
+               .bindings = {},
+               .workgroups = {static_cast<std::uint32_t>(ceil_div(launch.workgroups, layers)),
+                              static_cast<std::uint32_t>(layers)}});
+  dispatch.uniforms.workgroups = static_cast<std::uint32_t>(launch.workgroups);
+  describe(shape, dispatch.uniforms);
+  bind(shape, target_, dispatch);
+  return dispatch;
+}
+
+void Builder::add_blend(Shape shape, const std::array<double, 2>& factors) {
+  shape.keep_only({Role::y, Role::addend, Role::residual});
+  shape.kept.insert(shape.kept.end(), shape.reduced.begin(), shape.reduced.end());
+  shape.reduced.clear();
+  std::ranges::stable_sort(shape.kept, {}, [](const Dimension& dimension) {
+    return static_cast<std::uint64_t>(std::abs(dimension.stride[Role::y])) - 1;
+  });
+  const DType dtype = shape.tensor(Role::y).dtype;
+  for (const Box& box : cut_into_boxes(shape, fitting_sizes(shape, capabilities()))) {
+    Launch launch = {.program = {.files = {"store", "blend"},
+                                 .accesses = {{Role::y, unit_for_elements(dtype), true},
+                                              {Role::addend, Unit::word},
+                                              {Role::residual, Unit::word}}},
+                     .dtype = dtype,
+                     .workgroups = ceil_div(box.shape.groups(), 2 * kWorkgroup)};
+    launch.uniforms.factor = static_cast<float>(factors[0]);
+    launch.uniforms.second_factor = static_cast<float>(factors[1]);
+    add(box.shape, std::move(launch));
+  }
+}
+
+}  // namespace normkit::webgpu

@@ -1,0 +1,59 @@
+// What the planners of all problems share: adding a dispatch to a plan.
+#pragma once
+
+#include <bit>
+
+#include "webgpu/planner/shape.hpp"
+
+namespace normkit::webgpu {
+
+/// What every device allows.
+inline constexpr Index kWorkgroup = 256;
+
+inline Index ceil_to_power_of_two(Index value) {
+  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(value)));
+}
+
+/// A number of any size, as the shaders' `Wide`.
+struct Wide {
+  float mantissa;
+  std::int32_t exponent;
+};
+Wide to_wide(double value);
+
+/// The unit in which a kernel writes single elements.
+inline Unit unit_for_elements(DType dtype) {
+  return size_of(dtype) == 2 ? Unit::atomic_word : Unit::word;
+}
+
+struct Launch {
+  Program program;  ///< Without the files and constants that every kernel has.
+  DType dtype = DType::float32;
+  Index workgroup = kWorkgroup;
+  Index workgroups = 0;
+  Uniforms uniforms = {};  ///< Without those that follow from the shape.
+};
+
+class Builder {
+ public:
+  explicit Builder(const Target& target) : target_(target) {}
+
+  [[nodiscard]] const Capabilities& capabilities() const { return target_.capabilities; }
+
+  /// The shape fits the bindings.
+  Dispatch& add(const Shape& shape, Launch launch);
+
+  /// y = addend + residual, each times its factor, for a shape of any size.
+  void add_blend(Shape shape, const std::array<double, 2>& factors = {1, 1});
+
+  /// Later steps may use the same bytes again.
+  void require_scratch(Index bytes) { plan_.scratch_bytes = std::max(plan_.scratch_bytes, bytes); }
+
+  Plan finish() { return std::move(plan_); }
+
+ private:
+  const Target& target_;
+  Plan plan_;
+};
+
+}  // namespace normkit::webgpu

@@ -1,0 +1,85 @@
+// What the planner makes of a problem: plain data, which an executor only replays.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "core/problem.hpp"
+#include "webgpu/planner/program.hpp"
+#include "webgpu/planner/uniforms.hpp"
+
+namespace normkit::webgpu {
+
+/// The defaults are what every device has.
+struct Capabilities {
+  Index max_binding_bytes = Index{128} << 20;
+  Index max_buffer_bytes = Index{256} << 20;
+  Index binding_alignment = 256;
+  Index max_workgroup = 256;
+  Index max_workgroups = 65535;  ///< In each dimension.
+  /// And each is a run of neighbouring invocations.
+  bool has_subgroups = false;
+  /// `pack2x16float` does, and keeps subnormal numbers and NaN.
+  bool packs_to_nearest_even = false;
+};
+
+/// The caller's buffers are numbered from 0, and these are the executor's own.
+enum OwnBuffer : std::int8_t {
+  kScratch = -1,
+  kUpload = -2,
+  /// Bound in place of absent operands, so that one pipeline serves with and without them.
+  kSpareInput = -3,
+  kSpareOutput = -4,
+};
+inline constexpr Index kSpareBytes = 4096;
+
+struct Location {
+  int buffer;
+  Index offset;  ///< In bytes.
+  Index buffer_bytes;
+};
+
+struct Binding {
+  int buffer;
+  Index offset;
+  Index bytes;
+};
+
+struct Dispatch {
+  Program program;
+  Uniforms uniforms;              ///< Binding 0.
+  std::vector<Binding> bindings;  ///< From binding 1, one for each of the program's slots.
+  std::array<std::uint32_t, 2> workgroups;
+};
+
+struct Plan {
+  std::vector<Dispatch> dispatches;
+  Index scratch_bytes = 0;
+  std::vector<float> upload;  ///< The contents of kUpload.
+};
+
+struct Target {
+  std::string_view operation;
+  Capabilities capabilities;
+  std::function<Location(const void* data)> locate;
+};
+
+/// Each refuses a tensor that leaves its buffer.
+Plan plan(const Problem& problem, const Target& target);
+Plan plan(const MergeProblem& problem, const Target& target);
+Plan plan(const BlendProblem& problem, const Target& target);
+Plan plan(const LrnProblem& problem, const Target& target);
+
+/// What `plan_probe` leaves in memory that was zero.
+struct ProbeResult {
+  std::uint32_t pack_rounds_otherwise;
+  std::uint32_t subgroups_are_scattered;
+};
+
+/// Tries the optional `Capabilities`.
+Plan plan_probe(const void* result, const Target& target);
+
+}  // namespace normkit::webgpu

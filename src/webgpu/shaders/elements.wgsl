@@ -1,0 +1,86 @@
+// Elements as they lie in 32-bit words. X_TYPE is the type of x and y.
+
+const X_TYPE = i32(DTYPE);
+#if IS_FLOAT32
+const PER_WORD = 1u;
+#else
+const PER_WORD = 2u;
+#endif
+
+// All bits but the signs: or-ing it into a word makes each element a NaN.
+const POISON = select(0x7fff7fffu, 0x7fffffffu, PER_WORD == 1u);
+
+fn word_of(at: i32, dtype: i32) -> i32 { return select(at >> 1u, at, dtype == FLOAT32); }
+
+// The bits of the element at `at`, from its word.
+fn bits_in(word: u32, at: i32, dtype: i32) -> u32 {
+  return select((word >> (16u * u32(at & 1))) & 0xffffu, word, dtype == FLOAT32);
+}
+
+fn widen_pair(word: u32, dtype: i32) -> vec2<f32> {
+  if dtype == FLOAT16 { return unpack2x16float(word); }
+  return bitcast<vec2<f32>>(vec2(word << 16u, word & 0xffff0000u));
+}
+
+fn widen_pairs(words: vec2<u32>) -> vec4<f32> {
+  return vec4(widen_pair(words.x, X_TYPE), widen_pair(words.y, X_TYPE));
+}
+
+fn widen(bits: u32, dtype: i32) -> f32 {
+  if dtype == FLOAT32 { return bitcast<f32>(bits); }
+  return widen_pair(bits, dtype).x;
+}
+
+fn element_in(word: u32, at: i32, dtype: i32) -> f32 { return widen(bits_in(word, at, dtype), dtype); }
+
+// The magnitude of the widened element, with no float operation on a NaN or an infinity.
+fn widened_magnitude(bits: u32, dtype: i32) -> u32 {
+  if dtype == FLOAT32 { return bits & ~SIGN; }
+  let own = bits & 0x7fffu;
+  if dtype == BFLOAT16 { return own << 16u; }
+  return select(bitcast<u32>(unpack2x16float(own).x), NAN, own >= 0x7c00u);
+}
+
+// To nearest even, in the upper half.
+fn round_to_bfloat16(value: f32) -> u32 {
+  // A NaN's payload must not carry.
+  let bits = min(u32(min(bitcast<i32>(value), 0x7fc00000)), 0xffc00000u);
+  return bits + 0x7fffu + ((bits >> 16u) & 1u);
+}
+
+fn round_to_float16(value: f32) -> u32 {
+  let magnitude = magnitude_of(value);
+  let normal = min((magnitude - 0x38000000u + 0xfffu + ((magnitude >> 13u) & 1u)) >> 13u, 0x7c00u);
+  let subnormal = u32(round(bitcast<f32>(min(magnitude, 0x38800000u)) * 16777216.0));
+  let finite = select(normal, subnormal, magnitude < 0x38800000u);
+  return ((bitcast<u32>(value) >> 16u) & 0x8000u) | select(finite, 0x7e00u, magnitude > INFINITY);
+}
+
+fn narrow_pair(values: vec2<f32>, dtype: i32) -> u32 {
+  if dtype == BFLOAT16 {
+    return (round_to_bfloat16(values.x) >> 16u) | (round_to_bfloat16(values.y) & 0xffff0000u);
+  }
+#if PACKS_TO_NEAREST_EVEN
+  return pack2x16float(values);
+#else
+  return round_to_float16(values.x) | (round_to_float16(values.y) << 16u);
+#endif
+}
+
+fn narrow_pairs(values: vec4<f32>) -> vec2<u32> {
+  return vec2(narrow_pair(values.xy, X_TYPE), narrow_pair(values.zw, X_TYPE));
+}
+
+// The bits of each element, in a word of its own.
+fn narrow_two(values: vec2<f32>) -> vec2<u32> {
+#if IS_FLOAT32
+  return bitcast<vec2<u32>>(values);
+#else
+  let word = narrow_pair(values, X_TYPE);
+  return vec2(word & 0xffffu, word >> 16u);
+#endif
+}
+
+#if BINDS_X
+fn read_x(at: i32) -> u32 { return bits_in(x_word(word_of(at, X_TYPE)), at, X_TYPE); }
+#endif

@@ -1,0 +1,101 @@
+// The normalized value is (x * scale - pivot) * gain + shift.
+
+struct Transform {
+  scale: f32,  // 0 for a group that holds a NaN.
+  pivot: f32,
+  gain: f32,
+  shift: f32,
+#if IS_GIVEN
+  rstd: Wide,
+  least_extreme: u32,  // From this magnitude, x - mean needs care.
+#endif
+}
+
+const NORM = 0u;
+const EPS_UNDER_ROOT = 1u;
+
+// Of a divisor of 0, this is beyond any range.
+fn reciprocal(divisor: Wide) -> Wide {
+  return Wide(1.0 / select(divisor.mantissa, 1.0, is_zero(divisor)), -divisor.exponent);
+}
+
+fn poison_of(transform: Transform) -> u32 { return select(0u, POISON, transform.scale == 0.0); }
+
+#if IS_GIVEN
+
+fn find_transform(place: Place, reports: bool) -> Transform {
+  let at = place.statistics;
+  let types = u.types.statistics;
+  let mean = element_in(mean_word(word_of(at.x, types.x)), at.x, types.x);
+  let variance = element_in(variance_word(word_of(at.y, types.y)), at.y, types.y);
+  let base = add_wide(wide(variance, 0), Wide(u.eps_mantissa, u.eps_exponent));
+  let is_nan = magnitude_of(variance) > INFINITY || base.mantissa < 0.0;
+  var rstd = reciprocal(sqrt_wide(base));
+  if magnitude_of(variance) == INFINITY { rstd = Wide(0.0, 0); }
+  if reports && types.z != ABSENT {
+    set_rstd_word(at.z, select(scaled_bits(rstd.mantissa, rstd.exponent), NAN, is_nan));
+  }
+  let is_ordinary = abs(rstd.exponent) < 60;
+  return Transform(select(1.0, 0.0, is_nan || magnitude_of(mean) > INFINITY), mean,
+                   scaled(rstd.mantissa, clamp(rstd.exponent, -60, 60)), 0.0, rstd,
+                   select(0u, bitcast<u32>(power_of_two(60)), is_ordinary));
+}
+
+#else
+#if IS_APPLY
+
+fn find_transform(place: Place, reports: bool) -> Transform {
+  let numbers = bitcast<vec4<f32>>(transforms_quad(place.helpers.w));
+  return Transform(numbers.x, numbers.y, numbers.z, numbers.w);
+}
+
+#else
+
+fn divisor_of(summary: Summary, count: f32) -> Wide {
+  let exponent = frame_exponent(summary.magnitude);
+  let eps = Wide(u.eps_mantissa, u.eps_exponent);
+  let spread = max(summary.spread, 0.0) * select(1.0, count, u.divisor == NORM);
+#if IS_L1
+  return max_wide(wide(spread, exponent), eps);
+#else
+  var base = wide(spread, 2 * exponent);
+  if u.divisor == EPS_UNDER_ROOT { base = add_wide(base, eps); }
+  let root = sqrt_wide(base);
+  if u.divisor == EPS_UNDER_ROOT { return root; }
+  if u.divisor == NORM { return max_wide(root, eps); }
+  return add_wide(root, eps);
+#endif
+}
+
+fn report(place: Place, summary: Summary, rstd: Wide) {
+  let exponent = frame_exponent(summary.magnitude);
+  let poison = select(0u, NAN, is_poisoned(summary));
+  let at = place.statistics;
+  let types = u.types.statistics;
+  if types.x != ABSENT {
+    set_mean_word(at.x, scaled_bits(summary.pivot + summary.offset, exponent) | poison);
+  }
+#if !ADDS
+  if types.y != ABSENT {
+    set_variance_word(at.y, scaled_bits(max(summary.spread, 0.0), 2 * exponent) | poison);
+  }
+#endif
+  if types.z != ABSENT { set_rstd_word(at.z, scaled_bits(rstd.mantissa, rstd.exponent) | poison); }
+}
+
+// One member of the team `reports` the statistics that the caller asked for.
+fn finish(place: Place, summary: Summary, count: f32, reports: bool) -> Transform {
+  let rstd = reciprocal(divisor_of(summary, count));
+  if reports { report(place, summary, rstd); }
+
+  // A gain too small to hold moves into the scale.
+  let frame = frame_exponent(summary.magnitude);
+  let moved = clamp(-100 - (rstd.exponent + frame), 0, 126 - frame);
+  // Every element of a constant group equals the pivot, and 0/0 normalizes to 0.
+  let gain = select(0.0, scaled(rstd.mantissa, rstd.exponent + frame + moved), summary.spread > 0.0);
+  return Transform(select(power_of_two(-frame - moved), 0.0, is_poisoned(summary)),
+                   scaled(summary.pivot, -moved), gain, -(scaled(summary.offset, -moved) * gain));
+}
+
+#endif
+#endif
