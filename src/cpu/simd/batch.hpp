@@ -53,9 +53,9 @@ struct Batch {
   Lanes pivot;
   Lanes offset;  ///< The first sum, until `refine`.
   Lanes spread;  ///< The second sum, until `refine`.
-  Lanes gain;
-  Lanes shift;
-  Index first;  ///< The tile's group in lane 0.
+  Lanes gain;    ///< From `refine` to `finish`, the first sum.
+  Lanes shift;   ///< Likewise, the second.
+  Index first;   ///< The tile's group in lane 0.
   Index count;
   /// Until it is set, every scale is 1 and every pivot 0, whatever their lanes hold.
   bool has_frames;
@@ -110,7 +110,9 @@ struct Batch {
       auto doubtful = hn::Or(overflowed, hn::Lt(mean_square, tiny));
       auto mean = splat<C>(0);
       auto off_centre = overflowed;
+      store(second, &shift[i]);
       if constexpr (kStatistic == Statistic::moments) {
+        store(load(&offset[i]), &gain[i]);
         mean = hn::Mul(load(&offset[i]), inverse_count);
         const auto square = hn::Mul(mean, mean);
         store(hn::Sub(mean_square, square), &spread[i]);

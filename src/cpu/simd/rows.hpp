@@ -131,6 +131,13 @@ class Rows {
       V firsts[kStep + 1];   // NOLINT(*-avoid-c-arrays): std::array would drop the alignment.
       V seconds[kStep + 1];  // NOLINT(*-avoid-c-arrays)
       for (Index i = 0; i < count; ++i) {
+        if (kHasFrame && batch.scale[lane + i] == 1 && batch.pivot[lane + i] == 0) {
+          // This row is settled, and the pass is for its neighbours' sake.
+          if constexpr (kStatistic == Statistic::moments)
+            firsts[i] = hn::IfThenElseZero(first_lanes<C>(1), splat(batch.gain[lane + i]));
+          seconds[i] = hn::IfThenElseZero(first_lanes<C>(1), splat(batch.shift[lane + i]));
+          continue;
+        }
         const RowSums<kStatistic, kHasFrame> row = {
             x.at<T>(first + lane + i, 0), length,
             displaced(wanted.data, (lane + i) * wanted.group_stride * kSize),
