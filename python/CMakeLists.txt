@@ -20,7 +20,8 @@ nanobind_add_module(normkit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_D
   src/numpy_library.cpp
   src/onnx.cpp
   src/operators.cpp
-  src/torch_library.cpp)
+  src/torch_library.cpp
+  src/webgpu.cpp)
 normkit_compile_options(normkit_python)
 target_link_libraries(normkit_python PRIVATE normkit::normkit Python::NumPy)
 

@@ -8,7 +8,7 @@ device where they live, and returns the same kind of array.
 array([0.6, 0.8])
 """
 
-from normkit import onnx
+from normkit import onnx, webgpu
 from normkit._arrays import asarray
 from normkit._native import Array, __version__
 from normkit._operators.axes import layer_norm, lp_normalize, mean_variance_normalize, rms_norm
@@ -52,4 +52,5 @@ __all__ = [
     "rms_norm",
     "set_instruction_set",
     "set_num_threads",
+    "webgpu",
 ]

@@ -8,7 +8,7 @@ import numpy.typing as npt
 from normkit import _native
 from normkit._typing import AnyArray, Stream
 
-_DEVICE = re.compile(r"cpu|cuda(?::(?P<index>[0-9]{1,9}))?")
+_DEVICE = re.compile(r"cpu|webgpu|cuda(?::(?P<index>[0-9]{1,9}))?")
 
 
 def asarray(
@@ -18,28 +18,26 @@ def asarray(
 
     Args:
         a: A NumPy, PyTorch, CuPy, JAX or normkit array, or nested lists of numbers. Its dtype is
-            a float type, or int32 or int64 for the counts of `merge_moments`.
-        device: "cpu", "cuda" (the same as "cuda:0") or "cuda:N".
+            a float type, or int32 or int64 for the counts of `merge_moments`. WebGPU has no
+            float64, which is what a list of Python floats is read as.
+        device: "cpu", "cuda" (the same as "cuda:0"), "cuda:N" or "webgpu".
         stream: The CUDA stream for the copy. The default is the current one of `a`'s library.
 
     Returns:
         A dense `Array` in `a`'s memory order; `a` itself if that is an `Array` on `device`.
     """
-    cuda_index = _cuda_index(device)
+    kind, index = _read_device(device)
     if isinstance(a, list | tuple | int | float):
         a = np.asarray(a)
-    return _native.asarray(a, cuda_index, stream)
+    return _native.asarray(a, kind, index, stream)
 
 
-def _cuda_index(device: object) -> int | None:
+def _read_device(device: object) -> tuple[str, int]:
     if not isinstance(device, str):
         raise TypeError(f"asarray: device is {device!r}, but must be a string such as 'cuda:0'")
-    if device == "webgpu":
-        raise RuntimeError(
-            "asarray: device is 'webgpu', but this release has no WebGPU back end; "
-            "use 'cpu' or 'cuda'"
-        )
     match = _DEVICE.fullmatch(device)
     if match is None:
-        raise ValueError(f"asarray: device is {device!r}, but must be 'cpu', 'cuda' or 'cuda:N'")
-    return None if device == "cpu" else int(match["index"] or 0)
+        raise ValueError(
+            f"asarray: device is {device!r}, but must be 'cpu', 'cuda', 'cuda:N' or 'webgpu'"
+        )
+    return device.partition(":")[0], int(match["index"] or 0)

@@ -10,11 +10,11 @@ class DeviceInfo:
     """A device that normkit can run on."""
 
     device: str
-    """What `asarray` takes: "cpu", "cuda:0"."""
+    """What `asarray` takes: "cpu", "cuda:0", "webgpu"."""
     name: str
     """The model: "NVIDIA H100 80GB HBM3 (sm_90)"."""
     memory_bytes: int
-    """0 for the CPU."""
+    """0 for the CPU and WebGPU."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class BackendInfo:
     """A back end, usable or not."""
 
     name: str
-    """Either "cpu" or "cuda"."""
+    """One of "cpu", "cuda" and "webgpu"."""
     devices: tuple[DeviceInfo, ...]
     """The usable devices."""
     unavailable_reason: str | None

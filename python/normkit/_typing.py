@@ -2,6 +2,8 @@
 
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+from normkit._native import Recording
+
 
 class AnyArray(Protocol):
     """A NumPy, PyTorch, CuPy, JAX or normkit array."""
@@ -25,4 +27,4 @@ class _LibraryStream(Protocol):
 
 ArrayT = TypeVar("ArrayT", bound=AnyArray)
 Axis: TypeAlias = int | tuple[int, ...]
-Stream: TypeAlias = int | _ProtocolStream | _LibraryStream
+Stream: TypeAlias = int | _ProtocolStream | _LibraryStream | Recording

@@ -47,7 +47,8 @@ def run_node(
         inputs: Arrays as the operators take them. Either a list in the order of `node.input`, with
             None for an omitted input, or a mapping that has the names in `node.input`.
         opset: The model's opset version for ONNX's own domain.
-        stream: The CUDA stream. The default is the current one of the first input's library.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            the first input's library.
 
     Returns:
         For each name in `node.output` a new array of the first input's kind, or None where the

@@ -24,6 +24,8 @@ struct Array {
 
   std::shared_ptr<Buffer> memory;
   MutableTensorView view;
+  /// The WebGPU recording that will write it. Expires when that ends.
+  std::weak_ptr<OpenRecording> writer;
 };
 
 class ArrayLibrary final : public Library {
@@ -90,23 +92,43 @@ Array copy_to(const char* operation, Device device, const TensorView& source, vo
   } else {
     const Array packed(operation, layout_on(Device::cpu(), source));
     copy_elements(packed.view, on_host);
-    copy_dense(copy.view, packed.view, bytes, stream);
+    copy_dense(copy.view, packed.view, bytes, device.kind == DeviceKind::cuda ? stream : nullptr);
   }
   return copy;
 }
 
-nb::object asarray(nb::handle a, std::optional<int> cuda_index, nb::handle stream) {
+// Copies are ordered by CUDA streams only: on WebGPU they follow whatever has been submitted.
+void* read_copy_stream(const char* operation, nb::handle stream, Device from, Device to) {
+  if (stream.is_none()) return nullptr;
+  const Argument given{.operation = operation, .name = "stream", .value = stream};
+  const auto involves = [&](DeviceKind kind) { return from.kind == kind || to.kind == kind; };
+  if (involves(DeviceKind::webgpu) && !involves(DeviceKind::cuda)) {
+    given.refuse_value(ErrorCode::invalid_value, "None, since a WebGPU copy can't be recorded");
+  }
+  void* const handle = read_stream(given);
+  return from.kind == DeviceKind::webgpu ? nullptr : handle;
+}
+
+Device device_named(const std::string& kind, int index) {
+  if (kind == "cpu") return Device::cpu();
+  return kind == "cuda" ? Device::cuda(index) : Device::webgpu(index);
+}
+
+nb::object asarray(nb::handle a, const std::string& kind, int index, nb::handle stream) {
   const Argument source{.operation = "asarray", .name = "a", .value = a};
-  const Device device = cuda_index ? Device::cuda(*cuda_index) : Device::cpu();
+  const Device device = device_named(kind, index);
   Library& library = library_of(source);
   Scope scope;
   const TensorView view = library.view(source, scope);
   if (&library == &array_library() && view.device == device) return nb::borrow(a);
+  if (view.device.kind == DeviceKind::webgpu) require_submitted(source);
+  if (device.kind == DeviceKind::webgpu && view.dtype == DType::float64) {
+    source.refuse(ErrorCode::invalid_type,
+                  "has dtype float64, which webgpu lacks; convert it to float32 first");
+  }
 
-  void* handle = nullptr;
-  if (!stream.is_none()) {
-    handle = read_stream({.operation = "asarray", .name = "stream", .value = stream});
-  } else if (view.device.kind == DeviceKind::cuda) {
+  void* handle = read_copy_stream("asarray", stream, view.device, device);
+  if (stream.is_none() && view.device.kind == DeviceKind::cuda) {
     handle = library.current_stream(view.device);
   }
   try {
@@ -124,9 +146,21 @@ Array empty_on_host(const char* operation, const nb::tuple& lengths, const std::
   return {operation, {dtype_named(dtype), shape, row_major_strides(shape), Device::cpu()}};
 }
 
+Array empty_like(const Array& like) { return {"empty_like", layout_like(like.view)}; }
+
+void require_written(const Array& array, const Argument& argument, const OpenRecording* current) {
+  const std::shared_ptr<OpenRecording> writer = array.writer.lock();
+  if (writer && writer.get() != current) {
+    argument.refuse(ErrorCode::invalid_value,
+                    "is written by a Recording that is still open, so it can only be used by "
+                    "calls with that stream until the with block ends");
+  }
+}
+
 nb::object to_numpy(const Array& self, nb::handle stream) {
   constexpr const char* kOperation = "Array.numpy";
-  void* handle = stream.is_none() ? nullptr : read_stream({kOperation, "stream", stream});
+  void* handle = read_copy_stream(kOperation, stream, self.view.device, Device::cpu());
+  require_written(self, {kOperation, "the array", {}}, nullptr);
   const ResultLayout layout = layout_on(Device::cpu(), self.view);
   nb::object copy = numpy_library().allocate({kOperation, "self", {}}, layout, std::nullopt);
   Scope scope;
@@ -159,7 +193,12 @@ nb::object to_capsule(const Array& self, std::optional<std::int64_t> stream,
   if (is_moving && (copy == false || *dl_device != dlpack_device(Device::cpu()))) {
     throw nb::buffer_error("Array.__dlpack__: the only other device is the CPU, with a copy");
   }
+  if (self.view.device.kind == DeviceKind::webgpu && !is_moving) {
+    throw nb::buffer_error(
+        "Array.__dlpack__: no other library can share memory on webgpu; use numpy() for a copy");
+  }
   if (is_moving || copy == true) {
+    require_written(self, {"Array.__dlpack__", "the array", {}}, nullptr);
     const Device device = is_moving ? Device::cpu() : self.view.device;
     const Array copied = copy_to("Array.__dlpack__", device, self.view, nullptr);
     return dlpack::make_capsule(copied.view, copied.memory,
@@ -189,11 +228,19 @@ Library& array_library() {
   return library;
 }
 
+void mark_recorded(nb::handle array, const std::shared_ptr<OpenRecording>& recording) {
+  nb::cast<Array&>(array).writer = recording;
+}
+
+void require_submitted(const Argument& array, const OpenRecording* current) {
+  require_written(nb::cast<const Array&>(array.value), array, current);
+}
+
 void bind_array(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Array> array(module, "Array", nb::is_final(),
                           "A dense array on a device, made by `asarray` or by an operator.\n\n"
-                          "Other libraries can share its memory through DLPack.");
+                          "Other libraries can share its memory through DLPack, except on WebGPU.");
   array
       .def_prop_ro(
           "shape", [](const Array& self) { return to_tuple(self.view.shape); },
@@ -203,7 +250,7 @@ void bind_array(nb::module_& module) {
           "The NumPy dtype. For bfloat16 that needs the ml_dtypes package.")
       .def_prop_ro(
           "device", [](const Array& self) { return to_string(self.view.device); },
-          "'cpu' or 'cuda:N'.")
+          "'cpu', 'cuda:N' or 'webgpu'.")
       .def("numpy", to_numpy, nb::kw_only(), "stream"_a = nb::none(),
            "Return a NumPy copy, made after the work on `stream` (or on the default stream).")
       .def("__array__", array_protocol, "dtype"_a = nb::none(), "copy"_a = nb::none())
@@ -213,7 +260,8 @@ void bind_array(nb::module_& module) {
       .def("__repr__", describe);
   array.attr("__module__") = "normkit";
 
-  module.def("asarray", asarray, nb::arg().none(), nb::arg().none(), nb::arg().none());
+  module.def("asarray", asarray, nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("empty_like", empty_like);
   module.def("empty_on_host", empty_on_host);
 }
 

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "array.hpp"
+
 namespace normkit::python {
 namespace {
 
@@ -14,10 +16,19 @@ constexpr double kLongCallElements = 1 << 15;
 Call::Call(const char* operation, const char* first_name, nb::handle first, nb::handle stream)
     : first_{.operation = operation, .name = first_name, .value = first},
       library_(library_of(first_)),
-      first_view_(view(library_, first_)) {
+      first_view_(library_.view(first_, scope_)) {
   const bool is_cuda = first_view_.device.kind == DeviceKind::cuda;
-  if (!stream.is_none()) {
+  must_wait_ = is_cuda && library_.must_wait();
+  if (first_view_.device.kind == DeviceKind::webgpu) {
+    if (!stream.is_none()) recording_ = read_recording(argument("stream", stream), first_name);
+    require_submitted(first_, recording_.get());
+  } else if (!stream.is_none()) {
     const Argument given = argument("stream", stream);
+    if (is_recording(stream)) {
+      given.refuse(ErrorCode::invalid_value, std::string("is a Recording, but ") + first_name +
+                                                 " is on " + to_string(first_view_.device) +
+                                                 ", and must be on webgpu for that");
+    }
     given_stream_ = context_.stream = read_stream(given);
     if (!is_cuda) {
       given.refuse_value(ErrorCode::invalid_value,
@@ -78,6 +89,7 @@ void Call::allocate_scratch(std::size_t bytes) {
 MutableTensorView Call::view(Library& library, const Argument& array) {
   MutableTensorView seen = library.view(array, scope_);
   must_wait_ |= seen.device.kind == DeviceKind::cuda && library.must_wait();
+  if (seen.device.kind == DeviceKind::webgpu) require_submitted(array, recording_.get());
   return seen;
 }
 
@@ -91,7 +103,15 @@ MutableTensorView Call::allocate(const ResultLayout& layout, nb::object& array) 
   return library_.view(argument("the result", array), scope_);
 }
 
+std::unique_lock<std::mutex> Call::join_recording() {
+  if (!recording_) return {};
+  std::unique_lock lock(recording_->mutex);
+  context_.stream = recording_->commands.stream();
+  return lock;
+}
+
 bool Call::is_long() const {
+  if (first_view_.device.kind == DeviceKind::webgpu) return true;  // It may compile a shader.
   double elements = 1;  // The core has yet to check that the product fits an integer.
   for (const std::int64_t length : first_view_.shape) elements *= static_cast<double>(length);
   return must_wait_ || elements >= kLongCallElements;
@@ -100,6 +120,7 @@ bool Call::is_long() const {
 nb::object Call::finish() {
   for (const Result& result : results_) {
     if (result.library_to_notify != nullptr) result.library_to_notify->mark_written(result.array);
+    if (recording_ && result.array.is_valid()) mark_recorded(result.array, recording_);
   }
   if (result_count_ == 1) return std::move(results_[0].array);
   nb::object tuple = checked(PyTuple_New(result_count_));

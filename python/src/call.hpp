@@ -2,9 +2,12 @@
 #pragma once
 
 #include <array>
+#include <memory>
+#include <mutex>
 #include <optional>
 
 #include "library.hpp"
+#include "webgpu.hpp"
 
 namespace normkit::python {
 
@@ -41,6 +44,7 @@ class Call {
     {
       std::optional<nb::gil_scoped_release> released;
       if (is_long()) released.emplace();
+      const std::unique_lock lock = join_recording();
       operate(context_);
       if (must_wait_) synchronize(first_view_.device, context_.stream);
     }
@@ -59,6 +63,8 @@ class Call {
   MutableTensorView view(Library& library, const Argument& array);
   MutableTensorView allocate(const ResultLayout& layout);
   MutableTensorView allocate(const ResultLayout& layout, nb::object& array);
+  /// Makes the recording, if any, the context's stream, and keeps other threads from it.
+  std::unique_lock<std::mutex> join_recording();
   [[nodiscard]] bool is_long() const;
   nb::object finish();
 
@@ -67,6 +73,7 @@ class Call {
   Scope scope_;
   bool must_wait_ = false;
   TensorView first_view_;
+  std::shared_ptr<OpenRecording> recording_;
   std::optional<void*> given_stream_;
   Context context_;
   nb::object scratch_;

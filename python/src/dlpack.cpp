@@ -104,6 +104,8 @@ const ExchangeApi* exchange_api(nb::handle array_type) {
 }
 
 nb::dlpack::device to_dlpack(Device device) {
+  constexpr std::int32_t kWebGpu = 15;
+  if (device.kind == DeviceKind::webgpu) return {kWebGpu, device.index};
   const bool is_cuda = device.kind == DeviceKind::cuda;
   return {is_cuda ? nb::device::cuda::value : nb::device::cpu::value, device.index};
 }

@@ -51,8 +51,11 @@ Buffer ResultLayout::allocate(const char* operation) const {
     return Buffer(size, device);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::out_of_memory) throw;
+    // WebGPU's reason may be a limit of the device, which freeing memory wouldn't lift.
+    const std::string reason =
+        device.kind == DeviceKind::webgpu ? std::string(" (") + error.what() + ")" : "";
     throw Error(error.code(), std::string(operation) + ": no memory on " + to_string(device) +
-                                  " for a result of " + std::to_string(size) + " bytes");
+                                  " for a result of " + std::to_string(size) + " bytes" + reason);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "numpy_library.hpp"
 #include "onnx.hpp"
 #include "operators.hpp"
+#include "webgpu.hpp"
 
 namespace normkit::python {
 namespace {
@@ -78,4 +79,5 @@ NB_MODULE(_native, module) {
   bind_operators(module);
   bind_onnx(module);
   bind_runtime(module);
+  bind_webgpu(module);
 }

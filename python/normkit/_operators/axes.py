@@ -23,7 +23,8 @@ def lp_normalize(
         axis: The axis or axes that the norm is taken over.
         eps: The smallest divisor. PyTorch's `normalize` uses 1e-12.
         out: Where to write y. It has x's shape and dtype, and may be x itself.
-        stream: The CUDA stream. The default is the current one of x's library.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            x's library.
 
     Returns:
         y, which is `out` if that is given.
@@ -92,7 +93,8 @@ def layer_norm(
         eps: Added to the variance.
         return_stats: Whether to return the mean and rstd too.
         out: Where to write y. It has x's shape and dtype, and may be x itself.
-        stream: The CUDA stream. The default is the current one of x's library.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            x's library.
 
     Returns:
         y, or `(y, mean, rstd)`. The statistics keep the normalized axes with length 1, and are
@@ -160,7 +162,8 @@ def rms_norm(
         weight_offset: Added to the weight. With no weight the factor is 1, whatever this is.
         return_stats: Whether to return rstd too.
         out: Where to write y. It has x's shape and dtype, and may be x itself.
-        stream: The CUDA stream. The default is the current one of x's library.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            x's library.
 
     Returns:
         y, or `(y, rstd)` with rstd shaped and typed as for `layer_norm`.
@@ -177,7 +180,8 @@ def mean_variance_normalize(
         x: A float16, bfloat16, float32 or float64 array with any strides.
         axis: The axis or axes to normalize: exactly those, as in NumPy.
         out: Where to write y. It has x's shape and dtype, and may be x itself.
-        stream: The CUDA stream. The default is the current one of x's library.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            x's library.
 
     Returns:
         y, which is `out` if that is given.

@@ -32,7 +32,8 @@ def lrn(
         even_window: Where a window of even size takes its extra channel: above ("onnx") or below
             ("torch").
         out: Where to write y. It has x's shape and dtype, and may be x itself.
-        stream: The CUDA stream. The default is the current one of x's library.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            x's library.
 
     Returns:
         y, which is `out` if that is given.
@@ -102,7 +103,8 @@ def group_norm(
         activation: "silu" gives y / (1 + exp(-y)) in place of y.
         return_stats: Whether to return the mean and rstd too.
         out: Where to write y. It has x's shape and dtype, and may be x itself.
-        stream: The CUDA stream. The default is the current one of x's library.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            x's library.
 
     Returns:
         y, or `(y, mean, rstd)`. The statistics have shape (N, groups), and are float32, or float64
@@ -163,7 +165,8 @@ def instance_norm(
         eps: Added to the variance.
         return_stats: Whether to return the mean and rstd too.
         out: Where to write y. It has x's shape and dtype, and may be x itself.
-        stream: The CUDA stream. The default is the current one of x's library.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            x's library.
 
     Returns:
         y, or `(y, mean, rstd)`. The statistics have shape (N, C), and are float32, or float64 for
@@ -235,7 +238,8 @@ def batch_norm(
         eps: Added to the variance.
         return_stats: Whether to return the mean and the variance that were used too.
         out: Where to write y. It has x's shape and dtype, and may be x itself.
-        stream: The CUDA stream. The default is the current one of x's library.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            x's library.
 
     Returns:
         y, or `(y, mean, variance)`. The statistics are new arrays of shape (C,), and are float32,

@@ -72,7 +72,8 @@ def add_layer_norm(
         out: A pair: where to write y and the sum. Each has x's shape and dtype, and may be x or
             residual itself. `out=(x, residual)` is the usual fused add. None in the pair stands
             for a new array.
-        stream: The CUDA stream. The default is the current one of x's library.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            x's library.
 
     Returns:
         `(y, sum)`, or `(y, sum, mean, rstd)` with the statistics as for `layer_norm`.
@@ -146,7 +147,8 @@ def add_rms_norm(
         out: A pair: where to write y and the sum. Each has x's shape and dtype, and may be x or
             residual itself. `out=(x, residual)` is the usual fused add. None in the pair stands
             for a new array.
-        stream: The CUDA stream. The default is the current one of x's library.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            x's library.
 
     Returns:
         `(y, sum)`, or `(y, sum, rstd)` with rstd as for `rms_norm`.

@@ -18,7 +18,8 @@ def moments(
         dtype: The results' type, float32 or float64, in any library's spelling. The default is
             float32, or float64 for a float64 x. A float32 mean can't hold the centre of a row
             whose spread is small beside it.
-        stream: The CUDA stream. The default is the current one of x's library.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            x's library.
 
     Returns:
         `(mean, variance)`, with length 1 on the reduced axes. Those of an empty group are NaN.
@@ -41,7 +42,8 @@ def merge_moments(
         counts: The number of elements in each part: a list or tuple of integers, or an array on
             the CPU or on the device of `means`. An array on that device may instead have one count
             for each mean. Parts with count 0 are ignored.
-        stream: The CUDA stream. The default is the current one of the library of `means`.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            the library of `means`.
 
     Returns:
         `(mean, variance)`, shaped as one part: float64 if either input is, and otherwise float32.
@@ -116,7 +118,8 @@ def normalize(
         eps: Added to the variance.
         return_stats: Whether to return rstd = 1 / sqrt(variance + eps) too.
         out: Where to write y. It has x's shape and dtype, and may be x itself.
-        stream: The CUDA stream. The default is the current one of x's library.
+        stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
+            x's library.
 
     Returns:
         y, or `(y, rstd)` with rstd as for `layer_norm`.
