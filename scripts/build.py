@@ -34,12 +34,16 @@ def release(nvcc: Path | None, *, tests: bool) -> Build:
         options["CMAKE_CUDA_COMPILER"] = str(nvcc)
         options["CMAKE_CUDA_ARCHITECTURES"] = cuda_toolkit.architectures()
     options["NORMKIT_CUDA"] = "ON" if nvcc else "OFF"
+    options["NORMKIT_WEBGPU"] = "ON" if IN_CI else os.environ.get("NORMKIT_WEBGPU", "AUTO")
+    if options["NORMKIT_WEBGPU"] != "OFF":
+        environment.require(environment.WGPU)
     return _configure("cuda" if nvcc else "cpu", options, tests=tests)
 
 
 def sanitized() -> Build:
     options = {
         "NORMKIT_CUDA": "OFF",
+        "NORMKIT_WEBGPU": "OFF",
         "NORMKIT_SANITIZE": "address,undefined",
         "CMAKE_BUILD_TYPE": "Debug",
         # Instrumented SIMD code is too slow to run at -O0, and too slow to compile at -O3.

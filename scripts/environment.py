@@ -11,6 +11,8 @@ VENV = DEV / "venv"
 PYTHON = VENV / "bin" / "python"
 
 BUILD = ("cmake>=3.24", "ninja", "nanobind>=2.4", "numpy>=2")
+# It carries wgpu-native 27 and its headers.
+WGPU = "wgpu>=0.28,<0.32"
 DEMO = ("huggingface_hub", "safetensors")
 PEERS = ("ml_dtypes", "onnx", "onnxruntime", "torch")
 TEST = ("pytest", "hypothesis", "jax", *DEMO, *PEERS)

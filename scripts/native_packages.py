@@ -46,9 +46,9 @@ def provide(library: Library) -> None:
         # Debian's first: its libraries were built for the system's own C++ runtime.
         sources: list[Callable[[], None]] = []
         if shutil.which("apt-get"):
-            sources.append(lambda: _unpack_debian(folder, library.debian))
+            sources.append(lambda: unpack_debian(folder, library.debian))
         if shutil.which("micromamba"):
-            sources.append(lambda: _unpack_conda(folder, "--no-deps", *library.conda))
+            sources.append(lambda: unpack_conda(folder, "--no-deps", *library.conda))
         if not any(fetch(library.name, folder, source) for source in sources):
             print(f"No package of {library.name} could be had; leaving it to CMake.")
             return
@@ -63,7 +63,7 @@ def onednn_variables() -> dict[str, str]:
         return {}
     folder = PACKAGES / "onednn"
     if shutil.which("micromamba"):
-        fetch("oneDNN", folder, lambda: _unpack_conda(folder, "onednn=3.*=omp*"))
+        fetch("oneDNN", folder, lambda: unpack_conda(folder, "onednn=3.*=omp*"))
     variables = {}
     if library := min(folder.glob("lib/libdnnl.*"), default=None):
         variables["NORMKIT_BENCH_ONEDNN"] = str(library)
@@ -98,12 +98,17 @@ def _compiler_finds(header: str) -> bool:
     return "header_found" in capture(compiler(), "-E", "-x", "c++", "-", stdin=probe)
 
 
-def _unpack_debian(folder: Path, names: tuple[str, ...]) -> None:
+def unpack_debian(folder: Path, names: tuple[str, ...], *, with_dependencies: bool = False) -> None:
+    """`with_dependencies` adds those that the system lacks."""
     # With package lists of its own, apt works for any user and changes nothing on the system.
     cache = DEV / "cache" / "apt"
     (cache / "lists" / "partial").mkdir(parents=True, exist_ok=True)
     apt = ("apt-get", "-o", f"Dir::State::Lists={cache / 'lists'}", "-o", f"Dir::Cache={cache}")
     capture(*apt, "update")
+    if with_dependencies:
+        plan = capture(*apt, "install", "--simulate", "--no-install-recommends", *names)
+        needed = (line.split()[1] for line in plan.splitlines() if line.startswith("Inst "))
+        names = tuple(dict.fromkeys((*names, *needed)))
     folder.mkdir(parents=True)
     capture(*apt, "download", *names, cwd=folder)
     for archive in sorted(folder.glob("*.deb")):
@@ -111,7 +116,7 @@ def _unpack_debian(folder: Path, names: tuple[str, ...]) -> None:
         archive.unlink()
 
 
-def _unpack_conda(folder: Path, *arguments: str) -> None:
+def unpack_conda(folder: Path, *arguments: str) -> None:
     places = ("--root-prefix", DEV / "cache" / "micromamba", "--prefix", folder)
     channel = ("--override-channels", "--channel", "conda-forge")
     capture("micromamba", "create", "--yes", "--quiet", *places, *channel, *arguments)

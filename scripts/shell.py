@@ -44,10 +44,15 @@ def run(*command: str | Path, env: Mapping[str, str] | None = None) -> None:
         raise DevError(f"this ended with status {status}: {shlex.join(map(str, command))}")
 
 
-def capture(*command: str | Path, cwd: Path = ROOT, stdin: str = "") -> str:
+def capture(
+    *command: str | Path, cwd: Path = ROOT, stdin: str = "", env: Mapping[str, str] | None = None
+) -> str:
     """Runs a command quietly and returns its output, which is shown only if it fails."""
+    variables = {**os.environ, **(env or {})}
     try:
-        result = subprocess.run(command, cwd=cwd, input=stdin, capture_output=True, text=True)
+        result = subprocess.run(
+            command, cwd=cwd, env=variables, input=stdin, capture_output=True, text=True
+        )
     except FileNotFoundError:
         raise DevError(f"{command[0]} is not installed") from None
     if result.returncode:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from scripts import build, cuda_toolkit, environment, native_packages, skips
+from scripts import build, cuda_toolkit, environment, native_packages, skips, webgpu_adapter
 from scripts.shell import IN_CI, DevError, announce, jobs, run, status_of
 
 
@@ -16,11 +16,12 @@ def test() -> None:
     built = build.release(nvcc, tests=True).compile()
     gpu_packages = environment.GPU_TEST if nvcc and cuda_toolkit.gpu_architecture() else ()
     environment.require(*environment.TEST, *gpu_packages)
+    webgpu = webgpu_adapter.variables(built.python_path)
 
     announce("Running the C++ tests")
-    cpp_passed, skipped = _ctest(built)
+    cpp_passed, skipped = _ctest(built, env=webgpu)
     announce("Running the Python tests")
-    python_passed, python_skipped = _pytest(built)
+    python_passed, python_skipped = _pytest(built, webgpu)
     skipped += python_skipped
     if not nvcc:
         skipped["the build", "CUDA was not compiled: no nvcc, or NORMKIT_CUDA=OFF"] += 1
@@ -32,7 +33,8 @@ def sanitize(only: str | None) -> None:
         built = build.sanitized().compile("normkit_tests")
         announce("Running the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer")
         # Tests of exhausted memory expect a failed allocation, where ASan would abort.
-        options = {"ASAN_OPTIONS": "allocator_may_return_null=1", "GTEST_FILTER": "-*Large*"}
+        options = {"ASAN_OPTIONS": "allocator_may_return_null=1"}
+        options["GTEST_FILTER"] = "-*Large*:*webgpu*:*WebGpu*"  # This build has no WebGPU.
         passed, skipped = _ctest(built, "--label-exclude", "package|slow", env=options)
         _conclude({"C++": passed}, skipped)
     if only != "host":
@@ -72,10 +74,10 @@ def _ctest(
     return status == 0, skips.from_ctest(report) if report.exists() else Counter()
 
 
-def _pytest(built: build.Build) -> tuple[bool, skips.Skips]:
+def _pytest(built: build.Build, env: Mapping[str, str]) -> tuple[bool, skips.Skips]:
     report = _fresh_report(built, "pytest.xml")
     options = ("-q", "-rfE", f"--junitxml={report}", "-o", f"cache_dir={built.folder / 'pytest'}")
-    variables = built.python_path | native_packages.onednn_variables()
+    variables = {**env, **built.python_path, **native_packages.onednn_variables()}
     # Everything else must work with the system's C++ runtime; oneDNN's tests preload their own.
     variables.pop("LD_PRELOAD", None)
     status = status_of(environment.PYTHON, "-m", "pytest", *options, env=variables)
