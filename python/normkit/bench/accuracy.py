@@ -42,7 +42,7 @@ class Reference:
             exponent = xp.floor(xp.log2(abs(self._y).clip(_SMALLEST_NORMAL[dtype], None)))
             self._allowance += 2.0 ** (exponent - _SIGNIFICANT_BITS[dtype])  # Half an ulp.
 
-        tolerance = 2e-15 if dtype == "float64" else 1e-6
+        tolerance = 2e-15 if dtype == "float64" else device.tolerance
         self.tolerance = tolerance * operator.tolerance_factor
         if workload.options.get("activation"):
             self.tolerance *= _ACTIVATION_TOLERANCE_FACTOR

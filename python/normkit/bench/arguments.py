@@ -9,7 +9,7 @@ from pathlib import Path
 
 DTYPES = ("float16", "bfloat16", "float32", "float64")
 PEERS = ("torch", "torch-compile", "onnxruntime", "onednn")
-DEFAULT_SECONDS = {"cpu": 0.3, "cuda": 0.05}
+DEFAULT_SECONDS = {"cpu": 0.3, "cuda": 0.05, "webgpu": 0.1}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_duration,
         metavar="S",
         help="time spent timing each implementation on each workload "
-        f"(default: {DEFAULT_SECONDS['cpu']} on cpu, {DEFAULT_SECONDS['cuda']} on cuda)",
+        f"(default: {', '.join(f'{s} on {device}' for device, s in DEFAULT_SECONDS.items())})",
     )
     parser.add_argument(
         "--peers",

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
             # A path that can't be written should fail now, not after the first workload.
             path.parent.mkdir(parents=True, exist_ok=True)
             path.open("a").close()
-        session = IsolatedSession(args) if args.device == "cuda" else Session(args)
+        session = Session(args) if args.device == "cpu" else IsolatedSession(args)
     except (UnavailableError, OSError) as error:
         print(f"normkit bench: {error}", file=sys.stderr)
         return 2

@@ -14,7 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from normkit.bench.interfaces import Array, Buffers, Call, Traffic, Turn, in_sequence
+from normkit.bench.interfaces import (
+    MODES,
+    Array,
+    Buffers,
+    Call,
+    Traffic,
+    Turn,
+    fill_outputs_with_nan,
+    in_sequence,
+)
 from normkit.bench.threaded_copy import ThreadedCopy
 
 _CACHE_LINE = 64
@@ -24,6 +33,8 @@ class Cpu:
     """`torch`, if given, adds its copy, whose spinning threads start sooner than Python's."""
 
     xp: Any = np
+    tolerance = 1e-6
+    modes = MODES
 
     def __init__(self, threads: int, torch: Any = None) -> None:
         self.name = processor_name()
@@ -55,6 +66,9 @@ class Cpu:
 
     def rotation(self, buffers: Buffers) -> list[Buffers]:
         return [buffers]
+
+    def with_blank_outputs(self, buffers: Buffers) -> Buffers:
+        return fill_outputs_with_nan(buffers)
 
     def turn(self, calls: Sequence[Call]) -> Turn:
         (call,) = calls

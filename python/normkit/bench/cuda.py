@@ -12,7 +12,16 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from normkit.bench.interfaces import Array, Buffers, Call, Turn, UnavailableError, in_sequence
+from normkit.bench.interfaces import (
+    MODES,
+    Array,
+    Buffers,
+    Call,
+    Turn,
+    UnavailableError,
+    fill_outputs_with_nan,
+    in_sequence,
+)
 
 _MOST_BUFFER_SETS = 1024
 _FEWEST_CALLS_A_GRAPH = 8  # Spreads the gap between two replays thinly.
@@ -23,6 +32,8 @@ class Cuda(ABC):
 
     name: str
     xp: Any
+    tolerance = 1e-6
+    modes = MODES
     _l2_bytes: int
 
     @abstractmethod
@@ -64,6 +75,9 @@ class Cuda(ABC):
             outputs = tuple(map(self.xp.empty_like, buffers.outputs))
             rotation.append(Buffers((*twins, *parameters), outputs))
         return rotation
+
+    def with_blank_outputs(self, buffers: Buffers) -> Buffers:
+        return fill_outputs_with_nan(buffers)
 
     def turn(self, calls: Sequence[Call]) -> Turn:
         laps = math.ceil(_FEWEST_CALLS_A_GRAPH / len(calls))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
-#: A NumPy, PyTorch or CuPy array.
+#: A NumPy, PyTorch, CuPy or normkit array.
 Array: TypeAlias = Any
 #: Runs an implementation once, on buffers chosen beforehand.
 Call: TypeAlias = Callable[[], Any]
@@ -94,6 +95,12 @@ class Buffers:
         return list(zip(self.inputs, self.outputs, strict=False))
 
 
+def fill_outputs_with_nan(buffers: Buffers) -> Buffers:
+    for out in buffers.outputs:
+        out[...] = math.nan
+    return buffers
+
+
 @dataclass(frozen=True)
 class Contender:
     """One way to call one implementation. An allocating call returns y, or (y, sum)."""
@@ -117,6 +124,10 @@ class Device(Protocol):
     name: str
     #: The array library's module.
     xp: Any
+    #: That of the accuracy bound, for every type but float64.
+    tolerance: float
+    #: The ways in which normkit is timed.
+    modes: tuple[Mode, ...]
 
     def random(self, shape: Sequence[int]) -> Array:
         """Standard normal float32 values."""
@@ -129,6 +140,9 @@ class Device(Protocol):
 
     def rotation(self, buffers: Buffers) -> list[Buffers]:
         """The sets of buffers that timed calls cycle through, `buffers` first."""
+
+    def with_blank_outputs(self, buffers: Buffers) -> Buffers:
+        """The same inputs, with outputs that hold no earlier result."""
 
     def turn(self, calls: Sequence[Call]) -> Turn:
         """Prepares to time an implementation, given a call for each set of the rotation."""

@@ -1,4 +1,4 @@
-"""A session in a process of its own. After a fault in a kernel, only a new process can use CUDA."""
+"""A session in a process of its own. After a fault in a kernel, only a new one can use the GPU."""
 
 from __future__ import annotations
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from functools import partial
 
 import normkit
 from normkit.bench.accuracy import PEER_TOLERANCE, Reference
 from normkit.bench.interfaces import (
-    MODES,
     Buffers,
     Call,
     Contender,
@@ -38,7 +36,7 @@ def measure(
     try:
         announce("checking normkit")
         race = _Race(workload, device)
-        for mode in MODES:
+        for mode in device.modes:
             contender = Contender(mode, partial(_bind_normkit, workload, mode))
             race.enter(NORMKIT, contender, race.reference.tolerance)
         for name, peer in peers.items():
@@ -76,10 +74,10 @@ class _Race:
         self._errors: dict[tuple[str, Mode], float] = {}
 
     def enter(self, name: str, contender: Contender, tolerance: float) -> None:
+        # Or an element left unwritten would pass with an earlier result.
+        self._rotation[0] = self._device.with_blank_outputs(self._rotation[0])
         calls = [contender.bind(buffers) for buffers in self._rotation]
         outputs = self._rotation[0].outputs
-        for out in outputs:
-            out[...] = math.nan  # Or an element left unwritten would pass with an earlier result.
         returned = calls[0]()
         if contender.mode == "allocating":
             outputs = returned if isinstance(returned, tuple) else (returned,)

@@ -20,6 +20,7 @@ from normkit.bench.measure import measure
 from normkit.bench.peers import open_peer
 from normkit.bench.progress import show_stage
 from normkit.bench.results import NORMKIT, Report, Result
+from normkit.bench.webgpu import open_webgpu
 
 
 class Session:
@@ -41,6 +42,8 @@ class Session:
 
 
 def _open_device(name: str) -> Device:
+    if name == "webgpu":
+        return open_webgpu()
     if name == "cuda":
         try:
             normkit.asarray(np.zeros(1, np.float32), device="cuda")

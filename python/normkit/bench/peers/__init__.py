@@ -12,6 +12,8 @@ Entry = TypeVar("Entry")
 
 def open_peer(name: str, device: str, threads: int) -> Peer:
     """Imports a peer only when asked for, since each needs its own library."""
+    if device == "webgpu":
+        raise UnavailableError("no peer is compared on WebGPU")
     if name in ("torch", "torch-compile"):
         from normkit.bench.peers.pytorch import Compiled, Eager
 
