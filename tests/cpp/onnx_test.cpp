@@ -60,11 +60,13 @@ class OnnxTraining : public Fixture {
     return values;
   }
 
+  static DType parameter_dtype() { return backend().nearest(DType::float64); }
+
   /// The parameters' type needs temporaries, and so do the batch's statistics.
   struct Tensors {
     StoredTensor x = stored(DType::float16, {2, 2}, {1, 10, 3, 18});
-    StoredTensor scale = stored(DType::float64, {2}, {2, 3});
-    StoredTensor bias = stored(DType::float64, {2}, {0, 1});
+    StoredTensor scale = stored(parameter_dtype(), {2}, {2, 3});
+    StoredTensor bias = stored(parameter_dtype(), {2}, {0, 1});
     StoredTensor mean = stored(DType::bfloat16, {2}, {4, 8});
     StoredTensor variance = stored(DType::bfloat16, {2}, {1, 4});
     onnx::Inputs inputs = {x.view(), scale.view(), bias.view(), mean.view(), variance.view()};
@@ -111,10 +113,10 @@ TEST_P(OnnxTraining, NeedsTheScratchThatItAsksForAndNoMore) {
   EXPECT_EQ(after, std::vector(2 * kGuard, std::byte{0xff}));
 }
 
-TEST_P(OnnxTraining, AllocatesTemporariesOnlyOnTheCpu) {
+TEST_P(OnnxTraining, AllocatesTemporariesExceptOnCuda) {
   const Tensors tensors;
   const auto run = [&] { training_node().run(tensors.inputs, tensors.in_place); };
-  if (device() == Device::cpu()) {
+  if (device().kind != DeviceKind::cuda) {
     run();
     tensors.expect_trained();
   } else {
@@ -137,7 +139,7 @@ TEST_P(OnnxTraining, RefusesBadOutputsBeforeWritingAny) {
   const MutableTensorView too_short(variance.data, DType::bfloat16, {1}, {}, device());
   refuses({y, mean}, ErrorCode::invalid_value, "running_var is omitted");
   refuses({y, mean, variance, variance}, ErrorCode::invalid_value, "output 3 is given");
-  refuses({y, mean, tensors.bias.view()}, ErrorCode::invalid_type, "running_var has dtype float64");
+  refuses({y, mean, tensors.bias.view()}, ErrorCode::invalid_type, "running_var has dtype float");
   refuses({y, mean, too_short}, ErrorCode::invalid_value, "running_var has shape (1,)");
   refuses({y, variance, mean}, ErrorCode::invalid_value, "running_mean overlaps input_var");
   refuses({y, mean, within_y}, ErrorCode::invalid_value, "running_var overlaps X");

@@ -115,7 +115,8 @@ TEST_P(OneAllocation, SlicesOfRealModels) {
       {{1, 67}, 0, {67, 1}, 0, {5, 1}},                 // in place, but for a stride that is unused
   }};
   for_each_case(4 * cases.size(), [&](Index i, Random& random) {
-    check_slices(cases.at(i / 4), 2200, kFloatTypes.at(i % 4), backend(), random);
+    check_slices(cases.at(i / 4), 2200, backend().nearest(kFloatTypes.at(i % 4)), backend(),
+                 random);
   });
 }
 

@@ -83,6 +83,7 @@ TEST_P(LargeTensors, RowOf2To25EqualValues) {
   constexpr Index kBlock = Index{1} << 12;
   constexpr Index kTimes = Index{1} << 13;
   for (const DType type : kFloatTypes) {
+    if (!backend().has(type)) continue;
     SCOPED_TRACE(normkit::to_string(type));
     const Array block(type, {kBlock}, {0.7});
     const Repeated x(block, kTimes, device());
@@ -118,7 +119,8 @@ TEST_P(LargeTensors, OutputsPast64Megabytes) {
   for_each_case(cases.size(), [&](Index i, Random& random) {
     const auto& [op, scenario] = cases.at(i);
     const Call call =
-        plain_call(*op, random_normal(scenario.dtype, scenario.shape, random), scenario.axes);
+        plain_call(*op, random_normal(backend().nearest(scenario.dtype), scenario.shape, random),
+                   scenario.axes);
     check_repeated(call, 70'000'000 / std::ssize(call.input("x").bytes), 1, false, backend());
   });
 }

@@ -10,6 +10,13 @@ namespace {
 
 NORMKIT_SUITE(Statistics, each_dtype(each_backend()));
 
+Subjects with_float64(Subjects subjects) {
+  std::erase_if(subjects, [](const Subject& one) { return !one.backend->has(DType::float64); });
+  return subjects;
+}
+
+NORMKIT_SUITE(WideStatistics, each_dtype(with_float64(each_backend())));
+
 /// Rows that all have the same given statistics.
 Call normalize_call(Array x, DType statistics, double mean, double variance, double eps) {
   Call call = {.op = &kNormalize, .options = {.numbers = {{"eps", eps}}}};
@@ -31,7 +38,7 @@ Array far_from_zero(DType dtype, const Dims& shape, Random& random) {
 
 constexpr std::array<Index, 4> kWidths = {3, 64, 771, 5000};
 
-TEST_P(Statistics, NormalizeKeepsAllOfAFloat64Mean) {
+TEST_P(WideStatistics, NormalizeKeepsAllOfAFloat64Mean) {
   for_each_case(kWidths.size(), [](Index i, Random& random) {
     const Array x = far_from_zero(dtype(random), {3, kWidths.at(i)}, random);
     check(normalize_call(x, DType::float64, x[0] + 1.0 / 3, 0.01, 1e-5));
@@ -60,7 +67,7 @@ TEST_P(Statistics, SmallWeightBringsBackAnOverflow) {
   });
 }
 
-TEST_P(Statistics, OverflowBroughtBackKeepsAFloat64Mean) {
+TEST_P(WideStatistics, OverflowBroughtBackKeepsAFloat64Mean) {
   for_each_case(kWidths.size(), [](Index i, Random& random) {
     const DType type = dtype(random);
     const double top = power_of_two(format_of(type).max_exponent);
@@ -111,7 +118,7 @@ TEST_P(Statistics, MergesTheLargestVariance) {
   });
 }
 
-TEST_P(Statistics, Float64MomentsHoldTheCentreOfSplitRows) {
+TEST_P(WideStatistics, Float64MomentsHoldTheCentreOfSplitRows) {
   for_each_case(kWidths.size(), [](Index i, Random& random) {
     const DType type = dtype(random);
     // Float64 statistics have no digits to spare for the centre of a float64 row.

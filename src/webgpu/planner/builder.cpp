@@ -38,12 +38,11 @@ Wide to_wide(double value) {
 Dispatch& Builder::add(const Shape& shape, Launch launch) {
   Program& program = launch.program;
   program.files.insert(program.files.begin(), {"layout", "numbers", "elements"});
-  program.constants.insert(program.constants.end(),
-                           {{"DTYPE", static_cast<int>(launch.dtype)},
-                            {"IS_FLOAT32", launch.dtype == DType::float32},
-                            {"WORKGROUP", static_cast<int>(launch.workgroup)},
-                            {"PACKS_TO_NEAREST_EVEN", capabilities().packs_to_nearest_even},
-                            {"BINDS_X", program.accesses[0].role == Role::x}});
+  append(program.constants, {{"DTYPE", static_cast<int>(launch.dtype)},
+                             {"IS_FLOAT32", launch.dtype == DType::float32},
+                             {"WORKGROUP", static_cast<int>(launch.workgroup)},
+                             {"PACKS_TO_NEAREST_EVEN", capabilities().packs_to_nearest_even},
+                             {"BINDS_X", program.accesses[0].role == Role::x}});
 
   const Index layers = ceil_div(launch.workgroups, capabilities().max_workgroups);
   Dispatch& dispatch = plan_.dispatches.emplace_back(

@@ -14,6 +14,12 @@ inline Index ceil_to_power_of_two(Index value) {
   return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(value)));
 }
 
+/// GCC 12 sees an overflow in `insert`.
+template <class Value>
+void append(std::vector<Value>& list, std::initializer_list<std::type_identity_t<Value>> more) {
+  for (const Value& value : more) list.push_back(value);
+}
+
 /// A number of any size, as the shaders' `Wide`.
 struct Wide {
   float mantissa;

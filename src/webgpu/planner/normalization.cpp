@@ -82,7 +82,7 @@ void reduce_first_kept(Shape& shape) {
 }
 
 void add_combine(const Shape& shape, Launch launch, Builder& builder) {
-  launch.program.files.insert(launch.program.files.end(), {"team", "summary", "passes", "combine"});
+  append(launch.program.files, {"team", "summary", "passes", "combine"});
   launch.program.constants.emplace_back("LEAST_SHUFFLED", 1);
   launch.workgroup = builder.capabilities().max_workgroup;
   const Index team =
@@ -221,13 +221,12 @@ class Planner {
   [[nodiscard]] static std::vector<Access> accesses_of(Phase phase, bool adds, Unit input,
                                                        Unit output) {
     std::vector<Access> accesses = {{Role::x, input, adds}};
-    if (adds) accesses.insert(accesses.end(), {{Role::addend, input}, {Role::residual, input}});
+    if (adds) append(accesses, {{Role::addend, input}, {Role::residual, input}});
     if (phase == Phase::summarize) {
       accesses.push_back({Role::partials, Unit::quad, true});
       return accesses;
     }
-    accesses.insert(accesses.end(),
-                    {{Role::y, output, true}, {Role::weight, input}, {Role::bias, input}});
+    append(accesses, {{Role::y, output, true}, {Role::weight, input}, {Role::bias, input}});
     if (phase == Phase::apply) {
       accesses.push_back({Role::transforms, Unit::quad});
     } else {
@@ -252,20 +251,20 @@ class Planner {
 
     Launch launch = start_launch();
     Program& program = launch.program;
-    program.constants.insert(program.constants.end(), {{"SUMS", sums},
-                                                       {"IS_SUMMARIZE", !stores},
-                                                       {"IS_APPLY", phase == Phase::apply},
-                                                       {"IS_GIVEN", is_given_},
-                                                       {"ADDS", adds},
-                                                       {"IS_ALIGNED", is_aligned},
-                                                       {"IS_PAIRED", is_paired},
-                                                       {"HAS_RUNS", shape.reduced.size() > 1},
-                                                       {"PARAMETERS_VARY", parameters_vary},
-                                                       {"HAS_SUBGROUPS", shuffles},
-                                                       {"LEAST_SHUFFLED", shuffles ? 4 : 1},
-                                                       {"SLOTS", static_cast<int>(tiling_.slots)}});
+    append(program.constants, {{"SUMS", sums},
+                               {"IS_SUMMARIZE", !stores},
+                               {"IS_APPLY", phase == Phase::apply},
+                               {"IS_GIVEN", is_given_},
+                               {"ADDS", adds},
+                               {"IS_ALIGNED", is_aligned},
+                               {"IS_PAIRED", is_paired}, {"COLUMNS", is_paired ? 2 : 1},
+                               {"HAS_RUNS", shape.reduced.size() > 1},
+                               {"PARAMETERS_VARY", parameters_vary},
+                               {"HAS_SUBGROUPS", shuffles},
+                               {"LEAST_SHUFFLED", shuffles ? 4 : 1},
+                               {"SLOTS", static_cast<int>(tiling_.slots)}});
     if (sums) program.files = {"team", "summary", "passes"};
-    if (stores) program.files.insert(program.files.end(), {"transform", "apply"});
+    if (stores) append(program.files, {"transform", "apply"});
     if (stores && !is_aligned) program.files.emplace_back("store");
     if (stores && !tiling_.is_columns) program.files.emplace_back("row_store");
     program.files.emplace_back(tiling_.is_columns ? "columns" : "rows");

@@ -2,12 +2,6 @@
 // along them: each member holds 4 * SLOTS lines in registers. With IS_PAIRED an invocation takes
 // the two 16-bit columns that share a word.
 
-#if IS_PAIRED
-const COLUMNS = 2u;
-#else
-const COLUMNS = 1u;
-#endif
-
 struct Slab {
   first: u32,   // Its first line.
   length: u32,  // 0 for a spare team, which stays for the barriers.

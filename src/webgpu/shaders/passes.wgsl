@@ -7,6 +7,7 @@ const MAX_PASSES = 6u;
 fn summarize(team: Team, own_magnitude: u32, count: f32, centres: bool) -> Summary {
   var summary = Summary(0u, 0.0, 0.0, 0.0);
   var exponent = 0;
+  start_passes(team);
   for (var done = 1u; ; done++) {
     let own = own_sums(exponent, summary.pivot);
     let sums = sum_across(team, Sums(own.x, own.y, own_magnitude));
@@ -27,7 +28,7 @@ fn summarize(team: Team, own_magnitude: u32, count: f32, centres: bool) -> Summa
                 centre != summary.pivot;
     exponent = frame_exponent(sums.magnitude);
     summary.pivot = select(summary.pivot, centre, moves);
-    if !any_repeats(team, rescales || moves) { break; }
+    if !any_repeats(team, done, rescales || moves) { break; }
   }
   return summary;
 }

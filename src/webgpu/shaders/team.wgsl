@@ -52,13 +52,16 @@ fn sum_across(team: Team, own: Sums) -> Sums {
 
 fn two_shared(first: u32, step: u32) -> Sums { return join(shared_sums[first], shared_sums[first + step]); }
 
-var<private> passes_made = 0u;
-
-// Whether any invocation wants another pass, in a form that may guard a barrier.
-fn any_repeats(team: Team, repeats: bool) -> bool {
-  passes_made++;
-  if repeats { atomicMax(&requested_passes, passes_made); }
+// wgpu-native doesn't clear workgroup memory.
+fn start_passes(team: Team) {
+  if team.invocation == 0u { atomicStore(&requested_passes, 0u); }
   workgroupBarrier();
-  if team.invocation == 0u { agreed_passes = u32(atomicLoad(&requested_passes) == passes_made); }
-  return workgroupUniformLoad(&agreed_passes) != 0u;
+}
+
+// Whether any invocation wants more than `done` passes, in a form that may guard a barrier.
+fn any_repeats(team: Team, done: u32, repeats: bool) -> bool {
+  if repeats { atomicMax(&requested_passes, done + 1u); }
+  workgroupBarrier();
+  if team.invocation == 0u { agreed_passes = atomicLoad(&requested_passes); }
+  return workgroupUniformLoad(&agreed_passes) > done;
 }

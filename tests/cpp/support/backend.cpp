@@ -1,16 +1,29 @@
 #include "support/backend.hpp"
 
+#include <cmath>
+
 #include "normkit/runtime.hpp"
+#include "normkit/webgpu.hpp"
 
 namespace normkit::test {
 namespace {
 
-std::string why_no_gpu(const std::string& backend) {
+std::string why_unavailable(const std::string& backend, const std::string& need) {
   for (const BackendInfo& info : backends()) {
-    if (info.name != backend) continue;
-    return info.devices.empty() ? "needs a GPU: " + info.unavailable_reason : "";
+    if (info.name == backend && !info.devices.empty()) return "";
+    if (info.name == backend) return need + info.unavailable_reason;
   }
-  return "needs a GPU: this build has no " + backend + " back end";
+  return need + "this build has no " + backend + " back end";
+}
+
+/// The portable device is the first to be opened, and so gets index 1.
+std::string select_webgpu() {
+  static const std::string obstacle = [] {
+    std::string reason = why_unavailable("webgpu", "needs WebGPU: ");
+    if (reason.empty()) webgpu::open_device({.portable = true});
+    return reason;
+  }();
+  return obstacle;
 }
 
 std::vector<Backend> list_backends() {
@@ -21,12 +34,39 @@ std::vector<Backend> list_backends() {
                       return std::string();
                     }});
   }
-  list.push_back(
-      {.name = "cuda", .device = Device::cuda(), .select = [] { return why_no_gpu("cuda"); }});
+  list.push_back({.name = "cuda", .device = Device::cuda(), .select = [] {
+                    return why_unavailable("cuda", "needs a GPU: ");
+                  }});
+  for (const int index : {0, 1}) {
+    list.push_back({.name = index == 0 ? "webgpu" : "webgpu_portable",
+                    .device = Device::webgpu(index),
+                    .tolerance = 4e-6,
+                    .has_all_numbers = false,
+                    .select = select_webgpu});
+  }
   return list;
 }
 
 }  // namespace
+
+Call Backend::fit(Call call) const {
+  if (has_all_numbers) return call;
+  for (auto& [name, input] : call.inputs) {
+    const Array& values = input.values;
+    if (input.on_host || values.dtype == DType::float16 || values.dtype > DType::float64) continue;
+    Array fitted(nearest(values.dtype), values.shape);
+    const double smallest = format_of(fitted.dtype).smallest_normal();
+    for (Index i = 0; i < values.size(); ++i) {
+      const double value = values[i];
+      fitted.set(i, std::abs(value) < smallest ? 0
+                    : std::isfinite(value)     ? nearest_finite(fitted.dtype, value)
+                                               : value);
+    }
+    input.values = std::move(fitted);
+  }
+  for (auto& [name, output] : call.outputs) output.dtype = nearest(output.dtype);
+  return call;
+}
 
 const std::vector<Backend>& all_backends() {
   static const std::vector<Backend> list = list_backends();

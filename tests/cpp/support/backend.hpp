@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "normkit/tensor.hpp"
+#include "support/call.hpp"
 
 namespace normkit::test {
 
@@ -14,8 +15,16 @@ struct Backend {
   Device device;
   /// The contract's, for types narrower than float64.
   double tolerance = 1e-6;
+  /// WebGPU has no float64, and may read a subnormal float32 or bfloat16 as zero.
+  bool has_all_numbers = true;
   /// Makes this the back end of calls on `device`. Returns why it can't be used here, or nothing.
   std::function<std::string()> select;
+
+  [[nodiscard]] bool has(DType dtype) const { return has_all_numbers || dtype != DType::float64; }
+  /// `dtype` if it has that, and otherwise float32.
+  [[nodiscard]] DType nearest(DType dtype) const { return has(dtype) ? dtype : DType::float32; }
+  /// The same call with only such numbers as it has.
+  [[nodiscard]] Call fit(Call call) const;
 };
 
 const std::vector<Backend>& all_backends();

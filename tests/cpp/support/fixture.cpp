@@ -67,7 +67,7 @@ Subjects each_dtype(const Subjects& subjects) {
   for (Subject subject : subjects) {
     for (const DType dtype : kFloatTypes) {
       subject.dtype = dtype;
-      product.push_back(subject);
+      if (subject.backend->has(dtype)) product.push_back(subject);
     }
   }
   return product;
@@ -111,7 +111,8 @@ Call Fixture::draw(Scenario scenario, Random& random) {
   if (op().axis_rule == AxisRule::first) scenario.axes = {0};
   if (op().axis_rule == AxisRule::one)
     scenario.axes = {scenario.axes.empty() ? 1 : scenario.axes[0]};
-  return random_call(op(), scenario, random);
+  scenario.dtype = backend().nearest(scenario.dtype);
+  return backend().fit(random_call(op(), scenario, random));
 }
 
 Call Fixture::draw_in_any_dtype(Scenario scenario, Random& random) {
@@ -146,7 +147,8 @@ Call Fixture::draw_schedule(Index which, Random& random) {
       (op().axis_rule == AxisRule::channels ? over_channels : scenarios).at(which), random);
 }
 
-void Fixture::check(const Call& call, const Context& context) {
+void Fixture::check(const Call& any_call, const Context& context) {
+  const Call call = backend().fit(any_call);
   const testing::AssertionResult verdict =
       is_accurate(call, execute(call, device(), context), backend());
   if (!verdict) ADD_FAILURE() << verdict.message();

@@ -43,7 +43,9 @@ class Fixture : public testing::TestWithParam<Subject> {
   static Device device() { return backend().device; }
   static const Operator& op() { return *GetParam().op; }
   /// The subject's, or else a random one.
-  static DType dtype(Random& random) { return GetParam().dtype.value_or(random.pick(kFloatTypes)); }
+  static DType dtype(Random& random) {
+    return backend().nearest(GetParam().dtype.value_or(random.pick(kFloatTypes)));
+  }
 
   /// Calls `body` for each index below `count`, in each of NORMKIT_TEST_ROUNDS rounds, with a seed
   /// of its own, until one fails. NORMKIT_TEST_SEED picks out the case with that seed.

@@ -1,0 +1,132 @@
+// What only WebGPU has: limits on bindings and buffers, shared words, pipelines and encoders.
+#include "normkit/webgpu.hpp"
+
+#include "normkit/memory.hpp"
+#include "support/fixture.hpp"
+#include "support/refusal.hpp"
+#include "support/samples.hpp"
+
+namespace normkit::test {
+namespace {
+
+Call dense_call(const Operator& op, DType dtype, const Dims& shape, const Dims& axes,
+                Random& random) {
+  Call call = {.op = &op, .options = {.axes = axes}};
+  if (&op == &kLrn) call.options.numbers["size"] = 4;
+  call.set_input("x", random_normal(dtype, shape, random));
+  call.add_y();
+  return call;
+}
+
+NORMKIT_SUITE(WebGpu, each_backend(DeviceKind::webgpu));
+
+TEST_P(WebGpu, RefusesFloat64) {
+  Random random(1);
+  const Call wide = dense_call(kLayerNorm, DType::float64, {4, 8}, {1}, random);
+  EXPECT_TRUE(is_refused(PlacedCall(wide, device()), ErrorCode::invalid_type,
+                         {"x has dtype float64", "WebGPU"}));
+  Call narrow = dense_call(kLayerNorm, DType::float32, {4, 8}, {1}, random);
+  narrow.set_output("mean", DType::float64, {4});
+  EXPECT_TRUE(is_refused(PlacedCall(narrow, device()), ErrorCode::invalid_type,
+                         {"mean has dtype float64", "WebGPU"}));
+}
+
+TEST_P(WebGpu, NamesTheLimitOfABuffer) {
+  EXPECT_TRUE(throws([] { (void)Buffer(std::size_t{1} << 45, device()); }, ErrorCode::out_of_memory,
+                     {"maxBufferSize"}));
+}
+
+TEST_P(WebGpu, RefusesATensorOutsideItsBuffer) {
+  Random random(1);
+  const Call call = dense_call(kLayerNorm, DType::float32, {4, 8}, {1}, random);
+  for (const Index stride : {1000, -1000}) {
+    PlacedCall placed(call, device());
+    placed.views.at("y").strides[0] = stride;
+    EXPECT_TRUE(is_refused(placed, ErrorCode::invalid_value, {"its buffer"}));
+  }
+  PlacedCall placed(call, device());
+  std::array<float, 32> on_host{};
+  placed.views.at("x").data = on_host.data();
+  EXPECT_TRUE(is_refused(placed, ErrorCode::invalid_value, {"no buffer"}));
+}
+
+TEST_P(WebGpu, ANewBatchSizeCompilesNothing) {
+  const std::array<std::pair<const Operator*, Dims>, 5> cases = {{{&kLayerNorm, {1, 768}},
+                                                                  {&kLayerNorm, {1, 1001}},
+                                                                  {&kLpNormalize, {1, 40'000}},
+                                                                  {&kLpNormalize, {1, 24, 30}},
+                                                                  {&kLrn, {1, 9, 30}}}};
+  for_each_case(cases.size(), [&](Index i, Random& random) {
+    auto [op, shape] = cases.at(i);
+    check(dense_call(*op, DType::float16, shape, {1}, random));
+    const std::size_t compiled = webgpu::pipeline_count(device());
+    for (const Index batch : {2, 7, 33}) {
+      shape[0] = batch;
+      check(dense_call(*op, DType::float16, shape, {1}, random));
+    }
+    EXPECT_EQ(webgpu::pipeline_count(device()), compiled);
+  });
+}
+
+TEST_P(WebGpu, RecordedCallsRunWhenSubmitted) {
+  Random random(1);
+  const Call first = dense_call(kLayerNorm, DType::float32, {3, 50'000}, {1}, random);
+  const Call second = dense_call(kLpNormalize, DType::float32, {2, 70'000}, {1}, random);
+  const PlacedCall placed_first(first, device());
+  const PlacedCall placed_second(second, device());
+  webgpu::Recording recording(device());
+  placed_first.run({.stream = recording.stream()});
+  placed_second.run({.stream = recording.stream()});
+  EXPECT_TRUE(placed_first.is_untouched());
+  recording.submit();
+  EXPECT_TRUE(is_accurate(first, placed_first.results(), backend()));
+  EXPECT_TRUE(is_accurate(second, placed_second.results(), backend()));
+  EXPECT_TRUE(throws([&] { recording.submit(); }, ErrorCode::invalid_value, {"submitted"}));
+}
+
+TEST_P(WebGpu, WorksOnTheCallersDeviceAndBuffer) {
+  Buffer buffer(16, device());
+  const Device adopted = webgpu::adopt_device(webgpu::device_handle(device()));
+  const webgpu::ImportedBuffer imported(webgpu::locate(buffer.data(), device()).buffer, adopted);
+  buffer = Buffer();
+
+  std::array<float, 4> values = {7, 3, -4, 7};
+  copy_bytes(imported.data(), adopted, values.data(), Device::cpu(), sizeof values);
+  const MutableTensorView middle(static_cast<float*>(imported.data()) + 1, {2}, {}, adopted);
+  EXPECT_EQ(webgpu::locate(middle.data, adopted).offset, sizeof(float));
+  lp_normalize(middle, middle);
+  copy_bytes(values.data(), Device::cpu(), imported.data(), adopted, sizeof values);
+  EXPECT_EQ(values[0], 7);
+  EXPECT_NEAR(values[1], 0.6, 0.6 * backend().tolerance);
+  EXPECT_NEAR(values[2], -0.8, 0.8 * backend().tolerance);
+  EXPECT_EQ(values[3], 7);
+
+  webgpu::close_device(adopted);
+  EXPECT_TRUE(throws([&] { lp_normalize(middle, middle); }, ErrorCode::invalid_value,
+                     {"open webgpu device"}));
+}
+
+// Strides spread a small tensor over 200 MB, which the default limit cuts along each axis in turn.
+TEST_P(WebGpu, LargeExtentsAreTakenInPieces) {
+  const std::array<std::tuple<const Operator*, Dims, Dims, int>, 7> cases = {{
+      {&kLayerNorm, {9, 96}, {1}, 0},
+      {&kLayerNorm, {90, 40}, {0}, 0},
+      {&kLpNormalize, {5, 3, 200}, {0, 2}, 0},
+      {&kLayerNorm, {70, 4, 10}, {0, 2}, 0},
+      {&kLayerNorm, {3, 20'000}, {1}, 0},
+      {&kLrn, {6, 11, 30}, {1}, 0},
+      {&kLrn, {2, 21, 30}, {1}, 1},
+  }};
+  for_each_case(cases.size(), [&](Index i, Random& random) {
+    const auto& [op, shape, axes, spread] = cases.at(i);
+    Call call = dense_call(*op, DType::float32, shape, axes, random);
+    Layout layout = dense_layout(shape);
+    layout.strides[spread] = 50'000'000 / (shape[spread] - 1);
+    call.inputs.at("x").layout = layout;
+    call.outputs.at("y").in_place_of = "x";
+    check(call);
+  });
+}
+
+}  // namespace
+}  // namespace normkit::test
