@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -40,6 +41,10 @@ class _Piece:
 class WgslCopier:
     def __init__(self, adapter_name: str) -> None:
         self._wgpu = importlib.import_module("wgpu")
+        # It warns of every missing extension for windows, and would also start OpenGL.
+        logging.getLogger("wgpu").setLevel(logging.ERROR)
+        extras = importlib.import_module("wgpu.backends.wgpu_native.extras")
+        extras.set_instance_extras(backends=["Primary"])
         adapter = self._wgpu.gpu.request_adapter_sync(power_preference="high-performance")
         if not adapter_name.startswith(adapter.info["device"]):
             raise UnavailableError(
