@@ -2,6 +2,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+import oracle
 import pytest
 from libraries import Library, open_library
 from needs import require_package
@@ -15,11 +16,24 @@ MUTABLE_LIBRARIES = ["numpy-cpu", "normkit-cpu", "torch-cpu"]
 MUTABLE_LIBRARIES += ["normkit-cuda", "torch-cuda", "cupy-cuda"]
 
 
-@pytest.fixture(params=[*normkit.instruction_sets(), "cuda"])
-def backend(request: pytest.FixtureRequest) -> Iterator[Library]:
-    """NumPy arrays on each instruction set, and normkit's own on CUDA."""
-    if request.param == "cuda":
-        yield open_library("normkit", "cuda")
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """WebGPU has no float64. Those cases are dropped: a skip would mean a missing package."""
+
+    def is_possible(item: pytest.Item) -> bool:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        names = [value for value in parameters.values() if isinstance(value, str)]
+        return not (parameters.get("backend") == "webgpu" and "float64" in names)
+
+    items[:] = filter(is_possible, items)
+
+
+@pytest.fixture(params=[*normkit.instruction_sets(), "cuda", "webgpu"])
+def backend(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[Library]:
+    """NumPy arrays on each instruction set, and normkit's own on CUDA and WebGPU."""
+    if request.param == "webgpu":
+        monkeypatch.setattr(oracle, "tolerance", 4e-6)
+    if request.param in ("cuda", "webgpu"):
+        yield open_library("normkit", request.param)
         return
     before = normkit.get_instruction_set()
     normkit.set_instruction_set(request.param)

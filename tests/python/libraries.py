@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from needs import lack_package, require_gpu, require_package, require_torch_with_cuda
+from needs import (
+    lack_package,
+    require_gpu,
+    require_package,
+    require_torch_with_cuda,
+    require_webgpu,
+)
 
 import normkit
 
@@ -30,6 +36,7 @@ class Library:
     put: Callable[[np.ndarray], Any]
     """Copies a NumPy array into the library."""
     get: Callable[[Any], np.ndarray]
+    float_types: Sequence[str] = tuple(FLOAT_TYPES)
 
     def run(self, operator: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """Call an operator with NumPy arguments and results, on this library's arrays."""
@@ -54,11 +61,14 @@ class Library:
 def open_library(name: str, device: str) -> Library:
     if device == "cuda":
         require_gpu()
+    if device == "webgpu":
+        require_webgpu()
     if name == "numpy":
         return Library(np.ndarray, np.array, np.array)
     if name == "normkit":
+        types = [each for each in FLOAT_TYPES if (each, device) != ("float64", "webgpu")]
         return Library(
-            normkit.Array, lambda a: normkit.asarray(a, device=device), normkit.Array.numpy
+            normkit.Array, lambda a: normkit.asarray(a, device=device), normkit.Array.numpy, types
         )
     if name == "cupy":
         cupy = require_package("cupy")

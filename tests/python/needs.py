@@ -1,4 +1,4 @@
-"""The only two reasons for which a test may skip: no GPU, or no optional package."""
+"""The only reasons for which a test may skip: no GPU, WebGPU adapter or optional package."""
 
 import importlib
 import importlib.util
@@ -30,6 +30,16 @@ def require_gpu() -> None:
     backend = cuda_backend()
     if not backend.devices:
         pytest.skip(f"needs a GPU: {backend.unavailable_reason}")
+
+
+def webgpu_backend() -> normkit.BackendInfo:
+    return next(backend for backend in normkit.backends() if backend.name == "webgpu")
+
+
+def require_webgpu() -> None:
+    backend = webgpu_backend()
+    if not backend.devices:
+        lack_package(f"WebGPU: {backend.unavailable_reason}")
 
 
 def require_torch_with_cuda() -> Any:

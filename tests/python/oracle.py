@@ -6,6 +6,9 @@ import numpy as np
 
 Axis = int | tuple[int, ...]
 
+# For every type but float64. The `backend` fixture sets WebGPU's own while a test runs there.
+tolerance = 1e-6
+
 # Significand bits and the exponent of the smallest normal number.
 _SIXTEEN_BIT_FORMATS = {"float16": (11, -14), "bfloat16": (8, -126)}
 
@@ -21,7 +24,7 @@ class Expected:
         """Assert the error bound, for arithmetic on `computed_in`, or else on the result's type."""
         assert actual.shape == self.value.shape
         name = actual.dtype.name
-        bound = (2e-15 if (computed_in or name) == "float64" else 1e-6) * self.scale
+        bound = (2e-15 if (computed_in or name) == "float64" else tolerance) * self.scale
         if name in _SIXTEEN_BIT_FORMATS:
             bits, lowest = _SIXTEEN_BIT_FORMATS[name]
             magnitude = np.maximum(np.abs(self.value) + bound, 2.0**lowest)

@@ -97,11 +97,6 @@ def test_a_missing_gpu_is_reported():
         normkit.asarray([], device=missing)
 
 
-def test_webgpu_is_refused():
-    with pytest.raises(RuntimeError, match="no WebGPU back end"):
-        normkit.asarray([1.0], device="webgpu")
-
-
 def test_arrays_held_at_exit_print_nothing():
     finished = run_script("""
         import ctypes, normkit

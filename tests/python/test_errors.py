@@ -118,7 +118,7 @@ WRONG_VALUES = [
     ("instance_norm", "x", np.array(1.0), "has shape (), but must have rank 2 or more"),
     ("batch_norm", "mean", X[:1], "has shape (1, 8)"),
     ("mean_variance_normalize", "axis", (0, 2, 3), "is 2, but x (2, 8) has only the axes"),
-    ("asarray", "device", "gpu", "is 'gpu', but must be 'cpu', 'cuda' or 'cuda:N'"),
+    ("asarray", "device", "gpu", "is 'gpu', but must be 'cpu', 'cuda', 'cuda:N' or 'webgpu'"),
     ("asarray", "device", "cuda:-1", "is 'cuda:-1'"),
     ("set_num_threads", "n", 2**32 + 1, "is 4294967297"),
 ]

@@ -103,7 +103,7 @@ def test_parameters_may_have_any_strides():
 
 
 def test_rms_normalization_has_the_type_of_its_scale(backend):
-    for dtype, scale_dtype in itertools.product(FLOAT_TYPES, repeat=2):
+    for dtype, scale_dtype in itertools.product(backend.float_types, repeat=2):
         x, scale = random_array((3, 5, 7), dtype), random_array((35,), scale_dtype, 1)
         (y,) = run(backend, "RMSNormalization", 23, x, scale, axis=1)
         assert y.dtype == scale.dtype
@@ -127,7 +127,7 @@ def test_group_normalization_scales_groups_and_later_channels(backend, opset, le
 
 
 def test_batch_normalization_mixes_types(backend):
-    for dtypes in itertools.product(FLOAT_TYPES, repeat=3):
+    for dtypes in itertools.product(backend.float_types, repeat=3):
         x, scale, bias, mean, variance = inputs = batch_inputs((3, 4, 5), (4,), *dtypes)
         (y,) = run(backend, "BatchNormalization", 15, *inputs)
         assert y.dtype == x.dtype
@@ -198,8 +198,9 @@ def test_batch_normalization_of_each_element(backend, opset, shape, parameter_sh
 
 
 def test_the_operators_without_options_of_type(backend):
-    x = random_array((2, 4, 3, 5), "float64")
-    scale, bias = (random_array((4,), "float64", seed) for seed in (1, 2))
+    widest = backend.float_types[-1]
+    x = random_array((2, 4, 3, 5), widest)
+    scale, bias = (random_array((4,), widest, seed) for seed in (1, 2))
     oracle.lp_normalize(x, p=1, axis=1).check(*run(backend, "LpNormalization", 1, x, p=1, axis=1))
     oracle.lrn(x, 4, alpha=float(np.float32(1e-4))).check(*run(backend, "LRN", 1, x, size=4))
     oracle.lrn(x, 2, alpha=3, bias=2).check(*run(backend, "LRN", 13, x, size=2, alpha=3, bias=2.0))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from needs import require_webgpu, webgpu_backend
 
 ROOT = Path(__file__).parents[2]
 # What any C++ program needs: the C and C++ run-time libraries and the loader.
@@ -93,6 +94,19 @@ def test_its_commands_run(installation):
     report = installation.run("normkit", "bench", "ln-minilm", "--seconds", "0.001")
     assert "| ln-minilm" in report
     assert "torch, torch-compile: the package torch is not installed" in report
+
+
+def test_it_has_the_webgpu_back_end_and_an_extra_for_its_library(installation, tmp_path):
+    require_webgpu()
+    environment = dict(installation.environment)
+    environment.pop("NORMKIT_WGPU_LIBRARY", None)
+    code = "import importlib.metadata as m; print(*m.requires('normkit'), sep='\\n')"
+    listed = installation.run("python", "-c", code).splitlines()
+    (wgpu,) = [line.partition(";")[0] for line in listed if re.search("extra == .webgpu", line)]
+    # Elsewhere, so that the other tests still see a plain installation.
+    installation.run("pip", "install", "--no-deps", "--target", tmp_path, wgpu)
+    with_extra = Installation(installation.folder, environment | {"PYTHONPATH": str(tmp_path)})
+    assert webgpu_backend().devices[0].name in with_extra.run("normkit", "info")
 
 
 def test_it_needs_no_library_outside_itself(installation):

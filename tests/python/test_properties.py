@@ -2,7 +2,7 @@
 
 import numpy as np
 import oracle
-from libraries import FLOAT_TYPES, numpy_dtype
+from libraries import numpy_dtype
 from needs import require_package
 
 import normkit
@@ -12,22 +12,31 @@ st = hypothesis.strategies
 
 
 def for_random_draws(test):
-    return hypothesis.settings(
-        max_examples=60,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        # A back end is the same for every example.
-        suppress_health_check=[
-            hypothesis.HealthCheck.function_scoped_fixture,
-            hypothesis.HealthCheck.too_slow,
-        ],
-    )(hypothesis.given(draws=st.builds(Draws, st.data()))(test))
+    def run_examples(backend):
+        # On WebGPU, the back end without float64, most examples compile a shader or two.
+        count = 60 if "float64" in backend.float_types else 4
+
+        @hypothesis.settings(
+            max_examples=count,
+            derandomize=True,
+            database=None,
+            deadline=None,
+            suppress_health_check=[hypothesis.HealthCheck.too_slow],
+        )
+        @hypothesis.seed(test.__name__)
+        @hypothesis.given(data=st.data())
+        def run_example(data):
+            test(backend, Draws(data, backend.float_types))
+
+        run_example()
+
+    return run_examples
 
 
 class Draws:
-    def __init__(self, data):
+    def __init__(self, data, float_types):
         self.draw = data.draw
+        self.float_types = float_types
 
     def one_of(self, *choices):
         return self.draw(st.sampled_from(choices))
@@ -44,7 +53,7 @@ class Draws:
 
     def array(self, shape, dtype=None, centre=0.0):
         """Return a view with permuted axes and any steps into a larger array."""
-        dtype = numpy_dtype(dtype or self.one_of(*FLOAT_TYPES))
+        dtype = numpy_dtype(dtype or self.one_of(*self.float_types))
         order = self.draw(st.permutations(range(len(shape))))
         steps = [self.one_of(1, 1, -1, 2) for _ in shape]
         stored = [shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)]
@@ -128,7 +137,7 @@ def test_normalize(backend, draws):
 @for_random_draws
 def test_moments(backend, draws):
     x = draws.x()
-    axis, dtype = draws.axis(x), draws.one_of(None, "float64")
+    axis, dtype = draws.axis(x), draws.one_of(None, backend.float_types[-1])
     results = run_on_views(backend, normkit.moments, x, axis=axis, dtype=dtype)
     for exact, result in zip(oracle.moments(x, axis=axis), results, strict=True):
         assert result.dtype == (dtype or statistics_dtype(x))
@@ -140,7 +149,8 @@ def test_merge_moments(backend, draws):
     shape = draws.shape()
     means, variances = draws.array(shape), draws.array(shape, centre=10.0)
     counts = [7] + [draws.one_of(0, 1, 1000, 2**40) for _ in range(shape[0] - 1)]
-    given = draws.one_of(counts, tuple(counts), np.array(counts), np.array(counts, np.float64))
+    as_floats = np.array(counts, backend.float_types[-1])
+    given = draws.one_of(counts, tuple(counts), np.array(counts), as_floats)
     results = run_on_views(backend, normkit.merge_moments, means, variances, given)
     assert [result.dtype for result in results] == [statistics_dtype(means, variances)] * 2
     oracle.check_all(oracle.merge_moments(means, variances, counts), results)

@@ -92,7 +92,7 @@ def test_no_optional_package_is_imported():
             normkit.layer_norm("not an array")
         except TypeError:
             main(["info"])
-        assert not {"torch", "cupy", "jax", "ml_dtypes", "onnx"} & set(sys.modules)
+        assert not {"torch", "cupy", "jax", "ml_dtypes", "onnx", "wgpu"} & set(sys.modules)
     """)
 
 
@@ -120,4 +120,4 @@ def test_info_as_json_follows_the_environment(monkeypatch):
     info = json.loads(run_info("--json"))
     assert (info["version"], info["threads"]) == (normkit.__version__, 3)
     assert info["instruction_set"] == info["instruction_sets"][-1]
-    assert [backend["name"] for backend in info["backends"]] == ["cpu", "cuda"]
+    assert [backend["name"] for backend in info["backends"]] == ["cpu", "cuda", "webgpu"]
