@@ -273,7 +273,7 @@ WRONG_VALUES = [
         13,
         [X],
         {"axes": [0, -3]},
-        "axes is (0, -3), which repeats axis 0 of X",
+        "attribute axes is (0, -3), which repeats axis 0 of X",
     ),
     ("MeanVarianceNormalization", 28, [X], {"epsilon": 0.5}, "attribute epsilon is unknown"),
     ("GroupNormalization", 21, GROUP, {"num_groups": 3}, "attribute num_groups is 3, but must"),
