@@ -6,6 +6,8 @@ set(NORMKIT_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (if nvcc is fo
 set(NORMKIT_WEBGPU AUTO CACHE STRING
     "Build the WebGPU back end: AUTO (if wgpu-native's headers are found), ON or OFF")
 set(NORMKIT_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
+option(NORMKIT_AVX2 "On x86-64, build kernels for AVX2" ON)
+option(NORMKIT_AVX512 "On x86-64, build kernels for AVX-512" ON)
 option(NORMKIT_BUILD_TESTS "Build the test suite (needs GoogleTest)" OFF)
 option(NORMKIT_BUILD_PYTHON "Build the Python extension (needs nanobind)" OFF)
 option(NORMKIT_INSTALL "Install the library, its headers and package files" ${PROJECT_IS_TOP_LEVEL})

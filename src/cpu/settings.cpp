@@ -36,7 +36,7 @@ bool has_avx2() {
          __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
 }
 
-bool has_avx512() {
+[[maybe_unused]] bool has_avx512() {
   return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
          __builtin_cpu_supports("avx512cd");
@@ -44,11 +44,13 @@ bool has_avx512() {
 #endif
 
 constexpr std::array kInstructionSets = {
-#if defined(__x86_64__)
+#ifdef NORMKIT_HAS_AVX512
     InstructionSet{"avx512", &cpu::kAvx512Kernels, has_avx512},
+#endif
+#ifdef NORMKIT_HAS_AVX2
     InstructionSet{"avx2", &cpu::kAvx2Kernels, has_avx2},
-    InstructionSet{"baseline", &cpu::kBaselineKernels, always},
-#elif defined(__aarch64__)
+#endif
+#ifdef __aarch64__
     InstructionSet{"neon", &cpu::kNeonKernels, always},
 #else
     InstructionSet{"baseline", &cpu::kBaselineKernels, always},

@@ -65,7 +65,9 @@ if(NORMKIT_INSTALL)
   add_installation_tests(${own_kind} ${PROJECT_BINARY_DIR} package)
 endif()
 
-set(from_source -DNORMKIT_SOURCE=${PROJECT_SOURCE_DIR} -DNORMKIT_CUDA=OFF)
+# The kernels for AVX would only add minutes.
+set(from_source -DNORMKIT_SOURCE=${PROJECT_SOURCE_DIR} -DNORMKIT_CUDA=OFF -DNORMKIT_AVX2=OFF
+                -DNORMKIT_AVX512=OFF)
 add_test(NAME add_subdirectory_configures COMMAND ${CMAKE_COMMAND} --fresh -G ${CMAKE_GENERATOR}
   -S ${consumer} -B ${here}/add_subdirectory_configures -C ${here}/settings.cmake
   -DLANGUAGE=CXX -DEXAMPLE=${example_CXX} ${from_source})
