@@ -34,7 +34,6 @@ def sanitize(only: str | None) -> None:
         announce("Running the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer")
         # Tests of exhausted memory expect a failed allocation, where ASan would abort.
         options = {"ASAN_OPTIONS": "allocator_may_return_null=1"}
-        options["GTEST_FILTER"] = "-*Large*:*webgpu*:*WebGpu*"  # This build has no WebGPU.
         passed, skipped = _ctest(built, "--label-exclude", "package|slow", env=options)
         _conclude({"C++": passed}, skipped)
     if only != "host":

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "core/problem.hpp"
@@ -32,6 +34,11 @@ struct Job {
 /// Refuses scratch memory smaller than a query's answer, if the caller gave any.
 void require_scratch(std::string_view operation, const Context& context, std::size_t required);
 
+struct AddressRange {
+  std::uintptr_t begin;
+  std::uintptr_t end;
+};
+
 class Backend {
  public:
   virtual void run(const Problem& problem, const Job& job) const = 0;
@@ -42,6 +49,10 @@ class Backend {
   [[nodiscard]] virtual BackendInfo describe() const = 0;
   [[nodiscard]] virtual void* allocate(std::size_t bytes, Device device) const = 0;
   virtual void release(void* data, std::size_t bytes, Device device) const noexcept = 0;
+  /// The buffer that an address belongs to, where that is known.
+  [[nodiscard]] virtual std::optional<AddressRange> buffer_of(const void* /*data*/) const {
+    return std::nullopt;
+  }
   /// One end is on `device`, and the other there or on the host.
   virtual void copy(void* to, const void* from, std::size_t bytes, Device device,
                     void* stream) const = 0;

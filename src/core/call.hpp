@@ -90,6 +90,7 @@ class Call {
   };
 
   bool measure(const Argument& argument, Footprint& footprint) const;
+  void require_within_buffer(const Argument& argument, const Footprint& footprint) const;
   void require_apart(const Admitted& a, const Admitted& b) const;
 
   DefaultFloatMode float_mode_;

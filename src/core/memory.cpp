@@ -28,8 +28,11 @@ void copy_bytes(void* to, Device to_device, const void* from, Device from_device
   if (has_webgpu && to_device != from_device && to_device != Device::cpu() &&
       from_device != Device::cpu()) {
     const Buffer on_host(bytes);
-    source.copy(on_host.data(), from, bytes, from_device, stream);
-    target.copy(to, on_host.data(), bytes, to_device, nullptr);
+    const auto stream_of = [&](Device device) {
+      return device.kind == DeviceKind::cuda ? stream : nullptr;
+    };
+    source.copy(on_host.data(), from, bytes, from_device, stream_of(from_device));
+    target.copy(to, on_host.data(), bytes, to_device, stream_of(to_device));
   } else if (from_device == Device::cpu()) {
     target.copy(to, from, bytes, to_device, stream);
   } else {

@@ -22,10 +22,26 @@ if(NORMKIT_HAS_CUDA)
   target_link_libraries(normkit_tests PRIVATE CUDA::cudart_static)
 endif()
 
-set(shards 4)
-foreach(shard RANGE 1 ${shards})
-  math(EXPR index "${shard} - 1")
-  add_test(NAME suite_${shard}_of_${shards} COMMAND normkit_tests --gtest_brief=1)
-  set_tests_properties(suite_${shard}_of_${shards} PROPERTIES
-    LABELS suite ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index}")
-endforeach()
+function(add_shards name shards labels)
+  foreach(shard RANGE 1 ${shards})
+    math(EXPR index "${shard} - 1")
+    add_test(NAME ${name}_${shard}_of_${shards} COMMAND normkit_tests --gtest_brief=1 ${ARGN})
+    set_tests_properties(${name}_${shard}_of_${shards} PROPERTIES
+      LABELS "${labels}" ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index}")
+  endforeach()
+endfunction()
+
+set(left_out "*webgpu*")
+if(NORMKIT_SANITIZE)
+  string(APPEND left_out ":*Large*")
+endif()
+add_shards(suite 4 suite "--gtest_filter=-${left_out}")
+
+if(NORMKIT_HAS_WEBGPU)
+  # A software adapter takes about a second to compile each of several hundred shaders.
+  string(JOIN ":" chosen
+    "WebGpu.*" "HardCases.AsGiven/webgpu*" "Memory.*/webgpu*" "BadArgument.*/webgpu*"
+    "OnnxTraining.*/webgpu*" "Statistics.*/webgpu_float32"
+    "Property.AnyLayout/webgpu_portable_*_float16" "Rows.WidthsOfModels/webgpu_layer_norm_*")
+  add_shards(webgpu 2 "suite;webgpu" "--gtest_filter=${chosen}")
+endif()

@@ -141,7 +141,8 @@ Call valid_call(const Operator& op) {
   Random random(1);
   Call call = random_call(op, {.shape = {8, 768}}, random);
   for (auto& [name, output] : call.outputs) output.in_place_of.clear();
-  return call;
+  // Every back end can run it.
+  return Backend{.name = "", .device = {}, .has_all_numbers = false, .select = {}}.fit(call);
 }
 
 testing::AssertionResult refuses(const Call& call, Device device, ErrorCode code,

@@ -8,6 +8,13 @@
 namespace normkit::test {
 namespace {
 
+/// WebGPU keeps its own, so its answer to a query tells nothing.
+Subjects those_that_take_scratch() {
+  Subjects subjects = each_backend(DeviceKind::cpu);
+  subjects.push_back(each_backend(DeviceKind::cuda).front());
+  return subjects;
+}
+
 /// A small scenario whose distinct lengths tell which of x's axes each other tensor spans.
 struct StandIn {
   explicit StandIn(const Scenario& full) : scenario(full) {
@@ -85,7 +92,7 @@ class MemoryBound : public Fixture {
 
 class ExtraMemory : public MemoryBound {};
 INSTANTIATE_TEST_SUITE_P(, ExtraMemory,
-                         testing::ValuesIn(each_operator(each_backend(), AxisRule::one)),
+                         testing::ValuesIn(each_operator(those_that_take_scratch(), AxisRule::one)),
                          testing::PrintToStringParamName());
 
 TEST_P(ExtraMemory, IsUnderTwoPercentAndAMegabyteAThread) {
@@ -115,7 +122,7 @@ TEST_P(ExtraMemory, ManyFloat16ColumnsOf1500) {
 class ExtraMemoryOverChannels : public MemoryBound {};
 INSTANTIATE_TEST_SUITE_P(, ExtraMemoryOverChannels,
                          testing::ValuesIn(each_of({&kGroupNorm, &kInstanceNorm, &kBatchNorm},
-                                                   each_backend())),
+                                                   those_that_take_scratch())),
                          testing::PrintToStringParamName());
 
 TEST_P(ExtraMemoryOverChannels, IsUnderTwoPercentAndAMegabyteAThread) {

@@ -57,6 +57,8 @@ def installation(request, repository, tmp_path_factory):
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     environment |= {"NORMKIT_CUDA": "OFF", "TMPDIR": str(tmp_path_factory.mktemp("pip"))}
+    # The kernels for AVX would only add minutes.
+    environment["SKBUILD_CMAKE_DEFINE"] = "NORMKIT_AVX2=OFF;NORMKIT_AVX512=OFF"
     if shutil.which("ccache"):
         # With the same relative paths in both builds, the second reuses the first one's objects.
         environment |= {

@@ -48,6 +48,10 @@ class WebGpuBackend final : public Backend {
     forget(data);
   }
 
+  [[nodiscard]] std::optional<AddressRange> buffer_of(const void* data) const override {
+    return webgpu::buffer_of(data);
+  }
+
   void copy(void* to, const void* from, std::size_t bytes, Device device,
             void* stream) const override {
     Session session = session_without_encoder("copy_bytes", device, stream);

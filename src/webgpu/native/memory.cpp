@@ -42,6 +42,10 @@ std::uintptr_t number_of(const void* address) {
   return (reinterpret_cast<std::uintptr_t>(address) - kMark) >> kOffsetBits;
 }
 
+std::uintptr_t start_of(std::uintptr_t number) { return kMark + (number << kOffsetBits) + kStart; }
+
+bool is_buffer_address(const void* address) { return number_of(address) < kNumbers; }
+
 Position range_of(const Session& session, const void* address, std::size_t bytes) {
   Position position = position_of(session, address);
   const Index words = position.buffer_bytes / kWord * kWord;
@@ -119,8 +123,7 @@ void* remember(const Session& session, Owned<WGPUBuffer> buffer) {
   const std::uintptr_t number = std::exchange(own.next, (own.next + 1) % kNumbers);
   const auto bytes = static_cast<Index>(api().BufferGetSize(buffer.get()));
   own.entries[number] = {session.shared(), std::move(buffer), bytes};
-  return reinterpret_cast<void*>(kMark + (number << kOffsetBits) +
-                                 kStart);  // NOLINT(*-no-int-to-ptr)
+  return reinterpret_cast<void*>(start_of(number));  // NOLINT(*-no-int-to-ptr)
 }
 
 void forget(const void* address) noexcept {
@@ -138,7 +141,15 @@ void* allocate(Session& session, std::size_t bytes) {
                                                      WGPUBufferUsage_CopyDst));
 }
 
-bool is_buffer_address(const void* address) { return number_of(address) < kNumbers; }
+std::optional<AddressRange> buffer_of(const void* address) {
+  Registry& own = registry();
+  const std::scoped_lock lock(own.mutex);
+  const auto found = own.entries.find(number_of(address));
+  if (found == own.entries.end()) return std::nullopt;
+  const std::uintptr_t begin = start_of(found->first);
+  return AddressRange{begin,
+                      begin + static_cast<std::uintptr_t>(found->second.bytes / kWord * kWord)};
+}
 
 Position position_of(const Session& session, const void* address) {
   Registry& own = registry();

@@ -1,6 +1,7 @@
 // The addresses that stand for WebGPU buffers, and copies to and from them.
 #pragma once
 
+#include "core/backend.hpp"
 #include "webgpu/native/connection.hpp"
 
 namespace normkit::webgpu {
@@ -18,8 +19,8 @@ void forget(const void* address) noexcept;
 
 void* allocate(Session& session, std::size_t bytes);
 
-/// Whether `address` stands for a buffer rather than for host memory.
-bool is_buffer_address(const void* address);
+/// The whole words of the buffer that `address` belongs to, if there is one.
+std::optional<AddressRange> buffer_of(const void* address);
 
 /// Refuses an address in no buffer of the session's device.
 Position position_of(const Session& session, const void* address);

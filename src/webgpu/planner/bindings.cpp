@@ -26,11 +26,6 @@ Region region_of(const Shape& shape, const Access& access, const Target& target)
   }
   const Location& location = shape.tensor(access.role).location;
   const Extent extent = shape.extent(access.role);
-  if (extent.begin < 0 || round_up(extent.end, kWordBytes) > location.buffer_bytes) {
-    fail(ErrorCode::invalid_value, target.operation, "a tensor reaches from byte ", extent.begin,
-         " to ", round_up(extent.end, kWordBytes), " of its buffer, but the buffer has ",
-         location.buffer_bytes, " bytes");
-  }
   const bool has_quads =
       access.unit == Unit::quad && round_up(extent.end, kQuadBytes) <= location.buffer_bytes;
   return {location.buffer,

@@ -9,15 +9,15 @@ namespace normkit::webgpu {
 namespace {
 
 /// The quads of a row that an invocation holds.
-constexpr Index kRowSlots = 4;
+constexpr Index kRowSlots = 8;
 /// The lines of a column that an invocation holds, and fewer if it is short or has gaps.
 constexpr Index kManyLines = 32;
 constexpr Index kFewLines = 8;
 /// Columns side by side in a workgroup, which then reads 128 bytes of each line; or at least half
 /// as many.
 constexpr Index kLanes = 32;
-/// More invocations would have too few registers for their lines.
-constexpr Index kMaxColumnWorkgroup = 512;
+/// More invocations would have too few registers for what they hold.
+constexpr Index kMaxWorkgroup = 512;
 /// Beside fewer lines, a partial for each column would be too much memory.
 constexpr Index kMinBundledLines = 64;
 constexpr Index kPartsPerMember = 4;
@@ -48,8 +48,7 @@ Tiling tile_columns(const Shape& shape, Index max_workgroup) {
       shape.length() <= kFewLines * kWorkgroup / kLanes || shape.reduced.size() > 1;
   const Index lines = holds_few ? kFewLines : kManyLines;
   Index team = ceil_to_power_of_two(ceil_div(shape.length(), lines));
-  Index workgroup =
-      std::clamp(team * kLanes, kWorkgroup, std::min(max_workgroup, kMaxColumnWorkgroup));
+  Index workgroup = std::clamp(team * kLanes, kWorkgroup, max_workgroup);
   if (team * kLanes > 2 * workgroup) {
     workgroup = kWorkgroup;
     team = std::min(team, kWorkgroup / std::min(kLanes, ceil_to_power_of_two(shape.groups())));
@@ -118,7 +117,8 @@ class Planner {
     const bool is_columns =
         is_bundled_ || is_short || (problem.bundle == 1 && problem.groups_are_interleaved());
     tiling_ = (is_columns ? tile_columns : tile_rows)(
-        shape_, is_given_ ? kWorkgroup : target.capabilities.max_workgroup);
+        shape_,
+        is_given_ ? kWorkgroup : std::min(target.capabilities.max_workgroup, kMaxWorkgroup));
   }
 
   Plan plan() {
@@ -204,6 +204,9 @@ class Planner {
     uniforms.divisor = static_cast<std::uint32_t>(rule.divisor);
     uniforms.centres = static_cast<std::uint32_t>(rule.centres());
     uniforms.has_silu = static_cast<std::uint32_t>(problem_.extras.has_silu);
+    // An eps that is flushed to zero is negligible beside a plain spread.
+    if (rule.divisor != Divisor::eps_beside_root && rule.floor < 0x1p100)
+      uniforms.plain_floor = rule.narrow_floor;
     uniforms.eps_mantissa = eps.mantissa;
     uniforms.eps_exponent = eps.exponent;
     uniforms.offset_head = problem_.extras.narrow_offset;
@@ -257,7 +260,8 @@ class Planner {
                                {"IS_GIVEN", is_given_},
                                {"ADDS", adds},
                                {"IS_ALIGNED", is_aligned},
-                               {"IS_PAIRED", is_paired}, {"COLUMNS", is_paired ? 2 : 1},
+                               {"IS_PAIRED", is_paired},
+                               {"COLUMNS", is_paired ? 2 : 1},
                                {"HAS_RUNS", shape.reduced.size() > 1},
                                {"PARAMETERS_VARY", parameters_vary},
                                {"HAS_SUBGROUPS", shuffles},

@@ -67,7 +67,7 @@ struct Target {
   std::function<Location(const void* data)> locate;
 };
 
-/// Each refuses a tensor that leaves its buffer.
+/// Every tensor lies within the whole words of its buffer.
 Plan plan(const Problem& problem, const Target& target);
 Plan plan(const MergeProblem& problem, const Target& target);
 Plan plan(const BlendProblem& problem, const Target& target);

@@ -92,7 +92,7 @@ Tensor scratch_tensor(Index offset, DType dtype, Index element_bytes) {
 }
 
 Index halve(Index size) {
-  const Index multiple = size > 16384 ? 8192 : size > 16 ? 8 : 1;
+  const Index multiple = size > 32768 ? 16384 : size > 16 ? 8 : 1;
   return round_up(ceil_div<Index>(size, 2), multiple);
 }
 

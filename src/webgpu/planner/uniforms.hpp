@@ -82,7 +82,7 @@ struct Uniforms {
   float addend_mantissa = 0;
   std::int32_t addend_exponent = 0;
   float second_factor = 1;
-  std::uint32_t spare = 0;
+  float plain_floor = -1;
 };
 
 static_assert(sizeof(Place) == 48 && sizeof(Uniforms) % 16 == 0);

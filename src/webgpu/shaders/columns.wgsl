@@ -24,8 +24,8 @@ fn place_of_line(column: Place, line: u32) -> vec4<i32> {
 }
 
 fn load_line(column: Place, line: u32) -> u32 {
-  if line >= slab.length { return 0u; }
-  let at = place_of_line(column, line).x;
+  // A line past the end repeats the last, so that all loads are under way at once.
+  let at = place_of_line(column, min(line, max(slab.length, 1u) - 1u)).x;
 #if IS_PAIRED
   return x_word(at >> 1u);
 #else
@@ -161,11 +161,13 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
 
 #if !IS_SUMMARIZE
   if u.types.tensors.y == ABSENT { return; }
+  // Or the compiler would keep every line's number in a register.
+  slab.member ^= u.zero;
 #for slot SLOTS
 #if IS_PAIRED
-  store_slot(column0, column1, held[$slot], lines$slot);
+  store_slot(column0, column1, held[$slot], lines_of($slotu));
 #else
-  store_slot(column0, column0, held[$slot], lines$slot);
+  store_slot(column0, column0, held[$slot], lines_of($slotu));
 #endif
 #end
 #endif

@@ -55,7 +55,7 @@ struct Uniforms {
   addend_mantissa: f32,
   addend_exponent: i32,
   second_factor: f32,
-  spare: u32,
+  plain_floor: f32,          // What eps adds to a spread or raises it to; negative if it needs care.
 }
 
 @group(0) @binding(0) var<uniform> u: Uniforms;

@@ -108,15 +108,16 @@ fn load_piece() {
 
 #if SUMS
 
+// Each element is shifted until its sign drops out.
 fn own_magnitude() -> u32 {
   var largest = vec4(0u);
 #for slot SLOTS
-  largest = max(largest, held[$slot] & vec4(POISON));
+  largest = max(largest, held[$slot] << vec4(1u));
 #if !IS_FLOAT32
-  largest = max(largest, (held[$slot] & vec4(POISON)) << vec4(16u));
+  largest = max(largest, held[$slot] << vec4(17u));
 #endif
 #end
-  return widened_magnitude(largest_of(largest) >> (16u * (PER_WORD - 1u)), X_TYPE);
+  return widened_magnitude(largest_of(largest) >> (16u * PER_WORD - 15u), X_TYPE);
 }
 
 fn extend_from(chains: Chains, start: u32, d: vec4<f32>) -> Chains {
@@ -173,7 +174,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
 #if SUMS
   load_piece();
 #if HAS_SUBGROUPS
-  let team = Team(invocation, 1u, min(u.team, subgroup_size));
+  let team = Team(invocation, 1u, min(u.team, min(subgroup_size, 64u)));
 #else
   let team = Team(invocation, 1u, 1u);
 #endif

@@ -10,10 +10,12 @@ struct Summary {
 
 fn is_poisoned(summary: Summary) -> bool { return summary.magnitude >= INFINITY; }
 
+fn has_plain_frame(magnitude: u32) -> bool { return u32(exponent_of(magnitude) + 20) <= 60u; }
+
 // Extreme values are brought to 2^24, which leaves room for their sums and for small neighbours.
 fn frame_exponent(magnitude: u32) -> i32 {
   let own = exponent_of(magnitude);
-  return select(max(own - 24, -126), 0, (own >= -20 && own <= 40) || own == -127 || own == 128);
+  return select(max(own - 24, -126), 0, has_plain_frame(magnitude) || own == -127 || own == 128);
 }
 
 // A piece's summary and its length, as they wait in scratch memory.

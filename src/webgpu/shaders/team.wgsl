@@ -26,11 +26,13 @@ fn join(a: Sums, b: Sums) -> Sums {
 fn sum_across(team: Team, own: Sums) -> Sums {
   var sums = own;
 #if HAS_SUBGROUPS
-  for (var distance = 1u; distance < team.shuffled; distance *= 2u) {
-    sums = join(sums, Sums(subgroupShuffleXor(sums.first, distance),
-                           subgroupShuffleXor(sums.second, distance),
-                           subgroupShuffleXor(sums.magnitude, distance)));
+#each distance 1u 2u 4u 8u 16u 32u
+  if $distance < team.shuffled {
+    sums = join(sums, Sums(subgroupShuffleXor(sums.first, $distance),
+                           subgroupShuffleXor(sums.second, $distance),
+                           subgroupShuffleXor(sums.magnitude, $distance)));
   }
+#end
 #endif
   // Each round joins up to eight blocks of members, within which all hold the same sums.
   let slot = team.invocation >> firstTrailingBit(team.shuffled);

@@ -85,6 +85,15 @@ fn report(place: Place, summary: Summary, rstd: Wide) {
 
 // One member of the team `reports` the statistics that the caller asked for.
 fn finish(place: Place, summary: Summary, count: f32, reports: bool) -> Transform {
+  let spread = summary.spread * select(1.0, count, u.divisor == NORM);
+  let base = select(spread + u.plain_floor, max(spread, u.plain_floor), u.divisor == NORM);
+  let is_plain = u.plain_floor >= 0.0 && summary.spread > 0x1p-100f && has_plain_frame(summary.magnitude);
+  if is_plain {
+    let gain = select(inverseSqrt(base), 1.0 / base, IS_L1 != 0u);
+    if reports && any(u.types.statistics.xyz != vec3(ABSENT)) { report(place, summary, Wide(gain, 0)); }
+    return Transform(1.0, summary.pivot, gain, -(summary.offset * gain));
+  }
+
   let rstd = reciprocal(divisor_of(summary, count));
   if reports { report(place, summary, rstd); }
 

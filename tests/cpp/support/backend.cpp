@@ -55,7 +55,9 @@ Call Backend::fit(Call call) const {
     const Array& values = input.values;
     if (input.on_host || values.dtype == DType::float16 || values.dtype > DType::float64) continue;
     Array fitted(nearest(values.dtype), values.shape);
-    const double smallest = format_of(fitted.dtype).smallest_normal();
+    // The sum of a fused add is an input too, and larger terms can't leave a subnormal one.
+    const bool is_term = call.inputs.contains("residual") && (name == "x" || name == "residual");
+    const double smallest = format_of(fitted.dtype).smallest_normal() * (is_term ? 0x1p24 : 1);
     for (Index i = 0; i < values.size(); ++i) {
       const double value = values[i];
       fitted.set(i, std::abs(value) < smallest ? 0
