@@ -1,5 +1,5 @@
+target_sources(normkit PRIVATE native/left_out.cpp)
 if(NOT NORMKIT_HAS_WEBGPU)
-  target_sources(normkit PRIVATE native/left_out.cpp)
   return()
 endif()
 
@@ -18,6 +18,8 @@ target_sources(normkit PRIVATE
   planner/program.cpp
   planner/shape.cpp)
 target_include_directories(normkit SYSTEM PRIVATE ${NORMKIT_WGPU_INCLUDE_DIR})
+set_source_files_properties(native/left_out.cpp TARGET_DIRECTORY normkit PROPERTIES
+  COMPILE_DEFINITIONS NORMKIT_HAS_WEBGPU)
 target_link_libraries(normkit PRIVATE ${CMAKE_DL_LIBS})
 
 file(GLOB shaders CONFIGURE_DEPENDS shaders/*.wgsl)

@@ -1,4 +1,6 @@
 // normkit/webgpu.hpp in a build without the back end.
+#ifndef NORMKIT_HAS_WEBGPU
+
 #include "core/backend.hpp"
 #include "core/fail.hpp"
 #include "normkit/webgpu.hpp"
@@ -36,3 +38,5 @@ void Recording::submit() { refuse("Recording"); }
 
 }  // namespace webgpu
 }  // namespace normkit
+
+#endif
