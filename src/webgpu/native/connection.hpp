@@ -27,6 +27,8 @@ struct Connection {
   std::map<Program, Pipeline> pipelines;
   /// Calls can share it, since the device runs them one after another.
   Owned<WGPUBuffer> scratch;
+  /// For small reads, which allocating one would slow.
+  Owned<WGPUBuffer> staging;
   Owned<WGPUBuffer> spare_input;
   Owned<WGPUBuffer> spare_output;
 };

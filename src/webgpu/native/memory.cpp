@@ -19,6 +19,7 @@ constexpr std::uintptr_t kStart = std::uintptr_t{1} << (kOffsetBits - 2);
 constexpr Index kWord = 4;
 /// Copies go through a staging buffer, this much at a time.
 constexpr Index kChunkBytes = Index{64} << 20;
+constexpr Index kSmallBytes = Index{4} << 20;
 
 struct Entry {
   std::shared_ptr<Connection> connection;
@@ -62,8 +63,12 @@ void read(Session& session, WGPUBuffer buffer, Index offset, std::byte* to, Inde
     const Index count = std::min(kChunkBytes, bytes - done);
     const Index skipped = (offset + done) % kWord;
     const Index words = round_up(skipped + count, kWord);
-    const Owned<WGPUBuffer> staging =
-        session.create_buffer(words, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
+    // It is put back only after it has been unmapped.
+    const bool is_small = words <= kSmallBytes;
+    Owned<WGPUBuffer> staging = is_small ? std::move(session->staging) : nullptr;
+    if (!staging)
+      staging = session.create_buffer(std::max(words, kSmallBytes),
+                                      WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
     Owned<WGPUCommandEncoder> encoder = session.create_encoder();
     api().CommandEncoderCopyBufferToBuffer(encoder.get(), buffer, offset + done - skipped,
                                            staging.get(), 0, words);
@@ -87,6 +92,7 @@ void read(Session& session, WGPUBuffer buffer, Index offset, std::byte* to, Inde
     const void* const mapped = api().BufferGetConstMappedRange(staging.get(), 0, words);
     std::memcpy(to + done, static_cast<const std::byte*>(mapped) + skipped, count);
     api().BufferUnmap(staging.get());
+    if (is_small) session->staging = std::move(staging);
   }
 }
 
@@ -105,9 +111,9 @@ void write(Session& session, WGPUBuffer buffer, Index offset, const std::byte* f
       std::memcpy(&word.at(skipped), from + done, count);
       session.write(buffer, at - skipped, word.data(), kWord);
     }
-    // This frees the staging memory.
+    // The queue has its own copy, so only that copy's memory is worth waiting for.
     session.submit(session.create_encoder());
-    session.wait();
+    if (count > kSmallBytes) session.wait();
     done += count;
   }
 }

@@ -25,7 +25,7 @@ std::optional<AddressRange> buffer_of(const void* address);
 /// Refuses an address in no buffer of the session's device.
 Position position_of(const Session& session, const void* address);
 
-/// One end, or both, are on the session's device. It waits for the copy.
+/// One end, or both, are on the session's device. All later work sees the copy.
 void copy(Session& session, void* to, const void* from, std::size_t bytes);
 
 }  // namespace normkit::webgpu
