@@ -50,7 +50,7 @@ class Backend {
   [[nodiscard]] virtual void* allocate(std::size_t bytes, Device device) const = 0;
   virtual void release(void* data, std::size_t bytes, Device device) const noexcept = 0;
   /// The buffer that an address belongs to, where that is known.
-  [[nodiscard]] virtual std::optional<AddressRange> buffer_of(const void* /*data*/) const {
+  [[nodiscard]] virtual std::optional<AddressRange> buffer_of(std::uintptr_t /*address*/) const {
     return std::nullopt;
   }
   /// One end is on `device`, and the other there or on the host.

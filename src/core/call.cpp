@@ -97,13 +97,17 @@ bool Call::measure(const Argument& argument, Footprint& footprint) const {
   return true;
 }
 
-void Call::require_within_buffer(const Argument& argument, const Footprint& footprint) const {
-  const auto buffer = backend_for(operation_, device_).buffer_of(argument.data);
-  if (!buffer || (footprint.begin >= buffer->begin && footprint.end <= buffer->end)) return;
-  refuse(argument.name, " has shape ", *argument.shape, " and strides ", *argument.strides,
-         " from byte ", static_cast<Index>(footprint.origin - buffer->begin),
-         " of its buffer, but must stay within that buffer's ", buffer->end - buffer->begin,
-         " bytes");
+void Call::require_within_buffers() const {
+  const Backend& backend = backend_for(operation_, device_);
+  for (int i = 0; i < count_; ++i) {
+    const Footprint& footprint = admitted_[i].footprint;
+    const auto buffer = backend.buffer_of(footprint.origin);
+    if (!buffer || (footprint.begin >= buffer->begin && footprint.end <= buffer->end)) continue;
+    refuse(admitted_[i].name, " has shape ", *footprint.shape, " and strides ", *footprint.strides,
+           " from byte ", static_cast<Index>(footprint.origin - buffer->begin),
+           " of its buffer, but must stay within that buffer's ", buffer->end - buffer->begin,
+           " bytes");
+  }
 }
 
 void Call::require_apart(const Admitted& a, const Admitted& b) const {
@@ -127,7 +131,6 @@ void Call::admit(const Argument& argument, bool replaces) {
                  ": WebGPU has no float64");
   Admitted& added = admitted_[count_];
   if (!measure(argument, added.footprint)) return;
-  if (device_.kind == DeviceKind::webgpu) require_within_buffer(argument, added.footprint);
   added.name = argument.name;
   added.dtype = argument.dtype;
   added.is_output = argument.is_output;

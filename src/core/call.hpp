@@ -80,6 +80,9 @@ class Call {
   /// Checks that the caller's scratch memory is apart from every tensor.
   void admit_scratch(const void* scratch, std::size_t bytes) const;
 
+  /// For a back end that knows its buffers.
+  void require_within_buffers() const;
+
  private:
   struct Admitted {
     const char* name;
@@ -90,7 +93,6 @@ class Call {
   };
 
   bool measure(const Argument& argument, Footprint& footprint) const;
-  void require_within_buffer(const Argument& argument, const Footprint& footprint) const;
   void require_apart(const Admitted& a, const Admitted& b) const;
 
   DefaultFloatMode float_mode_;

@@ -17,6 +17,7 @@ void dispatch(const Call& call, const AnyProblem& problem, bool has_work, const 
                 " threads, but needs at least 1");
   }
   call.admit_scratch(context.scratch, context.scratch_bytes);
+  if (call.device().kind == DeviceKind::webgpu) call.require_within_buffers();
   const Job job = {.operation = call.operation(), .device = call.device(), .context = &context};
   if (!has_work) {
     (void)job.answer_scratch_query(0);

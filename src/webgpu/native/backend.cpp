@@ -48,8 +48,8 @@ class WebGpuBackend final : public Backend {
     forget(data);
   }
 
-  [[nodiscard]] std::optional<AddressRange> buffer_of(const void* data) const override {
-    return webgpu::buffer_of(data);
+  [[nodiscard]] std::optional<AddressRange> buffer_of(std::uintptr_t address) const override {
+    return webgpu::buffer_of(address);
   }
 
   void copy(void* to, const void* from, std::size_t bytes, Device device,

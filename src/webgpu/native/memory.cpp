@@ -39,8 +39,10 @@ Registry& registry() {
   return *instance;
 }
 
+std::uintptr_t number_of(std::uintptr_t address) { return (address - kMark) >> kOffsetBits; }
+
 std::uintptr_t number_of(const void* address) {
-  return (reinterpret_cast<std::uintptr_t>(address) - kMark) >> kOffsetBits;
+  return number_of(reinterpret_cast<std::uintptr_t>(address));
 }
 
 std::uintptr_t start_of(std::uintptr_t number) { return kMark + (number << kOffsetBits) + kStart; }
@@ -147,7 +149,7 @@ void* allocate(Session& session, std::size_t bytes) {
                                                      WGPUBufferUsage_CopyDst));
 }
 
-std::optional<AddressRange> buffer_of(const void* address) {
+std::optional<AddressRange> buffer_of(std::uintptr_t address) {
   Registry& own = registry();
   const std::scoped_lock lock(own.mutex);
   const auto found = own.entries.find(number_of(address));

@@ -20,7 +20,7 @@ void forget(const void* address) noexcept;
 void* allocate(Session& session, std::size_t bytes);
 
 /// The whole words of the buffer that `address` belongs to, if there is one.
-std::optional<AddressRange> buffer_of(const void* address);
+std::optional<AddressRange> buffer_of(std::uintptr_t address);
 
 /// Refuses an address in no buffer of the session's device.
 Position position_of(const Session& session, const void* address);

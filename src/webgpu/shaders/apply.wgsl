@@ -34,7 +34,10 @@ fn normalize_carefully(distance: f32, rstd: Wide, weight: f32, bias: f32) -> f32
   let d = wide(distance, 0);
   let w = wide(weight, 0);
   let exponent = clamp(d.exponent + w.exponent + rstd.exponent, -1000, 1000);
-  return fence(scaled(d.mantissa * w.mantissa * rstd.mantissa, exponent)) + bias;
+  // So may the bias.
+  let room = i32(exponent > 120);
+  let product = fence(scaled(d.mantissa * w.mantissa * rstd.mantissa, exponent - room));
+  return scaled(product + scaled(bias, -room), room);
 }
 #endif
 

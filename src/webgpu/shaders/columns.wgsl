@@ -41,7 +41,7 @@ fn values_of(words: vec4<u32>, column: u32) -> vec4<f32> {
 #if SUMS
 
 fn own_magnitude() -> u32 {
-  let mask = vec4((POISON >> (16u * (PER_WORD - 1u))) << (16u * summed_column));
+  let mask = vec4((~SIGN >> (16u * (PER_WORD - 1u))) << (16u * summed_column));
   var largest = vec4(0u);
 #for slot SLOTS
   largest = max(largest, held[$slot] & mask);

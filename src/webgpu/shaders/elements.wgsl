@@ -7,8 +7,8 @@ const PER_WORD = 1u;
 const PER_WORD = 2u;
 #endif
 
-// All bits but the signs: or-ing it into a word makes each element a NaN.
-const POISON = select(0x7fff7fffu, 0x7fffffffu, PER_WORD == 1u);
+// Or-ing it into a word makes each element a NaN, and always the same one.
+const POISON = 0xffffffffu;
 
 fn word_of(at: i32, dtype: i32) -> i32 { return select(at >> 1u, at, dtype == FLOAT32); }
 
