@@ -45,11 +45,18 @@ def sanitized() -> Build:
         "NORMKIT_CUDA": "OFF",
         "NORMKIT_WEBGPU": "OFF",
         "NORMKIT_SANITIZE": "address,undefined",
+        "NORMKIT_AVX512": "ON" if _may_have_avx512() else "OFF",
         "CMAKE_BUILD_TYPE": "Debug",
         # Instrumented SIMD code is too slow to run at -O0, and too slow to compile at -O3.
         "CMAKE_CXX_FLAGS_DEBUG": "-O1 -g1",
     }
     return _configure("sanitize", options, tests=True)
+
+
+def _may_have_avx512() -> bool:
+    """Instrumented kernels that can't run here aren't worth minutes of compiling."""
+    listing = Path("/proc/cpuinfo")
+    return not listing.exists() or "avx512f" in listing.read_text()
 
 
 def _configure(name: str, options: Mapping[str, str], *, tests: bool) -> Build:

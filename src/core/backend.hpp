@@ -34,6 +34,9 @@ struct Job {
 /// Refuses scratch memory smaller than a query's answer, if the caller gave any.
 void require_scratch(std::string_view operation, const Context& context, std::size_t required);
 
+/// Each WebGPU buffer has addresses for this many bytes.
+inline constexpr std::uint64_t kMaxWebGpuBuffer = std::uint64_t{1} << 39U;
+
 struct AddressRange {
   std::uintptr_t begin;
   std::uintptr_t end;

@@ -90,7 +90,9 @@ bool Call::measure(const Argument& argument, Footprint& footprint) const {
                .element_size = element_size,
                .shape = argument.shape,
                .strides = argument.strides};
-  if (footprint.begin > origin || footprint.end <= origin) {
+  const bool exceeds_any_buffer = argument.device.kind == DeviceKind::webgpu &&
+                                  footprint.end - footprint.begin > kMaxWebGpuBuffer;
+  if (footprint.begin > origin || footprint.end <= origin || exceeds_any_buffer) {
     refuse(argument.name, " has shape ", shape, " and strides ", *argument.strides,
            ", which leave the address space, but must stay within it");
   }

@@ -84,9 +84,8 @@ std::string name_of(WGPUAdapter adapter) {
 }
 
 Capabilities capabilities_of(std::string_view operation, WGPUDevice device) {
-  // Shaders count bytes in 32 bits, and an address has 40 for the offset.
+  // Shaders count bytes in 32 bits.
   constexpr std::uint64_t kMaxBinding = std::uint64_t{1} << 31U;
-  constexpr std::uint64_t kMaxBuffer = std::uint64_t{1} << 39U;
   WGPULimits limits{};
   api().DeviceGetLimits(device, &limits);
   const Capabilities least;
@@ -97,13 +96,13 @@ Capabilities capabilities_of(std::string_view operation, WGPUDevice device) {
     fail(ErrorCode::unavailable, operation,
          "the device's limits for compute shaders are below WebGPU's defaults");
   }
-  return {
-      .max_binding_bytes =
-          static_cast<Index>(std::min(limits.maxStorageBufferBindingSize, kMaxBinding)),
-      .max_buffer_bytes = static_cast<Index>(std::min(limits.maxBufferSize, kMaxBuffer) / 16 * 16),
-      .max_workgroup = workgroup,
-      .max_workgroups = limits.maxComputeWorkgroupsPerDimension,
-      .has_subgroups = api().DeviceHasFeature(device, kSubgroups) != 0};
+  return {.max_binding_bytes =
+              static_cast<Index>(std::min(limits.maxStorageBufferBindingSize, kMaxBinding)),
+          .max_buffer_bytes =
+              static_cast<Index>(std::min(limits.maxBufferSize, kMaxWebGpuBuffer) / 16 * 16),
+          .max_workgroup = workgroup,
+          .max_workgroups = limits.maxComputeWorkgroupsPerDimension,
+          .has_subgroups = api().DeviceHasFeature(device, kSubgroups) != 0};
 }
 
 std::shared_ptr<Connection> connect(std::string_view operation, Owned<WGPUDevice> device,
