@@ -40,7 +40,8 @@ nb::object run_node(const std::string& op_type, const std::string& domain, nb::h
   for (auto& output : outputs) {
     if (output) output = call.new_result(output->dtype, output->shape, output->strides);
   }
-  if (call.first().device != Device::cpu()) {
+  // On other devices the node allocates its own temporaries.
+  if (call.first().device.kind == DeviceKind::cuda) {
     std::size_t bytes = 0;
     node.run(inputs, outputs, {.required_scratch_bytes = &bytes});
     call.allocate_scratch(bytes);

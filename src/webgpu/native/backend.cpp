@@ -11,7 +11,7 @@ namespace {
 /// The device keeps its own scratch memory, so a call needs none of the caller's.
 template <class AnyProblem>
 void plan_and_run(const AnyProblem& problem, const Job& job) {
-  Session session(job.operation, connection_of(job.operation, job.device));
+  Session session = session_on(job.operation, job.device);
   if (job.answer_scratch_query(0)) return;
   Executor executor(session);
   executor.run(plan(problem, executor.target()),
@@ -23,7 +23,7 @@ Session session_without_encoder(std::string_view operation, Device device, const
     fail(ErrorCode::invalid_value, operation, "stream is a command encoder, but must be null on ",
          device, ", where only submitted work can be waited for");
   }
-  return {operation, connection_of(operation, device)};
+  return session_on(operation, device);
 }
 
 class WebGpuBackend final : public Backend {
@@ -40,7 +40,7 @@ class WebGpuBackend final : public Backend {
   [[nodiscard]] BackendInfo describe() const override { return describe_devices(); }
 
   [[nodiscard]] void* allocate(std::size_t bytes, Device device) const override {
-    Session session("Buffer", connection_of("Buffer", device));
+    Session session = session_on("Buffer", device);
     return webgpu::allocate(session, bytes);
   }
 

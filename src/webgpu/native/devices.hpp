@@ -9,6 +9,10 @@ namespace normkit::webgpu {
 /// Refuses a device that is not open, or can't be opened.
 std::shared_ptr<Connection> connection_of(std::string_view operation, Device device);
 
+inline Session session_on(std::string_view operation, Device device) {
+  return {operation, connection_of(operation, device)};
+}
+
 BackendInfo describe_devices();
 
 }  // namespace normkit::webgpu

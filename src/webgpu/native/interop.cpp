@@ -5,13 +5,6 @@
 #include "webgpu/native/memory.hpp"
 
 namespace normkit::webgpu {
-namespace {
-
-Session session_on(std::string_view operation, Device device) {
-  return {operation, connection_of(operation, device)};
-}
-
-}  // namespace
 
 WGPUDevice device_handle(Device device) {
   return connection_of("device_handle", device)->device.get();

@@ -16,7 +16,6 @@ constexpr unsigned kOffsetBits = 40;
 constexpr std::uintptr_t kNumbers = kMark >> kOffsetBits;
 constexpr std::uintptr_t kStart = std::uintptr_t{1} << (kOffsetBits - 2);
 
-constexpr Index kWord = 4;
 /// Copies go through a staging buffer, this much at a time.
 constexpr Index kChunkBytes = Index{64} << 20;
 constexpr Index kSmallBytes = Index{4} << 20;
@@ -51,7 +50,7 @@ bool is_buffer_address(const void* address) { return number_of(address) < kNumbe
 
 Position range_of(const Session& session, const void* address, std::size_t bytes) {
   Position position = position_of(session, address);
-  const Index words = position.buffer_bytes / kWord * kWord;
+  const Index words = position.buffer_bytes / kWordBytes * kWordBytes;
   if (position.offset < 0 || position.offset > words ||
       bytes > static_cast<std::size_t>(words - position.offset)) {
     fail(ErrorCode::invalid_value, session.operation(), bytes, " bytes from byte ", position.offset,
@@ -63,8 +62,8 @@ Position range_of(const Session& session, const void* address, std::size_t bytes
 void read(Session& session, WGPUBuffer buffer, Index offset, std::byte* to, Index bytes) {
   for (Index done = 0; done < bytes; done += kChunkBytes) {
     const Index count = std::min(kChunkBytes, bytes - done);
-    const Index skipped = (offset + done) % kWord;
-    const Index words = round_up(skipped + count, kWord);
+    const Index skipped = (offset + done) % kWordBytes;
+    const Index words = round_up(skipped + count, kWordBytes);
     // It is put back only after it has been unmapped.
     const bool is_small = words <= kSmallBytes;
     Owned<WGPUBuffer> staging = is_small ? std::move(session->staging) : nullptr;
@@ -102,16 +101,16 @@ void read(Session& session, WGPUBuffer buffer, Index offset, std::byte* to, Inde
 void write(Session& session, WGPUBuffer buffer, Index offset, const std::byte* from, Index bytes) {
   for (Index done = 0; done < bytes;) {
     const Index at = offset + done;
-    const Index skipped = at % kWord;
-    Index count = std::min(kChunkBytes, (bytes - done) / kWord * kWord);
+    const Index skipped = at % kWordBytes;
+    Index count = std::min(kChunkBytes, (bytes - done) / kWordBytes * kWordBytes);
     if (skipped == 0 && count > 0) {
       session.write(buffer, at, from + done, count);
     } else {
-      count = std::min(kWord - skipped, bytes - done);
-      std::array<std::byte, kWord> word{};
-      read(session, buffer, at - skipped, word.data(), kWord);
+      count = std::min(kWordBytes - skipped, bytes - done);
+      std::array<std::byte, kWordBytes> word{};
+      read(session, buffer, at - skipped, word.data(), kWordBytes);
       std::memcpy(&word.at(skipped), from + done, count);
-      session.write(buffer, at - skipped, word.data(), kWord);
+      session.write(buffer, at - skipped, word.data(), kWordBytes);
     }
     // The queue has its own copy, so only that copy's memory is worth waiting for.
     session.submit(session.create_encoder());
@@ -141,10 +140,9 @@ void forget(const void* address) noexcept {
 }
 
 void* allocate(Session& session, std::size_t bytes) {
-  constexpr std::size_t kQuad = 16;
-  const std::size_t bounded =
-      std::clamp<std::size_t>(bytes, 1, std::numeric_limits<Index>::max() - kQuad);
-  return remember(session, session.create_buffer(static_cast<Index>(round_up(bounded, kQuad)),
+  const auto bounded = static_cast<Index>(
+      std::clamp<std::size_t>(bytes, 1, std::numeric_limits<Index>::max() - kQuadBytes));
+  return remember(session, session.create_buffer(round_up(bounded, kQuadBytes),
                                                  WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc |
                                                      WGPUBufferUsage_CopyDst));
 }
@@ -155,8 +153,8 @@ std::optional<AddressRange> buffer_of(std::uintptr_t address) {
   const auto found = own.entries.find(number_of(address));
   if (found == own.entries.end()) return std::nullopt;
   const std::uintptr_t begin = start_of(found->first);
-  return AddressRange{begin,
-                      begin + static_cast<std::uintptr_t>(found->second.bytes / kWord * kWord)};
+  return AddressRange{
+      begin, begin + static_cast<std::uintptr_t>(found->second.bytes / kWordBytes * kWordBytes)};
 }
 
 Position position_of(const Session& session, const void* address) {
@@ -168,9 +166,9 @@ Position position_of(const Session& session, const void* address) {
          "an address lies in no buffer of this WebGPU device, but must come from its Buffer or "
          "ImportedBuffer");
   }
-  const std::uintptr_t within =
-      reinterpret_cast<std::uintptr_t>(address) % (std::uintptr_t{1} << kOffsetBits);
-  return {found->second.buffer, static_cast<Index>(within - kStart), found->second.bytes};
+  const auto offset =
+      static_cast<Index>(reinterpret_cast<std::uintptr_t>(address) - start_of(found->first));
+  return {found->second.buffer, offset, found->second.bytes};
 }
 
 void copy(Session& session, void* to, const void* from, std::size_t bytes) {
@@ -185,7 +183,7 @@ void copy(Session& session, void* to, const void* from, std::size_t bytes) {
     return read(session, source.buffer.get(), source.offset, static_cast<std::byte*>(to), count);
 
   const Position target = range_of(session, to, bytes);
-  if (source.buffer == target.buffer || (source.offset | target.offset | count) % kWord != 0) {
+  if (source.buffer == target.buffer || (source.offset | target.offset | count) % kWordBytes != 0) {
     std::vector<std::byte> bytes_on_host(bytes);
     read(session, source.buffer.get(), source.offset, bytes_on_host.data(), count);
     return write(session, target.buffer.get(), target.offset, bytes_on_host.data(), count);

@@ -13,6 +13,9 @@
 
 namespace normkit::webgpu {
 
+inline constexpr Index kWordBytes = 4;
+inline constexpr Index kQuadBytes = 16;
+
 /// The defaults are what every device has.
 struct Capabilities {
   Index max_binding_bytes = Index{128} << 20;

@@ -9,9 +9,6 @@
 
 namespace normkit::webgpu {
 
-inline constexpr Index kWordBytes = 4;
-inline constexpr Index kQuadBytes = 16;
-
 struct Tensor {
   Location location;  ///< Of the element at index 0 on every axis.
   DType dtype;
