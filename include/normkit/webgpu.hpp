@@ -73,8 +73,8 @@ struct BufferPosition {
 /// Where an address lies, such as a `Buffer`'s.
 NORMKIT_API BufferPosition locate(const void* data, Device device);
 
-/// A command encoder, for a program that has no other way to make one. Calls that have it as their
-/// `Context::stream` run when it is submitted, and cost one submission together.
+/// A command encoder for normkit's calls alone. Those that have it as their `Context::stream` run
+/// when it is submitted, and cost one compute pass and one submission together.
 class NORMKIT_API Recording {
  public:
   explicit Recording(Device device);

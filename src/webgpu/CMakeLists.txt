@@ -16,7 +16,8 @@ target_sources(normkit PRIVATE
   planner/elementwise.cpp
   planner/normalization.cpp
   planner/program.cpp
-  planner/shape.cpp)
+  planner/shape.cpp
+  planner/tiling.cpp)
 target_include_directories(normkit SYSTEM PRIVATE ${NORMKIT_WGPU_INCLUDE_DIR})
 set_source_files_properties(native/left_out.cpp TARGET_DIRECTORY normkit PROPERTIES
   COMPILE_DEFINITIONS NORMKIT_HAS_WEBGPU)

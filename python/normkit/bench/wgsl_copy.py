@@ -58,7 +58,7 @@ class WgslCopier:
         self._copy, self._fill = self._compile("source[i]"), self._compile(_NOISE)
 
     def prepare(self, tensor_bytes: Sequence[int], set_count: int) -> Callable[[int], None]:
-        """Returns what submits so many laps through new sets of buffers, a compute pass a set."""
+        """Returns what submits so many laps through new sets of buffers, in one compute pass."""
         quads = [math.ceil(size / _QUAD) for size in tensor_bytes]
         most = self._most_quads
         sizes = [min(most, total - start) for total in quads for start in range(0, total, most)]
@@ -68,11 +68,12 @@ class WgslCopier:
             for pieces in sets
             for each in pieces
         ]
-        self._submit(self._fill, [fills])
-        self._submit(self._copy, sets[:1])
+        self._submit(self._fill, fills)
+        self._submit(self._copy, sets[0])
         for piece in sets[0]:
             self._check(piece)
-        return lambda laps: self._submit(self._copy, sets * laps)
+        lap = [piece for pieces in sets for piece in pieces]
+        return lambda laps: self._submit(self._copy, lap * laps)
 
     def wait(self) -> None:
         # The call that normkit makes. The public ways go through a thread, whose waking would be
@@ -97,17 +98,16 @@ class WgslCopier:
         layout = pipeline.get_bind_group_layout(0)
         return self._device.create_bind_group(layout=layout, entries=entries)
 
-    def _submit(self, pipeline: Any, passes: Sequence[Sequence[_Piece]]) -> None:
+    def _submit(self, pipeline: Any, pieces: Sequence[_Piece]) -> None:
         encoder = self._device.create_command_encoder()
-        for pieces in passes:
-            compute = encoder.begin_compute_pass()
-            compute.set_pipeline(pipeline)
-            for piece in pieces:
-                workgroups = math.ceil(piece.source.size / (_QUAD * _WORKGROUP))
-                layers = math.ceil(workgroups / self._most_workgroups)
-                compute.set_bind_group(0, piece.bindings)
-                compute.dispatch_workgroups(math.ceil(workgroups / layers), layers)
-            compute.end()
+        compute = encoder.begin_compute_pass()
+        compute.set_pipeline(pipeline)
+        for piece in pieces:
+            workgroups = math.ceil(piece.source.size / (_QUAD * _WORKGROUP))
+            layers = math.ceil(workgroups / self._most_workgroups)
+            compute.set_bind_group(0, piece.bindings)
+            compute.dispatch_workgroups(math.ceil(workgroups / layers), layers)
+        compute.end()
         self._device.queue.submit([encoder.finish()])
 
     def _check(self, piece: _Piece) -> None:

@@ -5,8 +5,11 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
+#include <unordered_map>
 
 #include "webgpu/native/api.hpp"
+#include "webgpu/native/bind_groups.hpp"
 #include "webgpu/planner/plan.hpp"
 
 namespace normkit::webgpu {
@@ -22,9 +25,14 @@ struct Connection {
   Owned<WGPUDevice> device;
   Owned<WGPUQueue> queue;
   Capabilities capabilities;
+  BindGroups bind_groups;
 
   std::mutex mutex;  ///< Guards the rest, and the device's stack of error scopes.
   std::map<Program, Pipeline> pipelines;
+  /// By their contents, which never change, since a caller's encoder may be submitted much later.
+  std::unordered_map<std::string, Owned<WGPUBuffer>> uniforms;
+  /// The calls of a `Recording` share one pass, since beginning one costs more than a small call.
+  std::map<WGPUCommandEncoder, Owned<WGPUComputePassEncoder>> open_passes;
   /// Calls can share it, since the device runs them one after another.
   Owned<WGPUBuffer> scratch;
   /// For small reads, which allocating one would slow.

@@ -116,6 +116,7 @@ std::shared_ptr<Connection> connect(std::string_view operation, Owned<WGPUDevice
   connection->spare_input = session.create_buffer(kSpareBytes, WGPUBufferUsage_Storage);
   connection->spare_output = session.create_buffer(kSpareBytes, WGPUBufferUsage_Storage);
   if (!portable) probe(session);
+  keep_buffers_at_exit();
   return connection;
 }
 
@@ -184,6 +185,13 @@ std::shared_ptr<Connection> connection_of(std::string_view operation, Device dev
     fail(ErrorCode::invalid_value, operation, "the device is ", device,
          ", but must be an open webgpu device");
   return found->second;
+}
+
+std::shared_ptr<Connection> find_connection(Device device) noexcept {
+  Devices& own = devices();
+  const std::scoped_lock lock(own.mutex);
+  const auto found = own.open.find(device.index);
+  return found == own.open.end() ? nullptr : found->second;
 }
 
 BackendInfo describe_devices() {

@@ -13,6 +13,9 @@ inline Session session_on(std::string_view operation, Device device) {
   return {operation, connection_of(operation, device)};
 }
 
+/// Null if the device is not open.
+std::shared_ptr<Connection> find_connection(Device device) noexcept;
+
 BackendInfo describe_devices();
 
 }  // namespace normkit::webgpu

@@ -7,6 +7,7 @@ namespace normkit::webgpu {
 namespace {
 
 constexpr Index kUniformsPitch = round_up<Index>(sizeof(Uniforms), 256);
+constexpr std::size_t kMaxKeptUniforms = 256;
 
 Owned<WGPUBindGroupLayout> create_layout(WGPUDevice device, const Program& program) {
   std::vector<WGPUBindGroupLayoutEntry> entries(program.slots.size() + 1);
@@ -63,6 +64,7 @@ Location Executor::locate(const void* address) {
   const auto number =
       static_cast<int>(std::ranges::find(buffers_, position.buffer) - buffers_.begin());
   if (number == std::ssize(buffers_)) buffers_.push_back(position.buffer);
+  has_imported_buffer_ |= position.is_imported;
   return {number, position.offset, position.buffer_bytes};
 }
 
@@ -75,8 +77,10 @@ const Pipeline& Executor::pipeline_of(const Program& program) {
 void Executor::prepare_buffers(const Plan& plan) {
   Owned<WGPUBuffer>& scratch = session_->scratch;
   const Index held = scratch ? static_cast<Index>(api().BufferGetSize(scratch.get())) : 0;
-  if (plan.scratch_bytes > held)
+  if (plan.scratch_bytes > held) {
+    session_->bind_groups.let_go_of(scratch.get());
     scratch = session_.create_buffer(plan.scratch_bytes, WGPUBufferUsage_Storage);
+  }
 
   const auto filled_with = [&](const auto& values, WGPUBufferUsage usage) {
     const auto bytes = static_cast<Index>(values.size() * sizeof(values[0]));
@@ -84,10 +88,19 @@ void Executor::prepare_buffers(const Plan& plan) {
     session_.write(result.get(), 0, values.data(), bytes);
     return result;
   };
-  std::vector<std::byte> uniforms(plan.dispatches.size() * kUniformsPitch);
+  std::string uniforms(plan.dispatches.size() * kUniformsPitch, '\0');
   for (std::size_t i = 0; i < plan.dispatches.size(); ++i)
     std::memcpy(&uniforms[i * kUniformsPitch], &plan.dispatches[i].uniforms, sizeof(Uniforms));
-  uniforms_ = filled_with(uniforms, WGPUBufferUsage_Uniform);
+  auto& kept = session_->uniforms;
+  auto found = kept.find(uniforms);
+  if (found == kept.end()) {
+    if (kept.size() == kMaxKeptUniforms) {
+      for (const auto& [contents, own] : kept) session_->bind_groups.let_go_of(own.get());
+      kept.clear();
+    }
+    found = kept.emplace(uniforms, filled_with(uniforms, WGPUBufferUsage_Uniform)).first;
+  }
+  uniforms_ = found->second.get();
   if (!plan.upload.empty()) upload_ = filled_with(plan.upload, WGPUBufferUsage_Storage);
 }
 
@@ -106,9 +119,10 @@ WGPUBuffer Executor::buffer(int number) const {
   }
 }
 
-Owned<WGPUBindGroup> Executor::bind(const Dispatch& dispatch, const Pipeline& pipeline,
+SharedBindGroup Executor::bind(const Dispatch& dispatch, const Pipeline& pipeline,
                                     Index number) {
   std::vector<WGPUBindGroupEntry> entries;
+  entries.reserve(dispatch.bindings.size() + 1);
   const auto add = [&](WGPUBuffer bound, Index offset, Index bytes) {
     WGPUBindGroupEntry& entry = entries.emplace_back();
     entry.binding = static_cast<std::uint32_t>(entries.size() - 1);
@@ -116,34 +130,44 @@ Owned<WGPUBindGroup> Executor::bind(const Dispatch& dispatch, const Pipeline& pi
     entry.offset = offset;
     entry.size = bytes;
   };
-  add(uniforms_.get(), number * kUniformsPitch, sizeof(Uniforms));
+  add(uniforms_, number * kUniformsPitch, sizeof(Uniforms));
   for (const Binding& binding : dispatch.bindings)
     add(buffer(binding.buffer), binding.offset, binding.bytes);
   WGPUBindGroupDescriptor descriptor{};
   descriptor.layout = pipeline.layout.get();
   descriptor.entryCount = entries.size();
   descriptor.entries = entries.data();
-  return Owned<WGPUBindGroup>(api().DeviceCreateBindGroup(session_.device(), &descriptor));
+  if (SharedBindGroup kept = session_->bind_groups.find(descriptor)) return kept;
+  SharedBindGroup group =
+      Owned<WGPUBindGroup>(api().DeviceCreateBindGroup(session_.device(), &descriptor));
+  session_.check();
+  if (!has_imported_buffer_ && !upload_) session_->bind_groups.keep(descriptor, group);
+  return group;
 }
 
 void Executor::run(const Plan& plan, WGPUCommandEncoder encoder) {
   prepare_buffers(plan);
-  std::vector<std::pair<WGPUComputePipeline, Owned<WGPUBindGroup>>> steps;
+  std::vector<std::pair<WGPUComputePipeline, SharedBindGroup>> steps;
   for (const Dispatch& dispatch : plan.dispatches) {
     const Pipeline& pipeline = pipeline_of(dispatch.program);
     steps.emplace_back(pipeline.pipeline.get(), bind(dispatch, pipeline, std::ssize(steps)));
   }
-  session_.check();
+
+  const auto record = [&](WGPUComputePassEncoder pass) {
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      const auto [across, layers] = plan.dispatches[i].workgroups;
+      api().ComputePassEncoderSetPipeline(pass, steps[i].first);
+      api().ComputePassEncoderSetBindGroup(pass, 0, steps[i].second.get(), 0, nullptr);
+      api().ComputePassEncoderDispatchWorkgroups(pass, across, layers, 1);
+    }
+  };
+  if (const auto open = session_->open_passes.find(encoder); open != session_->open_passes.end())
+    return record(open->second.get());
 
   Owned<WGPUCommandEncoder> own = encoder == nullptr ? session_.create_encoder() : nullptr;
   const Owned<WGPUComputePassEncoder> pass(
       api().CommandEncoderBeginComputePass(own ? own.get() : encoder, nullptr));
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    const auto [across, layers] = plan.dispatches[i].workgroups;
-    api().ComputePassEncoderSetPipeline(pass.get(), steps[i].first);
-    api().ComputePassEncoderSetBindGroup(pass.get(), 0, steps[i].second.get(), 0, nullptr);
-    api().ComputePassEncoderDispatchWorkgroups(pass.get(), across, layers, 1);
-  }
+  record(pass.get());
   api().ComputePassEncoderEnd(pass.get());
   session_.check();
   if (own) session_.submit(std::move(own));

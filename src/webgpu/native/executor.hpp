@@ -25,13 +25,15 @@ class Executor {
   const Pipeline& pipeline_of(const Program& program);
   void prepare_buffers(const Plan& plan);
   [[nodiscard]] WGPUBuffer buffer(int number) const;
-  Owned<WGPUBindGroup> bind(const Dispatch& dispatch, const Pipeline& pipeline, Index number);
+  SharedBindGroup bind(const Dispatch& dispatch, const Pipeline& pipeline, Index number);
 
   Session& session_;
   Target target_;
   std::vector<std::shared_ptr<WGPUBufferImpl>> buffers_;
+  /// Its owner may destroy it, which only making a bind group would report without aborting.
+  bool has_imported_buffer_ = false;
+  WGPUBuffer uniforms_ = nullptr;
   /// Each call has its own, since a caller's encoder may be submitted much later.
-  Owned<WGPUBuffer> uniforms_;
   Owned<WGPUBuffer> upload_;
 };
 

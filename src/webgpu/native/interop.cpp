@@ -22,7 +22,7 @@ ImportedBuffer::ImportedBuffer(WGPUBuffer buffer, Device device) {
          ", but must be a WGPUBuffer with the usage Storage");
   }
   api().BufferAddRef(buffer);
-  data_ = remember(session, Owned<WGPUBuffer>(buffer));
+  data_ = remember(session, Owned<WGPUBuffer>(buffer), true);
 }
 
 ImportedBuffer::~ImportedBuffer() { forget(data_); }
@@ -32,11 +32,22 @@ BufferPosition locate(const void* data, Device device) {
   return {position.buffer.get(), static_cast<std::uint64_t>(position.offset)};
 }
 
-Recording::Recording(Device device)
-    : device_(device), encoder_(session_on("Recording", device).create_encoder().release()) {}
+Recording::Recording(Device device) : device_(device) {
+  Session session = session_on("Recording", device);
+  Owned<WGPUCommandEncoder> encoder = session.create_encoder();
+  Owned<WGPUComputePassEncoder> pass(api().CommandEncoderBeginComputePass(encoder.get(), nullptr));
+  session.check();
+  session->open_passes[encoder.get()] = std::move(pass);
+  encoder_ = encoder.release();
+}
 
 Recording::~Recording() {
-  if (encoder_ != nullptr) Release()(encoder_);
+  if (encoder_ == nullptr) return;
+  if (const std::shared_ptr<Connection> connection = find_connection(device_)) {
+    const std::scoped_lock lock(connection->mutex);
+    connection->open_passes.erase(encoder_);
+  }
+  Release()(encoder_);
 }
 
 WGPUCommandEncoder Recording::stream() const {
@@ -46,9 +57,11 @@ WGPUCommandEncoder Recording::stream() const {
 }
 
 void Recording::submit() {
-  Owned<WGPUCommandEncoder> encoder(stream());
-  encoder_ = nullptr;
-  session_on("Recording", device_).submit(std::move(encoder));
+  Session session = session_on("Recording", device_);
+  const auto pass = session->open_passes.extract(stream());
+  Owned<WGPUCommandEncoder> encoder(std::exchange(encoder_, nullptr));
+  api().ComputePassEncoderEnd(pass.mapped().get());
+  session.submit(std::move(encoder));
 }
 
 }  // namespace normkit::webgpu

@@ -1,5 +1,6 @@
 #include "webgpu/native/memory.hpp"
 
+#include <cstdlib>
 #include <cstring>
 #include <unordered_map>
 #include <vector>
@@ -24,6 +25,7 @@ struct Entry {
   std::shared_ptr<Connection> connection;
   std::shared_ptr<WGPUBufferImpl> buffer;
   Index bytes;
+  bool is_imported;
 };
 
 /// Never destroyed, as buffers may be freed while the process exits.
@@ -31,6 +33,7 @@ struct Registry {
   std::mutex mutex;
   std::unordered_map<std::uintptr_t, Entry> entries;
   std::uintptr_t next = 0;  ///< Numbers go round, so that a stale address is refused.
+  std::atomic<bool> is_exiting = false;
 };
 
 Registry& registry() {
@@ -121,7 +124,7 @@ void write(Session& session, WGPUBuffer buffer, Index offset, const std::byte* f
 
 }  // namespace
 
-void* remember(const Session& session, Owned<WGPUBuffer> buffer) {
+void* remember(const Session& session, Owned<WGPUBuffer> buffer, bool is_imported) {
   Registry& own = registry();
   const std::scoped_lock lock(own.mutex);
   if (own.entries.size() == kNumbers)
@@ -129,22 +132,28 @@ void* remember(const Session& session, Owned<WGPUBuffer> buffer) {
   while (own.entries.contains(own.next)) own.next = (own.next + 1) % kNumbers;
   const std::uintptr_t number = std::exchange(own.next, (own.next + 1) % kNumbers);
   const auto bytes = static_cast<Index>(api().BufferGetSize(buffer.get()));
-  own.entries[number] = {session.shared(), std::move(buffer), bytes};
+  own.entries[number] = {session.shared(), std::move(buffer), bytes, is_imported};
   return reinterpret_cast<void*>(start_of(number));  // NOLINT(*-no-int-to-ptr)
 }
 
 void forget(const void* address) noexcept {
   Registry& own = registry();
+  if (own.is_exiting) return;
   const std::scoped_lock lock(own.mutex);
-  own.entries.erase(number_of(address));
+  if (const auto entry = own.entries.extract(number_of(address)))
+    entry.mapped().connection->bind_groups.let_go_of(entry.mapped().buffer.get());
+}
+
+void keep_buffers_at_exit() {
+  [[maybe_unused]] static const int registered = std::atexit([] { registry().is_exiting = true; });
 }
 
 void* allocate(Session& session, std::size_t bytes) {
   const auto bounded = static_cast<Index>(
       std::clamp<std::size_t>(bytes, 1, std::numeric_limits<Index>::max() - kQuadBytes));
-  return remember(session, session.create_buffer(round_up(bounded, kQuadBytes),
-                                                 WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc |
-                                                     WGPUBufferUsage_CopyDst));
+  const WGPUBufferUsage usage =
+      WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst;
+  return remember(session, session.create_buffer(round_up(bounded, kQuadBytes), usage), false);
 }
 
 std::optional<AddressRange> buffer_of(std::uintptr_t address) {
@@ -168,7 +177,7 @@ Position position_of(const Session& session, const void* address) {
   }
   const auto offset =
       static_cast<Index>(reinterpret_cast<std::uintptr_t>(address) - start_of(found->first));
-  return {found->second.buffer, offset, found->second.bytes};
+  return {found->second.buffer, offset, found->second.bytes, found->second.is_imported};
 }
 
 void copy(Session& session, void* to, const void* from, std::size_t bytes) {

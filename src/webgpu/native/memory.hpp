@@ -11,11 +11,15 @@ struct Position {
   std::shared_ptr<WGPUBufferImpl> buffer;
   Index offset;
   Index buffer_bytes;
+  bool is_imported;
 };
 
 /// Gives a buffer of the session's device an address, until `forget`.
-void* remember(const Session& session, Owned<WGPUBuffer> buffer);
+void* remember(const Session& session, Owned<WGPUBuffer> buffer, bool is_imported);
 void forget(const void* address) noexcept;
+
+/// A static `Buffer` may outlive the driver. Called once that is loaded, so as to act before it ends.
+void keep_buffers_at_exit();
 
 void* allocate(Session& session, std::size_t bytes);
 

@@ -10,7 +10,7 @@ namespace {
 
 void describe(const Shape& shape, Uniforms& uniforms) {
   std::size_t axis = 0;
-  for (const Dimensions* list : {&shape.kept, &shape.reduced}) {
+  for (const Dimensions* list : {&shape.reduced, &shape.kept}) {
     for (const Dimension& dimension : *list) {
       Place& place = uniforms.axes.at(axis++);
       place.size = static_cast<std::uint32_t>(dimension.size);
@@ -19,6 +19,7 @@ void describe(const Shape& shape, Uniforms& uniforms) {
                              [](Index stride) { return static_cast<std::int32_t>(stride); });
     }
   }
+  uniforms.outermost = uniforms.axes.at(axis - 1);
   uniforms.kept_rank = static_cast<std::uint32_t>(shape.kept.size());
   uniforms.reduced_rank = static_cast<std::uint32_t>(shape.reduced.size());
   uniforms.groups = static_cast<std::uint32_t>(shape.groups());

@@ -21,7 +21,6 @@ Uniforms uniforms_of(const LrnProblem& problem) {
   Uniforms uniforms;
   uniforms.below = static_cast<std::uint32_t>(problem.below);
   uniforms.above = static_cast<std::uint32_t>(problem.above);
-  uniforms.power = static_cast<std::uint32_t>(constants.power);
   // Whatever is flushed to zero must be negligible in the base.
   const double flushed =
       0x1p-100 * std::max(1.0, double{constants.factor} * static_cast<double>(problem.taps()));
@@ -69,6 +68,7 @@ void add_lrn(const LrnProblem& problem, const Shape& outputs, const Shape& whole
               {.program = {.files = {"store", "lrn"},
                            .constants = {{"IS_PAIRED", is_paired},
                                          {"SIDES", sides},
+{"POWER", static_cast<int>(problem.narrow_constants.power)},
                                          {"TAPS", taps},
                                          {"BELOW", taps == 0 ? 0 : static_cast<int>(problem.below)},
                                          {"OUTPUTS", kOutputs},
@@ -82,7 +82,7 @@ void add_lrn(const LrnProblem& problem, const Shape& outputs, const Shape& whole
                                           : ceil_div(pixels, kWorkgroup) * pieces,
                .uniforms = uniforms_of(problem)})
           .uniforms;
-  uniforms.axes.at(shape.kept.size()).of[Role::x] =
+  uniforms.axes[0].of[Role::x] =
       static_cast<std::int32_t>(channels.stride[Role::x]);
   uniforms.origin.of[Role::y] =
       static_cast<std::int32_t>(uniforms.origin.of[Role::y] - (first * channels.stride[Role::y]));

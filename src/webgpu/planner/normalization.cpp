@@ -1,71 +1,22 @@
-// Plans reduce-then-transform problems. A row must give the same bits in any batch, so how it is
-// summed follows from its length and type alone; and so does its shader, but for its alignment.
+// Plans reduce-then-transform problems.
 #include <algorithm>
 #include <utility>
 
 #include "webgpu/planner/builder.hpp"
+#include "webgpu/planner/tiling.hpp"
 
 namespace normkit::webgpu {
 namespace {
 
-/// The quads of a row that an invocation holds.
-constexpr Index kRowSlots = 8;
-/// The lines of a column that an invocation holds, and fewer if it is short or has gaps.
-constexpr Index kManyLines = 32;
-constexpr Index kFewLines = 8;
-/// Columns side by side in a workgroup, which then reads 128 bytes of each line; or at least half
-/// as many.
-constexpr Index kLanes = 32;
-/// More invocations would have too few registers for what they hold.
-constexpr Index kMaxWorkgroup = 512;
 /// Beside fewer lines, a partial for each column would be too much memory.
 constexpr Index kMinBundledLines = 64;
 constexpr Index kPartsPerMember = 4;
 
-enum class Phase : std::uint8_t { whole, summarize, apply, given };
-
-/// How invocations share the pieces of groups.
-struct Tiling {
-  bool is_columns;
-  Index slots;
-  Index workgroup;
-  Index team;
-  Index piece_length;
+struct Units {
+  Unit x;
+  Unit y;
+  Unit parameters;
 };
-
-Tiling tile_rows(const Shape& shape, Index max_workgroup) {
-  const Index per_quad = kQuadBytes / shape.tensor(Role::x).element_bytes;
-  const Index quads = ceil_div(shape.length(), per_quad);
-  // Two neighbours fill a 32-byte sector.
-  Index team =
-      std::max(ceil_to_power_of_two(ceil_div(quads, kRowSlots)), std::min<Index>(quads, 2));
-  if (team > max_workgroup) team = kWorkgroup;
-  return {false, kRowSlots, std::max(team, kWorkgroup), team, team * kRowSlots * per_quad};
-}
-
-Tiling tile_columns(const Shape& shape, Index max_workgroup) {
-  const bool holds_few =
-      shape.length() <= kFewLines * kWorkgroup / kLanes || shape.reduced.size() > 1;
-  const Index lines = holds_few ? kFewLines : kManyLines;
-  Index team = ceil_to_power_of_two(ceil_div(shape.length(), lines));
-  Index workgroup = std::clamp(team * kLanes, kWorkgroup, max_workgroup);
-  if (team * kLanes > 2 * workgroup) {
-    workgroup = kWorkgroup;
-    team = std::min(team, kWorkgroup / std::min(kLanes, ceil_to_power_of_two(shape.groups())));
-  }
-  return {true, lines / 4, workgroup, team, team * lines};
-}
-
-bool rows_are_aligned(const Shape& shape) {
-  const Dimension& run = shape.reduced[0];
-  const auto is_aligned = [&](Role role) { return shape.lies_in_units(role, run, kQuadBytes); };
-  const auto suits_parameter = [&](Role role) { return run.stride[role] == 0 || is_aligned(role); };
-  return shape.reduced.size() <= 2 &&
-         run.size * shape.tensor(Role::x).element_bytes % kQuadBytes == 0 &&
-         std::ranges::all_of(std::array{Role::x, Role::y, Role::addend, Role::residual},
-                             is_aligned) &&
-         suits_parameter(Role::weight) && suits_parameter(Role::bias);
-}
 
 /// Gives the columns of each bundle a kept dimension of their own, the first.
 void separate_bundle(Shape& shape, Index bundle) {
@@ -82,7 +33,7 @@ void reduce_first_kept(Shape& shape) {
 
 void add_combine(const Shape& shape, Launch launch, Builder& builder) {
   append(launch.program.files, {"team", "summary", "passes", "combine"});
-  launch.program.constants.emplace_back("LEAST_SHUFFLED", 1);
+  append(launch.program.constants, {{"LEAST_SHUFFLED", 1}, {"COLUMNS", 1}, {"COMBINES", 1}});
   launch.workgroup = builder.capabilities().max_workgroup;
   const Index team =
       std::min(ceil_to_power_of_two(ceil_div(shape.length(), kPartsPerMember)), launch.workgroup);
@@ -114,18 +65,15 @@ class Planner {
       if (!is_bundled_) reduce_first_kept(shape_);
     }
     const bool is_short = shape_.length() * shape_.tensor(Role::x).element_bytes < kQuadBytes;
-    const bool is_columns =
+    is_columns_ =
         is_bundled_ || is_short || (problem.bundle == 1 && problem.groups_are_interleaved());
-    tiling_ = (is_columns ? tile_columns : tile_rows)(
-        shape_,
-        is_given_ ? kWorkgroup : std::min(target.capabilities.max_workgroup, kMaxWorkgroup));
   }
 
   Plan plan() {
     const BoxSizes sizes = fitting_sizes(shape_, builder_.capabilities());
     std::vector<Box> boxes = cut_into_boxes(shape_, sizes);
     const auto can_add = [&](const Box& box) {
-      return !tiling_.is_columns && rows_are_aligned(box.shape);
+      return !is_columns_ && row_access(box.shape).stores == RowStore::quads;
     };
     adds_ = shape_.has(Role::residual) && std::ranges::all_of(boxes, can_add);
     if (shape_.has(Role::residual) && !adds_) {
@@ -133,7 +81,7 @@ class Planner {
       addition.copy_role(Role::x, Role::y);
       builder_.add_blend(addition);
     }
-    const bool is_whole = !is_bundled_ && shape_.length() <= tiling_.piece_length &&
+    const bool is_whole = !is_bundled_ && shape_.length() <= tiling_of(Phase::whole).piece_length &&
                           boxes[0].shape.length() == shape_.length();
     if (is_given_ || is_whole) {
       for (Box& box : boxes)
@@ -166,11 +114,12 @@ class Planner {
       if (std::all_of(reduced_start, box.start.end(), [](Index start) { return start == 0; }))
         pieces = 0;
       Shape shape = box.shape;
+      const Index own_pieces = ceil_div(shape.length(), tiling_of(Phase::summarize).piece_length);
       Tensor own_partials = shape.tensor(Role::partials);
       own_partials.location.offset += pieces * columns * kQuadBytes;
-      own_partials.further_bytes = (count_pieces(shape) - 1) * columns * kQuadBytes;
+      own_partials.further_bytes = (own_pieces - 1) * columns * kQuadBytes;
       shape.tensors[Role::partials] = own_partials;
-      pieces += count_pieces(shape);
+      pieces += own_pieces;
       add_phase(Phase::summarize, std::move(shape));
     }
     builder_.require_scratch(partials + (pieces * columns * kQuadBytes));
@@ -183,7 +132,7 @@ class Planner {
     Launch launch = start_launch();
     launch.program.files = {"transform"};
     launch.program.accesses = {{Role::partials, Unit::quad}, {Role::transforms, Unit::quad, true}};
-    access_statistics(Phase::whole, false, launch.program.accesses);
+    access_statistics(false, launch.program);
     launch.dtype = DType::float32;
     add_combine(parts, std::move(launch), builder_);
 
@@ -191,19 +140,17 @@ class Planner {
     for (; !boxes.empty(); boxes.pop_back()) add_phase(Phase::apply, std::move(boxes.back().shape));
   }
 
-  [[nodiscard]] Index count_pieces(const Shape& shape) const {
-    return ceil_div(shape.length(), tiling_.piece_length);
+  [[nodiscard]] Tiling tiling_of(Phase phase) const {
+    return (is_columns_ ? tile_columns : tile_rows)(shape_, phase, builder_.capabilities());
   }
 
   [[nodiscard]] Launch start_launch() const {
     const Rule& rule = problem_.rule;
-    Launch launch = {.program = {.constants = {{"IS_L1", rule.statistic == Statistic::l1_norm}}},
+    Launch launch = {.program = {.constants = {{"IS_L1", rule.statistic == Statistic::l1_norm}, {"CENTRES", rule.centres()}}},
                      .dtype = dtype_};
     const Wide eps = to_wide(rule.eps);
     Uniforms& uniforms = launch.uniforms;
     uniforms.divisor = static_cast<std::uint32_t>(rule.divisor);
-    uniforms.centres = static_cast<std::uint32_t>(rule.centres());
-    uniforms.has_silu = static_cast<std::uint32_t>(problem_.extras.has_silu);
     // An eps that is flushed to zero is negligible beside a plain spread.
     if (rule.divisor != Divisor::eps_beside_root && rule.floor < 0x1p100)
       uniforms.plain_floor = rule.narrow_floor;
@@ -214,28 +161,64 @@ class Planner {
     return launch;
   }
 
-  static void access_statistics(Phase phase, bool adds, std::vector<Access>& accesses) {
-    accesses.push_back({Role::mean, Unit::word, phase != Phase::given});
-    // No fused add returns a variance, which would be a ninth storage buffer.
-    if (!adds) accesses.push_back({Role::variance, Unit::word, phase != Phase::given});
-    accesses.push_back({Role::rstd, Unit::word, true});
+  /// A spare buffer for statistics that nobody asked for would make each call wait for the last.
+  void access_statistics(bool adds, Program& program) const {
+    const bool reports = shape_.has(Role::rstd) ||
+                         (!is_given_ && (shape_.has(Role::mean) || shape_.has(Role::variance)));
+    program.constants.emplace_back("REPORTS", reports);
+    if (reports || is_given_) {
+      program.accesses.push_back({Role::mean, Unit::word, !is_given_});
+      // No fused add returns a variance, which would be a ninth storage buffer.
+      if (!adds) program.accesses.push_back({Role::variance, Unit::word, !is_given_});
+    }
+    if (reports) program.accesses.push_back({Role::rstd, Unit::word, true});
   }
 
-  [[nodiscard]] static std::vector<Access> accesses_of(Phase phase, bool adds, Unit input,
-                                                       Unit output) {
-    std::vector<Access> accesses = {{Role::x, input, adds}};
-    if (adds) append(accesses, {{Role::addend, input}, {Role::residual, input}});
-    if (phase == Phase::summarize) {
-      accesses.push_back({Role::partials, Unit::quad, true});
-      return accesses;
-    }
-    append(accesses, {{Role::y, output, true}, {Role::weight, input}, {Role::bias, input}});
-    if (phase == Phase::apply) {
-      accesses.push_back({Role::transforms, Unit::quad});
-    } else {
-      access_statistics(phase, adds, accesses);
-    }
-    return accesses;
+  /// Adds what only the kernel for rows has, and returns the units of x, y and the parameters.
+  static Units choose_rows(const Shape& shape, bool stores, Program& program) {
+    const RowAccess access = row_access(shape);
+    const bool stores_held = stores && access.stores != RowStore::elements;
+    append(program.constants,
+           {{"COLUMNS", 1},
+            {"LOADS_QUADS", access.loads == RowLoad::quads},
+            {"IS_CONTIGUOUS", access.loads == RowLoad::words},
+            {"STORES_HELD", stores_held},
+            {"STORES_QUADS", stores && access.stores == RowStore::quads},
+            {"WEIGHT_FORM", stores_held ? static_cast<int>(access.weight) : 0},
+            {"BIAS_FORM", stores_held ? static_cast<int>(access.bias) : 0}});
+    append(program.files, {"row_load", "rows"});
+    if (stores) program.files.emplace_back(stores_held ? "row_store" : "element_store");
+    return {.x = access.loads == RowLoad::quads ? Unit::quad : Unit::word,
+            .y = access.stores == RowStore::quads ? Unit::quad
+                                                  : unit_for_elements(shape.tensor(Role::x).dtype),
+            .parameters = stores_held ? Unit::quad : Unit::word};
+  }
+
+  static Units choose_columns(const Shape& shape, bool stores, Program& program) {
+    const bool is_paired = shape.is_paired();
+    const auto has_parameters = [](const Dimension& dimension) {
+      return dimension.stride[Role::weight] != 0 || dimension.stride[Role::bias] != 0;
+    };
+    append(program.constants,
+           {{"COLUMNS", is_paired ? 2 : 1},
+            {"IS_PAIRED", is_paired},
+            {"PARAMETERS_VARY", stores && std::ranges::any_of(shape.reduced, has_parameters)}});
+    program.files.emplace_back("columns");
+    return {.x = Unit::word,
+            .y = is_paired ? Unit::word : unit_for_elements(shape.tensor(Role::x).dtype),
+            .parameters = Unit::word};
+  }
+
+  void access_tensors(Phase phase, bool adds, const Units& units, Program& program) const {
+    std::vector<Access>& accesses = program.accesses;
+    accesses.push_back({Role::x, units.x, adds});
+    if (adds) append(accesses, {{Role::addend, units.x}, {Role::residual, units.x}});
+    if (phase == Phase::summarize) return accesses.push_back({Role::partials, Unit::quad, true});
+    append(accesses, {{Role::y, units.y, true},
+                      {Role::weight, units.parameters},
+                      {Role::bias, units.parameters}});
+    if (phase == Phase::apply) return accesses.push_back({Role::transforms, Unit::quad});
+    access_statistics(adds, program);
   }
 
   void add_phase(Phase phase, Shape shape) {
@@ -243,48 +226,41 @@ class Planner {
     const bool adds = adds_ && sums;
     const bool stores = phase != Phase::summarize;
     if (!adds) shape.tensors[Role::addend] = shape.tensors[Role::residual] = std::nullopt;
-    const bool is_aligned = !tiling_.is_columns && rows_are_aligned(shape);
-    const bool is_paired = tiling_.is_columns && shape.is_paired();
-    const bool shuffles = sums && !tiling_.is_columns && builder_.capabilities().has_subgroups;
-    const bool parameters_vary =
-        stores && tiling_.is_columns &&
-        std::ranges::any_of(shape.reduced, [](const Dimension& dimension) {
-          return dimension.stride[Role::weight] != 0 || dimension.stride[Role::bias] != 0;
-        });
+    const bool shuffles = sums && !is_columns_ && builder_.capabilities().has_subgroups;
+    const Tiling tiling = tiling_of(phase);
 
     Launch launch = start_launch();
     Program& program = launch.program;
     append(program.constants, {{"SUMS", sums},
+{"IS_WHOLE", phase == Phase::whole},
                                {"IS_SUMMARIZE", !stores},
                                {"IS_APPLY", phase == Phase::apply},
                                {"IS_GIVEN", is_given_},
                                {"ADDS", adds},
-                               {"IS_ALIGNED", is_aligned},
-                               {"IS_PAIRED", is_paired},
-                               {"COLUMNS", is_paired ? 2 : 1},
                                {"HAS_RUNS", shape.reduced.size() > 1},
-                               {"PARAMETERS_VARY", parameters_vary},
+                               {"HAS_OFFSET", stores && problem_.extras.has_offset()},
+                               {"HAS_SILU", stores && problem_.extras.has_silu},
                                {"HAS_SUBGROUPS", shuffles},
                                {"LEAST_SHUFFLED", shuffles ? 4 : 1},
-                               {"SLOTS", static_cast<int>(tiling_.slots)}});
+                               {"IS_ALONE", tiling.is_alone},
+                               {"WALKS", tiling.walks},
+                               {"SLOTS", static_cast<int>(tiling.slots)}});
     if (sums) program.files = {"team", "summary", "passes"};
     if (stores) append(program.files, {"transform", "apply"});
-    if (stores && !is_aligned) program.files.emplace_back("store");
-    if (stores && !tiling_.is_columns) program.files.emplace_back("row_store");
-    program.files.emplace_back(tiling_.is_columns ? "columns" : "rows");
-    const Unit input = is_aligned ? Unit::quad : Unit::word;
-    program.accesses = accesses_of(phase, adds, input,
-                                   is_aligned || is_paired ? input : unit_for_elements(dtype_));
+    const Units units = (is_columns_ ? choose_columns : choose_rows)(shape, stores, program);
+    if (stores && units.y != Unit::quad) program.files.emplace_back("store");
+    access_tensors(phase, adds, units, program);
 
-    const Index pieces = count_pieces(shape);
-    const Index teams = tiling_.workgroup / tiling_.team;
-    launch.workgroup = tiling_.workgroup;
-    launch.workgroups = tiling_.is_columns
-                            ? ceil_div(shape.groups(), teams * (is_paired ? 2 : 1)) * pieces
+    const Index pieces = ceil_div(shape.length(), tiling.piece_length);
+    const Index teams = tiling.workgroup / tiling.team;
+    launch.workgroup = tiling.workgroup;
+    launch.workgroups = is_columns_
+                            ? ceil_div(shape.groups(), teams * (shape.is_paired() ? 2 : 1)) * pieces
                             : ceil_div(shape.groups() * pieces, teams);
-    launch.uniforms.team = static_cast<std::uint32_t>(tiling_.team);
+    launch.uniforms.team = static_cast<std::uint32_t>(tiling.team);
     launch.uniforms.pieces = static_cast<std::uint32_t>(pieces);
-    launch.uniforms.piece_length = static_cast<std::uint32_t>(tiling_.piece_length);
+    launch.uniforms.piece_length = static_cast<std::uint32_t>(tiling.piece_length);
+    launch.uniforms.rounds = static_cast<std::uint32_t>(tiling.rounds);
     launch.uniforms.partial_stride = static_cast<std::int32_t>(partial_stride_);
     builder_.add(shape, std::move(launch));
   }
@@ -295,7 +271,7 @@ class Planner {
   DType dtype_;
   bool is_given_;
   bool is_bundled_;
-  Tiling tiling_{};
+  bool is_columns_;
   bool adds_ = false;
   Index partial_stride_ = 0;
 };
@@ -327,14 +303,13 @@ Plan plan(const MergeProblem& problem, const Target& target) {
     shape.reduced[0].stride[Role::residual] = 1;
   }
 
-  Launch launch = {.program = {.constants = {{"MERGES_MOMENTS", 1}},
+  Launch launch = {.program = {.constants = {{"MERGES_MOMENTS", 1}, {"CENTRES", 1}, {"IS_L1", 0}},
                                .accesses = {{Role::x, Unit::word},
                                             {Role::addend, Unit::word},
                                             {Role::residual, Unit::word},
                                             {Role::mean, Unit::word, true},
                                             {Role::variance, Unit::word, true}}},
                    .dtype = on_device.operands[MergeProblem::kMeans].dtype};
-  launch.uniforms.centres = 1;
   Builder builder(target);
   add_combine(shape, std::move(launch), builder);
   Plan result = builder.finish();

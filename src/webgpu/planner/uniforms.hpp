@@ -35,10 +35,6 @@ struct Place {
 };
 
 struct Uniforms {
-  Place origin;
-  Place types;
-  std::array<Place, 20> axes;
-
   std::uint32_t kept_rank = 0;
   std::uint32_t reduced_rank = 0;
   std::uint32_t groups = 0;
@@ -51,8 +47,8 @@ struct Uniforms {
 
   std::int32_t partial_stride = 0;
   std::uint32_t divisor = 0;
-  std::uint32_t centres = 0;
-  std::uint32_t has_silu = 0;
+  std::uint32_t rounds = 1;
+  float plain_floor = -1;
 
   float eps_mantissa = 0;
   std::int32_t eps_exponent = 0;
@@ -66,10 +62,9 @@ struct Uniforms {
 
   std::uint32_t below = 0;
   std::uint32_t above = 0;
-  std::uint32_t power = 0;
   float least_base = 0;
-
   float greatest_base = 0;
+
   float factor = 1;
   float addend = 0;
   float exponent = 0;
@@ -82,7 +77,12 @@ struct Uniforms {
   float addend_mantissa = 0;
   std::int32_t addend_exponent = 0;
   float second_factor = 1;
-  float plain_floor = -1;
+  std::array<std::uint32_t, 2> padding{};
+
+  Place origin;
+  Place types;
+  Place outermost;
+  std::array<Place, 20> axes;
 };
 
 static_assert(sizeof(Place) == 48 && sizeof(Uniforms) % 16 == 0);

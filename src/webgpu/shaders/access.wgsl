@@ -45,6 +45,7 @@ fn set_$role_quad(i: i32, quad: vec4<u32>) {
 #if TAKES_HALVES
 // Only this invocation changes this half, so the other may change in between.
 fn set_$role_half(i: i32, shift: u32, bits: u32) {
-  atomicXor(&$buffer[i], ($role_word(i) ^ (bits << shift)) & (0xffffu << shift));
+  atomicAnd(&$buffer[i], ~(0xffffu << shift));
+  atomicOr(&$buffer[i], bits << shift);
 }
 #endif

@@ -9,7 +9,7 @@ fn blended(at: vec4<i32>) -> u32 {
   if types.y != ABSENT {
     value += u.second_factor * element_in(residual_word(word_of(at.y, types.y)), at.y, types.y);
   }
-  return narrow_two(vec2(value)).x;
+  return narrow_two(vec2(tamed(bitcast<u32>(value)))).x;
 }
 
 @compute @workgroup_size(WORKGROUP)

@@ -1,36 +1,50 @@
 // Groups that lie side by side. Neighbouring invocations take neighbouring columns, and a team lies
 // along them: each member holds 4 * SLOTS lines in registers. With IS_PAIRED an invocation takes
-// the two 16-bit columns that share a word.
+// the two 16-bit columns that share a word. If it WALKS it only sums, in several rounds.
 
 struct Slab {
+  column: Place,
   first: u32,   // Its first line.
   length: u32,  // 0 for a spare team, which stays for the barriers.
   member: u32,
+  line: u32,    // The first that this member holds. The others follow, a team apart.
+  filled: u32,  // How many exist; the rest are held as zeros.
 }
 
 var<private> slab: Slab;
 var<private> held: array<vec4<u32>, SLOTS>;
-var<private> summed_column = 0u;
 
-// The four lines in a slot, counted from the slab's first.
-fn lines_of(slot: u32) -> vec4<u32> { return (4u * slot + vec4(0u, 1u, 2u, 3u)) * u.team + slab.member; }
+fn lines_of(slot: u32) -> vec4<u32> { return 4u * slot + vec4(0u, 1u, 2u, 3u); }
 
-fn place_of_line(column: Place, line: u32) -> vec4<i32> {
+// With IS_PAIRED, x and y count words.
+fn place_of_line(column: Place, number: u32) -> vec4<i32> {
+  let unit = vec4(IS_PAIRED, IS_PAIRED, 0u, 0u);
 #if HAS_RUNS
-  return place_of_element(column, slab.first + line).tensors;
+  return place_of_element(column, slab.line + number * u.team).tensors >> unit;
 #else
-  return advance(column, u.kept_rank, slab.first + line).tensors;
+  return (advance(column, 0u, slab.line).tensors >> unit) +
+         i32(number) * ((u.axes[0].tensors >> unit) * i32(u.team));
 #endif
 }
 
-fn load_line(column: Place, line: u32) -> u32 {
-  // A line past the end repeats the last, so that all loads are under way at once.
-  let at = place_of_line(column, min(line, max(slab.length, 1u) - 1u)).x;
-#if IS_PAIRED
-  return x_word(at >> 1u);
-#else
-  return read_x(at);
-#endif
+fn load_round(start: u32) {
+  slab.line = slab.first + start + slab.member;
+  slab.filled = (slab.length - start + u.team - 1u - slab.member) >> firstTrailingBit(u.team);
+  held = array<vec4<u32>, SLOTS>();
+#for slot SLOTS
+#for i 4
+  let at$slot_$i = place_of_line(slab.column, 4u * $slotu + $iu).x;
+  if 4u * $slotu + $iu < slab.filled {
+    held[$slot][$i] = x_word(select(word_of(at$slot_$i, X_TYPE), at$slot_$i, IS_PAIRED != 0u));
+  }
+#end
+#end
+  if PER_WORD == COLUMNS { return; }
+#for slot SLOTS
+#for i 4
+  held[$slot][$i] = bits_in(held[$slot][$i], at$slot_$i, X_TYPE);
+#end
+#end
 }
 
 fn values_of(words: vec4<u32>, column: u32) -> vec4<f32> {
@@ -40,22 +54,38 @@ fn values_of(words: vec4<u32>, column: u32) -> vec4<f32> {
 
 #if SUMS
 
-fn own_magnitude() -> u32 {
-  let mask = vec4((~SIGN >> (16u * (PER_WORD - 1u))) << (16u * summed_column));
+fn held_sums(column: u32, frame: Frame, is_first: bool) -> Sums {
+  let mask = vec4((~SIGN >> (16u * (PER_WORD - 1u))) << (16u * column));
   var largest = vec4(0u);
-#for slot SLOTS
-  largest = max(largest, held[$slot] & mask);
-#end
-  return widened_magnitude(largest_of(largest) >> (16u * summed_column), X_TYPE);
-}
-
-fn own_sums(exponent: i32, pivot: f32) -> vec2<f32> {
   var chains = Chains();
 #for slot SLOTS
-  chains = extend(chains, select(vec4(0.0), distances(values_of(held[$slot], summed_column), exponent, pivot),
-                                 lines_of($slotu) < vec4(slab.length)));
+  largest = max(largest, held[$slot] & mask);
+  chains = extend(chains, select(vec4(0.0), distances(values_of(held[$slot], column), frame),
+                                 vec4(is_first) | (lines_of($slotu) < vec4(slab.filled))));
 #end
-  return total_of(chains);
+  let total = total_of(chains);
+  return Sums(total.x, total.y, widened_magnitude(largest_of(largest) >> (16u * column), X_TYPE));
+}
+
+fn own_sums(frames: Frames, is_first: bool) -> array<Sums, COLUMNS> {
+  var sums = array<Sums, COLUMNS>();
+#if WALKS
+  var walks = array<Walk, COLUMNS>();
+  for (var start = 0u; start < slab.length; start += 4u * SLOTS * u.team) {
+    load_round(start);
+#for column COLUMNS
+    walks[$column] = walk_on(walks[$column], held_sums($columnu, frames[$column], is_first));
+#end
+  }
+#endif
+#for column COLUMNS
+#if WALKS
+  sums[$column] = sums_of(walks[$column]);
+#else
+  sums[$column] = held_sums($columnu, frames[$column], is_first);
+#endif
+#end
+  return sums;
 }
 
 #endif
@@ -79,18 +109,18 @@ fn results_of(column: Column, x: vec4<f32>, lines: vec4<u32>) -> vec4<f32> {
 #if PARAMETERS_VARY
 #for i 4
   {
-    let at = place_of_line(column.place, min(lines[$i], slab.length - 1u));
+    let at = place_of_line(column.place, min(lines[$i], slab.filled - 1u));
     weight[$i] = weight_at(at.z);
     bias[$i] = bias_at(at.w);
   }
 #end
 #endif
-  return apply(x, column.transform, weight, bias);
+  return apply(moved(x, column.transform), column.transform, weight, bias);
 }
 
 fn store_slot(left: Column, right: Column, words: vec4<u32>, lines: vec4<u32>) {
-  if lines.x >= slab.length { return; }
-  let exist = lines < vec4(slab.length);
+  if lines.x >= slab.filled { return; }
+  let exist = lines < vec4(slab.filled);
   let to = vec4(place_of_line(left.place, lines.x).y, place_of_line(left.place, lines.y).y,
                 place_of_line(left.place, lines.z).y, place_of_line(left.place, lines.w).y);
   let y = results_of(left, values_of(words, 0u), lines);
@@ -98,7 +128,7 @@ fn store_slot(left: Column, right: Column, words: vec4<u32>, lines: vec4<u32>) {
   let beside = results_of(right, values_of(words, 1u), lines);
   let poison = (poison_of(left.transform) & 0xffffu) | (poison_of(right.transform) & 0xffff0000u);
 #for i 4
-  if exist[$i] { set_y_word(to[$i] >> 1u, narrow_pair(vec2(y[$i], beside[$i]), X_TYPE) | poison); }
+  if exist[$i] { set_y_word(to[$i], narrow_pair(vec2(y[$i], beside[$i]), X_TYPE) | poison); }
 #end
 #else
   let poison = vec2(poison_of(left.transform) >> (16u * (PER_WORD - 1u)));
@@ -121,7 +151,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
   let lanes = WORKGROUP >> firstTrailingBit(u.team);
   var tile = workgroup;
   var own_piece = 0u;
-  if u.pieces > 1u {
+  if IS_WHOLE == 0u && u.pieces > 1u {
     let tiles = u.workgroups / u.pieces;
     own_piece = workgroup / tiles;
     tile -= own_piece * tiles;
@@ -135,24 +165,24 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
 #for column COLUMNS
   let place$column = place_of_group(select(0u, group, exists) + $columnu);
 #end
-#for slot SLOTS
-  let lines$slot = lines_of($slotu);
-  held[$slot] = vec4(load_line(place0, lines$slot.x), load_line(place0, lines$slot.y),
-                     load_line(place0, lines$slot.z), load_line(place0, lines$slot.w));
-#end
+  slab.column = place0;
+#if !WALKS
+  load_round(0u);
+#endif
+#if SUMS
+  let count = f32(max(slab.length, 1u));
+  let summaries = summarize(Team(invocation, lanes), 1u, count);
+#endif
 
 #for column COLUMNS
 #if SUMS
-  summed_column = $columnu;
-  let count$column = f32(max(slab.length, 1u));
-  let summary$column = summarize(Team(invocation, lanes, 1u), own_magnitude(), count$column, u.centres != 0u);
 #if IS_SUMMARIZE
   if leads {
     set_partials_quad(place$column.helpers.z + i32(own_piece) * u.partial_stride,
-                      pack_partial(summary$column, slab.length));
+                      pack_partial(summaries[$column], slab.length));
   }
 #else
-  let column$column = column_at(place$column, finish(place$column, summary$column, count$column, leads));
+  let column$column = column_at(place$column, finish(place$column, summaries[$column], count, leads));
 #endif
 #else
   let column$column = column_at(place$column, find_transform(place$column, leads && own_piece == 0u));
@@ -161,8 +191,9 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
 
 #if !IS_SUMMARIZE
   if u.types.tensors.y == ABSENT { return; }
-  // Or the compiler would keep every line's number in a register.
-  slab.member ^= u.zero;
+  // Or the compiler would keep what it has worked out for every line in registers.
+  slab.line ^= u.zero;
+  slab.filled ^= u.zero;
 #for slot SLOTS
 #if IS_PAIRED
   store_slot(column0, column1, held[$slot], lines_of($slotu));

@@ -63,22 +63,24 @@ fn survey() -> Sums {
 
 // A power of two that brings the counts' total near 1, so that no product with one overflows.
 var<private> count_unit = 1.0;
+var<private> largest_magnitude = 0u;
 
-fn own_sums(exponent: i32, pivot: f32) -> vec2<f32> {
+fn own_sums(frames: Frames, is_first: bool) -> array<Sums, 1> {
+  let frame = frames[0];
   var sums = LongSum();
   for (var number = member; number < u.length; number += u.team) {
     let part = part_at(number);
     let own = part.summary;
-    let change = part.exponent - exponent;
+    let change = part.exponent - frame.exponent;
     let share = fence(part.count * count_unit);
 #if IS_L1
     sums = add_long(sums, vec2(0.0, share * scaled(own.spread, change)));
 #else
-    let distance = fence(fence(scaled(own.pivot, change) - pivot) + scaled(own.offset, change));
+    let distance = fence(fence(scaled(own.pivot, change) - frame.pivot) + scaled(own.offset, change));
     sums = add_long(sums, share * vec2(distance, distance * distance + scaled(own.spread, 2 * change)));
 #endif
   }
-  return sums.total;
+  return array(Sums(sums.total.x, sums.total.y, largest_magnitude));
 }
 
 struct Whole {
@@ -87,12 +89,12 @@ struct Whole {
 }
 
 fn merge(team: Team) -> Whole {
-  let all = sum_across(team, survey());
+  let all = sum_across(team, 1u, survey(), true);
   count_unit = power_of_two(clamp(-exponent_of(magnitude_of(all.first)), -126, 126));
   // Without elements a group has no statistics.
-  let magnitude = select(all.magnitude, NAN, all.first == 0.0);
+  largest_magnitude = select(all.magnitude, NAN, all.first == 0.0);
   let count = select(all.first * count_unit, 1.0, all.first == 0.0);
-  return Whole(summarize(team, magnitude, count, u.centres != 0u), all.first);
+  return Whole(summarize(team, 1u, count)[0], all.first);
 }
 
 @compute @workgroup_size(WORKGROUP)
@@ -106,7 +108,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
   group = place_of_group(min(number, u.groups - 1u));
   member = invocation & (u.team - 1u);
   let leads = number < u.groups && member == 0u;
-  let team = Team(invocation, 1u, 1u);
+  let team = Team(invocation, 1u);
   let whole = merge(team);
 
 #if MERGES_MOMENTS

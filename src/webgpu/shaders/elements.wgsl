@@ -41,10 +41,20 @@ fn widened_magnitude(bits: u32, dtype: i32) -> u32 {
   return select(bitcast<u32>(unpack2x16float(own).x), NAN, own >= 0x7c00u);
 }
 
-// To nearest even, in the upper half.
+// Keeps a NaN's payload from carrying when a result that has it is rounded to bfloat16.
+fn tamed(bits: u32) -> f32 {
+  if X_TYPE != BFLOAT16 { return bitcast<f32>(bits); }
+  return bitcast<f32>(min(u32(min(i32(bits), i32(NAN))), SIGN | NAN));
+}
+
+fn tamed4(bits: vec4<u32>) -> vec4<f32> {
+  return vec4(tamed(bits.x), tamed(bits.y), tamed(bits.z), tamed(bits.w));
+}
+
+// To nearest even, in the upper half. Float32 operands have been `tamed`, which leaves the NaN that
+// NVIDIA's arithmetic makes, 0x7fffffff.
 fn round_to_bfloat16(value: f32) -> u32 {
-  // A NaN's payload must not carry.
-  let bits = min(u32(min(bitcast<i32>(value), 0x7fc00000)), 0xffc00000u);
+  let bits = u32(min(bitcast<i32>(value), i32(NAN)));
   return bits + 0x7fffu + ((bits >> 16u) & 1u);
 }
 

@@ -8,10 +8,6 @@ struct Place {
 }
 
 struct Uniforms {
-  origin: Place,             // In elements, from the start of each operand's binding.
-  types: Place,              // FLOAT16 and so on, or ABSENT.
-  axes: array<Place, 20>,    // Strides: of the kept axes, innermost first, then of the reduced ones.
-
   kept_rank: u32,
   reduced_rank: u32,
   groups: u32,
@@ -24,8 +20,8 @@ struct Uniforms {
 
   partial_stride: i32,       // From one piece's partial to the next.
   divisor: u32,
-  centres: u32,
-  has_silu: u32,
+  rounds: u32,
+  plain_floor: f32,          // What eps adds to a spread or raises it to; negative if it needs care.
 
   eps_mantissa: f32,
   eps_exponent: i32,
@@ -35,14 +31,13 @@ struct Uniforms {
   zero: u32,
   first_output: u32,         // LRN writes only the channels from here to `end_output`.
   end_output: u32,
-  channels_are_adjacent: u32,       // Whether neighbouring invocations take neighbouring channels.
+  channels_are_adjacent: u32,  // Whether neighbouring invocations take neighbouring channels.
 
   below: u32,
   above: u32,
-  power: u32,
   least_base: u32,           // The bits of the range in which a base needs no care.
-
   greatest_base: u32,
+
   factor: f32,
   addend: f32,
   exponent: f32,
@@ -55,7 +50,11 @@ struct Uniforms {
   addend_mantissa: f32,
   addend_exponent: i32,
   second_factor: f32,
-  plain_floor: f32,          // What eps adds to a spread or raises it to; negative if it needs care.
+
+  origin: Place,             // In elements, from the start of each operand's binding.
+  types: Place,              // FLOAT16 and so on, or ABSENT.
+  outermost: Place,          // The last kept axis again, where no index is needed to reach it.
+  axes: array<Place, 20>,    // Strides: of the reduced axes, innermost first, then of the kept ones.
 }
 
 @group(0) @binding(0) var<uniform> u: Uniforms;
@@ -69,29 +68,38 @@ const INT64 = 6;
 
 fn size_of_axis(axis: u32) -> u32 { return u32(u.axes[axis].statistics.w); }
 
-fn advance(place: Place, axis: u32, steps: u32) -> Place {
-  let stride = u.axes[axis];
+fn stride_on(place: Place, stride: Place, steps: u32) -> Place {
   let n = i32(steps);
   return Place(place.tensors + n * stride.tensors, place.helpers + n * stride.helpers,
                place.statistics + n * stride.statistics);
 }
 
-fn advance_through(start: Place, first_axis: u32, rank: u32, number: u32) -> Place {
+fn advance(place: Place, axis: u32, steps: u32) -> Place { return stride_on(place, u.axes[axis], steps); }
+
+// Takes `rest` through the axes from `first` to before `end`, and leaves what is left of it.
+fn advance_through(start: Place, first: u32, end: u32, rest: ptr<function, u32>) -> Place {
   var place = start;
-  var rest = number;
-  let last = first_axis + rank - 1u;
-  for (var axis = first_axis; axis < last; axis++) {
-    let outer = rest / size_of_axis(axis);
-    place = advance(place, axis, rest - outer * size_of_axis(axis));
-    rest = outer;
+  for (var axis = first; axis < end; axis++) {
+    let outer = *rest / size_of_axis(axis);
+    place = advance(place, axis, *rest - outer * size_of_axis(axis));
+    *rest = outer;
   }
-  return advance(place, last, rest);
+  return place;
 }
 
-fn place_of_group(group: u32) -> Place { return advance_through(u.origin, 0u, u.kept_rank, group); }
+fn place_of_group(group: u32) -> Place {
+  var rest = group;
+  var place = u.origin;
+  if u.kept_rank > 1u {
+    place = advance_through(place, u.reduced_rank, u.reduced_rank + u.kept_rank - 1u, &rest);
+  }
+  return stride_on(place, u.outermost, rest);
+}
 
 fn place_of_element(group: Place, element: u32) -> Place {
-  return advance_through(group, u.kept_rank, u.reduced_rank, element);
+  var rest = element;
+  let place = advance_through(group, 0u, u.reduced_rank - 1u, &rest);
+  return advance(place, u.reduced_rank - 1u, rest);
 }
 
 // A dispatch has two dimensions because one allows only 65,535 workgroups.

@@ -8,14 +8,15 @@ const ONE = 2u;
 
 var<private> pixel: Place;
 
-// Zeros beyond either end.
+// Zeros beyond either end. The load is all that branches, so that none waits for the last.
 fn load_channel(channel: u32) -> vec2<f32> {
-  if channel >= u.length { return vec2(0.0); }
-  let at = advance(pixel, u.kept_rank, channel).tensors.x;
+  let at = advance(pixel, 0u, channel).tensors.x;
+  var word = 0u;
+  if channel < u.length { word = x_word(word_of(at, X_TYPE)); }
 #if IS_PAIRED
-  return widen_pair(x_word(at >> 1u), X_TYPE);
+  return widen_pair(word, X_TYPE);
 #else
-  return vec2(widen(read_x(at), X_TYPE), 0.0);
+  return vec2(element_in(word, at, X_TYPE), 0.0);
 #endif
 }
 
@@ -32,14 +33,14 @@ fn power_of(base: Wide) -> Wide {
 fn base_of(squares: f32) -> f32 { return fma(squares, u.factor, u.addend); }
 
 fn is_ordinary(base: f32) -> bool {
-  return bitcast<u32>(base) >= u.least_base && bitcast<u32>(base) <= u.greatest_base;
+  return (bitcast<u32>(base) >= u.least_base) & (bitcast<u32>(base) <= u.greatest_base);
 }
 
 // For an ordinary base.
 fn quick_power(base: f32) -> f32 {
-  if u.power == ONE { return 1.0 / base; }
-  if u.power == HALF { return inverseSqrt(base); }
-  if u.power == THREE_QUARTERS {
+  if POWER == ONE { return 1.0 / base; }
+  if POWER == HALF { return inverseSqrt(base); }
+  if POWER == THREE_QUARTERS {
     let root = fence(inverseSqrt(base));
     return fence(root * root) * inverseSqrt(root);
   }
@@ -73,7 +74,7 @@ fn result_carefully(channel: u32, side: u32) -> f32 {
 // Two channels, the second of which may not exist.
 fn store_channels(channel: u32, first: vec2<f32>, second: vec2<f32>) {
   if channel >= u.end_output { return; }
-  let at = advance(pixel, u.kept_rank, channel).tensors.y + vec2(0, u.axes[u.kept_rank].tensors.y);
+  let at = advance(pixel, 0u, channel).tensors.y + vec2(0, u.axes[0u].tensors.y);
   let has_second = channel + 1u < u.end_output;
 #if IS_PAIRED
   set_y_word(at.x >> 1u, narrow_pair(first, X_TYPE));
@@ -130,12 +131,14 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
   var y: array<vec2<f32>, OUTPUTS>;
   var all_ordinary = true;
 #for i OUTPUTS
-  if first + $iu < u.end_output {
+  {
     var squares = vec2(0.0);
 #for tap TAPS
     squares = fma(window[$i + $tap], window[$i + $tap], squares);
 #end
-    y[$i] = quick_results(window[$iu + BELOW], squares, &all_ordinary);
+    var is_quick = true;
+    y[$i] = quick_results(window[$iu + BELOW], squares, &is_quick);
+    all_ordinary &= is_quick | (first + $iu >= u.end_output);
   }
 #end
   if all_ordinary {

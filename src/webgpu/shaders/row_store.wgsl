@@ -1,6 +1,14 @@
-// Writes the results of a piece of a row.
+// Writes the results of the quads that a team holds.
 
-#if IS_ALIGNED
+// How a weight or a bias lies along a row.
+const CONSTANT = 0u;    // The same throughout a run, or absent.
+const QUADS = 1u;
+const WIDE_QUADS = 2u;  // Float32, beside a 16-bit x.
+
+struct Words {
+  low: vec4<u32>,
+  high: vec4<u32>,
+}
 
 // The values for a quad of x, of which float32 has only the first four.
 struct Eight {
@@ -8,86 +16,102 @@ struct Eight {
   high: vec4<f32>,
 }
 
-// Each is constant along a run, or lies in quads.
 #each parameter weight bias
-fn $parameter_for_quad(at: i32, stride: i32, dtype: i32) -> Eight {
-  if stride == 0 {
-    let value = vec4($parameter_at(at));
-    return Eight(value, value);
-  }
-#if !IS_FLOAT32
-  if dtype != FLOAT32 {
-    let quad = $parameter_quad(at >> 3u);
-    return Eight(widen_pairs(quad.xy), widen_pairs(quad.zw));
-  }
-#endif
-  return Eight(bitcast<vec4<f32>>($parameter_quad(at >> 2u)),
-               bitcast<vec4<f32>>($parameter_quad((at >> 2u) + i32(PER_WORD) - 1)));
+fn $parameter_words(run: i32, quad: i32, dtype: i32, form: u32) -> Words {
+  if form == CONSTANT { return Words(vec4($parameter_word(word_of(run, dtype))), vec4(0u)); }
+  if form == QUADS { return Words($parameter_quad(quad_of(run) + quad), vec4(0u)); }
+  let low = (run >> 2u) + 2 * quad;
+  return Words($parameter_quad(low), $parameter_quad(low + 1));
 }
 #end
 
-fn results_of(x: vec4<u32>, at: vec4<i32>, transform: Transform) -> vec4<u32> {
-  let stride = u.axes[u.kept_rank].tensors;
-  let weight = weight_for_quad(at.z, stride.z, u.types.tensors.z);
-  let bias = bias_for_quad(at.w, stride.w, u.types.tensors.w);
+fn widen_quad(quad: vec4<u32>) -> Eight {
+  if PER_WORD == 1u { return Eight(bitcast<vec4<f32>>(quad), vec4(0.0)); }
+  return Eight(widen_pairs(quad.xy), widen_pairs(quad.zw));
+}
+
+fn values_in(words: Words, constant: f32, form: u32) -> Eight {
+  if form == CONSTANT { return Eight(vec4(constant), vec4(constant)); }
+  if form == QUADS { return widen_quad(words.low); }
+  return Eight(tamed4(words.low), tamed4(words.high));
+}
+
+fn results_of(slot: u32, transform: Transform) -> vec4<u32> {
+  let spot = spot_of(slot);
+  let run = spot.run.tensors;
+  let weights = weight_words(run.z, spot.quad, u.types.tensors.z, WEIGHT_FORM);
+  let biases = bias_words(run.w, spot.quad, u.types.tensors.w, BIAS_FORM);
+  let weight = values_in(weights, weight_in(weights.low.x, run.z), WEIGHT_FORM);
+  let bias = values_in(biases, bias_in(biases.low.x, run.w), BIAS_FORM);
+  var d = widen_quad(held[slot]);
+  if !is_unmoved(transform) { d = Eight(moved(d.low, transform), moved(d.high, transform)); }
 #if IS_FLOAT32
-  let quad = bitcast<vec4<u32>>(apply(bitcast<vec4<f32>>(x), transform, weight.low, bias.low));
+  let quad = bitcast<vec4<u32>>(apply(d.low, transform, weight.low, bias.low));
 #else
-  let quad = vec4(narrow_pairs(apply(widen_pairs(x.xy), transform, weight.low, bias.low)),
-                  narrow_pairs(apply(widen_pairs(x.zw), transform, weight.high, bias.high)));
+  let quad = vec4(narrow_pairs(apply(d.low, transform, weight.low, bias.low)),
+                  narrow_pairs(apply(d.high, transform, weight.high, bias.high)));
 #endif
   return quad | vec4(poison_of(transform));
 }
 
-fn store_piece(transform: Transform) {
-  if u.types.tensors.y == ABSENT { return; }
+#if STORES_QUADS
+
+fn store_round(transform: Transform) {
 #for slot SLOTS
-  if start_of($slotu) < piece.length {
-    let at = place_of_quad($slotu).tensors;
-    set_y_quad(quad_of(at.y), results_of(held[$slot], at, transform));
-  }
+  if !is_filled($slotu) { return; }
+  let spot$slot = spot_of($slotu);
+  set_y_quad(quad_of(spot$slot.run.tensors.y) + spot$slot.quad, results_of($slotu, transform));
 #end
 }
 
 #else
 
-// Reads x again, from cache, so that each member can own whole words of y.
-fn store_piece(transform: Transform) {
-  if u.types.tensors.y == ABSENT || piece.length == 0u { return; }
-  let early = (PER_WORD - 1u) & u32(place_of_element(piece.row, piece.first).tensors.y);
-  let last = i32(piece.length) - 1;
-  let apart = i32(u.team * PER_WORD);
-  // Two words at a time: element numbers, of which some may lie outside the piece.
-#if IS_FLOAT32
-  var numbers = i32(piece.member) + vec4(0, 1, 2, 3) * apart;
-#else
-  var numbers = i32(2u * piece.member - early) + vec4(0, 1, apart, apart + 1);
-#endif
-  for (; numbers.x <= last; numbers += vec4(4 * i32(u.team))) {
-    let inside = clamp(numbers, vec4(0), vec4(last));
-    var x: vec4<f32>;
-    var weight: vec4<f32>;
-    var bias: vec4<f32>;
-    var to: vec4<i32>;
-#for i 4
+// A contiguous y at any address. Each slot's results change hands here, so that neighbours write
+// neighbouring words.
+var<workgroup> exchanged: array<u32, 4u * WORKGROUP>;
+
+fn store_round(transform: Transform) {
+  let first = piece.row.tensors.y + i32(piece.first + piece.round_start);
+  let count = min(piece.length - piece.round_start, round_length());
+  let own = 4u * (piece.invocation - piece.member);
+  let words = 4u * u.team;
+  // Whether the first element is the second of its word.
+  let late = u32(first) & (PER_WORD - 1u);
+  // The words of y that hold only this round's elements, counted from the first's.
+  let whole_words = (max(count, late) - late) / PER_WORD;
+  var carried = 0u;
+#for slot SLOTS
+  if $slotu * words * PER_WORD >= u.length { return; }
+  {
+    var results = vec4(0u);
+    if is_filled($slotu) { results = results_of($slotu, transform); }
+    workgroupBarrier();
+#for k 4
+    exchanged[4u * (piece.invocation % WORKGROUP) + $ku] = results[$k];
+#end
+    workgroupBarrier();
+#for k 4
     {
-      let element = piece.first + u32(inside[$i]);
-#if HAS_RUNS
-      let at = place_of_element(piece.row, element).tensors;
-#else
-      let at = advance(piece.row, u.kept_rank, element).tensors;
+      let i = piece.member + $ku * u.team;
+      let number = $slotu * words + i;
+      var word = exchanged[own + i];
+#if !IS_FLOAT32
+      let before = select(exchanged[own + max(i, 1u) - 1u], carried, $ku == 0u && i == 0u);
+      word = select(word, (before >> 16u) | (word << 16u), late != 0u);
 #endif
-      x[$i] = widen(read_x(at.x), X_TYPE);
-      weight[$i] = weight_at(at.z);
-      bias[$i] = bias_at(at.w);
-      to[$i] = at.y;
+      if number - late < whole_words { set_y_word(word_of(first, X_TYPE) + i32(number), word); }
     }
 #end
-    let y = apply(x, transform, weight, bias);
-    let poison = vec2(poison_of(transform) >> (16u * (PER_WORD - 1u)));
-    write_two_y(to.xy, narrow_two(y.xy) | poison, numbers.x >= 0 && numbers.y <= last);
-    if numbers.z <= last { write_two_y(to.zw, narrow_two(y.zw) | poison, numbers.w <= last); }
+#if !IS_FLOAT32
+    carried = exchanged[own + words - 1u];
+    if $slotu == 0u && piece.member == 0u && count != 0u && late != 0u { write_y(first, results.x & 0xffffu); }
+    let last = ((count - 1u) >> 1u) - $slotu * words;
+    if (last < words) & (piece.member == 0u) & (((count + late) & 1u) != 0u) {
+      write_y(first + i32(count) - 1, bits_in(exchanged[own + last], i32(late), X_TYPE));
+    }
+#endif
   }
+#end
 }
 
 #endif

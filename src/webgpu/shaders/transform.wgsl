@@ -21,6 +21,12 @@ fn reciprocal(divisor: Wide) -> Wide {
 
 fn poison_of(transform: Transform) -> u32 { return select(0u, POISON, transform.scale == 0.0); }
 
+fn report_rstd(place: Place, bits: u32) {
+#if REPORTS
+  if u.types.statistics.z != ABSENT { set_rstd_word(place.statistics.z, bits); }
+#endif
+}
+
 #if IS_GIVEN
 
 fn find_transform(place: Place, reports: bool) -> Transform {
@@ -28,15 +34,20 @@ fn find_transform(place: Place, reports: bool) -> Transform {
   let types = u.types.statistics;
   let mean = element_in(mean_word(word_of(at.x, types.x)), at.x, types.x);
   let variance = element_in(variance_word(word_of(at.y, types.y)), at.y, types.y);
+  let scale = select(1.0, 0.0, magnitude_of(mean) > INFINITY);
+  if (u.plain_floor >= 0.0) & (u32(exponent_of(bitcast<u32>(variance)) + 100) < 200u) {
+    let gain = inverseSqrt(variance + u.plain_floor);
+    if reports { report_rstd(place, bitcast<u32>(gain)); }
+    return Transform(scale, mean, gain, 0.0, Wide(gain, 0), bitcast<u32>(power_of_two(60)));
+  }
+
   let base = add_wide(wide(variance, 0), Wide(u.eps_mantissa, u.eps_exponent));
   let is_nan = magnitude_of(variance) > INFINITY || base.mantissa < 0.0;
   var rstd = reciprocal(sqrt_wide(base));
   if magnitude_of(variance) == INFINITY { rstd = Wide(0.0, 0); }
-  if reports && types.z != ABSENT {
-    set_rstd_word(at.z, select(scaled_bits(rstd.mantissa, rstd.exponent), NAN, is_nan));
-  }
+  if reports { report_rstd(place, select(scaled_bits(rstd.mantissa, rstd.exponent), NAN, is_nan)); }
   let is_ordinary = abs(rstd.exponent) < 60;
-  return Transform(select(1.0, 0.0, is_nan || magnitude_of(mean) > INFINITY), mean,
+  return Transform(select(scale, 0.0, is_nan), mean,
                    scaled(rstd.mantissa, clamp(rstd.exponent, -60, 60)), 0.0, rstd,
                    select(0u, bitcast<u32>(power_of_two(60)), is_ordinary));
 }
@@ -68,6 +79,7 @@ fn divisor_of(summary: Summary, count: f32) -> Wide {
 }
 
 fn report(place: Place, summary: Summary, rstd: Wide) {
+#if REPORTS
   let exponent = frame_exponent(summary.magnitude);
   let poison = select(0u, NAN, is_poisoned(summary));
   let at = place.statistics;
@@ -80,7 +92,8 @@ fn report(place: Place, summary: Summary, rstd: Wide) {
     set_variance_word(at.y, scaled_bits(max(summary.spread, 0.0), 2 * exponent) | poison);
   }
 #endif
-  if types.z != ABSENT { set_rstd_word(at.z, scaled_bits(rstd.mantissa, rstd.exponent) | poison); }
+  report_rstd(place, scaled_bits(rstd.mantissa, rstd.exponent) | poison);
+#endif
 }
 
 // One member of the team `reports` the statistics that the caller asked for.
@@ -90,7 +103,7 @@ fn finish(place: Place, summary: Summary, count: f32, reports: bool) -> Transfor
   let is_plain = u.plain_floor >= 0.0 && summary.spread > 0x1p-100f && has_plain_frame(summary.magnitude);
   if is_plain {
     let gain = select(inverseSqrt(base), 1.0 / base, IS_L1 != 0u);
-    if reports && any(u.types.statistics.xyz != vec3(ABSENT)) { report(place, summary, Wide(gain, 0)); }
+    if reports { report(place, summary, Wide(gain, 0)); }
     return Transform(1.0, summary.pivot, gain, -(summary.offset * gain));
   }
 

@@ -1,0 +1,118 @@
+// A row must give the same bits in any batch, so how it is summed follows from its length and type
+// alone. No shader depends on the number of groups, so that a new batch size compiles nothing.
+#include "webgpu/planner/tiling.hpp"
+
+#include <algorithm>
+
+#include "webgpu/planner/builder.hpp"
+
+namespace normkit::webgpu {
+namespace {
+
+constexpr Index kRowWorkgroup = 128;
+/// Beyond this, a team holds all that its registers can, since a second one may not fit beside it.
+constexpr Index kLargeTeam = 512;
+constexpr Index kFewSlots = 4;
+constexpr Index kSomeSlots = 6;
+constexpr Index kManySlots = 8;
+constexpr Index kMaxWalkedBytes = Index{256} << 10;
+constexpr Index kMaxRounds = 8;
+constexpr Index kManyLines = 16;
+constexpr Index kLanes = 32;
+constexpr Index kEnoughPieces = 256;
+constexpr Index kEnoughWorkgroups = 1024;
+constexpr Index kFewLines = 8;
+constexpr Index kLinesPerSlot = 4;
+
+Tiling walking(Tiling tiling, Index rounds) {
+  tiling.walks = true;
+  tiling.rounds = rounds;
+  tiling.piece_length *= rounds;
+  return tiling;
+}
+
+ParameterForm form_of(const Shape& shape, Role role) {
+  const Dimension& run = shape.reduced[0];
+  if (run.stride[role] == 0) return ParameterForm::constant;
+  const Tensor& own = shape.tensor(role);
+  const Index widening = own.element_bytes / shape.tensor(Role::x).element_bytes;
+  const Index run_bytes = run.size * own.element_bytes;
+  // The last quads may reach past the end of a run.
+  const Index end = shape.extent(role).end - run_bytes + round_up(run_bytes, widening * kQuadBytes);
+  if (!shape.lies_in_units(role, run, kQuadBytes) || end > own.location.buffer_bytes)
+    return ParameterForm::scattered;
+  return widening == 1 ? ParameterForm::quads : ParameterForm::wide_quads;
+}
+
+}  // namespace
+
+Tiling tile_rows(const Shape& shape, Phase phase, const Capabilities& capabilities) {
+  const Index per_quad = kQuadBytes / shape.tensor(Role::x).element_bytes;
+  const Index quads = ceil_div(shape.length(), per_quad);
+  const auto held_by = [&](Index team, Index slots) -> Tiling {
+    return {slots, std::max(team, kRowWorkgroup), team, team * slots * per_quad};
+  };
+  const auto team_for = [&](Index slots) {
+    // Two neighbours fill a 32-byte sector.
+    return std::max(ceil_to_power_of_two(ceil_div(quads, slots)), std::min<Index>(quads, 2));
+  };
+  if (phase == Phase::whole) {
+    Index team = team_for(kSomeSlots);
+    if (team > std::min(kLargeTeam, capabilities.max_workgroup)) team = team_for(kManySlots);
+    if (team <= capabilities.max_workgroup)
+      return held_by(team, std::max(round_up<Index>(ceil_div(quads, team), 2), kFewSlots));
+    const Tiling round = held_by(capabilities.max_workgroup, kManySlots);
+    const Index length = std::min(shape.length(), kMaxWalkedBytes / kQuadBytes * per_quad);
+    return walking(round, ceil_div(length, round.piece_length));
+  }
+  const Index slots = phase == Phase::summarize ? kFewSlots : 2;
+  const Tiling round = held_by(std::min(team_for(slots), kWorkgroup), slots);
+  if (phase != Phase::summarize) return round;
+  const Index rounds = shape.length() / (round.piece_length * kEnoughPieces);
+  return walking(round, std::clamp<Index>(rounds, 1, kMaxRounds));
+}
+
+Tiling tile_columns(const Shape& shape, Phase phase, const Capabilities& capabilities) {
+  const Index length = shape.length();
+  if (length <= kLinesPerSlot && phase != Phase::summarize)
+    return {1, kWorkgroup, 1, kLinesPerSlot, phase == Phase::whole};
+  const bool holds_few = length <= kFewLines * kWorkgroup / kLanes || shape.reduced.size() > 1;
+  const Index lines = holds_few || phase != Phase::whole ? kFewLines : kManyLines;
+  const Index team = ceil_to_power_of_two(ceil_div(length, lines));
+  if (phase == Phase::whole) {
+    const Index workgroup =
+        std::clamp(team * kLanes, kWorkgroup, capabilities.max_workgroup);
+    if (team * kLanes <= 2 * workgroup) return {lines / kLinesPerSlot, workgroup, team, team * lines};
+  }
+  const Index lanes = std::min(kLanes, ceil_to_power_of_two(shape.groups()));
+  const Index fewer = std::min(team, kWorkgroup / (phase == Phase::whole ? kLanes : lanes));
+  const Tiling round = {lines / kLinesPerSlot, kWorkgroup, fewer, fewer * lines};
+  if (phase != Phase::summarize) return round;
+  const Index workgroups = ceil_div(shape.groups(), lanes) * ceil_div(length, round.piece_length);
+  return walking(round, std::clamp<Index>(workgroups / kEnoughWorkgroups, 1, 2 * kMaxRounds));
+}
+
+RowAccess row_access(const Shape& shape) {
+  const Dimension& run = shape.reduced[0];
+  const bool has_whole_quads =
+      shape.reduced.size() <= 2 && run.size * shape.tensor(Role::x).element_bytes % kQuadBytes == 0;
+  const auto is_aligned = [&](Role role) {
+    return has_whole_quads && shape.lies_in_units(role, run, kQuadBytes);
+  };
+  const auto is_contiguous = [&](Role role) {
+    return shape.reduced.size() == 1 && (run.stride[role] == 1 || !shape.has(role));
+  };
+  RowAccess access = {RowLoad::elements, RowStore::elements, form_of(shape, Role::weight),
+                      form_of(shape, Role::bias)};
+  const bool holds_parameters = std::max(access.weight, access.bias) != ParameterForm::scattered;
+  if (holds_parameters && std::ranges::all_of(std::array{Role::x, Role::y, Role::addend, Role::residual}, is_aligned)) {
+    access.loads = RowLoad::quads;
+    access.stores = RowStore::quads;
+  } else if (is_contiguous(Role::x)) {
+    access.loads = RowLoad::words;
+    if (holds_parameters && is_contiguous(Role::y)) access.stores = RowStore::words;
+  }
+  return access;
+}
+
+}  // namespace normkit::webgpu

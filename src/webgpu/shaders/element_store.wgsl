@@ -1,0 +1,40 @@
+// Writes the results of a piece of a row in any layout. It reads x again, from cache, so that each
+// member can own whole words of y.
+
+fn store_piece(transform: Transform) {
+  if piece.length == 0u { return; }
+  let early = (PER_WORD - 1u) & u32(place_of_element(piece.row, piece.first).tensors.y);
+  let last = i32(piece.length) - 1;
+  let apart = i32(u.team * PER_WORD);
+  // Two words at a time: element numbers, of which some may lie outside the piece.
+#if IS_FLOAT32
+  var numbers = i32(piece.member) + vec4(0, 1, 2, 3) * apart;
+#else
+  var numbers = i32(2u * piece.member - early) + vec4(0, 1, apart, apart + 1);
+#endif
+  for (; numbers.x <= last; numbers += vec4(4 * i32(u.team))) {
+    let inside = clamp(numbers, vec4(0), vec4(last));
+    var x: vec4<f32>;
+    var weight: vec4<f32>;
+    var bias: vec4<f32>;
+    var to: vec4<i32>;
+#for i 4
+    {
+      let element = piece.first + u32(inside[$i]);
+#if HAS_RUNS
+      let at = place_of_element(piece.row, element).tensors;
+#else
+      let at = advance(piece.row, 0u, element).tensors;
+#endif
+      x[$i] = widen(read_x(at.x), X_TYPE);
+      weight[$i] = weight_at(at.z);
+      bias[$i] = bias_at(at.w);
+      to[$i] = at.y;
+    }
+#end
+    let y = apply(moved(x, transform), transform, weight, bias);
+    let poison = vec2(poison_of(transform) >> (16u * (PER_WORD - 1u)));
+    write_two_y(to.xy, narrow_two(y.xy) | poison, numbers.x >= 0 && numbers.y <= last);
+    if numbers.z <= last { write_two_y(to.zw, narrow_two(y.zw) | poison, numbers.w <= last); }
+  }
+}

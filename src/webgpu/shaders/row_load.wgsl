@@ -1,0 +1,166 @@
+// A member's share of one round of a piece of a row: SLOTS quads of 16 bytes, held in registers.
+
+const PER_QUAD = 4u * PER_WORD;
+
+struct Piece {
+  row: Place,
+  first: u32,        // Its first element.
+  length: u32,       // 0 for a spare team, which stays for the barriers.
+  invocation: u32,
+  member: u32,
+  round_start: u32,  // Counted from the piece's first element, like `start_of`.
+  filled: i32,       // The slots that hold any of the piece's elements.
+  run: u32,          // Where the first slot's quad lies.
+  quad: u32,
+  reciprocal: u32,   // Of the quads in a run.
+}
+
+var<private> piece: Piece;
+var<private> held: array<vec4<u32>, SLOTS>;
+
+fn round_length() -> u32 { return SLOTS * PER_QUAD * u.team; }
+
+fn start_of(slot: u32) -> u32 { return piece.round_start + (slot * u.team + piece.member) * PER_QUAD; }
+
+fn is_filled(slot: u32) -> bool { return i32(slot) < piece.filled; }
+
+// Where a quad lies in a row of one axis, or of two if each quad lies within a run of the inner one.
+struct Spot {
+  run: Place,
+  quad: i32,
+}
+
+// No round has more quads.
+const MAX_ROUND = 8192u;
+
+fn start_round(start: u32) {
+  piece.round_start = start;
+  let quads = (piece.length - start + PER_QUAD - 1u) / PER_QUAD;
+  piece.filled = i32((quads + u.team - 1u - piece.member) >> firstTrailingBit(u.team));
+  piece.quad = (piece.first + start) / PER_QUAD + piece.member;
+#if HAS_RUNS
+  let per_run = size_of_axis(0u) / PER_QUAD;
+  piece.run = piece.quad / per_run;
+  piece.quad -= piece.run * per_run;
+  let divisor = min(per_run, MAX_ROUND);
+  piece.reciprocal = (0x8000u << firstLeadingBit(divisor)) / divisor + 1u;
+#endif
+}
+
+fn spot_of(slot: u32) -> Spot {
+  let quad = piece.quad + slot * u.team;
+#if HAS_RUNS
+  // A multiplication divides numbers of 14 bits exactly, and a round sees only the end of a longer run.
+  let per_run = size_of_axis(0u) / PER_QUAD;
+  let divisor = min(per_run, MAX_ROUND);
+  let near_end = max(quad + divisor, per_run) - per_run;
+  let runs = (near_end * piece.reciprocal) >> (15u + firstLeadingBit(divisor));
+  return Spot(advance(piece.row, 1u, piece.run + runs), i32(quad - runs * per_run));
+#else
+  return Spot(piece.row, i32(quad));
+#endif
+}
+
+fn quad_of(at: i32) -> i32 { return at >> (PER_WORD + 1u); }
+
+#if LOADS_QUADS
+
+fn x_quad_of(slot: u32) -> i32 {
+  let spot = spot_of(slot);
+  return quad_of(spot.run.tensors.x) + spot.quad;
+}
+
+#if ADDS
+fn add_quads(a: vec4<u32>, b: vec4<u32>) -> vec4<u32> {
+#if IS_FLOAT32
+  return bitcast<vec4<u32>>(bitcast<vec4<f32>>(a) + bitcast<vec4<f32>>(b));
+#else
+  return vec4(narrow_pairs(widen_pairs(a.xy) + widen_pairs(b.xy)),
+              narrow_pairs(widen_pairs(a.zw) + widen_pairs(b.zw)));
+#endif
+}
+
+fn add_round() {
+#for slot SLOTS
+  var residual$slot = vec4(0u);
+  if is_filled($slotu) {
+    let spot = spot_of($slotu);
+    held[$slot] = addend_quad(quad_of(spot.run.helpers.x) + spot.quad);
+    residual$slot = residual_quad(quad_of(spot.run.helpers.y) + spot.quad);
+  }
+#end
+#for slot SLOTS
+  if is_filled($slotu) {
+    held[$slot] = add_quads(held[$slot], residual$slot);
+    set_x_quad(x_quad_of($slotu), held[$slot]);
+  }
+#end
+}
+#endif
+
+fn load_round(is_first: bool) {
+  held = array<vec4<u32>, SLOTS>();
+#if ADDS
+  if is_first {
+    add_round();
+    return;
+  }
+#endif
+#for slot SLOTS
+  if is_filled($slotu) { held[$slot] = x_quad(x_quad_of($slotu)); }
+#end
+}
+
+#else
+#if IS_CONTIGUOUS
+
+// Words past the end repeat the last, so that all loads are under way at once.
+fn load_round(is_first: bool) {
+  let first = piece.row.tensors.x + i32(piece.first);
+  let last = word_of(first + i32(max(piece.length, 1u)) - 1, X_TYPE);
+#for slot SLOTS
+  let at$slot = word_of(first + i32(start_of($slotu)), X_TYPE);
+  let words$slot = min(at$slot + vec4(0, 1, 2, 3), vec4(last));
+  held[$slot] = vec4(x_word(words$slot.x), x_word(words$slot.y), x_word(words$slot.z), x_word(words$slot.w));
+#if !IS_FLOAT32
+  let next$slot = vec4(held[$slot].yzw, x_word(min(at$slot + 4, last)));
+#endif
+#end
+#if !IS_FLOAT32
+  if (first & 1) != 0 {
+#for slot SLOTS
+    held[$slot] = (held[$slot] >> vec4(16u)) | (next$slot << vec4(16u));
+#end
+  }
+#if SUMS
+  // What was read past the end is the last word, whose other half is not the piece's.
+#for slot SLOTS
+  if start_of($slotu) + PER_QUAD > piece.length {
+    let lower = start_of($slotu) + vec4(0u, 2u, 4u, 6u);
+    held[$slot] &= select(vec4(0u), vec4(0xffffu), lower < vec4(piece.length)) |
+                   select(vec4(0u), vec4(0xffff0000u), lower + 1u < vec4(piece.length));
+  }
+#end
+#endif
+#endif
+}
+
+#else
+
+// Elements past the end repeat the last.
+fn load_round(is_first: bool) {
+  held = array<vec4<u32>, SLOTS>();
+  for (var i = 0u; i < PER_QUAD; i++) {
+    let is_own_word = vec4(0u, 1u, 2u, 3u) == vec4(i / PER_WORD);
+#for slot SLOTS
+    let element$slot = piece.first + min(start_of($slotu) + i, max(piece.length, 1u) - 1u);
+    let bits$slot = read_x(place_of_element(piece.row, element$slot).tensors.x);
+#end
+#for slot SLOTS
+    held[$slot] |= select(vec4(0u), vec4(bits$slot << (16u * (i % PER_WORD))), is_own_word);
+#end
+  }
+}
+
+#endif
+#endif
