@@ -4,6 +4,7 @@ if(NOT NORMKIT_HAS_WEBGPU)
 endif()
 
 target_sources(normkit PRIVATE
+  native/abort_trap.cpp
   native/api.cpp
   native/backend.cpp
   native/connection.cpp

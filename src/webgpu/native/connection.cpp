@@ -1,8 +1,22 @@
 #include "webgpu/native/connection.hpp"
 
+#include <cstring>
+
 #include "core/fail.hpp"
+#include "webgpu/native/abort_trap.hpp"
 
 namespace normkit::webgpu {
+
+// Releasing a device waits for it, which fails if it is lost.
+Connection::~Connection() {
+  if (!device || !*is_lost) return;
+  (void)queue.release();   // NOLINT(bugprone-unused-return-value)
+  (void)device.release();  // NOLINT(bugprone-unused-return-value)
+}
+
+void fail_as_lost(std::string_view operation) {
+  fail(ErrorCode::device_failure, operation, "the WebGPU device is lost");
+}
 
 Session::Session(std::string_view operation, std::shared_ptr<Connection> connection)
     : operation_(operation), connection_(std::move(connection)), lock_(connection_->mutex) {
@@ -35,15 +49,21 @@ Session::Failure Session::pop_scopes() const {
 }
 
 void Session::require_alive() const {
-  if (connection_->is_lost != nullptr && *connection_->is_lost)
-    fail(ErrorCode::device_failure, operation_, "the WebGPU device is lost");
+  if (*connection_->is_lost) fail_as_lost(operation_);
+}
+
+void Session::call_or_lose_device(const std::function<void()>& call) {
+  if (!survives(call)) *connection_->is_lost = true;
+  check();
 }
 
 void Session::check() {
   const Failure failure = pop_scopes();
   push_scopes();
   require_alive();
-  if (failure.type == WGPUErrorType_OutOfMemory)
+  // wgpu-native gives this the type of a validation error.
+  const bool lacks_memory = failure.message.find("Not enough memory") != std::string::npos;
+  if (failure.type == WGPUErrorType_OutOfMemory || lacks_memory)
     fail(ErrorCode::out_of_memory, operation_, "out of memory on the WebGPU device");
   if (failure.type != WGPUErrorType_NoError)
     fail(ErrorCode::device_failure, operation_, "WebGPU reported: ", failure.message);
@@ -58,14 +78,26 @@ Owned<WGPUBuffer> Session::create_buffer(Index bytes, WGPUBufferUsage usage) {
   WGPUBufferDescriptor descriptor{};
   descriptor.usage = usage;
   descriptor.size = bytes;
+  descriptor.mappedAtCreation = (usage & WGPUBufferUsage_MapWrite) != 0 ? 1 : 0;
   Owned<WGPUBuffer> buffer(api().DeviceCreateBuffer(device(), &descriptor));
   check();
   return buffer;
 }
 
+// Not wgpuQueueWriteBuffer, which loses the device if it can't allocate its own staging buffer.
 void Session::write(WGPUBuffer buffer, Index offset, const void* data, Index bytes) {
-  api().QueueWriteBuffer(connection_->queue.get(), buffer, offset, data, bytes);
-  check();
+  const Owned<WGPUBuffer> staging =
+      create_buffer(bytes, WGPUBufferUsage_MapWrite | WGPUBufferUsage_CopySrc);
+  std::memcpy(api().BufferGetMappedRange(staging.get(), 0, bytes), data, bytes);
+  api().BufferUnmap(staging.get());
+  copy(buffer, offset, staging.get(), 0, bytes);
+}
+
+void Session::copy(WGPUBuffer to, Index to_offset, WGPUBuffer from, Index from_offset,
+                   Index bytes) {
+  Owned<WGPUCommandEncoder> encoder = create_encoder();
+  api().CommandEncoderCopyBufferToBuffer(encoder.get(), from, from_offset, to, to_offset, bytes);
+  submit(std::move(encoder));
 }
 
 Owned<WGPUCommandEncoder> Session::create_encoder() {
@@ -78,13 +110,12 @@ void Session::submit(Owned<WGPUCommandEncoder> encoder) {
   const Owned<WGPUCommandBuffer> commands(api().CommandEncoderFinish(encoder.get(), nullptr));
   check();
   const std::array<WGPUCommandBuffer, 1> list = {commands.get()};
-  api().QueueSubmit(connection_->queue.get(), list.size(), list.data());
-  check();
+  call_or_lose_device(
+      [&] { api().QueueSubmit(connection_->queue.get(), list.size(), list.data()); });
 }
 
 void Session::wait() {
-  api().DevicePoll(device(), 1, nullptr);
-  check();
+  call_or_lose_device([&] { api().DevicePoll(device(), 1, nullptr); });
 }
 
 }  // namespace normkit::webgpu

@@ -20,8 +20,13 @@ struct Pipeline {
 };
 
 struct Connection {
-  /// Set by the device's callback, which may outlive the connection.
-  const std::atomic<bool>* is_lost = nullptr;
+  Connection() = default;
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection();
+
+  /// The device's callback sets it too, and may outlive the connection.
+  std::atomic<bool>* is_lost = nullptr;
   Owned<WGPUDevice> device;
   Owned<WGPUQueue> queue;
   Capabilities capabilities;
@@ -41,6 +46,8 @@ struct Connection {
   Owned<WGPUBuffer> spare_output;
 };
 
+[[noreturn]] void fail_as_lost(std::string_view operation);
+
 /// Locks a connection and turns the device's errors into exceptions. wgpu-native aborts when it is
 /// asked to submit or map an invalid object, so nothing gets that far unchecked.
 class Session {
@@ -58,9 +65,11 @@ class Session {
   /// Throws if anything has failed since the last check.
   void check();
 
-  /// Zeroed; refused beyond the device's limit.
+  /// Zeroed, and mapped if it has the usage MapWrite; refused beyond the device's limit.
   Owned<WGPUBuffer> create_buffer(Index bytes, WGPUBufferUsage usage);
+  /// These two take whole words, and submit at once.
   void write(WGPUBuffer buffer, Index offset, const void* data, Index bytes);
+  void copy(WGPUBuffer to, Index to_offset, WGPUBuffer from, Index from_offset, Index bytes);
 
   Owned<WGPUCommandEncoder> create_encoder();
   void submit(Owned<WGPUCommandEncoder> encoder);
@@ -76,6 +85,7 @@ class Session {
   void push_scopes() const;
   [[nodiscard]] Failure pop_scopes() const;
   void require_alive() const;
+  void call_or_lose_device(const std::function<void()>& call);
 
   std::string_view operation_;
   std::shared_ptr<Connection> connection_;

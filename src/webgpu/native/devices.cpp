@@ -106,7 +106,7 @@ Capabilities capabilities_of(std::string_view operation, WGPUDevice device) {
 }
 
 std::shared_ptr<Connection> connect(std::string_view operation, Owned<WGPUDevice> device,
-                                    const std::atomic<bool>* is_lost, bool portable) {
+                                    std::atomic<bool>* is_lost, bool portable) {
   auto connection = std::make_shared<Connection>();
   connection->is_lost = is_lost;
   connection->capabilities = capabilities_of(operation, device.get());
@@ -178,8 +178,8 @@ Device add(Devices& own, std::shared_ptr<Connection> connection) {
 std::shared_ptr<Connection> connection_of(std::string_view operation, Device device) {
   Devices& own = devices();
   const std::scoped_lock lock(own.mutex);
-  if (device == Device::webgpu() && !own.open.contains(0))
-    own.open.emplace(0, open(operation, own, is_portable_by_default()));
+  if (device == Device::webgpu() && (!own.open.contains(0) || *own.open[0]->is_lost))
+    own.open.insert_or_assign(0, open(operation, own, is_portable_by_default()));
   const auto found = own.open.find(device.index);
   if (device.kind != DeviceKind::webgpu || found == own.open.end())
     fail(ErrorCode::invalid_value, operation, "the device is ", device,
@@ -217,7 +217,8 @@ Device adopt_device(WGPUDevice device) {
   Devices& own = devices();
   const std::scoped_lock lock(own.mutex);
   api().DeviceAddRef(device);
-  return add(own, connect(kOperation, Owned<WGPUDevice>(device), nullptr, false));
+  return add(own, connect(kOperation, Owned<WGPUDevice>(device),
+                          &own.lost_flags.emplace_back(false), false));
 }
 
 void close_device(Device device) {

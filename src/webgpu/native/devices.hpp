@@ -1,4 +1,5 @@
-// The open WebGPU devices, by index. Device 0 opens when it is first used.
+// The open WebGPU devices, by index. Device 0 opens when it is first used, and again once it is
+// lost.
 #pragma once
 
 #include "normkit/runtime.hpp"

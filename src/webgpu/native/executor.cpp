@@ -119,8 +119,7 @@ WGPUBuffer Executor::buffer(int number) const {
   }
 }
 
-SharedBindGroup Executor::bind(const Dispatch& dispatch, const Pipeline& pipeline,
-                                    Index number) {
+SharedBindGroup Executor::bind(const Dispatch& dispatch, const Pipeline& pipeline, Index number) {
   std::vector<WGPUBindGroupEntry> entries;
   entries.reserve(dispatch.bindings.size() + 1);
   const auto add = [&](WGPUBuffer bound, Index offset, Index bytes) {

@@ -60,6 +60,7 @@ void Recording::submit() {
   Session session = session_on("Recording", device_);
   const auto pass = session->open_passes.extract(stream());
   Owned<WGPUCommandEncoder> encoder(std::exchange(encoder_, nullptr));
+  if (pass.empty()) fail_as_lost(session.operation());
   api().ComputePassEncoderEnd(pass.mapped().get());
   session.submit(std::move(encoder));
 }

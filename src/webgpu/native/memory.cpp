@@ -73,10 +73,7 @@ void read(Session& session, WGPUBuffer buffer, Index offset, std::byte* to, Inde
     if (!staging)
       staging = session.create_buffer(std::max(words, kSmallBytes),
                                       WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
-    Owned<WGPUCommandEncoder> encoder = session.create_encoder();
-    api().CommandEncoderCopyBufferToBuffer(encoder.get(), buffer, offset + done - skipped,
-                                           staging.get(), 0, words);
-    session.submit(std::move(encoder));
+    session.copy(staging.get(), 0, buffer, offset + done - skipped, words);
 
     // The callback may come after an error has left this function.
     using Flag = std::shared_ptr<std::atomic<bool>>;
@@ -115,8 +112,7 @@ void write(Session& session, WGPUBuffer buffer, Index offset, const std::byte* f
       std::memcpy(&word.at(skipped), from + done, count);
       session.write(buffer, at - skipped, word.data(), kWordBytes);
     }
-    // The queue has its own copy, so only that copy's memory is worth waiting for.
-    session.submit(session.create_encoder());
+    // Only the staging buffer's memory is worth waiting for.
     if (count > kSmallBytes) session.wait();
     done += count;
   }
@@ -170,6 +166,8 @@ Position position_of(const Session& session, const void* address) {
   Registry& own = registry();
   const std::scoped_lock lock(own.mutex);
   const auto found = own.entries.find(number_of(address));
+  if (found != own.entries.end() && *found->second.connection->is_lost)
+    fail_as_lost(session.operation());
   if (found == own.entries.end() || found->second.connection != session.shared()) {
     fail(ErrorCode::invalid_value, session.operation(),
          "an address lies in no buffer of this WebGPU device, but must come from its Buffer or "
@@ -197,10 +195,7 @@ void copy(Session& session, void* to, const void* from, std::size_t bytes) {
     read(session, source.buffer.get(), source.offset, bytes_on_host.data(), count);
     return write(session, target.buffer.get(), target.offset, bytes_on_host.data(), count);
   }
-  Owned<WGPUCommandEncoder> encoder = session.create_encoder();
-  api().CommandEncoderCopyBufferToBuffer(encoder.get(), source.buffer.get(), source.offset,
-                                         target.buffer.get(), target.offset, bytes);
-  session.submit(std::move(encoder));
+  session.copy(target.buffer.get(), target.offset, source.buffer.get(), source.offset, count);
   session.wait();
 }
 

@@ -63,27 +63,26 @@ void add_lrn(const LrnProblem& problem, const Shape& outputs, const Shape& whole
                                                        std::abs(shape.kept[0].stride[Role::y]);
   Uniforms& uniforms =
       builder
-          .add(
-              shape,
-              {.program = {.files = {"store", "lrn"},
-                           .constants = {{"IS_PAIRED", is_paired},
-                                         {"SIDES", sides},
-{"POWER", static_cast<int>(problem.narrow_constants.power)},
-                                         {"TAPS", taps},
-                                         {"BELOW", taps == 0 ? 0 : static_cast<int>(problem.below)},
-                                         {"OUTPUTS", kOutputs},
-                                         {"OUTPUT_PAIRS", kOutputs / 2},
-                                         {"LOADS", kOutputs + taps - 1}},
-                           .accesses = {{Role::x, Unit::word},
-                                        {Role::y, is_paired ? Unit::word : unit_for_elements(dtype),
-                                         true}}},
-               .dtype = dtype,
-               .workgroups = are_adjacent ? ceil_div(pixels * pieces, kWorkgroup)
-                                          : ceil_div(pixels, kWorkgroup) * pieces,
-               .uniforms = uniforms_of(problem)})
+          .add(shape,
+               {.program =
+                    {.files = {"store", "lrn"},
+                     .constants = {{"IS_PAIRED", is_paired},
+                                   {"SIDES", sides},
+                                   {"POWER", static_cast<int>(problem.narrow_constants.power)},
+                                   {"TAPS", taps},
+                                   {"BELOW", taps == 0 ? 0 : static_cast<int>(problem.below)},
+                                   {"OUTPUTS", kOutputs},
+                                   {"OUTPUT_PAIRS", kOutputs / 2},
+                                   {"LOADS", kOutputs + taps - 1}},
+                     .accesses = {{Role::x, Unit::word},
+                                  {Role::y, is_paired ? Unit::word : unit_for_elements(dtype),
+                                   true}}},
+                .dtype = dtype,
+                .workgroups = are_adjacent ? ceil_div(pixels * pieces, kWorkgroup)
+                                           : ceil_div(pixels, kWorkgroup) * pieces,
+                .uniforms = uniforms_of(problem)})
           .uniforms;
-  uniforms.axes[0].of[Role::x] =
-      static_cast<std::int32_t>(channels.stride[Role::x]);
+  uniforms.axes[0].of[Role::x] = static_cast<std::int32_t>(channels.stride[Role::x]);
   uniforms.origin.of[Role::y] =
       static_cast<std::int32_t>(uniforms.origin.of[Role::y] - (first * channels.stride[Role::y]));
   uniforms.length = static_cast<std::uint32_t>(channels.size);

@@ -146,7 +146,8 @@ class Planner {
 
   [[nodiscard]] Launch start_launch() const {
     const Rule& rule = problem_.rule;
-    Launch launch = {.program = {.constants = {{"IS_L1", rule.statistic == Statistic::l1_norm}, {"CENTRES", rule.centres()}}},
+    Launch launch = {.program = {.constants = {{"IS_L1", rule.statistic == Statistic::l1_norm},
+                                               {"CENTRES", rule.centres()}}},
                      .dtype = dtype_};
     const Wide eps = to_wide(rule.eps);
     Uniforms& uniforms = launch.uniforms;
@@ -178,14 +179,13 @@ class Planner {
   static Units choose_rows(const Shape& shape, bool stores, Program& program) {
     const RowAccess access = row_access(shape);
     const bool stores_held = stores && access.stores != RowStore::elements;
-    append(program.constants,
-           {{"COLUMNS", 1},
-            {"LOADS_QUADS", access.loads == RowLoad::quads},
-            {"IS_CONTIGUOUS", access.loads == RowLoad::words},
-            {"STORES_HELD", stores_held},
-            {"STORES_QUADS", stores && access.stores == RowStore::quads},
-            {"WEIGHT_FORM", stores_held ? static_cast<int>(access.weight) : 0},
-            {"BIAS_FORM", stores_held ? static_cast<int>(access.bias) : 0}});
+    append(program.constants, {{"COLUMNS", 1},
+                               {"LOADS_QUADS", access.loads == RowLoad::quads},
+                               {"IS_CONTIGUOUS", access.loads == RowLoad::words},
+                               {"STORES_HELD", stores_held},
+                               {"STORES_QUADS", stores && access.stores == RowStore::quads},
+                               {"WEIGHT_FORM", stores_held ? static_cast<int>(access.weight) : 0},
+                               {"BIAS_FORM", stores_held ? static_cast<int>(access.bias) : 0}});
     append(program.files, {"row_load", "rows"});
     if (stores) program.files.emplace_back(stores_held ? "row_store" : "element_store");
     return {.x = access.loads == RowLoad::quads ? Unit::quad : Unit::word,
@@ -232,7 +232,7 @@ class Planner {
     Launch launch = start_launch();
     Program& program = launch.program;
     append(program.constants, {{"SUMS", sums},
-{"IS_WHOLE", phase == Phase::whole},
+                               {"IS_WHOLE", phase == Phase::whole},
                                {"IS_SUMMARIZE", !stores},
                                {"IS_APPLY", phase == Phase::apply},
                                {"IS_GIVEN", is_given_},

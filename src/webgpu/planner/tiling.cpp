@@ -80,9 +80,9 @@ Tiling tile_columns(const Shape& shape, Phase phase, const Capabilities& capabil
   const Index lines = holds_few || phase != Phase::whole ? kFewLines : kManyLines;
   const Index team = ceil_to_power_of_two(ceil_div(length, lines));
   if (phase == Phase::whole) {
-    const Index workgroup =
-        std::clamp(team * kLanes, kWorkgroup, capabilities.max_workgroup);
-    if (team * kLanes <= 2 * workgroup) return {lines / kLinesPerSlot, workgroup, team, team * lines};
+    const Index workgroup = std::clamp(team * kLanes, kWorkgroup, capabilities.max_workgroup);
+    if (team * kLanes <= 2 * workgroup)
+      return {lines / kLinesPerSlot, workgroup, team, team * lines};
   }
   const Index lanes = std::min(kLanes, ceil_to_power_of_two(shape.groups()));
   const Index fewer = std::min(team, kWorkgroup / (phase == Phase::whole ? kLanes : lanes));
@@ -105,7 +105,8 @@ RowAccess row_access(const Shape& shape) {
   RowAccess access = {RowLoad::elements, RowStore::elements, form_of(shape, Role::weight),
                       form_of(shape, Role::bias)};
   const bool holds_parameters = std::max(access.weight, access.bias) != ParameterForm::scattered;
-  if (holds_parameters && std::ranges::all_of(std::array{Role::x, Role::y, Role::addend, Role::residual}, is_aligned)) {
+  if (holds_parameters &&
+      std::ranges::all_of(std::array{Role::x, Role::y, Role::addend, Role::residual}, is_aligned)) {
     access.loads = RowLoad::quads;
     access.stores = RowStore::quads;
   } else if (is_contiguous(Role::x)) {
