@@ -53,8 +53,9 @@ Tiling tile_rows(const Shape& shape, Phase phase, const Capabilities& capabiliti
     return {slots, std::max(team, kRowWorkgroup), team, team * slots * per_quad};
   };
   const auto team_for = [&](Index slots) {
-    // Two neighbours fill a 32-byte sector.
-    return std::max(ceil_to_power_of_two(ceil_div(quads, slots)), std::min<Index>(quads, 2));
+    // Two neighbours fill a 32-byte sector, and four the pair in which memory is read.
+    const Index least = quads > 2 * kFewSlots ? 4 : std::min<Index>(quads, 2);
+    return std::max(ceil_to_power_of_two(ceil_div(quads, slots)), least);
   };
   if (phase == Phase::whole) {
     Index team = team_for(kSomeSlots);
