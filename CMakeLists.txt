@@ -13,6 +13,16 @@ option(NORMKIT_BUILD_PYTHON "Build the Python extension (needs nanobind)" OFF)
 option(NORMKIT_INSTALL "Install the library, its headers and package files" ${PROJECT_IS_TOP_LEVEL})
 option(NORMKIT_WERROR "Treat compiler warnings as errors" OFF)
 
+if(EMSCRIPTEN)
+  # Only the kernels are worth their size in speed.
+  set(CMAKE_CXX_FLAGS_RELEASE "-Oz -DNDEBUG")
+  add_compile_options(-fwasm-exceptions -msimd128)
+  set(NORMKIT_CUDA OFF)
+  set(NORMKIT_WEBGPU OFF)
+  set(NORMKIT_INSTALL OFF)
+  set(BUILD_SHARED_LIBS OFF)
+endif()
+
 if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_SHARED_LIBS "Build a shared library" ON)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -27,6 +37,9 @@ include(cmake/WebGpu.cmake)
 
 add_subdirectory(src)
 
+if(EMSCRIPTEN)
+  add_subdirectory(js/core)
+endif()
 if(NORMKIT_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

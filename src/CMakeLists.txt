@@ -1,5 +1,3 @@
-find_package(Threads REQUIRED)
-
 add_library(normkit
   core/backend.cpp
   core/blend.cpp
@@ -21,7 +19,11 @@ target_include_directories(normkit
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 set_source_files_properties(core/backend.cpp PROPERTIES
   COMPILE_DEFINITIONS NORMKIT_VERSION_STRING="${PROJECT_VERSION}")
-target_link_libraries(normkit PRIVATE Threads::Threads)
+if(NOT EMSCRIPTEN)
+  find_package(Threads REQUIRED)
+  target_link_libraries(normkit PRIVATE Threads::Threads)
+  add_subdirectory(c)
+endif()
 
 if(NOT BUILD_SHARED_LIBS)
   target_compile_definitions(normkit PUBLIC NORMKIT_STATIC)
@@ -30,7 +32,6 @@ elseif(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(normkit PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
 endif()
 
-add_subdirectory(c)
 add_subdirectory(cpu)
 add_subdirectory(onnx)
 add_subdirectory(webgpu)

@@ -2,15 +2,14 @@ include(${PROJECT_SOURCE_DIR}/cmake/Highway.cmake)
 
 target_sources(normkit PRIVATE
   backend.cpp
-  host_memory.cpp
   lrn_schedule.cpp
-  machine.cpp
   normalization_schedule.cpp
-  settings.cpp
   staging.cpp
-  thread_pool.cpp
   tiling.cpp
   workers.cpp)
+if(NOT EMSCRIPTEN)  # js/core/platform.cpp stands in for these.
+  target_sources(normkit PRIVATE host_memory.cpp machine.cpp settings.cpp thread_pool.cpp)
+endif()
 
 # Compiles the kernels for one instruction set; further arguments are definitions for Highway.
 function(normkit_add_kernels name table)

@@ -1,7 +1,5 @@
 #include "webgpu/native/devices.hpp"
 
-#include <algorithm>
-#include <bit>
 #include <cstdlib>
 #include <list>
 
@@ -84,25 +82,17 @@ std::string name_of(WGPUAdapter adapter) {
 }
 
 Capabilities capabilities_of(std::string_view operation, WGPUDevice device) {
-  // Shaders count bytes in 32 bits.
-  constexpr std::uint64_t kMaxBinding = std::uint64_t{1} << 31U;
   WGPULimits limits{};
   api().DeviceGetLimits(device, &limits);
-  const Capabilities least;
-  const Index workgroup = std::bit_floor(
-      std::min({limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX, 1024U}));
-  if (workgroup < least.max_workgroup || limits.maxStorageBuffersPerShaderStage < 8 ||
-      limits.maxComputeWorkgroupStorageSize < 16384) {
-    fail(ErrorCode::unavailable, operation,
-         "the device's limits for compute shaders are below WebGPU's defaults");
-  }
-  return {.max_binding_bytes =
-              static_cast<Index>(std::min(limits.maxStorageBufferBindingSize, kMaxBinding)),
-          .max_buffer_bytes =
-              static_cast<Index>(std::min(limits.maxBufferSize, kMaxWebGpuBuffer) / 16 * 16),
-          .max_workgroup = workgroup,
-          .max_workgroups = limits.maxComputeWorkgroupsPerDimension,
-          .has_subgroups = api().DeviceHasFeature(device, kSubgroups) != 0};
+  return capabilities_from(operation,
+                           {.binding_bytes = limits.maxStorageBufferBindingSize,
+                            .buffer_bytes = limits.maxBufferSize,
+                            .invocations = limits.maxComputeInvocationsPerWorkgroup,
+                            .workgroup_width = limits.maxComputeWorkgroupSizeX,
+                            .workgroups = limits.maxComputeWorkgroupsPerDimension,
+                            .storage_buffers = limits.maxStorageBuffersPerShaderStage,
+                            .workgroup_bytes = limits.maxComputeWorkgroupStorageSize},
+                           api().DeviceHasFeature(device, kSubgroups) != 0);
 }
 
 std::shared_ptr<Connection> connect(std::string_view operation, Owned<WGPUDevice> device,

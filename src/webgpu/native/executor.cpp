@@ -6,7 +6,6 @@
 namespace normkit::webgpu {
 namespace {
 
-constexpr Index kUniformsPitch = round_up<Index>(sizeof(Uniforms), 256);
 constexpr std::size_t kMaxKeptUniforms = 256;
 
 Owned<WGPUBindGroupLayout> create_layout(WGPUDevice device, const Program& program) {
@@ -178,8 +177,7 @@ void probe(Session& session) {
   Executor executor(session);
   executor.run(plan_probe(memory.get(), executor.target()), nullptr);
   copy(session, &result, memory.get(), sizeof result);
-  session->capabilities.packs_to_nearest_even = result.pack_rounds_otherwise == 0;
-  if (result.subgroups_are_scattered != 0) session->capabilities.has_subgroups = false;
+  settle(session->capabilities, result);
 }
 
 }  // namespace normkit::webgpu

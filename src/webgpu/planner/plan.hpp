@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/problem.hpp"
+#include "webgpu/planner/capabilities.hpp"
 #include "webgpu/planner/program.hpp"
 #include "webgpu/planner/uniforms.hpp"
 
@@ -16,18 +17,8 @@ namespace normkit::webgpu {
 inline constexpr Index kWordBytes = 4;
 inline constexpr Index kQuadBytes = 16;
 
-/// The defaults are what every device has.
-struct Capabilities {
-  Index max_binding_bytes = Index{128} << 20;
-  Index max_buffer_bytes = Index{256} << 20;
-  Index binding_alignment = 256;
-  Index max_workgroup = 256;
-  Index max_workgroups = 65535;  ///< In each dimension.
-  /// And each is a run of neighbouring invocations.
-  bool has_subgroups = false;
-  /// `pack2x16float` does, and keeps subnormal numbers and NaN.
-  bool packs_to_nearest_even = false;
-};
+/// From one dispatch's uniforms to the next, in a buffer that holds those of a plan.
+inline constexpr Index kUniformsPitch = round_up<Index>(sizeof(Uniforms), 256);
 
 /// The caller's buffers are numbered from 0, and these are the executor's own.
 enum OwnBuffer : std::int8_t {
@@ -75,12 +66,6 @@ Plan plan(const Problem& problem, const Target& target);
 Plan plan(const MergeProblem& problem, const Target& target);
 Plan plan(const BlendProblem& problem, const Target& target);
 Plan plan(const LrnProblem& problem, const Target& target);
-
-/// What `plan_probe` leaves in memory that was zero.
-struct ProbeResult {
-  std::uint32_t pack_rounds_otherwise;
-  std::uint32_t subgroups_are_scattered;
-};
 
 /// Tries the optional `Capabilities`.
 Plan plan_probe(const void* result, const Target& target);

@@ -1,0 +1,66 @@
+// A call's arguments by name. TypeScript hands over whatever it was given, so the names, types and
+// defaults of each operator are here alone.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "arena.hpp"
+#include "words.hpp"
+
+namespace normkit::js {
+
+struct Value {
+  enum class Kind : std::uint8_t { number, flag, text, list, tensor, other };
+
+  std::string name;
+  Kind kind;
+  /// A string's contents, or else what to call the value in a message.
+  std::string text = {};
+  /// One number or flag, a list, or the fields of a tensor.
+  std::span<const double> numbers = {};
+};
+
+class Arguments {
+ public:
+  Arguments(std::string_view operation, Reader& request, const Arena& arena);
+
+  [[nodiscard]] const std::vector<Value>& all() const { return values_; }
+
+  /// Null if it was not given.
+  const Value* find(std::string_view name);
+  const Value& require(std::string_view name);
+
+  // These leave `to` as it is if the argument was not given.
+  void read(std::string_view name, double& to);
+  void read(std::string_view name, std::int64_t& to);
+  void read(std::string_view name, bool& to);
+  void read(std::string_view name, Dims& axes);
+  void read(std::string_view name, std::optional<TensorView>& to);
+  /// The position of a string among `choices`.
+  std::optional<int> choice(std::string_view name, std::span<const std::string_view> choices);
+
+  [[nodiscard]] std::int64_t integer(const Value& value) const;
+  /// Refuses one that leaves its memory.
+  [[nodiscard]] MutableTensorView tensor(const Value& value) const;
+
+  /// Once every argument that the operator has was asked for.
+  void refuse_unknown() const;
+  [[noreturn]] void refuse_type(const Value& value, std::string_view expected) const;
+
+ private:
+  [[nodiscard]] Dims integers(const std::string& name, std::span<const double> numbers) const;
+
+  std::string_view operation_;
+  const Arena& arena_;
+  std::vector<Value> values_;
+  std::vector<std::string_view> known_;
+};
+
+/// Whether a double holds it exactly, and an int64 too.
+bool is_integer(double number);
+
+}  // namespace normkit::js

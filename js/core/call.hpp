@@ -1,0 +1,45 @@
+// One call from TypeScript: its arguments, and the results that it makes.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "arguments.hpp"
+
+namespace normkit::js {
+
+class Call {
+ public:
+  Call(std::string operation, Reader& request, Arena& arena)
+      : operation_(std::move(operation)), arena_(arena), arguments_(operation_, request, arena) {}
+
+  [[nodiscard]] std::string_view operation() const { return operation_; }
+  Arguments& arguments() { return arguments_; }
+
+  TensorView input(std::string_view name) { return arguments_.tensor(arguments_.require(name)); }
+
+  /// A result like `model`: the tensor `given`, or a new one if that is null. The operator must
+  /// allow it to be `model` itself.
+  MutableTensorView output(std::string_view name, const Value* given, const TensorView& model);
+  /// A new dense result, which is row-major unless `strides` say.
+  MutableTensorView new_result(std::string_view name, DType dtype, const Dims& shape,
+                               const Dims& strides = {});
+
+  /// Makes any tensor a result. `given` is the number of the argument that it goes into, or -1.
+  MutableTensorView report(std::string_view name, const MutableTensorView& view, Index given = -1);
+
+  [[nodiscard]] const Writer& results() const { return results_; }
+
+ private:
+  std::string operation_;
+  Arena& arena_;
+  Arguments arguments_;
+  Writer results_;
+};
+
+/// By the name that the core's messages use, such as "layer_norm".
+void run_operator(Call& call);
+/// The operation is the node's type.
+void run_onnx_node(Call& call, int opset);
+
+}  // namespace normkit::js

@@ -1,0 +1,38 @@
+// What the CPU back end needs of an operating system, for one thread of WebAssembly.
+#include <algorithm>
+#include <cstdlib>
+
+#include "cpu/host_memory.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/machine.hpp"
+#include "cpu/thread_pool.hpp"
+#include "normkit/runtime.hpp"
+
+namespace normkit {
+
+int get_num_threads() { return 1; }
+
+namespace cpu {
+
+void* allocate_host(std::size_t bytes) noexcept {
+  constexpr std::size_t kAlignment = 64;
+  if (bytes > SIZE_MAX - (2 * kAlignment)) return nullptr;
+  return std::aligned_alloc(kAlignment, round_up(bytes + 1, kAlignment));
+}
+
+void release_host(void* data, std::size_t /*bytes*/) noexcept {
+  std::free(data);  // NOLINT(*-no-malloc)
+}
+
+Index last_level_cache_bytes() { return Index{16} << 20; }
+
+std::string processor_name() { return "WebAssembly"; }
+
+const Kernels& kernels_for(DType dtype) {
+  return kBaselineKernels[static_cast<int>(dtype) - static_cast<int>(DType::float16)];
+}
+
+void run_with_helpers(int /*count*/, ParallelFor::Task task, void* argument) { task(argument, 0); }
+
+}  // namespace cpu
+}  // namespace normkit

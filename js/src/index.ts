@@ -1,0 +1,24 @@
+export type { Backend } from "./core.js";
+export { NormkitError, type ErrorCode } from "./errors.js";
+export type { Kernel, KernelCallOptions, KernelInputs, KernelOptions } from "./kernel.js";
+export { init, type Normkit } from "./normkit.js";
+export type { InitOptions } from "./open.js";
+export type * from "./options.js";
+export { disposeSharedKernelRuntime, getKernel } from "./shared.js";
+export type {
+  CpuResult,
+  CpuTensor,
+  DType,
+  FloatData,
+  GpuResult,
+  GpuTensor,
+  Tensor,
+} from "./tensor.js";
+// The names that @huggingface/kernels has for them.
+export type {
+  CpuResult as KernelCpuTensorOutput,
+  CpuTensor as KernelCpuTensor,
+  DType as KernelDtype,
+  GpuResult as KernelGpuTensor,
+  GpuResult as KernelGpuTensorOutput,
+} from "./tensor.js";

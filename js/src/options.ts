@@ -1,0 +1,143 @@
+// The options of each operator, which core/operators.cpp reads.
+import type { CpuResult, CpuTensor, GpuResult, GpuTensor, Tensor } from "./tensor.js";
+
+export interface CallOptions {
+  /** Where new results go. By default they are where x is, or on the GPU with an `encoder`. */
+  readonly output?: "cpu" | "gpu";
+  /** Records the call here, in a compute pass of its own, instead of submitting it. */
+  readonly encoder?: GPUCommandEncoder;
+}
+
+interface Out {
+  /** Receives y. It may be x itself. */
+  readonly out?: Tensor;
+}
+
+interface Axes {
+  /** Exactly these axes, counted from the end if negative. The default is -1. */
+  readonly axis?: number | readonly number[];
+}
+
+interface Scaled extends CallOptions {
+  /** Of x's dtype or float32. */
+  readonly weight?: Tensor | null;
+  /** The default is 1e-5. */
+  readonly eps?: number;
+  /** Resolve to y and its statistics, by name. */
+  readonly returnStats?: boolean;
+}
+
+interface Affine extends Scaled {
+  readonly bias?: Tensor | null;
+}
+
+interface Offset {
+  /** Added to the weight. */
+  readonly weightOffset?: number;
+}
+
+interface Residual {
+  readonly residual: Tensor;
+  /** Receives y and the sum. Either may be x or the residual. */
+  readonly out?: readonly [Tensor, Tensor];
+}
+
+export interface LpNormalizeOptions extends CallOptions, Axes, Out {
+  /** The default is 2. */
+  readonly p?: 1 | 2;
+  /** The least divisor. The default is 0. */
+  readonly eps?: number;
+}
+
+export interface LrnOptions extends CallOptions, Out {
+  readonly size: number;
+  /** The default is 1e-4. */
+  readonly alpha?: number;
+  /** The default is 0.75. */
+  readonly beta?: number;
+  /** The default is 1. */
+  readonly bias?: number;
+  /** The default is 1. */
+  readonly axis?: number;
+  /** Whether an even window takes its extra channel above (the default) or below. */
+  readonly evenWindow?: "onnx" | "torch";
+}
+
+export interface LayerNormOptions extends Affine, Axes, Out {}
+
+export interface NormalizeOptions extends LayerNormOptions {
+  readonly mean: Tensor;
+  readonly variance: Tensor;
+}
+
+export interface MomentsOptions extends CallOptions, Axes {
+  readonly dtype?: "float32" | "float64";
+}
+
+export interface MergeMomentsOptions extends CallOptions {
+  readonly variances: Tensor;
+  /** One for each part, or a tensor with one for each mean. */
+  readonly counts: readonly number[] | Tensor;
+}
+
+export interface RmsNormOptions extends Scaled, Offset, Axes, Out {}
+
+export interface AddLayerNormOptions extends Affine, Axes, Residual {}
+
+export interface AddRmsNormOptions extends Scaled, Offset, Axes, Residual {}
+
+export interface InstanceNormOptions extends Affine, Out {}
+
+export interface GroupNormOptions extends InstanceNormOptions {
+  readonly groups: number;
+  readonly activation?: "silu" | null;
+}
+
+export interface BatchNormOptions extends InstanceNormOptions {
+  /** Give both, or neither for the batch's own. */
+  readonly mean?: Tensor | null;
+  readonly variance?: Tensor | null;
+}
+
+export interface MeanVarianceNormalizeOptions extends CallOptions, Out {
+  /** The default is [0, 2, 3]. */
+  readonly axis?: number | readonly number[];
+}
+
+/** A new result of a call on X with the options O. */
+export type Fresh<X, O> = O extends { output: "cpu" }
+  ? CpuResult
+  : O extends { output: "gpu" } | { encoder: GPUCommandEncoder }
+    ? GpuResult
+    : O extends { output: string }
+      ? CpuResult | GpuResult
+      : X extends GpuTensor
+        ? GpuResult
+        : X extends CpuTensor
+          ? CpuResult
+          : never;
+
+export type Y<X, O> = O extends { out: infer Given extends Tensor } ? Given : Fresh<X, O>;
+
+/** `Plain`, or with `returnStats` the results `Named` and the statistics `Stats`. */
+type WithStats<X, O, Stats extends string, Plain, Named> = O extends { returnStats: infer Flag }
+  ? Flag extends true
+    ? Named & Record<Stats, Fresh<X, O>>
+    : Plain
+  : Plain;
+
+export type Normalized<X, O, Stats extends string> = WithStats<
+  X,
+  O,
+  Stats,
+  Y<X, O>,
+  { y: Y<X, O> }
+>;
+
+type Pair<X, O> = O extends { out: readonly [infer First, infer Second] }
+  ? { y: First; sum: Second }
+  : { y: Fresh<X, O>; sum: Fresh<X, O> };
+
+export type Added<X, O, Stats extends string> = WithStats<X, O, Stats, Pair<X, O>, Pair<X, O>>;
+
+export type Moments<X, O> = Record<"mean" | "variance", Fresh<X, O>>;

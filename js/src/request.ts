@@ -1,0 +1,207 @@
+// Writes a call's arguments down for the core, whatever they are. core/arguments.cpp judges them.
+import { classOf, describe, fail } from "./errors.js";
+import { DTYPES, type DType } from "./tensor.js";
+
+/** The numbers of `Value::Kind`. */
+const Kind = { number: 0, flag: 1, text: 2, list: 3, tensor: 4, other: 5 };
+
+const DTYPES_OF_CLASS: Partial<Record<string, readonly DType[]>> = {
+  Float16Array: ["float16"],
+  Uint16Array: ["float16", "bfloat16"],
+  Float32Array: ["float32"],
+  Float64Array: ["float64"],
+  Int32Array: ["int32"],
+  BigInt64Array: ["int64"],
+};
+
+export interface Argument {
+  readonly name: string;
+  readonly value: unknown;
+  readonly isOutput?: boolean;
+}
+
+/** Where a tensor's `data` or `buffer` lies, in bytes. */
+export interface Window {
+  readonly memory: ArrayBufferLike | GPUBuffer;
+  readonly isOnGpu: boolean;
+  readonly begin: number;
+  readonly end: number;
+}
+
+/** Windows that overlap share one region, so that the core sees them overlap too. */
+export interface Region extends Window {
+  readonly tensors: number;
+  readonly isRead: boolean;
+  readonly isWritten: boolean;
+}
+
+export interface GivenTensor {
+  readonly name: string;
+  readonly dtype: DType;
+  readonly window: Window;
+}
+
+type Fields = Partial<Record<string, unknown>>;
+
+const encoder = new TextEncoder();
+
+export function addText(words: number[], text: string): void {
+  // Encoding costs more than the rest of a small call.
+  if (/[^ -~]/.test(text)) {
+    addList(words, encoder.encode(text));
+    return;
+  }
+  words.push(text.length);
+  for (let i = 0; i < text.length; i++) words.push(text.charCodeAt(i));
+}
+
+function addList(words: number[], list: ArrayLike<number> & Iterable<number>): void {
+  words.push(list.length);
+  for (const number of list) words.push(number);
+}
+
+function isNumberList(value: unknown): value is number[] {
+  return Array.isArray(value) && Array.from(value).every((each) => typeof each === "number");
+}
+
+export function looksLikeTensor(value: unknown): value is Fields {
+  if (typeof value !== "object" || value === null || ArrayBuffer.isView(value)) return false;
+  return "data" in value || "buffer" in value;
+}
+
+function isGpuBuffer(value: unknown): value is GPUBuffer {
+  return typeof value === "object" && value !== null && "mapAsync" in value;
+}
+
+export function bytesOf(window: Window): Uint8Array {
+  return new Uint8Array(window.memory as ArrayBufferLike, window.begin, window.end - window.begin);
+}
+
+function contains(region: Window, window: Window): boolean {
+  return (
+    region.memory === window.memory && region.begin <= window.begin && window.end <= region.end
+  );
+}
+
+export class Request {
+  /** The core's name for an operator, or the type of an ONNX node. */
+  readonly operation: string;
+  readonly arguments: readonly Argument[];
+  /** For each argument. */
+  readonly tensors: readonly (GivenTensor | undefined)[];
+  /** The first of the core's buffers. */
+  readonly regions: Region[] = [];
+  readonly words: number[] = [];
+
+  /** An argument that is `undefined` or `null` is left out. `opset` marks an ONNX node. */
+  constructor(operation: string, given: readonly Argument[], opset = -1) {
+    this.operation = operation;
+    this.arguments = given.filter(({ value }) => value !== undefined && value !== null);
+    this.tensors = this.arguments.map(({ name, value, isOutput = false }) => {
+      if (!looksLikeTensor(value)) return undefined;
+      const tensor = this.#locate(name, value);
+      this.#cover(tensor.window, isOutput);
+      return tensor;
+    });
+    addText(this.words, operation);
+    this.words.push(opset);
+    this.arguments.forEach((argument, i) => {
+      this.#add(argument, this.tensors[i]);
+    });
+  }
+
+  #refuse(name: string, value: unknown, expected: string): never {
+    fail("invalid_type", this.operation, `${name} is ${describe(value)}, but must be ${expected}`);
+  }
+
+  #locate(name: string, { data, buffer, dtype, destroyed }: Fields): GivenTensor {
+    const choose = (allowed: readonly DType[]): DType =>
+      allowed.find((each) => each === (dtype ?? (allowed.length === 1 ? each : undefined))) ??
+      this.#refuse(`${name}.dtype`, dtype, allowed.map(describe).join(" or "));
+
+    if (data === undefined) {
+      if (!isGpuBuffer(buffer)) this.#refuse(`${name}.buffer`, buffer, "a GPUBuffer");
+      if (destroyed === true) fail("invalid_value", this.operation, `${name} has been destroyed`);
+      // Shaders reach only whole words.
+      const end = buffer.size - (buffer.size % 4);
+      return {
+        name,
+        dtype: choose(DTYPES),
+        window: { memory: buffer, isOnGpu: true, begin: 0, end },
+      };
+    }
+    const allowed = ArrayBuffer.isView(data) ? DTYPES_OF_CLASS[classOf(data)] : undefined;
+    if (!ArrayBuffer.isView(data) || allowed === undefined) {
+      const expected = "a Float32Array, Float64Array, Float16Array or Uint16Array";
+      this.#refuse(`${name}.data`, data, isGpuBuffer(data) ? `given as ${name}.buffer` : expected);
+    }
+    const begin = data.byteOffset;
+    // An array that has been transferred is empty, and its memory can't be viewed.
+    const memory = data.byteLength === 0 ? new ArrayBuffer(begin) : data.buffer;
+    const window = { memory, isOnGpu: false, begin, end: begin + data.byteLength };
+    return { name, dtype: choose(allowed), window };
+  }
+
+  #cover(window: Window, isOutput: boolean): void {
+    let region: Region = { ...window, tensors: 1, isRead: !isOutput, isWritten: isOutput };
+    for (;;) {
+      const { memory, begin, end } = region;
+      const at = this.regions.findIndex(
+        (other) => other.memory === memory && other.begin < end && begin < other.end,
+      );
+      const [other] = at < 0 ? [] : this.regions.splice(at, 1);
+      if (other === undefined) break;
+      const first = Math.min(begin, other.begin);
+      region = {
+        ...region,
+        begin: first - (first % 8), // So that each keeps its alignment.
+        end: Math.max(end, other.end),
+        tensors: region.tensors + other.tensors,
+        isRead: region.isRead || other.isRead,
+        isWritten: region.isWritten || other.isWritten,
+      };
+    }
+    this.regions.push(region);
+  }
+
+  #add({ name, value }: Argument, tensor: GivenTensor | undefined): void {
+    const { words } = this;
+    addText(words, name);
+    if (tensor !== undefined) {
+      words.push(Kind.tensor);
+      addList(words, this.#fieldsOf(value as Fields, tensor));
+    } else if (typeof value === "number" || typeof value === "boolean") {
+      words.push(typeof value === "number" ? Kind.number : Kind.flag, 1, Number(value));
+    } else if (isNumberList(value)) {
+      words.push(Kind.list);
+      addList(words, value);
+    } else {
+      words.push(typeof value === "string" ? Kind.text : Kind.other);
+      addText(words, typeof value === "string" ? value : describe(value));
+    }
+  }
+
+  #fieldsOf({ shape, strides, byteOffset }: Fields, tensor: GivenTensor): number[] {
+    const { name, dtype, window } = tensor;
+    if (!isNumberList(shape)) this.#refuse(`${name}.shape`, shape, "an array of numbers");
+    if (strides !== undefined && !isNumberList(strides)) {
+      this.#refuse(`${name}.strides`, strides, "an array of numbers");
+    }
+    if (byteOffset !== undefined && typeof byteOffset !== "number") {
+      this.#refuse(`${name}.byteOffset`, byteOffset, "a number");
+    }
+    const region = this.regions.findIndex((each) => contains(each, window));
+    const fillsWindow = !window.isOnGpu && strides === undefined && byteOffset === undefined;
+    const fields = [
+      DTYPES.indexOf(dtype) + 1,
+      region,
+      window.begin - (this.regions[region]?.begin ?? 0),
+      window.end - window.begin,
+      byteOffset ?? 0,
+      Number(fillsWindow),
+    ];
+    addList(fields, shape);
+    if (strides !== undefined) addList(fields, strides);
+    return fields;
+  }
+}

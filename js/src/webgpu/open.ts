@@ -1,0 +1,48 @@
+import type { Core } from "../core.js";
+import { fail } from "../errors.js";
+import type { Executor } from "../executor.js";
+import { WebGpuExecutor } from "./executor.js";
+
+const WANTED_LIMITS = [
+  "maxBufferSize",
+  "maxStorageBufferBindingSize",
+  "maxComputeInvocationsPerWorkgroup",
+  "maxComputeWorkgroupSizeX",
+] as const;
+
+async function requestDevice(): Promise<GPUDevice> {
+  const gpu = (globalThis as { navigator?: { gpu?: GPU } }).navigator?.gpu;
+  if (gpu === undefined)
+    fail("unavailable", "init", "webgpu is unavailable: there is no navigator.gpu");
+  const adapter = await gpu.requestAdapter({ powerPreference: "high-performance" });
+  if (adapter === null) fail("unavailable", "init", "webgpu is unavailable: no adapter was found");
+  try {
+    return await adapter.requestDevice({
+      requiredFeatures: adapter.features.has("subgroups") ? ["subgroups"] : [],
+      requiredLimits: Object.fromEntries(WANTED_LIMITS.map((name) => [name, adapter.limits[name]])),
+    });
+  } catch (error) {
+    fail("unavailable", "init", `webgpu is unavailable: ${String(error)}`);
+  }
+}
+
+function nameOf(device: GPUDevice): string {
+  // Browsers before 2025 have none.
+  const info = device.adapterInfo as GPUAdapterInfo | undefined;
+  const parts = new Set([info?.vendor, info?.architecture, info?.device].filter(Boolean));
+  const name = [...parts].join(" ") || "an unnamed adapter";
+  return info?.isFallbackAdapter ? `${name} (a software adapter)` : name;
+}
+
+/** On the caller's device, within its limits and features, or else on a new one. */
+export async function openWebGpu(core: Core, given: GPUDevice | undefined): Promise<Executor> {
+  const device = given ?? (await requestDevice());
+  const executor = new WebGpuExecutor(core, device, nameOf(device), given === undefined);
+  try {
+    await executor.probe();
+  } catch (error) {
+    executor.dispose();
+    throw error;
+  }
+  return executor;
+}
