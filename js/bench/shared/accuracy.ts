@@ -1,0 +1,32 @@
+// Errors and tolerances, as normkit's accuracy promise defines them.
+import type { Backend } from "normkit";
+import { halfUlp } from "./precision.js";
+import type { Outputs } from "./problem.js";
+import type { Expected } from "./reference.js";
+import type { Workload } from "./workloads.js";
+
+const SMALLEST_NORMAL = 2 ** -126;
+
+export function toleranceOf(backend: Backend, { op, activation }: Workload): number {
+  return (backend === "wasm" ? 1e-6 : 4e-6) * (op === "lrn" || activation ? 4 : 1);
+}
+
+/** The largest error in units of the scale, beyond the rounding of a float16 result. Or NaN. */
+export function worstError(
+  { dtype }: Workload,
+  expected: readonly Expected[],
+  found: Outputs<readonly number[]>,
+): number {
+  return expected.reduce((worst, { y, scale, sum }, i) => {
+    if (found.sum && found.sum[i] !== sum) {
+      worst = Math.max(worst, Math.abs((found.sum[i] ?? NaN) / sum - 1));
+    }
+    const allowance = dtype === "float16" ? halfUlp(y) / 2 : SMALLEST_NORMAL;
+    const excess = Math.abs((found.y[i] ?? NaN) - y) - allowance;
+    return excess <= 0 ? worst : Math.max(worst, excess / scale);
+  }, 0);
+}
+
+export function formatError(error: number): string {
+  return error === 0 ? "0" : error.toExponential(1);
+}

@@ -1,0 +1,62 @@
+/** Makes so many calls, and resolves when their work is done. */
+export type Batch = (calls: number) => Promise<void>;
+
+const ROUNDS = 7;
+const MIN_ROUNDS = 3;
+const MAX_CALLS = 2000;
+/** A call this slow is timed once: warming up would change little, and take long. */
+const SLOW_SECONDS = 1;
+
+export async function secondsPerCall(batch: Batch, calls: number): Promise<number> {
+  const start = performance.now();
+  await batch(calls);
+  return (performance.now() - start) / 1000 / calls;
+}
+
+function median(values: readonly number[]): number {
+  const sorted = [...values].sort((a, b) => a - b);
+  const middle = (sorted.length - 1) / 2;
+  return ((sorted[Math.floor(middle)] ?? NaN) + (sorted[Math.ceil(middle)] ?? NaN)) / 2;
+}
+
+/** Warms up, and finds how many calls fill a round. */
+async function calibrate(batch: Batch, roundSeconds: number) {
+  let calls = 1;
+  let seconds = await secondsPerCall(batch, calls);
+  // The first call may have compiled something.
+  if (seconds < SLOW_SECONDS) seconds = await secondsPerCall(batch, calls);
+  while (calls * seconds < roundSeconds / 2 && calls < MAX_CALLS) {
+    calls = Math.min(Math.ceil(roundSeconds / seconds), calls * 8, MAX_CALLS);
+    seconds = await secondsPerCall(batch, calls);
+  }
+  return { calls, samples: seconds < SLOW_SECONDS ? [] : [seconds] };
+}
+
+/**
+ * The median seconds per call of each batch, which gets about `seconds` of timed calls. They take
+ * turns, so that a change in the machine's load or clock meets them all.
+ */
+export async function race<Name extends string>(
+  batches: Partial<Record<Name, Batch>>,
+  seconds: number,
+): Promise<Partial<Record<Name, number>>> {
+  const runners = [];
+  for (const [name, batch] of Object.entries(batches) as [Name, Batch | undefined][]) {
+    if (batch) runners.push({ name, batch, ...(await calibrate(batch, seconds / ROUNDS)) });
+  }
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const { batch, calls, samples } of runners) {
+      const spent = samples.reduce((total, each) => total + each * calls, 0);
+      const budget = samples.length < MIN_ROUNDS ? Math.max(seconds, SLOW_SECONDS) : seconds;
+      if (spent < budget) samples.push(await secondsPerCall(batch, calls));
+    }
+    runners.reverse();
+  }
+  const medians = runners.map(({ name, samples }) => [name, median(samples)]);
+  return Object.fromEntries(medians) as Partial<Record<Name, number>>;
+}
+
+export function formatSeconds(seconds: number): string {
+  const [unit, scale] = seconds < 1e-3 ? ["µs", 1e6] : seconds < 1 ? ["ms", 1e3] : ["s", 1];
+  return `${String(Number((seconds * scale).toPrecision(3)))} ${unit}`;
+}
