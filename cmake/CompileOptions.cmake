@@ -2,13 +2,15 @@
 function(normkit_compile_options target)
   target_compile_features(${target} PRIVATE cxx_std_20)
   set_target_properties(${target} PROPERTIES
-    POSITION_INDEPENDENT_CODE ON
     CXX_EXTENSIONS OFF
     CXX_SCAN_FOR_MODULES OFF
     CXX_VISIBILITY_PRESET hidden
     CUDA_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON
     COMPILE_WARNING_AS_ERROR ${NORMKIT_WERROR})
+  if(NOT EMSCRIPTEN)
+    set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  endif()
   # Accuracy and reproducibility rest on the arithmetic as written, whatever a parent project sets.
   set(flags -Wall -Wextra -fno-fast-math -ffp-contract=off -fno-math-errno)
   if(NORMKIT_SANITIZE)

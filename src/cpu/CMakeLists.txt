@@ -22,6 +22,9 @@ function(normkit_add_kernels name table)
     NORMKIT_KERNEL_TABLE=${table} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES ${ARGN})
   # The loops are vectorized and unrolled by hand; -O3 would only multiply them.
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
+  if(EMSCRIPTEN)
+    target_compile_options(${target} PRIVATE -fno-unroll-loops -fno-vectorize -fno-slp-vectorize)
+  endif()
   if(NORMKIT_SANITIZE)
     target_compile_definitions(${target} PRIVATE NORMKIT_SANITIZED)
     # Tracking scopes would move every vector temporary from a register to the stack.

@@ -51,11 +51,18 @@ NORMKIT_INLINE void find_transforms(const Shape& shape, const Tile& tile, Batch<
   }
 }
 
-template <bool kHasFrame, class Shape, class C>
+/// Browsers download every loop, so the types that are rare there have only the general one.
+template <class T>
+inline constexpr bool kHasSpecialLoops =
+    HWY_ARCH_WASM == 0 || std::is_same_v<T, float> || std::is_same_v<T, Float16>;
+
+template <class T, bool kHasFrame, class Shape, class C>
 NORMKIT_INLINE void apply_transforms(const Shape& shape, Affine affine, Batch<C>& batch) {
-  if (affine == Affine::none) shape.template apply<Affine::none, kHasFrame>(batch);
-  if (affine == Affine::dense) shape.template apply<Affine::dense, kHasFrame>(batch);
-  if (affine == Affine::any) shape.template apply<Affine::any, kHasFrame>(batch);
+  if constexpr (kHasSpecialLoops<T>) {
+    if (affine == Affine::none) return shape.template apply<Affine::none, kHasFrame>(batch);
+    if (affine == Affine::dense) return shape.template apply<Affine::dense, kHasFrame>(batch);
+  }
+  shape.template apply<Affine::any, kHasFrame>(batch);
 }
 
 /// Leaves the sums of a batch of rows in L1, for the passes that follow.
@@ -87,9 +94,9 @@ void normalize_tile(const Tile& tile) {
     find_transforms(shape, tile, batch);
     if (tile.operands[kY].data == nullptr) continue;
     if (batch.has_frames) {
-      apply_transforms<true>(shape, affine, batch);
+      apply_transforms<T, true>(shape, affine, batch);
     } else {
-      apply_transforms<false>(shape, affine, batch);
+      apply_transforms<T, false>(shape, affine, batch);
     }
   }
   finish_writing(tile.streams);
