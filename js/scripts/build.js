@@ -22,6 +22,22 @@ const embedModule = {
   },
 };
 
+// Preprocessor directives keep their own lines.
+const minifyShaders = {
+  name: "minify-shaders",
+  setup(builder) {
+    builder.onLoad({ filter: /\.glsl$/ }, ({ path }) => ({
+      contents: readFileSync(path, "utf8")
+        .replace(/\/\/.*/g, "")
+        .split(/^(#.*)$/m)
+        .map((part) => part.replace(/\s+/g, " ").trim())
+        .map((part) => (part.startsWith("#") ? part : part.replace(/ ?([(){},;=*?:<>]) ?/g, "$1")))
+        .join("\n"),
+      loader: "text",
+    }));
+  },
+};
+
 await build({
   absWorkingDir: root,
   entryPoints: ["src/index.ts"],
@@ -30,8 +46,7 @@ await build({
   format: "esm",
   target: "es2022",
   minify: true,
-  loader: { ".glsl": "text" },
-  plugins: [embedModule],
+  plugins: [embedModule, minifyShaders],
 });
 execFileSync(process.execPath, [`${root}node_modules/typescript/bin/tsc`, "-p", root], {
   stdio: "inherit",

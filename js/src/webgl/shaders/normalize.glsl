@@ -1,0 +1,42 @@
+// An element of y, of the mean or of rstd, from its group's summary. The operands of a place are
+// x, weight, bias and the summary.
+uniform sampler2D x;
+uniform sampler2D weight;
+uniform sampler2D bias;
+uniform sampler2D summaries;
+uniform int statistic;
+uniform int group_length;
+uniform int written;
+uniform Wide eps;
+
+const int L1_NORM = 0;
+const int L2_NORM = 1;
+const int MEAN = 6;
+const int RSTD = 8;
+
+Wide root(Wide value) {
+  float exponent = floor(value.y * 0.5);
+  return wide(sqrt(scaled(value.x, value.y - 2.0 * exponent)), exponent);
+}
+
+Wide divisor_of(vec4 summary) {
+  if (statistic > L2_NORM) return root(add(wide(summary.w, 2.0 * summary.x), eps));
+  float sum = summary.w * float(group_length);
+  Wide norm = statistic == L1_NORM ? wide(sum, summary.x) : root(wide(sum, 2.0 * summary.x));
+  return eps.y > norm.y || eps.y == norm.y && eps.x > norm.x ? eps : norm;
+}
+
+float element(int number) {
+  ivec4 place = place_of(number);
+  vec4 summary = load(summaries, place.w);
+  if (written == MEAN) return scaled(summary.y + summary.z, summary.x);
+
+  // Of a divisor of 0 this is beyond any range, but has a finite mantissa: 0/0 normalizes to 0.
+  Wide divisor = divisor_of(summary);
+  Wide rstd = wide(divisor.y == EXPONENT_OF_ZERO ? 1.0 : 1.0 / divisor.x, -divisor.y);
+  if (written == RSTD) return narrow(rstd);
+
+  Wide centred = add(add(load_wide(x, place.x), wide(-summary.y, summary.x)), wide(-summary.z, summary.x));
+  Wide weighted = multiply(multiply(centred, rstd), load_wide(weight, place.y));
+  return narrow(add(weighted, load_wide(bias, place.z)));
+}
