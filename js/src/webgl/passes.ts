@@ -9,7 +9,6 @@ import { FAN_IN } from "./programs.js";
 /** As `wide` in numbers.glsl, for value / divisor. */
 function toWide(value: number, divisor = 1): [number, number] {
   if (value === 0) return [0, -1e5];
-  if (value === Infinity) return [1, 1e4];
   const own = Math.min(Math.floor(Math.log2(value)), 1023);
   const mantissa = Math.fround(value / 2 ** own / divisor);
   const rest = Math.floor(Math.log2(mantissa));

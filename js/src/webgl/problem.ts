@@ -63,9 +63,9 @@ function readProblem(words: Reader): Problem {
 /** The core may list a group's short innermost run among the kept axes, as a bundle of columns. */
 function unbundle(problem: Problem, groups: number): Problem {
   const bundle = countOf(problem.kept) / groups;
+  if (bundle === 1) return problem;
   const { size, strides } = at(problem.kept, 0);
   const bundles = { size: size / bundle, strides: strides.map((stride) => stride * bundle) };
-  if (bundle === 1) return problem;
   return {
     ...problem,
     kept: [bundles, ...problem.kept.slice(1)],
