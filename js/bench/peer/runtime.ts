@@ -51,7 +51,6 @@ export async function loadRuntime(backend: "wasm" | "webgpu"): Promise<Runtime> 
 /** The peer's own device, since it can't bind GPU buffers on one that it is given. */
 export async function openDevice(runtime: Runtime): Promise<GPUDevice> {
   await installDawn();
-  runtime.env.webgpu.powerPreference = "high-performance";
   const model = encodeModel({
     nodes: [{ type: "Relu", inputs: ["x"], outputs: ["y"] }],
     opset: 17,

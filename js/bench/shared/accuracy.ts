@@ -7,7 +7,10 @@ import type { Workload } from "./workloads.js";
 
 const SMALLEST_NORMAL = 2 ** -126;
 
-export function toleranceOf(backend: Backend, { op, activation }: Workload): number {
+export function toleranceOf(
+  backend: Backend,
+  { op, activation }: Pick<Workload, "op" | "activation">,
+): number {
   return (backend === "wasm" ? 1e-6 : 4e-6) * (op === "lrn" || activation ? 4 : 1);
 }
 
@@ -28,5 +31,5 @@ export function worstError(
 }
 
 export function formatError(error: number): string {
-  return error === 0 ? "0" : error.toExponential(1);
+  return error === 0 ? "0" : error.toExponential(1).replace("e+0", "").replace("+", "");
 }
