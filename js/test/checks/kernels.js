@@ -1,0 +1,89 @@
+// Code as it is written for @huggingface/kernels.
+import { equal, ok, rejects } from "../support/assert.js";
+import { close } from "../support/judge.js";
+import { float32 } from "../support/tensors.js";
+import { hasNode } from "./abilities.js";
+
+const LAYER_NORM = "webgpu-kernels/ai.onnx.LayerNormalization";
+const LP = "webgpu-kernels/ai.onnx.LpNormalization";
+
+const layerNormInputs = () => ({
+  x: float32([1, 1, 5, 5], [1, 4]),
+  scale: float32([1, 2, 3, 4]),
+  b: float32([4, 4, 4, 4]),
+});
+
+export default function kernels(test, { backend }) {
+  test("a kernel takes the hub's prefix, version 1 and camelCase names", async ({ nk }) => {
+    const kernel = await nk.getKernel(LAYER_NORM, { version: 1 });
+    equal([kernel.opId, kernel.backend], ["ai.onnx.LayerNormalization", backend]);
+    const results = await kernel(layerNormInputs(), { attrs: { axis: -1, epsilon: 0 } });
+    equal(Object.keys(results), ["Y", "Mean", "InvStdDev"]);
+    const { y, mean, invStdDev } = results;
+    close(backend, y, [3, 2, 7, 8]);
+    close(backend, mean, [3]);
+    close(backend, invStdDev, [0.5]);
+  });
+
+  test("a kernel's outputs may be described, or given to write into", async ({ nk }) => {
+    const kernel = await nk.getKernel(LAYER_NORM);
+    const y = float32([0, 0, 0, 0], [1, 4]);
+    const outputs = { y, mean: { shape: [1, 1], dtype: "float32" } };
+    const results = await kernel(layerNormInputs(), { attrs: { epsilon: 0 }, outputs });
+    ok(results.y === y, "y is not the tensor given");
+    close(backend, y, [3, 2, 7, 8]);
+    close(backend, results.mean, [3]);
+  });
+
+  if (hasNode(backend, "BatchNormalization")) {
+    test("inputMean stands for input_mean", async ({ nk }) => {
+      const kernel = await nk.getKernel("webgpu-kernels/ai.onnx.BatchNormalization");
+      const [scale, b, inputMean, inputVar] = [2, 1, 1, 4].map((v) => float32([v, v]));
+      const inputs = { x: float32([3, 5], [1, 2]), scale, b, inputMean, inputVar };
+      const results = await kernel(inputs, { attrs: { epsilon: 0 } });
+      equal(Object.keys(results), ["Y"]);
+      close(backend, results.y, [3, 5]);
+    });
+  }
+
+  test("getKernel refuses a revision, and what it doesn't have", async ({ nk }) => {
+    for (const [id, options, message] of [
+      [LP, { revision: "main" }, /^getKernel: revision .* the package's version pins the kernels/],
+      [LP, { version: 2 }, "getKernel: version is 2, but must be 1"],
+      [LP, { expectedOpId: "ai.onnx.LRN" }, /^getKernel: .* but expectedOpId is 'ai.onnx.LRN'$/],
+      ["LRN", {}, /^getKernel: the kernel is 'LRN', but must be named like/],
+      ["ai.onnx.Softmax", {}, /Softmax.*LayerNormalization/],
+      ["ai.onnx.RMSNormalization", { opset: 17 }, /^RMSNormalization: .*17/],
+    ]) {
+      await rejects(nk.getKernel(id, options), "invalid_value", message);
+    }
+  });
+
+  test("a kernel names the input or attribute that is wrong", async ({ nk }) => {
+    const kernel = await nk.getKernel(LAYER_NORM);
+    const { x, scale } = layerNormInputs();
+    for (const [inputs, attrs, message] of [
+      [{ x }, {}, /^LayerNormalization: .*Scale/],
+      [{ x, scale, gamma: scale }, {}, /^LayerNormalization: input gamma is unknown/],
+      [{ x, X: x, scale }, {}, "LayerNormalization: input X repeats input x"],
+      [{ x, scale }, { eps: 1 }, /^LayerNormalization: attribute eps /],
+    ]) {
+      await rejects(kernel(inputs, { attrs }), "invalid_value", message);
+    }
+  });
+
+  if (backend !== "webgpu") return;
+
+  test("kernels chain through output: 'gpu'", async ({ nk }) => {
+    const [first, second] = await Promise.all([nk.getKernel(LAYER_NORM), nk.getKernel(LP)]);
+    const results = await first(layerNormInputs(), { attrs: { epsilon: 0 }, output: "gpu" });
+    equal(Object.keys(results), ["Y"], "the list of buffers to destroy");
+    const { y } = results;
+    equal([y.shape, y.dtype, y.size, y.byteLength, y.destroyed], [[1, 4], "float32", 4, 16, false]);
+    const { output } = await second({ input: y }, { attrs: { p: 1 } });
+    close(backend, output, [0.15, 0.1, 0.35, 0.4]);
+    y.destroy();
+    const message = "LpNormalization: input input has been destroyed";
+    await rejects(second({ input: y }), "invalid_value", message);
+  });
+}

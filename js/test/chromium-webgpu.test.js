@@ -1,0 +1,3 @@
+import { testInChromium } from "./support/in-chromium.js";
+
+testInChromium({ backend: "webgpu", share: 0 });

@@ -1,0 +1,3 @@
+import { testInNode } from "./support/in-node.js";
+
+await testInNode("wasm in Node", { backend: "wasm" });

@@ -1,0 +1,31 @@
+// Dawn for Node. Run as a program, it prints why the tests would skip, or nothing.
+import { fileURLToPath } from "node:url";
+
+export const FEATURES = ["shader-f16", "subgroups"];
+
+/** It must outlive its devices. */
+let gpu;
+
+async function requestAdapter() {
+  gpu ??= (await import("webgpu")).create([]);
+  return gpu.requestAdapter();
+}
+
+/** With default limits. */
+export async function requestDevice(requiredFeatures = []) {
+  return (await requestAdapter()).requestDevice({ requiredFeatures });
+}
+
+/** Why there can be no device with these features, or false. */
+export async function lacks(features) {
+  try {
+    const adapter = await requestAdapter();
+    if (adapter === null) return "needs a WebGPU adapter for Dawn";
+    const missing = features.filter((feature) => !adapter.features.has(feature));
+    return missing.length > 0 && `needs a WebGPU adapter with ${missing.join(" and ")}`;
+  } catch (error) {
+    return `needs Dawn: ${error.message.split("\n")[0]}`;
+  }
+}
+
+if (process.argv[1] === fileURLToPath(import.meta.url)) console.log((await lacks(FEATURES)) || "");

@@ -1,0 +1,26 @@
+import { fileURLToPath } from "node:url";
+import { CASE_FILE } from "./cases.js";
+import { launch } from "./chromium.js";
+import { serve } from "./server.js";
+
+/** A page that can import normkit. `complaints` gathers its uncaught errors and its warnings. */
+export async function openPage(options) {
+  const browser = await launch(options);
+  const root = fileURLToPath(new URL("../..", import.meta.url));
+  const server = await serve(root, { "/cases.json": CASE_FILE });
+  const close = async () => {
+    server.close();
+    await browser.close();
+  };
+  try {
+    const page = await browser.newPage();
+    const complaints = [];
+    page.on("pageerror", (error) => complaints.push(error.message));
+    page.on("console", (message) => complaints.push(message.text()));
+    await page.goto(`${server.url}/test/support/page.html`);
+    return { page, complaints, close };
+  } catch (error) {
+    await close();
+    throw error;
+  }
+}

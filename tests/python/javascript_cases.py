@@ -1,0 +1,260 @@
+"""Writes the calls that js/test makes, and their exact results: javascript_cases.py FILE."""
+
+import base64
+import itertools
+import json
+import re
+import sys
+import warnings
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import oracle
+from onnx.backend.test.loader import load_model_tests
+
+DRAWS_PER_OPERATOR = 48
+FLOAT_TYPES = ("float32", "float16", "bfloat16", "float64")
+
+# For each operator, its positional arguments after x and its results, by JavaScript's names.
+SIGNATURES = {
+    "lp_normalize": ("", "y"),
+    "layer_norm": ("weight bias", "y mean rstd"),
+    "lrn": ("size", "y"),
+    "normalize": ("mean variance weight bias", "y rstd"),
+    "moments": ("", "mean variance"),
+    "merge_moments": ("variances counts", "mean variance"),
+    "rms_norm": ("weight", "y rstd"),
+    "add_layer_norm": ("residual weight bias", "y sum mean rstd"),
+    "add_rms_norm": ("residual weight", "y sum rstd"),
+    "group_norm": ("groups weight bias", "y mean rstd"),
+    "instance_norm": ("weight bias", "y mean rstd"),
+    "batch_norm": ("mean variance weight bias", "y mean variance"),
+    "mean_variance_normalize": ("", "y"),
+}
+ONNX_OPERATORS = re.compile("LRN|.+Normalization")
+
+
+def numpy_dtype(name):
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+def camel_case(name):
+    return re.sub("_(.)", lambda match: match[1].upper(), name)
+
+
+def encode(value):
+    """A view keeps its strides, and comes with all the memory that it lies in."""
+    if not isinstance(value, np.ndarray):
+        return value
+    whole = value.base if isinstance(value.base, np.ndarray) else value
+    tensor = {"dtype": value.dtype.name, "shape": value.shape}
+    tensor["base64"] = base64.b64encode(whole.tobytes("A")).decode()
+    if whole.size != value.size or not value.flags.c_contiguous:
+        tensor["strides"] = [stride // value.itemsize for stride in value.strides]
+        tensor["byteOffset"] = value.ctypes.data - whole.ctypes.data
+    return tensor
+
+
+def encode_exact(exact, dtype):
+    """Two float64 hold a long double."""
+    value = exact.value.astype(np.float64, order="C")
+    parts = {"value": value, "rest": exact.value - value, "scale": exact.scale}
+    tensors = {name: encode(np.array(part, np.float64, order="C")) for name, part in parts.items()}
+    return {"dtype": dtype, **tensors}
+
+
+def exact_results(operator, x, options):
+    if operator.startswith("add_"):
+        options = dict(options)
+        total = oracle.rounded_sum(x, options.pop("residual"))
+        y, *statistics = exact_results(operator.removeprefix("add_"), total, options)
+        return y, oracle.Expected(oracle.widen(total), np.zeros(total.shape)), *statistics
+    results = getattr(oracle, operator)(x, **options)
+    return results if isinstance(results, tuple) else (results,)
+
+
+def describe_call(name, operator, x, options):
+    options = {key: value for key, value in options.items() if value is not None}
+    names = SIGNATURES[operator][1].split()
+    statistics = "float64" if x.dtype == np.float64 else "float32"
+    expected = {
+        result: encode_exact(exact, x.dtype.name if result in ("y", "sum") else statistics)
+        for result, exact in zip(names, exact_results(operator, x, options), strict=True)
+    }
+    encoded = {camel_case(key): encode(value) for key, value in options.items()}
+    if "y" in names and len(names) > 1:
+        encoded["returnStats"] = True
+    call = {"name": name, "method": camel_case(operator), "x": encode(x), "options": encoded}
+    return {**call, "expected": expected}
+
+
+def hard_cases():
+    def read(entry):
+        if not isinstance(entry, dict):
+            return entry
+        values = np.array(entry["data"], np.float64).reshape(entry["shape"])
+        return values.astype(numpy_dtype(entry["dtype"]))
+
+    listing = Path(__file__).parents[1] / "data" / "hard-cases.json"
+    for case in json.loads(listing.read_text())["cases"]:
+        x, *others = map(read, case["inputs"])
+        options = dict(zip(SIGNATURES[case["op"]][0].split(), others, strict=False))
+        yield describe_call(case["name"], case["op"], x, options | case["options"])
+
+
+class Draws:
+    def __init__(self, seed, dtype):
+        self.generator = np.random.default_rng(seed)
+        self.dtype = dtype
+
+    def one_of(self, *choices):
+        return choices[self.generator.integers(len(choices))]
+
+    def array(self, shape, dtype=None, centre=0.0):
+        """Dense, or a view with permuted axes and any steps into a larger array."""
+        order, steps = range(len(shape)), [1] * len(shape)
+        if self.one_of(False, True):
+            order = self.generator.permutation(len(shape))
+            steps = [self.one_of(1, 1, -1, 2) for _ in shape]
+        stored = [shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)]
+        values = np.asarray(self.generator.normal(centre, 1.0, stored))
+        whole = values.astype(numpy_dtype(dtype or self.dtype))
+        view = whole[(*(slice(None, None, step) for step in steps), ...)]
+        return view.transpose(np.argsort(order))
+
+    def x(self, min_rank):
+        others = self.generator.integers(min_rank - 1, 4)
+        lengths = [self.one_of(1, 2, 3, 4) for _ in range(others)]
+        longest = self.one_of(1, 3, 16, 33, 130, 768 if others < 2 else 12)
+        lengths.insert(self.one_of(others, self.generator.integers(others + 1)), longest)
+        return self.array(lengths, centre=self.one_of(0.0, 1000.0))
+
+    def axis(self, x):
+        some = self.generator.permutation(x.ndim)[: self.generator.integers(x.ndim) + 1]
+        axes = tuple(int(axis) - self.one_of(0, x.ndim) for axis in some)
+        return self.one_of(-1, axes[0], axes)
+
+    def parameter(self, *shapes):
+        shape = self.one_of(None, *shapes)
+        return None if shape is None else self.array(shape, self.one_of(self.dtype, "float32"))
+
+    def options(self, operator, x):
+        one_of, axis = self.one_of, self.axis(x)
+        if operator == "merge_moments":
+            counts = [7, *(one_of(0, 1, 1000, 2**40) for _ in x[1:])]
+            return {"variances": self.array(x.shape, centre=10.0), "counts": counts}
+        if operator in ("moments", "mean_variance_normalize"):
+            return {"axis": axis}
+        if operator == "lp_normalize":
+            return {"axis": axis, "p": one_of(1, 2), "eps": one_of(0.0, 3.0)}
+        if operator == "lrn":
+            return {
+                "size": one_of(1, 2, 3, 4, 5, 40),
+                "alpha": one_of(0.0, 1e-4, 2.0),
+                "beta": one_of(0.5, 0.75, 1.0, 0.3, 1.5),
+                "bias": one_of(1.0, 2.0),
+                "axis": one_of(*range(-x.ndim, x.ndim)),
+                "even_window": one_of("onnx", "torch"),
+            }
+        if operator in ("group_norm", "instance_norm", "batch_norm"):
+            return self.channel_options(operator, x)
+        return self.axis_options(operator, x, axis)
+
+    def axis_options(self, operator, x, axis):
+        along = [x.shape[a] for a in sorted(np.atleast_1d(axis) % x.ndim)]
+        shapes = (along, along, [self.one_of(1, length) for length in x.shape])
+        options = {"axis": axis, "eps": self.one_of(1e-5, 0.5), "weight": self.parameter(*shapes)}
+        if "rms" in operator:
+            options["weight_offset"] = self.one_of(0.0, 1.0, -0.3)
+        else:
+            options["bias"] = self.parameter(*shapes)
+        if operator.startswith("add_"):
+            options["residual"] = self.array(x.shape)
+        if operator == "normalize":
+            shape = np.zeros(x.shape).sum(axis, keepdims=self.one_of(True, False)).shape
+            options |= {"mean": self.array(shape), "variance": self.array(shape, centre=10.0)}
+        return options
+
+    def channel_options(self, operator, x):
+        shape = (channels,) = x.shape[1:2]
+        options = {"weight": self.parameter(shape, shape), "bias": self.parameter(shape, shape)}
+        options["eps"] = self.one_of(1e-5, 0.5)
+        if operator == "group_norm":
+            options["groups"] = self.one_of(*(n for n in range(1, 17) if channels % n == 0))
+            options["activation"] = self.one_of(None, "silu")
+        if operator == "batch_norm" and self.one_of(False, True):
+            options |= {"mean": self.array(shape), "variance": self.array(shape, centre=10.0)}
+        return options
+
+
+def random_cases():
+    for (number, operator), draw in itertools.product(
+        enumerate(SIGNATURES), range(DRAWS_PER_OPERATOR)
+    ):
+        draws = Draws((number, draw), FLOAT_TYPES[draw % len(FLOAT_TYPES)])
+        has_channels = operator in ("lrn", "group_norm", "instance_norm", "batch_norm")
+        x = draws.x(min_rank=2 if has_channels else 1)
+        case = describe_call(f"draw {draw}", operator, x, draws.options(operator, x))
+        yield {**case, "inPlace": "y" in case["expected"] and draws.one_of(False, False, True)}
+
+
+def long_cases():
+    """More scratch memory, passes and texture rows than the random shapes need."""
+    draws = Draws(0, "float32")
+    for operator, shape, options in [
+        ("layer_norm", (1, 70001), {}),
+        ("lp_normalize", (9001, 3), {"axis": 0}),
+        ("lrn", (1, 3, 9001), {"size": 3, "alpha": 1.0}),
+    ]:
+        x = draws.generator.normal(1000.0, 1.0, shape).astype(np.float32)
+        yield describe_call("a long axis", operator, x, options)
+
+
+def read_onnx_case(case):
+    """Return the model and its data sets, which older releases of onnx keep in files."""
+    if case.model is not None:
+        return case.model, case.data_sets
+
+    def read(folder, pattern):
+        paths = sorted(folder.glob(pattern))
+        return [onnx.numpy_helper.to_array(onnx.load_tensor(str(path))) for path in paths]
+
+    folders = sorted(Path(case.model_dir).glob("test_data_set_*"))
+    data_sets = [(read(folder, "input_*.pb"), read(folder, "output_*.pb")) for folder in folders]
+    return onnx.load(Path(case.model_dir) / "model.onnx"), data_sets
+
+
+def by_formal_name(formals, used, arrays):
+    names = [formal.name for formal, name in zip(formals, used, strict=False) if name]
+    dense = (np.array(array, order="C") for array in arrays)
+    return {name: encode(array) for name, array in zip(names, dense, strict=True)}
+
+
+def onnx_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # From generating other operators' cases.
+        official = load_model_tests(kind="node")
+    for case in official:
+        if not re.search("norm|lrn|mvn", case.name) or "_expanded" in case.name:
+            continue
+        model, data_sets = read_onnx_case(case)
+        node = model.graph.node[0]
+        if not ONNX_OPERATORS.fullmatch(node.op_type):
+            continue
+        (opset,) = [entry.version for entry in model.opset_import if not entry.domain]
+        schema = onnx.defs.get_schema(node.op_type, opset)
+        attrs = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        for inputs, outputs in data_sets:
+            yield {
+                **{"name": case.name, "opType": node.op_type, "opset": opset, "attrs": attrs},
+                **{"rtol": case.rtol, "atol": case.atol},
+                "inputs": by_formal_name(schema.inputs, node.input, inputs),
+                "outputs": by_formal_name(schema.outputs, node.output, outputs),
+            }
+
+
+if __name__ == "__main__":
+    kinds = {"hard": hard_cases, "random": random_cases, "long": long_cases, "onnx": onnx_cases}
+    Path(sys.argv[1]).write_text(json.dumps({kind: list(make()) for kind, make in kinds.items()}))
