@@ -25,8 +25,9 @@ fn weight_at(at: i32) -> f32 { return weight_in(weight_word(word_of(at, u.types.
 
 fn bias_at(at: i32) -> f32 { return bias_in(bias_word(word_of(at, u.types.tensors.w)), at); }
 
-// In this form nothing overflows.
-fn silu(y: vec4<f32>) -> vec4<f32> {
+// In this form nothing overflows, and an argument that already has gives 0.
+fn silu(given: vec4<f32>) -> vec4<f32> {
+  let y = select(given, vec4(-200.0), given < vec4(-200.0));
   let small = exp(-abs(y));
   return max(y, y * small) * (1.0 / (1.0 + small));
 }
