@@ -5,20 +5,22 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from scripts import cuda_toolkit, environment, native_packages
+from scripts import cuda_toolkit, emscripten, environment, native_packages
 from scripts.shell import DEV, IN_CI, ROOT, announce, capture, jobs, run
 
 
 @dataclass(frozen=True)
 class Build:
     folder: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def compile(self, target: str = "all") -> Build:
         announce(f"Building in {self.folder.relative_to(ROOT)} (minutes, the first time)")
-        run("cmake", "--build", self.folder, "--parallel", str(jobs()), "--target", target)
+        options = ("--parallel", str(jobs()), "--target", target)
+        run("cmake", "--build", self.folder, *options, env=self.variables)
         return self
 
     @property
@@ -37,7 +39,7 @@ def release(nvcc: Path | None, *, tests: bool) -> Build:
     options["NORMKIT_WEBGPU"] = "ON" if IN_CI else os.environ.get("NORMKIT_WEBGPU", "AUTO")
     if options["NORMKIT_WEBGPU"] != "OFF":
         environment.require(environment.WGPU)
-    return _configure("cuda" if nvcc else "cpu", options, tests=tests)
+    return _configure_native("cuda" if nvcc else "cpu", options, tests=tests)
 
 
 def sanitized() -> Build:
@@ -50,7 +52,18 @@ def sanitized() -> Build:
         # Instrumented SIMD code is too slow to run at -O0, and too slow to compile at -O3.
         "CMAKE_CXX_FLAGS_DEBUG": "-O1 -g1",
     }
-    return _configure("sanitize", options, tests=True)
+    return _configure_native("sanitize", options, tests=True)
+
+
+def wasm() -> Build:
+    toolchain, variables = emscripten.toolchain()
+    options = {
+        "CMAKE_TOOLCHAIN_FILE": str(toolchain),
+        "CMAKE_BUILD_TYPE": "Release",
+        # Nothing is built twice, so a native build's ccache would only cost time.
+        "CMAKE_CXX_COMPILER_LAUNCHER": "",
+    }
+    return _configure("wasm", options | emscripten.highway_options(), variables)
 
 
 def _may_have_avx512() -> bool:
@@ -59,15 +72,10 @@ def _may_have_avx512() -> bool:
     return not listing.exists() or "avx512f" in listing.read_text()
 
 
-def _configure(name: str, options: Mapping[str, str], *, tests: bool) -> Build:
+def _configure_native(name: str, options: Mapping[str, str], *, tests: bool) -> Build:
     native_packages.compiler()
-    environment.require(*environment.BUILD)
     native_packages.provide(native_packages.HIGHWAY)
-    settings = {
-        **options,
-        "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
-        "NORMKIT_WERROR": "ON" if IN_CI else "OFF",
-    }
+    settings = {**options, "CMAKE_EXPORT_COMPILE_COMMANDS": "ON"}
     if tests:
         native_packages.provide(native_packages.GOOGLETEST)
         settings["NORMKIT_BUILD_TESTS"] = "ON"
@@ -75,7 +83,12 @@ def _configure(name: str, options: Mapping[str, str], *, tests: bool) -> Build:
         # Through the environment, so that the builds that tests start use it too.
         for language in ("C", "CXX", "CUDA"):
             os.environ.setdefault(f"CMAKE_{language}_COMPILER_LAUNCHER", "ccache")
+    return _configure(name, settings, {})
 
+
+def _configure(name: str, options: Mapping[str, str], variables: Mapping[str, str]) -> Build:
+    environment.require(*environment.BUILD)
+    settings = {**options, "NORMKIT_WERROR": "ON" if IN_CI else "OFF"}
     folder = DEV / "build" / name
     record = folder / "dev-settings.txt"
     definitions = [f"-D{key}={value}" for key, value in settings.items()]
@@ -83,6 +96,7 @@ def _configure(name: str, options: Mapping[str, str], *, tests: bool) -> Build:
     if not set(definitions) <= set(previous):
         announce(f"Configuring {folder.relative_to(ROOT)}")
         # Afresh, because CMake drops the other settings when one names a new compiler.
-        capture("cmake", "--fresh", "-S", ROOT, "-B", folder, "-G", "Ninja", *definitions)
+        command = ("cmake", "--fresh", "-S", ROOT, "-B", folder, "-G", "Ninja")
+        capture(*command, *definitions, env=variables)
         record.write_text("\n".join(definitions))
-    return Build(folder)
+    return Build(folder, variables)

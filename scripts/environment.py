@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from scripts.shell import DEV, ROOT, DevError, announce, capture
+from scripts.shell import DEV, ROOT, DevError, announce, capture, put_on_path
 
 VENV = DEV / "venv"
 PYTHON = VENV / "bin" / "python"
@@ -16,6 +16,8 @@ WGPU = "wgpu>=0.28,<0.32"
 DEMO = ("huggingface_hub", "safetensors")
 PEERS = ("ml_dtypes", "onnx", "onnxruntime", "torch")
 TEST = ("pytest", "hypothesis", "jax", *DEMO, *PEERS)
+JS_TEST = ("ml_dtypes", "onnx")
+PACK = ("build",)
 GPU_TEST = ("cupy-cuda13x", "jax[cuda13]")
 # Pinned, because each release finds or formats something differently.
 LINT = ("clang-format==23.1.5", "clang-tidy==23.1.7", "mypy==2.5.0", "ruff==0.17.8")
@@ -39,7 +41,7 @@ def activate() -> None:
         except DevError as error:
             raise DevError(f"{error}\nOn Debian and Ubuntu, install python3-venv.") from None
         (VENV / "installed.txt").touch()
-    os.environ["PATH"] = f"{PYTHON.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+    put_on_path(PYTHON.parent)
     for variable, folder in _CACHES.items():
         os.environ.setdefault(variable, str(DEV / "cache" / folder))
     # Lets the build folders share compiled objects.

@@ -6,11 +6,19 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from scripts import build, cuda_toolkit, environment
+from scripts import build, cuda_toolkit, environment, node
 from scripts.shell import DEV, ROOT, DevError, announce, capture, jobs, status_of
 
 _SOURCES = (".c", ".cpp", ".cu")
 _HEADERS = (".h", ".hpp", ".cuh")
+_SCRIPTS = (".js", ".mjs", ".ts")
+_BESIDE_SCRIPTS = (".css", ".html", ".json")
+_TYPESCRIPT_PROJECTS = ("js", "js/demo", "js/bench")
+# No native build compiles these, so there is no compile command to read.
+_OWN_FLAGS = {
+    "js/core/": ("-std=c++20", "-Iinclude", "-Isrc"),
+    "tests/python/": ("-std=c11",),
+}
 
 
 def lint(paths: Sequence[str]) -> None:
@@ -18,7 +26,8 @@ def lint(paths: Sequence[str]) -> None:
     files = _project_files(paths)
     python = [file for file in files if file.endswith((".py", ".pyi")) or file == "dev"]
     native = [file for file in files if file.endswith(_SOURCES + _HEADERS)]
-    if not python and not native:
+    web = [f for f in files if f.startswith("js/") and f.endswith(_SCRIPTS + _BESIDE_SCRIPTS)]
+    if not (python or native or web):
         raise DevError(f"no source file is in {', '.join(paths)}")
 
     checks: dict[str, tuple[str, ...]] = {}
@@ -28,6 +37,8 @@ def lint(paths: Sequence[str]) -> None:
         checks["mypy"] = ("mypy",)
     if native:
         checks["clang-format"] = ("clang-format", "--dry-run", "--Werror", *native)
+    if web:
+        checks |= _javascript_checks(web)
     failed = []
     for name, command in checks.items():
         announce(name)
@@ -48,28 +59,51 @@ def _project_files(paths: Sequence[str]) -> list[str]:
     return [file for file in listing.split("\0") if (ROOT / file).is_file()]
 
 
+def _javascript_checks(files: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    node.require()
+    ignored = "--ignore-path=js/.prettierignore"
+    checks = {"prettier": (node.tool("prettier"), "--check", "--log-level=warn", ignored, *files)}
+    if scripts := [file for file in files if file.endswith(_SCRIPTS)]:
+        for project in _TYPESCRIPT_PROJECTS:
+            if (ROOT / project / "tsconfig.json").exists():
+                checks[f"tsc in {project}"] = (node.tool("tsc"), "--project", project)
+        checks["eslint"] = (node.tool("eslint"), "--max-warnings=0", *scripts)
+    return checks
+
+
 def _clang_tidy(sources: Sequence[str]) -> bool:
-    nvcc = cuda_toolkit.nvcc()
-    if not nvcc:
-        print("Without nvcc's headers, clang-tidy leaves out src/cuda and every .cu file.")
-        sources = [s for s in sources if not (s.endswith(".cu") or s.startswith("src/cuda/"))]
-    folder = build.release(nvcc, tests=True).folder
-    cuda_flags = _clang_cuda_flags(nvcc) if nvcc else []
+    flags = {
+        source: ["--", *own]
+        for source in sources
+        for folder, own in _OWN_FLAGS.items()
+        if source.startswith(folder)
+    }
+    if built := [source for source in sources if source not in flags]:
+        flags |= _flags_from_build(built)
 
     def check(source: str) -> bool:
-        flags = ["--", *cuda_flags] if source.endswith(".cu") else ["-p", str(folder)]
         # The compile commands are GCC's, some of whose warning options Clang doesn't know.
         command = ("clang-tidy", "--quiet", "--extra-arg=-Wno-unknown-warning-option", source)
         try:
-            capture(*command, *flags)
+            capture(*command, *flags[source])
         except DevError as findings:
             print(findings, flush=True)
             return False
         return True
 
-    announce(f"clang-tidy on {len(sources)} files and the headers that they include")
+    announce(f"clang-tidy on {len(flags)} files and the headers that they include")
     with ThreadPoolExecutor(jobs()) as pool:
-        return all(list(pool.map(check, sources)))
+        return all(list(pool.map(check, flags)))
+
+
+def _flags_from_build(sources: Sequence[str]) -> dict[str, list[str]]:
+    nvcc = cuda_toolkit.nvcc()
+    if not nvcc:
+        print("Without nvcc's headers, clang-tidy leaves out src/cuda and every .cu file.")
+        sources = [s for s in sources if not (s.endswith(".cu") or s.startswith("src/cuda/"))]
+    recorded = ["-p", str(build.release(nvcc, tests=True).folder)]
+    cuda = ["--", *_clang_cuda_flags(nvcc)] if nvcc else []
+    return {source: cuda if source.endswith(".cu") else recorded for source in sources}
 
 
 def _clang_cuda_flags(nvcc: Path) -> list[str]:

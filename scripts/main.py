@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from scripts import build, cuda_toolkit, environment, native_packages
+from scripts import build, cuda_toolkit, environment, native_packages, node, packages
 from scripts.lint import lint
 from scripts.shell import DEV, DevError, run, status_of
 from scripts.suites import sanitize, test
@@ -28,6 +28,12 @@ def bench(arguments: list[str]) -> int:
     return status_of(environment.PYTHON, *command, env=variables)
 
 
+def run_script(script: str, arguments: list[str]) -> int:
+    """Runs a script of js/ on a fresh build of the npm package."""
+    packages.build_npm()
+    return status_of("node", node.JS / script, *arguments)
+
+
 def _python_package() -> build.Build:
     """Compiles CUDA, which takes minutes, only if there is a GPU to run it on."""
     nvcc = cuda_toolkit.nvcc() if cuda_toolkit.gpu_architecture() else None
@@ -42,11 +48,20 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     commands.add_parser("demo", help="run the operators on a real model's data")
-    commands.add_parser("test", help="run the C++ and Python tests, and list what was skipped")
+    commands.add_parser("web", add_help=False, help="serve the npm package's demo page")
+    commands.add_parser("test", help="run the tests, and list what was skipped").add_argument(
+        "only", nargs="?", choices=("cpp", "python", "js"), help="only this part (default: all)"
+    )
     commands.add_parser(
         "bench", add_help=False, help="install the peers and run `normkit bench` with any arguments"
     )
-    commands.add_parser("lint", help="run ruff, mypy, clang-format and clang-tidy").add_argument(
+    commands.add_parser(
+        "bench-js", add_help=False, help="run the npm package's benchmark with any arguments"
+    )
+    commands.add_parser("pack", help="write the npm and Python packages into dist/").add_argument(
+        "only", nargs="?", choices=("npm", "python"), help="only this one (default: both)"
+    )
+    commands.add_parser("lint", help="check the format, types and style of all code").add_argument(
         "paths", nargs="*", metavar="PATH", help="only these files or folders (default: all)"
     )
     commands.add_parser("sanitize", help="run the C++ tests under sanitizers").add_argument(
@@ -61,17 +76,23 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> int:
     parser = _parser()
     args, others = parser.parse_known_args()
-    if others and args.command != "bench":
+    if others and args.command not in ("bench", "bench-js", "web"):
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     try:
         environment.activate()
         match args.command:
             case "demo":
                 demo()
+            case "web":
+                return run_script("demo/serve.js", others)
             case "test":
-                test()
+                test(args.only)
             case "bench":
                 return bench(others)
+            case "bench-js":
+                return run_script("bench/run.js", others)
+            case "pack":
+                packages.pack(args.only)
             case "lint":
                 lint(args.paths)
             case "sanitize":

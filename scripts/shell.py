@@ -30,6 +30,11 @@ def jobs() -> int:
     return os.cpu_count() or 1
 
 
+def put_on_path(folder: Path) -> None:
+    """For every program that is started afterwards."""
+    os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+
+
 def status_of(*command: str | Path, env: Mapping[str, str] | None = None) -> int:
     """Runs a command with its output shown. `env` adds to the environment."""
     try:

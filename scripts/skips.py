@@ -42,6 +42,16 @@ def from_pytest(report: Path) -> Skips:
     return skips
 
 
+def from_node(report: Path) -> Skips:
+    skips: Skips = Counter()
+    for group in ElementTree.parse(report).iter():
+        for skipped in group.findall("testcase/skipped"):
+            # A skip without a reason has this for its message.
+            reason = skipped.get("message", "true")
+            skips[group.get("name", "JavaScript"), _NO_REASON if reason == "true" else reason] += 1
+    return skips
+
+
 def describe(skips: Skips) -> str:
     if not skips:
         return "Nothing was skipped."

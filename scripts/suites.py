@@ -7,25 +7,68 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from scripts import build, cuda_toolkit, environment, native_packages, skips, webgpu_adapter
-from scripts.shell import IN_CI, DevError, announce, jobs, run, status_of
+from scripts import (
+    build,
+    chromium,
+    cuda_toolkit,
+    environment,
+    native_packages,
+    node,
+    packages,
+    skips,
+    webgpu_adapter,
+)
+from scripts.shell import DEV, IN_CI, DevError, announce, jobs, run, status_of
+
+#: Whether a suite passed, and what it skipped.
+Outcome = tuple[bool, skips.Skips]
 
 
-def test() -> None:
+def test(only: str | None) -> None:
+    outcomes = {} if only == "js" else _test_native(only)
+    if only in (None, "js"):
+        outcomes["JavaScript"] = _test_javascript()
+    _conclude(outcomes)
+
+
+def _test_native(only: str | None) -> dict[str, Outcome]:
     nvcc = cuda_toolkit.nvcc()
-    built = build.release(nvcc, tests=True).compile()
-    gpu_packages = environment.GPU_TEST if nvcc and cuda_toolkit.gpu_architecture() else ()
-    environment.require(*environment.TEST, *gpu_packages)
+    # The C++ tests need the Python module too, which tells whether there is a WebGPU adapter.
+    built = build.release(nvcc, tests=only != "python")
+    built.compile("normkit_python" if only == "python" else "all")
     webgpu = webgpu_adapter.variables(built.python_path)
 
-    announce("Running the C++ tests")
-    cpp_passed, skipped = _ctest(built, env=webgpu)
-    announce("Running the Python tests")
-    python_passed, python_skipped = _pytest(built, webgpu)
-    skipped += python_skipped
+    outcomes = {}
+    if only != "python":
+        announce("Running the C++ tests")
+        outcomes["C++"] = _ctest(built, env=webgpu)
+    if only != "cpp":
+        gpu_packages = environment.GPU_TEST if nvcc and cuda_toolkit.gpu_architecture() else ()
+        environment.require(*environment.TEST, *gpu_packages)
+        announce("Running the Python tests")
+        outcomes["Python"] = _pytest(built, webgpu)
     if not nvcc:
+        _, skipped = next(iter(outcomes.values()))
         skipped["the build", "CUDA was not compiled: no nvcc, or NORMKIT_CUDA=OFF"] += 1
-    _conclude({"C++": cpp_passed, "Python": python_passed}, skipped)
+    return outcomes
+
+
+def _test_javascript() -> Outcome:
+    packages.build_npm()
+    chromium.provide()
+    variables = webgpu_adapter.dawn_variables()
+    environment.require(*environment.JS_TEST)
+    announce("Running the JavaScript tests")
+    run(environment.PYTHON, "tests/python/javascript_cases.py", DEV / "js-cases.json")
+    report = _fresh_report(DEV, "js-tests.xml")
+    files = sorted(map(str, node.JS.glob("test/*.test.js")))
+    status = status_of(
+        *("node", "--test", f"--test-concurrency={jobs()}"),
+        *("--test-reporter=spec", "--test-reporter-destination=stdout"),
+        *("--test-reporter=junit", f"--test-reporter-destination={report}", *files),
+        env=variables,
+    )
+    return status == 0, skips.from_node(report) if report.exists() else Counter()
 
 
 def sanitize(only: str | None) -> None:
@@ -34,8 +77,7 @@ def sanitize(only: str | None) -> None:
         announce("Running the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer")
         # Tests of exhausted memory expect a failed allocation, where ASan would abort.
         options = {"ASAN_OPTIONS": "allocator_may_return_null=1"}
-        passed, skipped = _ctest(built, "--label-exclude", "package|slow", env=options)
-        _conclude({"C++": passed}, skipped)
+        _conclude({"C++": _ctest(built, "--label-exclude", "package|slow", env=options)})
     if only != "host":
         if cuda_toolkit.gpu_architecture():
             _compute_sanitizer()
@@ -59,10 +101,8 @@ def _compute_sanitizer() -> None:
         run(sanitizer, "--tool", tool, "--error-exitcode=1", "--report-api-errors=no", *suite)
 
 
-def _ctest(
-    built: build.Build, *selection: str, env: Mapping[str, str] | None = None
-) -> tuple[bool, skips.Skips]:
-    report = _fresh_report(built, "ctest.xml")
+def _ctest(built: build.Build, *selection: str, env: Mapping[str, str] | None = None) -> Outcome:
+    report = _fresh_report(built.folder, "ctest.xml")
     status = status_of(
         *("ctest", "--test-dir", str(built.folder), "--parallel", str(jobs()), *selection),
         *("--no-tests=error", "--output-on-failure", "--output-junit", str(report)),
@@ -73,8 +113,8 @@ def _ctest(
     return status == 0, skips.from_ctest(report) if report.exists() else Counter()
 
 
-def _pytest(built: build.Build, env: Mapping[str, str]) -> tuple[bool, skips.Skips]:
-    report = _fresh_report(built, "pytest.xml")
+def _pytest(built: build.Build, env: Mapping[str, str]) -> Outcome:
+    report = _fresh_report(built.folder, "pytest.xml")
     options = ("-q", "-rfE", f"--junitxml={report}", "-o", f"cache_dir={built.folder / 'pytest'}")
     variables = {**env, **built.python_path, **native_packages.onednn_variables()}
     # Everything else must work with the system's C++ runtime; oneDNN's tests preload their own.
@@ -83,16 +123,17 @@ def _pytest(built: build.Build, env: Mapping[str, str]) -> tuple[bool, skips.Ski
     return status == 0, skips.from_pytest(report) if report.exists() else Counter()
 
 
-def _fresh_report(built: build.Build, name: str) -> Path:
-    report = built.folder / name
+def _fresh_report(folder: Path, name: str) -> Path:
+    report = folder / name
     report.unlink(missing_ok=True)
     return report
 
 
-def _conclude(passed: Mapping[str, bool], skipped: skips.Skips) -> None:
+def _conclude(outcomes: Mapping[str, Outcome]) -> None:
+    skipped: skips.Skips = sum((each for _, each in outcomes.values()), Counter())
     print(f"\n{skips.describe(skipped)}", flush=True)
-    if failed := [suite for suite, ok in passed.items() if not ok]:
+    if failed := [suite for suite, (passed, _) in outcomes.items() if not passed]:
         raise DevError(f"the {' and '.join(failed)} tests failed")
     if IN_CI and (avoidable := skips.avoidable(skipped)):
         raise DevError(f"CI may skip only what needs a GPU. {skips.describe(avoidable)}")
-    print(f"The {' and '.join(passed)} tests passed.")
+    print(f"The {' and '.join(outcomes)} tests passed.")

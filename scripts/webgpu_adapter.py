@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from scripts import environment
+from scripts import environment, node
 from scripts.native_packages import PACKAGES, fetch, unpack_conda, unpack_debian
 from scripts.shell import IN_CI, DevError, announce, capture
 
@@ -18,7 +18,7 @@ _FIND_WGPU = "from importlib.util import find_spec; print(find_spec('wgpu').orig
 
 def variables(python_path: Mapping[str, str]) -> dict[str, str]:
     """The environment in which tests find an adapter. `python_path` leads to a built package."""
-    if os.environ.get("NORMKIT_WEBGPU") == "OFF" and not IN_CI:
+    if _is_off():
         return {}
     library = _library_variables()
     for driver in _drivers():
@@ -30,6 +30,20 @@ def variables(python_path: Mapping[str, str]) -> dict[str, str]:
         raise DevError(f"CI must run the WebGPU tests, but can't: {reason}")
     print(f"The WebGPU tests will be skipped: {reason}")
     return library
+
+
+def dawn_variables() -> dict[str, str]:
+    """The environment in which Dawn has an adapter with every feature that is tested, if any."""
+    if _is_off():
+        return {}
+    for driver in _drivers():
+        if not capture("node", node.JS / "test" / "support" / "dawn.js", env=driver).strip():
+            break
+    return driver
+
+
+def _is_off() -> bool:
+    return os.environ.get("NORMKIT_WEBGPU") == "OFF" and not IN_CI
 
 
 def _library_variables() -> dict[str, str]:
