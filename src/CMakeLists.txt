@@ -2,6 +2,7 @@ add_library(normkit
   core/backend.cpp
   core/blend.cpp
   core/call.cpp
+  core/grouping.cpp
   core/lrn.cpp
   core/memory.cpp
   core/merge_moments.cpp
@@ -22,6 +23,7 @@ set_source_files_properties(core/backend.cpp PROPERTIES
 if(NOT EMSCRIPTEN)
   find_package(Threads REQUIRED)
   target_link_libraries(normkit PRIVATE Threads::Threads)
+  add_subdirectory(backward)
   add_subdirectory(c)
 endif()
 

@@ -1,6 +1,7 @@
 // The whole C++ interface.
 #pragma once
 
+#include "normkit/backward.hpp"   // IWYU pragma: export
 #include "normkit/context.hpp"    // IWYU pragma: export
 #include "normkit/error.hpp"      // IWYU pragma: export
 #include "normkit/memory.hpp"     // IWYU pragma: export

@@ -152,11 +152,11 @@ void Call::admit(const Argument& argument, bool replaces) {
   ++count_;
 }
 
-void Call::admit_like(const Argument& argument, const Argument& model) {
+void Call::admit_like(const Argument& argument, const Argument& model, bool replaces) {
   if (argument.dtype != model.dtype)
     refuse_dtype(argument, model.dtype, ", as ", model.name, " is");
   require_same_shape(argument, model);
-  admit(argument, true);
+  admit(argument, replaces);
 }
 
 void Call::admit_from_host(const Argument& argument) {

@@ -71,8 +71,8 @@ class Call {
   /// tensor. But an output that `replaces` may be exactly the lead, or an earlier input that does.
   void admit(const Argument& argument, bool replaces = false);
 
-  /// Admits a tensor that `replaces`, and has the shape and dtype of `model`.
-  void admit_like(const Argument& argument, const Argument& model);
+  /// Admits a tensor that has the shape and dtype of `model`.
+  void admit_like(const Argument& argument, const Argument& model, bool replaces = true);
 
   /// As `admit`, for an input that may be in host memory whatever the call's device.
   void admit_from_host(const Argument& argument);
@@ -100,7 +100,7 @@ class Call {
   const char* lead_name_;
   Device device_;
   int count_ = 0;
-  std::array<Admitted, 10> admitted_;
+  std::array<Admitted, 12> admitted_;
 };
 
 }  // namespace normkit

@@ -9,9 +9,9 @@
 
 namespace normkit {
 
-template <class AnyProblem>
-void dispatch(const Call& call, const AnyProblem& problem, bool has_work, const Context& context) {
-  const Backend& backend = backend_for(call.operation(), call.device());
+template <class AnyBackend, class AnyProblem>
+void dispatch_to(const AnyBackend& backend, const Call& call, const AnyProblem& problem,
+                 bool has_work, const Context& context) {
   if (context.parallel_for.run != nullptr && context.parallel_for.threads < 1) {
     call.refuse("parallel_for has ", context.parallel_for.threads,
                 " threads, but needs at least 1");
@@ -28,6 +28,11 @@ void dispatch(const Call& call, const AnyProblem& problem, bool has_work, const 
   } catch (const std::bad_alloc&) {
     fail(ErrorCode::out_of_memory, call.operation(), "out of host memory");
   }
+}
+
+template <class AnyProblem>
+void dispatch(const Call& call, const AnyProblem& problem, bool has_work, const Context& context) {
+  dispatch_to(backend_for(call.operation(), call.device()), call, problem, has_work, context);
 }
 
 /// Runs two problems that have work, in turn. Neither starts unless both have their scratch memory.

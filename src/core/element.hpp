@@ -97,4 +97,49 @@ NORMKIT_HD void write_statistic(void* data, DType dtype, Index at, double value)
   }
 }
 
+/// To nearest even.
+template <class T>
+NORMKIT_HD T narrow_number(Compute<T> value) {
+  if constexpr (sizeof(T) > 2) {
+    return value;
+  } else {
+#ifdef __CUDA_ARCH__
+    T rounded;
+    if constexpr (std::is_same_v<T, Float16>) {
+      asm("cvt.rn.f16.f32 %0, %1;" : "=h"(rounded.bits) : "f"(value));
+    } else {
+      asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded.bits) : "f"(value));
+    }
+    return rounded;
+#else
+    const auto bits = std::bit_cast<std::uint32_t>(value);
+    const std::uint32_t magnitude = bits & 0x7FFFFFFFU;
+    const auto without = [](std::uint32_t word, unsigned dropped) {
+      return (word + (1U << (dropped - 1)) - 1 + ((word >> dropped) & 1U)) >> dropped;
+    };
+    std::uint32_t rounded = 0x7FFFU;
+    if (std::is_same_v<T, BFloat16> && !std::isnan(value)) {
+      rounded = without(magnitude, 16);
+    } else if (std::abs(value) < 0x1p-14F) {
+      // Beside one half, a float32 has just the resolution of a float16 subnormal.
+      rounded = std::bit_cast<std::uint32_t>(std::abs(value) + 0.5F) & 0x7FFU;
+    } else if (!std::isnan(value)) {
+      rounded = std::abs(value) < 65536 ? without(magnitude - (112U << 23U), 13) : 0x7C00U;
+    }
+    return {static_cast<std::uint16_t>(((bits >> 16U) & 0x8000U) | rounded)};
+#endif
+  }
+}
+
+/// A 16-bit element is rounded by way of float32.
+NORMKIT_HD void write_float(void* data, DType dtype, Index at, double value) {
+  if (dtype == DType::float16) {
+    static_cast<Float16*>(data)[at] = narrow_number<Float16>(static_cast<float>(value));
+  } else if (dtype == DType::bfloat16) {
+    static_cast<BFloat16*>(data)[at] = narrow_number<BFloat16>(static_cast<float>(value));
+  } else {
+    write_statistic(data, dtype, at, value);
+  }
+}
+
 }  // namespace normkit

@@ -63,6 +63,19 @@ struct AxisSpan {
     return rank == 1 ? number * axes[0].stride[operand] : offset_in_many(*this, operand, number);
   }
 
+  /// The same for every operand.
+  [[nodiscard]] NORMKIT_HD std::array<Index, kOperands> offsets(Index number) const {
+    std::array<Index, kOperands> result{};
+    NORMKIT_NO_UNROLL
+    for (int i = 0; i < rank; ++i) {
+      const Index outer = i + 1 < rank ? quick_divide(number, axes[i].size) : 0;
+      for (int operand = 0; operand < kOperands; ++operand)
+        result[operand] += (number - (outer * axes[i].size)) * axes[i].stride[operand];
+      number = outer;
+    }
+    return result;
+  }
+
   /// How many elements at a time lie at equal steps of the innermost stride.
   [[nodiscard]] Index linear_extent(int operand) const {
     Index extent = axes[0].size;

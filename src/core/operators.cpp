@@ -1,9 +1,6 @@
 // The operators that reduce each group to a statistic and then transform its elements.
 #include "normkit/operators.hpp"
 
-#include <cmath>
-#include <limits>
-
 #include "core/blend.hpp"
 #include "core/normalization.hpp"
 
@@ -29,21 +26,10 @@ void standardize(Normalization& op, const MutableTensorView& y, const Options& o
   op.run(Statistic::moments, Divisor::eps_under_root, options.eps, context);
 }
 
-void divide_by_rms(Normalization& op, DType dtype, const MutableTensorView& y,
-                   const RmsNormOptions& options, const Context& context) {
-  const double offset = options.weight_offset;
-  // Adding more than this could make a finite weight infinite.
-  const double limit = dtype == DType::float64 ? 1e290 : 1e30;
-  if (std::isnan(offset) || std::abs(offset) > limit) {
-    op.call().refuse("weight_offset is ", offset, ", but must be finite, and at most ", limit,
-                     " in magnitude");
-  }
-  if (options.weight) {
-    const auto head = static_cast<float>(offset);
-    op.extras() = {.narrow_offset = head,
-                   .narrow_offset_tail = static_cast<float>(offset - head),
-                   .offset = offset};
-  }
+void divide_by_rms(Normalization& op, const MutableTensorView& y, const RmsNormOptions& options,
+                   const Context& context) {
+  const Extras extras = op.offset_extras(options.weight_offset);
+  if (options.weight) op.extras() = extras;
   op.set_parameter(kWeight, options.weight);
   op.set_output(y);
   op.set_statistic(kRstd, "rstd", options.rstd);
@@ -55,12 +41,9 @@ void divide_by_rms(Normalization& op, DType dtype, const MutableTensorView& y,
 void lp_normalize(const TensorView& x, const MutableTensorView& y,
                   const LpNormalizeOptions& options, const Context& context) {
   Normalization op("lp_normalize", x, options.axes);
-  if (options.p != 1 && options.p != 2) {
-    op.call().refuse("p is ", options.p, ", but must be 1 or 2");
-  }
+  const Statistic norm = op.norm_of_order(options.p);
   op.set_output(y);
-  op.run(options.p == 1 ? Statistic::l1_norm : Statistic::l2_norm, Divisor::norm, options.eps,
-         context);
+  op.run(norm, Divisor::norm, options.eps, context);
 }
 
 void layer_norm(const TensorView& x, const MutableTensorView& y, const LayerNormOptions& options,
@@ -91,7 +74,7 @@ void moments(const TensorView& x, const MutableTensorView& mean, const MutableTe
 void rms_norm(const TensorView& x, const MutableTensorView& y, const RmsNormOptions& options,
               const Context& context) {
   Normalization op("rms_norm", x, options.axes);
-  divide_by_rms(op, x.dtype, y, options, context);
+  divide_by_rms(op, y, options, context);
 }
 
 void add_layer_norm(const TensorView& x, const TensorView& residual, const MutableTensorView& y,
@@ -107,18 +90,14 @@ void add_rms_norm(const TensorView& x, const TensorView& residual, const Mutable
                   const Context& context) {
   Normalization op("add_rms_norm", x, options.axes);
   op.set_residual(residual, sum);
-  divide_by_rms(op, x.dtype, y, options, context);
+  divide_by_rms(op, y, options, context);
 }
 
 void group_norm(const TensorView& x, std::int64_t groups, const MutableTensorView& y,
                 const GroupNormOptions& options, const Context& context) {
   Normalization op("group_norm", x, Channels::of_each_sample);
   op.set_channel_groups(groups);
-  if (options.activation != Activation::none && options.activation != Activation::silu) {
-    op.call().refuse("activation is ", static_cast<int>(options.activation),
-                     ", but must be none or silu");
-  }
-  op.extras().has_silu = options.activation == Activation::silu;
+  op.extras() = op.activation_extras(options.activation);
   standardize(op, y, options, context);
 }
 
@@ -131,11 +110,7 @@ void instance_norm(const TensorView& x, const MutableTensorView& y,
 void batch_norm(const TensorView& x, const MutableTensorView& y, const BatchNormOptions& options,
                 const Context& context) {
   Normalization op("batch_norm", x, Channels::of_the_batch);
-  if (options.mean.has_value() != options.variance.has_value()) {
-    op.call().refuse(
-        options.mean ? "mean is given without variance" : "variance is given without mean",
-        ", but they must be given together, or neither for the batch's own");
-  }
+  op.require_both_or_neither(options.mean.has_value(), options.variance.has_value());
   set_affine_output(op, y, options);
   if (!options.mean || !options.variance) {
     op.set_statistic(kMean, "used_mean", options.used_mean);

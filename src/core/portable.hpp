@@ -1,6 +1,7 @@
 // Small helpers for code that both the host and CUDA devices run.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 // A RARE function is never inlined. A COLD one is inlined on a device, where a call would take
@@ -33,6 +34,10 @@ NORMKIT_HD constexpr I ceil_div(I value, I divisor) {
 template <class I>
 NORMKIT_HD constexpr I round_up(I value, I multiple) {
   return ceil_div(value, multiple) * multiple;
+}
+
+inline Index ceil_to_power_of_two(Index value) {
+  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(value)));
 }
 
 /// For operands that aren't negative; division is several times quicker in 32 bits.

@@ -101,11 +101,14 @@ struct BlendProblem : Layout<3> {
 /// The first step of a problem with a residual, for when it can't be fused.
 BlendProblem addition_of(const Problem& problem);
 
-/// Operands kX and kY; the one reduced axis is the channels.
-struct LrnProblem : Layout<2> {
+struct LrnWindow {
   LrnFormula formula;
   Index below;  ///< How many channels the window reaches down, at most length − 1.
   Index above;
+};
+
+/// Operands kX and kY; the one reduced axis is the channels.
+struct LrnProblem : Layout<2>, LrnWindow {
   LrnConstants<float> narrow_constants{};  ///< Only those of x's compute type are set.
   LrnConstants<double> wide_constants{};
 

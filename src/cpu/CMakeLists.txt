@@ -7,8 +7,9 @@ target_sources(normkit PRIVATE
   staging.cpp
   tiling.cpp
   workers.cpp)
-if(NOT EMSCRIPTEN)  # js/core/platform.cpp stands in for these.
+if(NOT EMSCRIPTEN)  # There js/core/platform.cpp stands in for the first, and there are no gradients.
   target_sources(normkit PRIVATE host_memory.cpp machine.cpp settings.cpp thread_pool.cpp)
+  target_sources(normkit PRIVATE backward/backend.cpp backward/rows.cpp backward/sweep.cpp)
 endif()
 
 # Compiles the kernels for one instruction set; further arguments are definitions for Highway.
@@ -19,11 +20,14 @@ function(normkit_add_kernels name table)
   target_include_directories(${target} PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
   target_include_directories(${target} SYSTEM PRIVATE ${NORMKIT_HIGHWAY_INCLUDE_DIR})
   target_compile_definitions(${target} PRIVATE
-    NORMKIT_KERNEL_TABLE=${table} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES ${ARGN})
+    NORMKIT_KERNEL_TABLE=${table} NORMKIT_BACKWARD_TABLE=${table}Backward
+    HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES ${ARGN})
   # The loops are vectorized and unrolled by hand; -O3 would only multiply them.
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
   if(EMSCRIPTEN)
     target_compile_options(${target} PRIVATE -fno-unroll-loops -fno-vectorize -fno-slp-vectorize)
+  else()
+    target_sources(${target} PRIVATE simd/backward.cpp)
   endif()
   if(NORMKIT_SANITIZE)
     target_compile_definitions(${target} PRIVATE NORMKIT_SANITIZED)

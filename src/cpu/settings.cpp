@@ -6,7 +6,7 @@
 #include <span>
 
 #include "core/fail.hpp"
-#include "cpu/kernels.hpp"
+#include "cpu/backward/kernels.hpp"
 #include "cpu/machine.hpp"
 #include "normkit/runtime.hpp"
 
@@ -20,6 +20,7 @@ namespace {
 struct InstructionSet {
   std::string_view name;
   const cpu::KernelTable* kernels;
+  const cpu::BackwardKernelTable* backward_kernels;
   bool (*is_supported)();
 };
 
@@ -45,15 +46,15 @@ bool has_avx2() {
 
 constexpr std::array kInstructionSets = {
 #ifdef NORMKIT_HAS_AVX512
-    InstructionSet{"avx512", &cpu::kAvx512Kernels, has_avx512},
+    InstructionSet{"avx512", &cpu::kAvx512Kernels, &cpu::kAvx512KernelsBackward, has_avx512},
 #endif
 #ifdef NORMKIT_HAS_AVX2
-    InstructionSet{"avx2", &cpu::kAvx2Kernels, has_avx2},
+    InstructionSet{"avx2", &cpu::kAvx2Kernels, &cpu::kAvx2KernelsBackward, has_avx2},
 #endif
 #ifdef __aarch64__
-    InstructionSet{"neon", &cpu::kNeonKernels, always},
+    InstructionSet{"neon", &cpu::kNeonKernels, &cpu::kNeonKernelsBackward, always},
 #else
-    InstructionSet{"baseline", &cpu::kBaselineKernels, always},
+    InstructionSet{"baseline", &cpu::kBaselineKernels, &cpu::kBaselineKernelsBackward, always},
 #endif
 };
 
@@ -100,11 +101,16 @@ int default_thread_limit() {
   return count;
 }
 
+int place_of(DType dtype) { return static_cast<int>(dtype) - static_cast<int>(DType::float16); }
+
 }  // namespace
 
 const cpu::Kernels& cpu::kernels_for(DType dtype) {
-  return (*current_instruction_set()
-               .kernels)[static_cast<int>(dtype) - static_cast<int>(DType::float16)];
+  return (*current_instruction_set().kernels)[place_of(dtype)];
+}
+
+const cpu::BackwardKernels& cpu::backward_kernels_for(DType dtype) {
+  return (*current_instruction_set().backward_kernels)[place_of(dtype)];
 }
 
 std::vector<std::string> instruction_sets() {

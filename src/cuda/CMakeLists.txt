@@ -1,5 +1,6 @@
 target_sources(normkit PRIVATE
   backend.cpp
+  backward/backend.cpp
   column_schedule.cpp
   device.cpp
   lrn_schedule.cpp
@@ -8,6 +9,10 @@ target_compile_definitions(normkit PRIVATE NORMKIT_HAS_CUDA)
 target_link_libraries(normkit PRIVATE CUDA::cudart_static)
 
 add_library(normkit_kernels_cuda OBJECT
+  backward/finish.cu
+  backward/lrn.cu
+  backward/rows.cu
+  backward/sweep.cu
   kernels/blend.cu
   kernels/columns.cu
   kernels/lrn_registers.cu

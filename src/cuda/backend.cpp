@@ -7,10 +7,6 @@ namespace normkit {
 namespace cuda {
 namespace {
 
-Queue queue_for(const Job& job, const DeviceScope& scope) {
-  return {job.operation, static_cast<cudaStream_t>(job.context->stream), scope.properties()};
-}
-
 /// Calls `launch(split)` once, or to summarize and then to apply if the pieces need merging.
 template <class Launch>
 void run_phases(const Problem& problem, const Pieces& pieces, const Job& job, const Queue& queue,
@@ -55,7 +51,7 @@ class CudaBackend final : public Backend {
  public:
   void run(const Problem& problem, const Job& job) const override {
     const DeviceScope scope(job.operation, job.device);
-    const Queue queue = queue_for(job, scope);
+    const Queue queue = scope.queue_for(job);
     const ShortGroups kind = classify_short_groups(problem);
     if (kind == ShortGroups::none) {
       (problem.has_columns() ? run_columns : run_rows)(problem, job, queue);
@@ -66,12 +62,12 @@ class CudaBackend final : public Backend {
 
   void run(const BlendProblem& problem, const Job& job) const override {
     const DeviceScope scope(job.operation, job.device);
-    if (!job.answer_scratch_query(0)) launch_blend(problem, queue_for(job, scope));
+    if (!job.answer_scratch_query(0)) launch_blend(problem, scope.queue_for(job));
   }
 
   void run(const LrnProblem& problem, const Job& job) const override {
     const DeviceScope scope(job.operation, job.device);
-    const Queue queue = queue_for(job, scope);
+    const Queue queue = scope.queue_for(job);
     const LrnPlan plan = plan_lrn(problem, queue.device);
     const bool copies = plan.kernel == LrnPlan::Kernel::direct &&
                         problem.operands[kX].data == problem.operands[kY].data;
@@ -88,7 +84,7 @@ class CudaBackend final : public Backend {
 
   void run(const MergeProblem& problem, const Job& job) const override {
     const DeviceScope scope(job.operation, job.device);
-    const Queue queue = queue_for(job, scope);
+    const Queue queue = scope.queue_for(job);
     const Index bytes =
         problem.counts_on_host ? problem.length * static_cast<Index>(sizeof(double)) : 0;
     if (job.answer_scratch_query(bytes)) return;

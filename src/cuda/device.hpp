@@ -20,6 +20,13 @@ void check(cudaError_t status, std::string_view operation);
 
 BackendInfo describe_devices();
 
+/// Where a call's kernels go.
+struct Queue {
+  std::string_view operation;
+  cudaStream_t stream;
+  DeviceProperties device;
+};
+
 /// Makes a device current for as long as it lives, or refuses one that can't be used.
 class DeviceScope {
  public:
@@ -28,18 +35,13 @@ class DeviceScope {
   DeviceScope& operator=(const DeviceScope&) = delete;
   ~DeviceScope();
 
-  [[nodiscard]] const DeviceProperties& properties() const { return *properties_; }
+  [[nodiscard]] Queue queue_for(const Job& job) const {
+    return {job.operation, static_cast<cudaStream_t>(job.context->stream), *properties_};
+  }
 
  private:
   int previous_ = -1;
   const DeviceProperties* properties_;
-};
-
-/// Where a call's kernels go.
-struct Queue {
-  std::string_view operation;
-  cudaStream_t stream;
-  DeviceProperties device;
 };
 
 /// A call's working memory: the caller's, or else taken from a pool and returned in stream order.

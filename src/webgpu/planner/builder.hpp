@@ -1,18 +1,12 @@
 // What the planners of all problems share: adding a dispatch to a plan.
 #pragma once
 
-#include <bit>
-
 #include "webgpu/planner/shape.hpp"
 
 namespace normkit::webgpu {
 
 /// What every device allows.
 inline constexpr Index kWorkgroup = 256;
-
-inline Index ceil_to_power_of_two(Index value) {
-  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(value)));
-}
 
 /// GCC 12 sees an overflow in `insert`.
 template <class Value>

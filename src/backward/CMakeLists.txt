@@ -1,0 +1,1 @@
+target_sources(normkit PRIVATE operators.cpp stages.cpp)

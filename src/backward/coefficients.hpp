@@ -1,0 +1,65 @@
+// The few numbers of a group from which each element's gradient follows.
+#pragma once
+
+#include "core/statistics.hpp"
+
+namespace normkit::backward {
+
+/// dx = (g − a − x̂ · b) · gain · scale. Before the sums are known, b is 1, or 0 if the divisor is a
+/// constant.
+template <class C>
+struct Coefficients : Transform<C> {
+  C a;
+  C b;
+};
+
+inline constexpr int kCoefficients = 6;
+
+/// What the forward kernels are to report for `start_coefficients`, which takes it as float64. They
+/// give a norm of zeros any finite gain, so the L2 norm is measured as a root mean square.
+template <class C>
+Rule measuring_rule(const Rule& rule) {
+  if (rule.averages()) return rule;
+  const bool is_l1 = rule.statistic == Statistic::l1_norm;
+  return Rule::make<C>(rule.statistic, is_l1 ? Divisor::norm : Divisor::eps_under_root, 0, true);
+}
+
+/// x̂ = (x − mean) / divisor.
+template <class C>
+NORMKIT_HD Transform<C> transform_for(double mean, double divisor) {
+  if (divisor > 0x1p-60 && divisor < 0x1p60) {
+    const auto pivot = static_cast<C>(mean);
+    return {1, pivot, static_cast<C>(1 / divisor), static_cast<C>((pivot - mean) / divisor)};
+  }
+  return finish_carefully<C>({.pivot = mean, .spread = divisor},
+                             {.statistic = Statistic::l1_norm, .divisor = Divisor::norm})
+      .transform;
+}
+
+/// `measured` is the report of `measuring_rule`, or holds the caller's mean and variance.
+template <class C>
+NORMKIT_HD Coefficients<C> start_coefficients(const Rule& rule, const Report& measured,
+                                              double length) {
+  if (rule.statistic == Statistic::given) {
+    const double divisor = detail::divisor_of({.spread = measured.variance}, rule);
+    return {transform_for<C>(measured.mean, divisor), 0, 0};
+  }
+  if (rule.averages())
+    return {transform_for<C>(rule.centres() ? measured.mean : 0, 1 / measured.rstd), 0, 1};
+  const double norm =
+      rule.statistic == Statistic::l1_norm ? measured.variance : std::sqrt(length) / measured.rstd;
+  // A norm that equals eps but for the rounding of its root still has its gradient.
+  const bool is_raised = norm < rule.eps * (1 - (4 * std::numeric_limits<C>::epsilon()));
+  return {transform_for<C>(0, is_raised ? rule.eps : norm), 0, is_raised ? C{0} : C{1}};
+}
+
+/// `sums` are Σg and Σg·x̂.
+template <class C, class Sum>
+NORMKIT_HD void finish_coefficients(const Rule& rule, const Sums<Sum>& sums, Sum inverse_length,
+                                    Coefficients<C>& own) {
+  own.a = rule.centres() ? static_cast<C>(sums.first * inverse_length) : 0;
+  if (own.b != 0)
+    own.b = static_cast<C>(rule.averages() ? sums.second * inverse_length : sums.second);
+}
+
+}  // namespace normkit::backward

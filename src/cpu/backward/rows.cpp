@@ -1,0 +1,153 @@
+// Plain rows, each read from memory once: its statistics, its sums and its dx while it is in cache.
+#include <algorithm>
+
+#include "cpu/backward/kernels.hpp"
+#include "cpu/backward/schedules.hpp"
+#include "cpu/scratch.hpp"
+#include "cpu/workers.hpp"
+
+namespace normkit::cpu {
+namespace {
+
+using backward::Gradients;
+using backward::Role;
+
+constexpr Index kMinLength = 8;
+constexpr Index kMaxLength = 32768;
+constexpr Index kBatchBytes = 8192;
+constexpr Index kMaxBatch = 64;
+/// Each band has its own sums for the parameters, so their number must not follow the threads'.
+constexpr Index kMaxBands = 64;
+constexpr Index kMinBandRows = 16;
+constexpr Index kMinBandElements = 32768;
+
+class BackwardRows {
+ public:
+  BackwardRows(const Gradients& problem, const Context& context)
+      : problem_(problem),
+        element_bytes_(static_cast<Index>(size_of(problem.dtype()))),
+        workers_(context, problem.groups * problem.length * element_bytes_),
+        bands_(std::clamp<Index>(
+            std::min(problem.groups / (problem.has_parameter_gradients() ? kMinBandRows : 1),
+                     problem.groups * problem.length / kMinBandElements),
+            1, kMaxBands)),
+        pitch_(round_up<Index>(problem.length, kMaxVectorBytes / sizeof(float))),
+        sums_{.cells = problem.length, .pieces = problem.has_parameter_gradients() ? bands_ : 0},
+        measure_(kernels_for(problem.dtype()).rows),
+        kernels_(backward_kernels_for(problem.dtype())) {}
+
+  /// The weight, each worker's two running sums, and then each band's totals.
+  [[nodiscard]] Index scratch_bytes() const {
+    return (float_count() * static_cast<Index>(sizeof(float))) +
+           (sums_.pieces * sums_.cells * static_cast<Index>(sizeof(Sums<double>)));
+  }
+
+  void run(std::byte* scratch, const Context& context) {
+    floats_ = reinterpret_cast<float*>(scratch);
+    sums_.data = floats_ + float_count();
+    const auto [weight, dtype] = problem_.operands[Role::weight];
+    const Index stride = problem_.reduced()[0].stride[Role::weight];
+    const auto [head, tail] = problem_.extras.offset_as<float>();
+    for (Index i = 0; i < problem_.length; ++i)
+      floats_[i] =
+          weight == nullptr ? 1 : (read_float<float>(weight, dtype, i * stride) + head) + tail;
+    workers_.for_each(bands_, [&](Index band, int worker) { run_band(band, worker); });
+    if (sums_.pieces > 0) run_step(backward::finish_columns(problem_, sums_), context);
+  }
+
+ private:
+  [[nodiscard]] Index float_count() const { return pitch_ * (1 + (2 * workers_.count())); }
+
+  [[nodiscard]] std::byte* row_of(int role, Index row) const {
+    if (!problem_.has(role)) return nullptr;
+    return static_cast<std::byte*>(problem_.operands[role].data) +
+           (problem_.kept().offset(role, row) * element_bytes_);
+  }
+
+  /// The rows follow one another along the first kept axis.
+  void measure(Index first, Index count, Report* reports) const {
+    Tile tile{};  // NOLINT(bugprone-invalid-enum-default-initialization): dtype has a default.
+    tile.groups = count;
+    tile.length = tile.run = problem_.length;
+    tile.rule = backward::measuring_rule<float>(problem_.rule);
+    tile.bundle = 1;
+    tile.operands[kX] = {row_of(Role::x, first), problem_.dtype(),
+                         problem_.kept()[0].stride[Role::x], 1};
+    constexpr Index kApart = sizeof(Report) / sizeof(double);
+    tile.operands[kMean] = {&reports->mean, DType::float64, kApart};
+    tile.operands[kVariance] = {&reports->variance, DType::float64, kApart};
+    tile.operands[kRstd] = {&reports->rstd, DType::float64, kApart};
+    measure_(tile);
+  }
+
+  /// `next` is the row to fetch meanwhile.
+  void run_row(Index row, Index next, const Report& report, Line& line) const {
+    const auto length = static_cast<double>(problem_.length);
+    backward::Coefficients<float> own =
+        backward::start_coefficients<float>(problem_.rule, report, length);
+    line.coefficients = {&own.scale, &own.pivot, &own.gain, &own.shift, &own.a, &own.b};
+    line.x = row_of(Role::x, row);
+    line.dy = row_of(Role::dy, row);
+    line.dsum = row_of(Role::dsum, row);
+    line.wanted = line.dx = row_of(Role::dx, row);
+    if (line.dx != nullptr)
+      backward::finish_coefficients(problem_.rule, kernels_.sum(line), 1 / length, own);
+    line.wanted = row_of(Role::dy, next);
+    (line.dx != nullptr ? kernels_.apply : kernels_.accumulate)(line);
+    line.coefficients = {};
+  }
+
+  void run_band(Index band, int worker) const {
+    Line line = {.length = problem_.length,
+                 .weight = {floats_, -1},
+                 .bias = {},
+                 .weighs = problem_.has(Role::dx),
+                 .takes_signs = problem_.rule.statistic == Statistic::l1_norm};
+    float* const running = floats_ + (pitch_ * (1 + (2 * worker)));
+    if (sums_.pieces > 0) {
+      line.first_sums = running;
+      line.second_sums = running + pitch_;
+      std::fill_n(running, 2 * pitch_, 0.0F);
+      std::fill_n(&sums_.wide(band, 0), problem_.length, Sums<double>());
+    }
+    const Index batch =
+        std::clamp<Index>(kBatchBytes / (problem_.length * element_bytes_), 1, kMaxBatch);
+    const Index span = problem_.kept()[0].size;
+    const Index begin = problem_.groups * band / bands_;
+    const Index end = problem_.groups * (band + 1) / bands_;
+    std::array<Report, kMaxBatch> reports;
+    for (Index first = begin, count = 0; first < end; first += count) {
+      count = std::min({batch, end - first, span - (first % span)});
+      measure(first, count, reports.data());
+      for (Index row = first; row < first + count; ++row) {
+        run_row(row, std::min(row + 1, end - 1), reports[row - first], line);
+        if (sums_.pieces > 0 && (row + 1 == end || (row + 1 - begin) % kMaxRunningTerms == 0))
+          settle(running, running + pitch_, problem_.length, &sums_.wide(band, 0));
+      }
+    }
+  }
+
+  const Gradients& problem_;
+  Index element_bytes_;
+  Workers workers_;
+  Index bands_;
+  Index pitch_;
+  backward::SumTable sums_;
+  void (*measure_)(const Tile&);
+  const BackwardKernels& kernels_;
+  float* floats_ = nullptr;
+};
+
+}  // namespace
+
+bool run_backward_rows(const Gradients& problem, const Job& job) {
+  if (!problem.has_plain_rows() || problem.length < kMinLength || problem.length > kMaxLength)
+    return false;
+  BackwardRows rows(problem, *job.context);
+  if (job.answer_scratch_query(rows.scratch_bytes())) return true;
+  const Scratch scratch(job, rows.scratch_bytes());
+  rows.run(scratch.data(), *job.context);
+  return true;
+}
+
+}  // namespace normkit::cpu

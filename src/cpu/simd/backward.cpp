@@ -1,0 +1,151 @@
+// Defines the table of backward kernels that NORMKIT_BACKWARD_TABLE names.
+#include "cpu/backward/kernels.hpp"
+#include "cpu/simd/elements.hpp"
+#include "cpu/simd/powers.hpp"
+
+NORMKIT_SIMD_BEGIN
+
+/// The derivative of y / (1 + e^−y).
+template <class C>
+NORMKIT_INLINE Vector<C> silu_slope(Vector<C> y) {
+  const auto one = splat<C>(1);
+  const auto floor = splat(kSiluFloor<C>);
+  const auto falling = hn::Neg(hn::Abs(y));
+  const auto bounded = hn::IfThenElse(hn::Lt(falling, floor), floor, falling);
+  const auto small = exp2_of_sum<C>(hn::Mul(bounded, splat(std::numbers::log2e_v<C>)), splat<C>(0));
+  const auto share = hn::Div(one, hn::Add(one, small));
+  // At −|y|. The slopes at y and −y add up to 1.
+  const auto slope = hn::Mul(hn::Mul(small, share), hn::MulAdd(bounded, share, one));
+  return hn::IfThenElse(hn::Lt(y, splat<C>(0)), slope, hn::Sub(one, slope));
+}
+
+template <class T, bool kVaries>
+class LineKernel {
+  using C = Compute<T>;
+  using V = Vector<C>;
+  static constexpr Index kStep = kLanes<C>;
+  static constexpr Index kChain = 8;
+  enum : std::uint8_t { kScale, kPivot, kGain, kShift, kA, kB };
+
+ public:
+  NORMKIT_INLINE explicit LineKernel(const Line& line) : line_(line) {
+    for (int number = 0; number < backward::kCoefficients && !kVaries; ++number)
+      constants_[number] = splat(*static_cast<const C*>(line.coefficients[number]));
+  }
+
+  NORMKIT_INLINE Sums<double> sum() const {
+    const Tag<C> d;
+    V first = hn::Zero(d);
+    V second = first;
+    V first_excess = first;
+    V second_excess = first;
+    for (Index begin = 0; begin < line_.length; begin += kChain * kStep) {
+      V plain = hn::Zero(d);
+      V weighted = plain;
+      const Index end = std::min(line_.length, begin + (kChain * kStep));
+      for_each_vector<C>(begin, end, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+        const Terms terms = terms_at(i, extent);
+        plain = hn::Add(plain, terms.g);
+        weighted = hn::MulAdd(terms.g, terms.normalized, weighted);
+      });
+      add_compensated(plain, first, first_excess);
+      add_compensated(weighted, second, second_excess);
+    }
+    return {hn::GetLane(hn::SumOfLanes(d, first)), hn::GetLane(hn::SumOfLanes(d, second))};
+  }
+
+  NORMKIT_INLINE void accumulate() const {
+    for_each_vector<C>(0, line_.length, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+      const Terms terms = terms_at(i, extent);
+      add_to_sums(i, terms.g, terms.normalized);
+    });
+  }
+
+  NORMKIT_INLINE void apply() const {
+    for_each_vector<C>(0, line_.length, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+      const auto [x, normalized, dy, g] = terms_at(i, extent);
+      if (line_.first_sums != nullptr) add_to_sums(i, dy, normalized);
+      const V direction = !line_.takes_signs ? normalized
+                                             : hn::IfThenZeroElse(hn::Eq(x, splat<C>(0)),
+                                                                  hn::CopySign(splat<C>(1), x));
+      const V rest = hn::NegMulAdd(direction, coefficient(kB, i, extent),
+                                   hn::Sub(g, coefficient(kA, i, extent)));
+      V dx = hn::Mul(hn::Mul(rest, coefficient(kGain, i, extent)), coefficient(kScale, i, extent));
+      if (line_.dsum != nullptr)
+        dx = hn::Add(dx, load(static_cast<const T*>(line_.dsum) + i, extent));
+      store(dx, static_cast<T*>(line_.dx) + i, extent);
+    });
+  }
+
+ private:
+  /// All are 0 beyond the end of the line.
+  struct Terms {
+    V x;
+    V normalized;
+    V dy;
+    V g;
+  };
+
+  template <class Extent>
+  NORMKIT_INLINE V coefficient(int number, Index i, Extent extent) const {
+    if constexpr (!kVaries) return constants_[number];
+    return load(static_cast<const C*>(line_.coefficients[number]) + i, extent);
+  }
+
+  template <class Extent>
+  static NORMKIT_INLINE V value(const Values& values, Index i, Extent extent) {
+    return load(static_cast<const C*>(values.data) + (i & values.mask), extent);
+  }
+
+  template <class Extent>
+  NORMKIT_INLINE Terms terms_at(Index i, Extent extent) const {
+    prefetch(line_.wanted, i * static_cast<Index>(sizeof(T)));
+    const V x = load(static_cast<const T*>(line_.x) + i, extent);
+    V normalized =
+        hn::MulAdd(hn::MulSub(x, coefficient(kScale, i, extent), coefficient(kPivot, i, extent)),
+                   coefficient(kGain, i, extent), coefficient(kShift, i, extent));
+    if constexpr (std::is_same_v<Extent, Part>)
+      normalized = hn::IfThenElseZero(first_lanes<C>(extent.count), normalized);
+    V dy = load(static_cast<const T*>(line_.dy) + i, extent);
+    const V weight = value(line_.weight, i, extent);
+    if (line_.has_silu)
+      dy = hn::Mul(dy, silu_slope<C>(hn::MulAdd(normalized, weight, value(line_.bias, i, extent))));
+    return {x, normalized, dy, line_.weighs ? hn::Mul(dy, weight) : dy};
+  }
+
+  NORMKIT_INLINE void add_to_sums(Index i, V term, V normalized) const {
+    C* const first = static_cast<C*>(line_.first_sums) + i;
+    C* const second = static_cast<C*>(line_.second_sums) + i;
+    store(hn::Add(load(first), term), first);
+    store(hn::MulAdd(term, normalized, load(second)), second);
+  }
+
+  const Line line_;                       // A copy, which no store can be taken to change.
+  V constants_[backward::kCoefficients];  // NOLINT(*-avoid-c-arrays): std::array would drop the
+                                          // alignment.
+};
+
+template <class T>
+Sums<double> sum_line(const Line& line) {
+  return line.coefficients_vary ? LineKernel<T, true>(line).sum()
+                                : LineKernel<T, false>(line).sum();
+}
+
+template <class T>
+void accumulate_line(const Line& line) {
+  line.coefficients_vary ? LineKernel<T, true>(line).accumulate()
+                         : LineKernel<T, false>(line).accumulate();
+}
+
+template <class T>
+void apply_line(const Line& line) {
+  line.coefficients_vary ? LineKernel<T, true>(line).apply() : LineKernel<T, false>(line).apply();
+}
+
+template <class T>
+constexpr BackwardKernels kKernels = {sum_line<T>, accumulate_line<T>, apply_line<T>};
+
+NORMKIT_SIMD_END
+
+constinit const normkit::cpu::BackwardKernelTable normkit::cpu::NORMKIT_BACKWARD_TABLE = {
+    kKernels<Float16>, kKernels<BFloat16>, kKernels<float>, kKernels<double>};
