@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from scripts import cuda_toolkit, emscripten, environment, native_packages
-from scripts.shell import DEV, IN_CI, ROOT, announce, capture, jobs, run
+from scripts.shell import DEV, IN_CI, ROOT, announce, capture, exclusively, jobs, run
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,13 @@ def _configure_native(name: str, options: Mapping[str, str], *, tests: bool) -> 
 def _configure(name: str, options: Mapping[str, str], variables: Mapping[str, str]) -> Build:
     environment.require(*environment.BUILD)
     settings = {**options, "NORMKIT_WERROR": "ON" if IN_CI else "OFF"}
-    folder = DEV / "build" / name
+    with exclusively(f"build-{name}"):
+        return _configure_if_changed(DEV / "build" / name, settings, variables)
+
+
+def _configure_if_changed(
+    folder: Path, settings: Mapping[str, str], variables: Mapping[str, str]
+) -> Build:
     record = folder / "dev-settings.txt"
     definitions = [f"-D{key}={value}" for key, value in settings.items()]
     previous = record.read_text().splitlines() if record.exists() else []

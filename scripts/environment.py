@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from scripts.shell import DEV, ROOT, DevError, announce, capture, put_on_path
+from scripts.shell import DEV, ROOT, DevError, announce, capture, exclusively, put_on_path
 
 VENV = DEV / "venv"
 PYTHON = VENV / "bin" / "python"
@@ -15,7 +15,7 @@ BUILD = ("cmake>=3.24", "ninja", "nanobind>=2.4", "numpy>=2")
 WGPU = "wgpu>=0.28,<0.32"
 DEMO = ("huggingface_hub", "safetensors")
 PEERS = ("ml_dtypes", "onnx", "onnxruntime", "torch")
-TEST = ("pytest", "hypothesis", "jax", *DEMO, *PEERS)
+TEST = ("pytest", "pytest-xdist", "hypothesis", "jax", *DEMO, *PEERS)
 JS_TEST = ("ml_dtypes", "onnx")
 PACK = ("build",)
 GPU_TEST = ("cupy-cuda13x", "jax[cuda13]")
@@ -32,6 +32,7 @@ _CACHES = {
 }
 
 
+@exclusively("activation")
 def activate() -> None:
     """Creates the environment if need be. Programs started afterwards run in it."""
     if not (PYTHON.exists() and (VENV / "installed.txt").exists()):
@@ -46,17 +47,27 @@ def activate() -> None:
         os.environ.setdefault(variable, str(DEV / "cache" / folder))
     # Lets the build folders share compiled objects.
     os.environ.setdefault("CCACHE_BASEDIR", str(ROOT))
+    os.environ.setdefault("CCACHE_IGNOREOPTIONS", "-Werror")
 
 
 def require(*requirements: str) -> None:
     """Installs what an earlier run hasn't, so that a second run needs no network."""
     record = VENV / "installed.txt"
-    installed = record.read_text().splitlines()
-    if missing := [each for each in dict.fromkeys(requirements) if each not in installed]:
-        size = " (PyTorch can be several GB)" if "torch" in missing else ""
-        announce(f"Installing {', '.join(missing)}{size}")
-        pip_install(*missing)
-        record.write_text("\n".join([*installed, *missing]))
+
+    def still_missing() -> list[str]:
+        installed = record.read_text().splitlines()
+        return [each for each in dict.fromkeys(requirements) if each not in installed]
+
+    if not still_missing():
+        return
+    with exclusively("pip"):
+        if missing := still_missing():
+            size = " (PyTorch can be several GB)" if "torch" in missing else ""
+            announce(f"Installing {', '.join(missing)}{size}")
+            # Most of a large package is never imported.
+            pip_install("--no-compile", *missing)
+            with record.open("a") as lines:
+                lines.write("".join(f"\n{each}" for each in missing))
 
 
 def pip_install(*arguments: str) -> None:

@@ -13,6 +13,7 @@ _SOURCES = (".c", ".cpp", ".cu")
 _HEADERS = (".h", ".hpp", ".cuh")
 _SCRIPTS = (".js", ".mjs", ".ts")
 _BESIDE_SCRIPTS = (".css", ".html", ".json")
+_NO_OUTPUT = ("--noEmit", "--emitDeclarationOnly", "false")
 _TYPESCRIPT_PROJECTS = ("js", "js/demo", "js/bench")
 # No native build compiles these, so there is no compile command to read.
 _OWN_FLAGS = {
@@ -66,7 +67,7 @@ def _javascript_checks(files: Sequence[str]) -> dict[str, tuple[str, ...]]:
     if scripts := [file for file in files if file.endswith(_SCRIPTS)]:
         for project in _TYPESCRIPT_PROJECTS:
             if (ROOT / project / "tsconfig.json").exists():
-                checks[f"tsc in {project}"] = (node.tool("tsc"), "--project", project)
+                checks[f"tsc in {project}"] = (node.tool("tsc"), "--project", project, *_NO_OUTPUT)
         checks["eslint"] = (node.tool("eslint"), "--max-warnings=0", *scripts)
     return checks
 

@@ -49,7 +49,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     commands.add_parser("demo", help="run the operators on a real model's data")
     commands.add_parser("web", add_help=False, help="serve the npm package's demo page")
-    commands.add_parser("test", help="run the tests, and list what was skipped").add_argument(
+    tests = commands.add_parser("test", help="run the tests, and list what was skipped")
+    tests.add_argument("--full", action="store_true", help="also those that take too long for CI")
+    tests.add_argument(
         "only", nargs="?", choices=("cpp", "python", "js"), help="only this part (default: all)"
     )
     commands.add_parser(
@@ -86,7 +88,7 @@ def main() -> int:
             case "web":
                 return run_script("demo/serve.js", others)
             case "test":
-                test(args.only)
+                test(args.only, full=args.full)
             case "bench":
                 return bench(others)
             case "bench-js":

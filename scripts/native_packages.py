@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from scripts.shell import DEV, DevError, announce, capture
+from scripts.shell import DEV, DevError, announce, capture, exclusively
 
 PACKAGES = DEV / "packages"
 
@@ -75,8 +75,11 @@ def onednn_variables() -> dict[str, str]:
 
 def fetch(name: str, folder: Path, fill: Callable[[], None]) -> bool:
     """Fills `folder` unless an earlier run did. Returns False, and says why, if that fails."""
-    if _is_complete(folder):
-        return True
+    with exclusively(folder.name):
+        return _is_complete(folder) or _fetch_afresh(name, folder, fill)
+
+
+def _fetch_afresh(name: str, folder: Path, fill: Callable[[], None]) -> bool:
     announce(f"Fetching {name} into .dev/packages")
     shutil.rmtree(folder, ignore_errors=True)
     try:
@@ -98,6 +101,7 @@ def _compiler_finds(header: str) -> bool:
     return "header_found" in capture(compiler(), "-E", "-x", "c++", "-", stdin=probe)
 
 
+@exclusively("apt")
 def unpack_debian(folder: Path, names: tuple[str, ...], *, with_dependencies: bool = False) -> None:
     """`with_dependencies` adds those that the system lacks."""
     # With package lists of its own, apt works for any user and changes nothing on the system.
@@ -116,6 +120,7 @@ def unpack_debian(folder: Path, names: tuple[str, ...], *, with_dependencies: bo
         archive.unlink()
 
 
+@exclusively("micromamba")
 def unpack_conda(folder: Path, *arguments: str) -> None:
     places = ("--root-prefix", DEV / "cache" / "micromamba", "--prefix", folder)
     channel = ("--override-channels", "--channel", "conda-forge")

@@ -8,12 +8,13 @@ import re
 import shutil
 
 from scripts.native_packages import PACKAGES, fetch, unpack_conda
-from scripts.shell import DEV, ROOT, DevError, announce, capture, put_on_path
+from scripts.shell import DEV, ROOT, DevError, announce, capture, exclusively, put_on_path
 
 JS = ROOT / "js"
 MODULES = JS / "node_modules"
 
 
+@exclusively("npm")
 def require() -> None:
     """Puts Node on PATH and installs the locked packages, unless an earlier run did."""
     if not _is_new_enough():

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import shlex
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -19,6 +21,15 @@ class DevError(Exception):
 
 def announce(step: str) -> None:
     print(f"==> {step}", flush=True)
+
+
+@contextmanager
+def exclusively(resource: str) -> Iterator[None]:
+    """Lets several commands run at once, of which only one sets a thing up."""
+    (DEV / "locks").mkdir(parents=True, exist_ok=True)
+    with (DEV / "locks" / resource).open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def jobs() -> int:

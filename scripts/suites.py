@@ -24,14 +24,14 @@ from scripts.shell import DEV, IN_CI, DevError, announce, jobs, run, status_of
 Outcome = tuple[bool, skips.Skips]
 
 
-def test(only: str | None) -> None:
-    outcomes = {} if only == "js" else _test_native(only)
+def test(only: str | None, *, full: bool) -> None:
+    outcomes = {} if only == "js" else _test_native(only, full=full)
     if only in (None, "js"):
         outcomes["JavaScript"] = _test_javascript()
     _conclude(outcomes)
 
 
-def _test_native(only: str | None) -> dict[str, Outcome]:
+def _test_native(only: str | None, *, full: bool) -> dict[str, Outcome]:
     nvcc = cuda_toolkit.nvcc()
     # The C++ tests need the Python module too, which tells whether there is a WebGPU adapter.
     built = build.release(nvcc, tests=only != "python")
@@ -41,7 +41,7 @@ def _test_native(only: str | None) -> dict[str, Outcome]:
     outcomes = {}
     if only != "python":
         announce("Running the C++ tests")
-        outcomes["C++"] = _ctest(built, env=webgpu)
+        outcomes["C++"] = _ctest(built, *(() if full else ("--label-exclude", "slow")), env=webgpu)
     if only != "cpp":
         gpu_packages = environment.GPU_TEST if nvcc and cuda_toolkit.gpu_architecture() else ()
         environment.require(*environment.TEST, *gpu_packages)
@@ -116,10 +116,13 @@ def _ctest(built: build.Build, *selection: str, env: Mapping[str, str] | None = 
 def _pytest(built: build.Build, env: Mapping[str, str]) -> Outcome:
     report = _fresh_report(built.folder, "pytest.xml")
     options = ("-q", "-rfE", f"--junitxml={report}", "-o", f"cache_dir={built.folder / 'pytest'}")
+    # Processes that share a GPU would exhaust its memory.
+    workers = 0 if cuda_toolkit.gpu_architecture() else min(jobs(), 4)
+    sharing = (f"--numprocesses={workers}", "--dist=loadfile", "--durations=10")
     variables = {**env, **built.python_path, **native_packages.onednn_variables()}
     # Everything else must work with the system's C++ runtime; oneDNN's tests preload their own.
     variables.pop("LD_PRELOAD", None)
-    status = status_of(environment.PYTHON, "-m", "pytest", *options, env=variables)
+    status = status_of(environment.PYTHON, "-m", "pytest", *options, *sharing, env=variables)
     return status == 0, skips.from_pytest(report) if report.exists() else Counter()
 
 

@@ -38,10 +38,14 @@ endif()
 add_shards(suite 4 suite "--gtest_filter=-${left_out}")
 
 if(NORMKIT_HAS_WEBGPU)
-  # A software adapter takes about a second to compile each of several hundred shaders.
+  # A software adapter takes about a second to compile each of some thousands of shaders.
   string(JOIN ":" chosen
-    "WebGpu.*" "HardCases.AsGiven/webgpu*" "Memory.*/webgpu*" "BadArgument.*/webgpu*"
+    "WebGpu.*" "BackwardUnavailable.*"
+    "HardCases.AsGiven/webgpu*" "Memory.*/webgpu*" "BadArgument.*/webgpu*"
     "OnnxTraining.*/webgpu*" "Statistics.*/webgpu_float32"
-    "Property.AnyLayout/webgpu_portable_*_float16" "Rows.WidthsOfModels/webgpu_layer_norm_*")
+    "Property.AnyLayout/webgpu_portable_*_float16" "Rows.WidthsOfModels/webgpu_layer_norm_*"
+    "ChannelGroups.ChannelsLast/webgpu_group_norm_float32")
   add_shards(webgpu 2 "suite;webgpu" "--gtest_filter=${chosen}")
+  add_shards(other_webgpu 1 "suite;webgpu;slow" "--gtest_filter=*webgpu*-${chosen}")
+  set_tests_properties(other_webgpu_1_of_1 PROPERTIES TIMEOUT 21600)
 endif()
