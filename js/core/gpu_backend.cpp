@@ -57,7 +57,7 @@ void describe_layout(const Layout<kOperands>& layout, Writer& steps) {
 
 void describe(const Problem& problem, Writer& steps) {
   const Rule& rule = problem.rule;
-  steps.add(0, static_cast<int>(rule.statistic), static_cast<int>(rule.divisor), rule.eps);
+  steps.add(0, static_cast<int>(rule.statistic), problem.bundle, rule.eps);
   describe_layout(problem, steps);
 }
 

@@ -1,7 +1,7 @@
 // What the core asks of WebGL. core/gpu_backend.cpp writes it.
 import type { Core } from "../core.js";
 import { at, type Reader, type Reply } from "../reply.js";
-import { Request } from "../request.js";
+import type { Request } from "../request.js";
 
 /** The numbers of a problem's operands; LRN has the first two. */
 export const Role = { x: 0, y: 1, weight: 2, bias: 3, mean: 6, variance: 7, rstd: 8 };
@@ -49,43 +49,36 @@ export function countOf(axes: readonly Axis[]): number {
   return axes.reduce((product, { size }) => product * size, 1);
 }
 
-function readProblem(words: Reader): Problem {
-  const next = (): number => words.number();
-  const axes = (): Axis[] => words.many(() => ({ size: next(), strides: words.list() }));
-  const formula =
-    next() === 0
-      ? { statistic: next(), divisor: next(), eps: next() }
-      : { alpha: next(), beta: next(), bias: next(), size: next(), below: next(), above: next() };
-  const operands = words.many(() => ({ buffer: next(), origin: next() }));
-  return { ...formula, operands, kept: axes(), reduced: axes() };
+function readLayout(words: Reader): Layout {
+  const axes = (): Axis[] => words.many(() => ({ size: words.number(), strides: words.list() }));
+  const operands = words.many(() => ({ buffer: words.number(), origin: words.number() }));
+  return { operands, kept: axes(), reduced: axes() };
 }
 
 /** The core may list a group's short innermost run among the kept axes, as a bundle of columns. */
-function unbundle(problem: Problem, groups: number): Problem {
-  const bundle = countOf(problem.kept) / groups;
-  if (bundle === 1) return problem;
-  const { size, strides } = at(problem.kept, 0);
+function unbundle(layout: Layout, bundle: number): Layout {
+  if (bundle === 1) return layout;
+  const { size, strides } = at(layout.kept, 0);
   const bundles = { size: size / bundle, strides: strides.map((stride) => stride * bundle) };
   return {
-    ...problem,
-    kept: [bundles, ...problem.kept.slice(1)],
-    reduced: [{ size: bundle, strides }, ...problem.reduced],
+    ...layout,
+    kept: [bundles, ...layout.kept.slice(1)],
+    reduced: [{ size: bundle, strides }, ...layout.reduced],
   };
+}
+
+function readProblem(words: Reader): Problem {
+  const next = (): number => words.number();
+  if (next() === 0) {
+    const [statistic, bundle, eps] = [next(), next(), next()];
+    return { statistic, eps, ...unbundle(readLayout(words), bundle) };
+  }
+  const formula = { alpha: next(), beta: next(), bias: next() };
+  const window = { size: next(), below: next(), above: next() };
+  return { ...formula, ...window, ...readLayout(words) };
 }
 
 /** Validates a call, and gives its problems. */
 export function plan(core: Core, request: Request): Reply<Problem> {
-  const ask = (about: Request) => core.during(() => core.run(about, "webgl", readProblem));
-  const reply = ask(request);
-  const steps = reply.steps.map((problem) => {
-    if (!("statistic" in problem) || problem.statistic === GIVEN) return problem;
-    // The description leaves out the bundle's width, but the number of statistics tells it.
-    let statistics = reply.results[1];
-    const grouping = request.arguments.filter(({ name }) => name === "x" || name === "axis");
-    if (grouping.some(({ value }) => Array.isArray(value))) {
-      statistics ??= ask(new Request("moments", grouping)).results[0];
-    }
-    return statistics === undefined ? problem : unbundle(problem, statistics.size);
-  });
-  return { ...reply, steps };
+  return core.during(() => core.run(request, "webgl", readProblem));
 }
