@@ -325,6 +325,169 @@ NORMKIT_API normkit_status normkit_mean_variance_normalize(
     const normkit_tensor* x, const normkit_tensor* out,
     const normkit_mean_variance_normalize_options* options, const normkit_context* context);
 
+/* ---- Gradients ----
+ *
+ * On the CPU and CUDA. Each takes dy, the gradient of `out`, and the forward call's inputs. dy and
+ * dx have x's shape and dtype, with any strides. `dweight` and `dbias` have a shape that the weight
+ * could have, and any float type. Outputs are overwritten, and share no memory with another tensor.
+ * Any may be NULL, but for the dx of the first two functions. */
+
+/** The divisor counts as a constant where eps is above the norm. */
+NORMKIT_API normkit_status normkit_lp_normalize_backward(
+    const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* dx,
+    const normkit_lp_normalize_options* options, const normkit_context* context);
+
+NORMKIT_API normkit_status normkit_lrn_backward(const normkit_tensor* dy, const normkit_tensor* x,
+                                                int64_t size, const normkit_tensor* dx,
+                                                const normkit_lrn_options* options,
+                                                const normkit_context* context);
+
+typedef struct normkit_layer_norm_backward_options {
+  size_t struct_size;
+  const int64_t* axes;
+  size_t axis_count;
+  const normkit_tensor* weight;
+  /** Outputs. */
+  const normkit_tensor* dweight;
+  const normkit_tensor* dbias;
+  double eps;
+} normkit_layer_norm_backward_options;
+
+#define NORMKIT_LAYER_NORM_BACKWARD_OPTIONS_INIT \
+  {sizeof(normkit_layer_norm_backward_options), NULL, 0, NULL, NULL, NULL, 1e-5}
+
+NORMKIT_API normkit_status normkit_layer_norm_backward(
+    const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* dx,
+    const normkit_layer_norm_backward_options* options, const normkit_context* context);
+
+typedef struct normkit_rms_norm_backward_options {
+  size_t struct_size;
+  const int64_t* axes;
+  size_t axis_count;
+  const normkit_tensor* weight;
+  /** An output. */
+  const normkit_tensor* dweight;
+  double eps;
+  double weight_offset;
+} normkit_rms_norm_backward_options;
+
+#define NORMKIT_RMS_NORM_BACKWARD_OPTIONS_INIT \
+  {sizeof(normkit_rms_norm_backward_options), NULL, 0, NULL, NULL, 1e-5, 0.0}
+
+NORMKIT_API normkit_status normkit_rms_norm_backward(
+    const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* dx,
+    const normkit_rms_norm_backward_options* options, const normkit_context* context);
+
+/** `sum` is the forward call's output, and `dsum` its gradient, or NULL. dx is the gradient of both
+ *  x and the residual. */
+NORMKIT_API normkit_status normkit_add_layer_norm_backward(
+    const normkit_tensor* dy, const normkit_tensor* dsum, const normkit_tensor* sum,
+    const normkit_tensor* dx, const normkit_layer_norm_backward_options* options,
+    const normkit_context* context);
+
+NORMKIT_API normkit_status normkit_add_rms_norm_backward(
+    const normkit_tensor* dy, const normkit_tensor* dsum, const normkit_tensor* sum,
+    const normkit_tensor* dx, const normkit_rms_norm_backward_options* options,
+    const normkit_context* context);
+
+typedef struct normkit_group_norm_backward_options {
+  size_t struct_size;
+  const normkit_tensor* weight;
+  /** Read only for the activation. */
+  const normkit_tensor* bias;
+  /** Outputs. */
+  const normkit_tensor* dweight;
+  const normkit_tensor* dbias;
+  normkit_activation activation;
+  double eps;
+} normkit_group_norm_backward_options;
+
+#define NORMKIT_GROUP_NORM_BACKWARD_OPTIONS_INIT \
+  {sizeof(normkit_group_norm_backward_options),  \
+   NULL,                                         \
+   NULL,                                         \
+   NULL,                                         \
+   NULL,                                         \
+   NORMKIT_ACTIVATION_NONE,                      \
+   1e-5}
+
+NORMKIT_API normkit_status normkit_group_norm_backward(
+    const normkit_tensor* dy, const normkit_tensor* x, int64_t groups, const normkit_tensor* dx,
+    const normkit_group_norm_backward_options* options, const normkit_context* context);
+
+typedef struct normkit_instance_norm_backward_options {
+  size_t struct_size;
+  const normkit_tensor* weight;
+  /** Outputs. */
+  const normkit_tensor* dweight;
+  const normkit_tensor* dbias;
+  double eps;
+} normkit_instance_norm_backward_options;
+
+#define NORMKIT_INSTANCE_NORM_BACKWARD_OPTIONS_INIT \
+  {sizeof(normkit_instance_norm_backward_options), NULL, NULL, NULL, 1e-5}
+
+NORMKIT_API normkit_status normkit_instance_norm_backward(
+    const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* dx,
+    const normkit_instance_norm_backward_options* options, const normkit_context* context);
+
+typedef struct normkit_batch_norm_backward_options {
+  size_t struct_size;
+  /** Those that the forward call was given, which are constants. NULL if it used the batch's. */
+  const normkit_tensor* mean;
+  const normkit_tensor* variance;
+  const normkit_tensor* weight;
+  /** Outputs. */
+  const normkit_tensor* dweight;
+  const normkit_tensor* dbias;
+  double eps;
+} normkit_batch_norm_backward_options;
+
+#define NORMKIT_BATCH_NORM_BACKWARD_OPTIONS_INIT \
+  {sizeof(normkit_batch_norm_backward_options), NULL, NULL, NULL, NULL, NULL, 1e-5}
+
+NORMKIT_API normkit_status normkit_batch_norm_backward(
+    const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* dx,
+    const normkit_batch_norm_backward_options* options, const normkit_context* context);
+
+typedef struct normkit_normalize_backward_options {
+  size_t struct_size;
+  const int64_t* axes;
+  size_t axis_count;
+  const normkit_tensor* weight;
+  /** Shaped as the statistics, in any float type. NULL means 0. */
+  const normkit_tensor* g_mean;
+  const normkit_tensor* gx_mean;
+  /** Outputs. */
+  const normkit_tensor* dweight;
+  const normkit_tensor* dbias;
+  /** Outputs shaped as the statistics: each group's sum of g, and of g * n. */
+  const normkit_tensor* g_sum;
+  const normkit_tensor* gx_sum;
+  double eps;
+} normkit_normalize_backward_options;
+
+#define NORMKIT_NORMALIZE_BACKWARD_OPTIONS_INIT \
+  {sizeof(normkit_normalize_backward_options),  \
+   NULL,                                        \
+   0,                                           \
+   NULL,                                        \
+   NULL,                                        \
+   NULL,                                        \
+   NULL,                                        \
+   NULL,                                        \
+   NULL,                                        \
+   NULL,                                        \
+   1e-5}
+
+/** dx = rstd * (g - g_mean - n * gx_mean), where g = dy * weight and n = (x - mean) * rstd. A group
+ *  that is split over devices takes two calls: the totals of the first one's `g_sum` and `gx_sum`,
+ *  divided by the whole group's length, are the second one's `g_mean` and `gx_mean`. */
+NORMKIT_API normkit_status normkit_normalize_backward(
+    const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* mean,
+    const normkit_tensor* variance, const normkit_tensor* dx,
+    const normkit_normalize_backward_options* options, const normkit_context* context);
+
 /* ---- Settings and back ends ----
  *
  * The strings given out here last as long as the library stays loaded. */

@@ -24,10 +24,14 @@ Rule measuring_rule(const Rule& rule) {
   return Rule::make<C>(rule.statistic, is_l1 ? Divisor::norm : Divisor::eps_under_root, 0, true);
 }
 
+NORMKIT_HD bool is_ordinary_divisor(double divisor) {
+  return divisor > 0x1p-60 && divisor < 0x1p60;
+}
+
 /// x̂ = (x − mean) / divisor.
 template <class C>
 NORMKIT_HD Transform<C> transform_for(double mean, double divisor) {
-  if (divisor > 0x1p-60 && divisor < 0x1p60) {
+  if (is_ordinary_divisor(divisor)) {
     const auto pivot = static_cast<C>(mean);
     return {1, pivot, static_cast<C>(1 / divisor), static_cast<C>((pivot - mean) / divisor)};
   }
@@ -36,14 +40,24 @@ NORMKIT_HD Transform<C> transform_for(double mean, double divisor) {
       .transform;
 }
 
+/// Unlike a group's own, a given variance can be 0, or nearly, while x is far from the mean.
+template <class C>
+NORMKIT_HD Transform<C> given_transform(const Rule& rule, const Report& given) {
+  const Summary<double> summary = {.pivot = given.mean, .spread = given.variance};
+  const double divisor = detail::divisor_of(summary, rule);
+  if (is_ordinary_divisor(divisor)) return transform_for<C>(given.mean, divisor);
+  Transform<C> transform = finish_carefully<C>(summary, rule).transform;
+  // An x at the pivot still has a finite x̂.
+  constexpr C kLargest = std::numeric_limits<C>::max();
+  if (divisor > 0 && transform.gain > kLargest) transform.gain = kLargest;
+  return transform;
+}
+
 /// `measured` is the report of `measuring_rule`, or holds the caller's mean and variance.
 template <class C>
 NORMKIT_HD Coefficients<C> start_coefficients(const Rule& rule, const Report& measured,
                                               double length) {
-  if (rule.statistic == Statistic::given) {
-    const double divisor = detail::divisor_of({.spread = measured.variance}, rule);
-    return {transform_for<C>(measured.mean, divisor), 0, 0};
-  }
+  if (rule.statistic == Statistic::given) return {given_transform<C>(rule, measured), 0, 0};
   if (rule.averages())
     return {transform_for<C>(rule.centres() ? measured.mean : 0, 1 / measured.rstd), 0, 1};
   const double norm =

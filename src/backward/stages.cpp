@@ -166,7 +166,10 @@ class Planner {
     sweep.coefficients = coefficients_;
     sweep.extras = problem_.extras;
     sweep.weighs = applies;
-    sweep.takes_signs = problem_.rule.statistic == Statistic::l1_norm;
+    // Where b is 0 for want of a gx_mean, signs keep an x̂ that has overflowed out of dx.
+    sweep.takes_signs =
+        problem_.rule.statistic == Statistic::l1_norm ||
+        (problem_.rule.statistic == Statistic::given && !problem_.has(Role::gx_mean));
     sweep.piece_length = piece_length_(sweep);
     sweep.sums.pieces = ceil_div(sweep.length, sweep.piece_length);
     return sweep;

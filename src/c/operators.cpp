@@ -1,6 +1,7 @@
 #include "normkit/operators.hpp"
 
 #include "c/arguments.hpp"
+#include "c/options.hpp"
 #include "normkit/normkit.h"
 
 using normkit::c::Arguments;
@@ -39,9 +40,7 @@ normkit_status normkit_lp_normalize(const normkit_tensor* x, const normkit_tenso
                                     const normkit_lp_normalize_options* options,
                                     const normkit_context* context) {
   return enter("lp_normalize", [&](const Arguments& in) {
-    const auto own = in.read("options", options, NORMKIT_LP_NORMALIZE_OPTIONS_INIT);
-    normkit::lp_normalize(in.tensor("x", x), in.tensor("out", out),
-                          {.p = own.p, .axes = in.axes(own.axes, own.axis_count), .eps = own.eps},
+    normkit::lp_normalize(in.tensor("x", x), in.tensor("out", out), read_options(in, options),
                           in.context(context));
   });
 }
@@ -58,13 +57,7 @@ normkit_status normkit_layer_norm(const normkit_tensor* x, const normkit_tensor*
 normkit_status normkit_lrn(const normkit_tensor* x, int64_t size, const normkit_tensor* out,
                            const normkit_lrn_options* options, const normkit_context* context) {
   return enter("lrn", [&](const Arguments& in) {
-    const auto own = in.read("options", options, NORMKIT_LRN_OPTIONS_INIT);
-    normkit::lrn(in.tensor("x", x), size, in.tensor("out", out),
-                 {.alpha = own.alpha,
-                  .beta = own.beta,
-                  .bias = own.bias,
-                  .axis = own.axis,
-                  .even_window = static_cast<normkit::EvenWindow>(own.even_window)},
+    normkit::lrn(in.tensor("x", x), size, in.tensor("out", out), read_options(in, options),
                  in.context(context));
   });
 }

@@ -1,6 +1,7 @@
 // Bad input is refused by name, before anything is written.
 #include <cstdint>
 
+#include "support/backward_suite.hpp"
 #include "support/fixture.hpp"
 #include "support/refusal.hpp"
 
@@ -42,6 +43,8 @@ class BadTensor : public Fixture {
 };
 INSTANTIATE_TEST_SUITE_P(, BadTensor, testing::ValuesIn(each_operator(each_backend())),
                          testing::PrintToStringParamName());
+NORMKIT_BACKWARD_SUITE(BadTensor, each_of({&kNormalizeBackward, &kLrnBackward, &kGroupNormBackward},
+                                          each_backend_with_gradients()));
 
 TEST_P(BadTensor, NullAddress) {
   expect_refusals(kBadValue, [](const std::string&, MutableTensorView& view) {
@@ -117,6 +120,8 @@ TEST_P(BadTensor, OnAnotherDevice) {
 }
 
 NORMKIT_SUITE(BadAxes, each_operator(each_backend(), AxisRule::one));
+NORMKIT_BACKWARD_SUITE(BadAxes, each_of({&kLayerNormBackward, &kLrnBackward},
+                                        each_backend_with_gradients()));
 
 TEST_P(BadAxes, AreRefused) {
   for_each_case(1, [](Index, Random& random) {

@@ -1,12 +1,14 @@
 // Random shapes, axes, layouts, types, options and values, against the oracles.
 #include <algorithm>
 
+#include "support/backward_suite.hpp"
 #include "support/fixture.hpp"
 
 namespace normkit::test {
 namespace {
 
 NORMKIT_SUITE(Property, each_dtype(each_operator(each_backend())));
+NORMKIT_BACKWARD_SUITE(Property, each_of(backward_operators(), each_backend_with_gradients()));
 
 /// Mostly short axes, with one or two long enough to fill vectors.
 Dims random_shape(int rank, Index budget, Random& random) {
@@ -98,6 +100,9 @@ TEST_P(Property, EmptyTensors) {
 }
 
 NORMKIT_SUITE(Scalar, each_operator(each_backend(), AxisRule::any));
+NORMKIT_BACKWARD_SUITE(Scalar,
+                       each_of({&kLpNormalizeBackward, &kLayerNormBackward, &kNormalizeBackward},
+                               each_backend_with_gradients()));
 
 TEST_P(Scalar, IsAGroupOfOne) {
   for_each_case(12, [](Index, Random& random) { check(draw({}, {}, Variety::dense, random)); });

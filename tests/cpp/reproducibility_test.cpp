@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "normkit/runtime.hpp"
+#include "support/backward_suite.hpp"
 #include "support/fixture.hpp"
 #include "support/samples.hpp"
 
@@ -49,6 +50,8 @@ void expect_same_bits_at_any_count(const Call& call, Random& random) {
 }
 
 NORMKIT_SUITE(Threads, each_operator(each_backend(DeviceKind::cpu)));
+NORMKIT_BACKWARD_SUITE(Threads,
+                       each_of(typical_backward_operators(), each_backend(DeviceKind::cpu)));
 
 TEST_P(Threads, LargeCallsGiveTheSameBitsAtAnyCount) {
   for_each_case(kScheduleCount, [](Index i, Random& random) {
@@ -80,6 +83,8 @@ TEST_P(Threads, LentOnesServeLargeCallsOnly) {
 }
 
 NORMKIT_SUITE(Repeats, each_operator(each_backend()));
+NORMKIT_BACKWARD_SUITE(Repeats,
+                       each_of(typical_backward_operators(), each_backend_with_gradients()));
 
 TEST_P(Repeats, ConcurrentCallersGetTheBitsOfLoneOnes) {
   for_each_case(1, [](Index, Random& random) {

@@ -3,6 +3,7 @@
 
 #include "normkit/memory.hpp"
 #include "normkit/runtime.hpp"
+#include "support/backward_suite.hpp"
 #include "support/fixture.hpp"
 #include "support/refusal.hpp"
 
@@ -41,6 +42,8 @@ class GuardedScratch {
 };
 
 NORMKIT_SUITE(Scratch, each_operator(each_backend()));
+NORMKIT_BACKWARD_SUITE(Scratch,
+                       each_of(typical_backward_operators(), each_backend_with_gradients()));
 
 TEST_P(Scratch, LargeCallsNeedWhatTheyAskForAndNoMore) {
   for_each_case(kScheduleCount, [](Index i, Random& random) {

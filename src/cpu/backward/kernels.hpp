@@ -32,6 +32,8 @@ struct Line {
   bool takes_signs = false;
   /// As many bytes as the line has are fetched from here meanwhile.
   const void* wanted = nullptr;
+  /// And maybe half as many from here.
+  const void* also_wanted = nullptr;
   /// Running sums of the compute type, one for each element, with room for a whole last vector.
   void* first_sums = nullptr;
   void* second_sums = nullptr;

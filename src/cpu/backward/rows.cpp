@@ -20,6 +20,7 @@ constexpr Index kMaxBatch = 64;
 constexpr Index kMaxBands = 64;
 constexpr Index kMinBandRows = 16;
 constexpr Index kMinBandElements = 32768;
+constexpr Index kColumnsPerTask = 256;
 
 class BackwardRows {
  public:
@@ -52,10 +53,26 @@ class BackwardRows {
       floats_[i] =
           weight == nullptr ? 1 : (read_float<float>(weight, dtype, i * stride) + head) + tail;
     workers_.for_each(bands_, [&](Index band, int worker) { run_band(band, worker); });
-    if (sums_.pieces > 0) run_step(backward::finish_columns(problem_, sums_), context);
+    if (sums_.pieces == 0) return;
+    workers_.for_each(ceil_div(problem_.length, kColumnsPerTask),
+                      [&](Index task, int /*worker*/) { add_bands(task * kColumnsPerTask); });
+    run_step(backward::finish_columns(problem_, {sums_.data, sums_.cells, 1}), context);
   }
 
  private:
+  /// Into the first, for some columns.
+  void add_bands(Index first) const {
+    const Index count = std::min(kColumnsPerTask, problem_.length - first);
+    Sums<double>* const totals = &sums_.wide(0, first);
+    for (Index band = 1; band < bands_; ++band) {
+      const Sums<double>* const terms = &sums_.wide(band, first);
+      for (Index i = 0; i < count; ++i) {
+        totals[i].first += terms[i].first;
+        totals[i].second += terms[i].second;
+      }
+    }
+  }
+
   [[nodiscard]] Index float_count() const { return pitch_ * (1 + (2 * workers_.count())); }
 
   [[nodiscard]] std::byte* row_of(int role, Index row) const {
@@ -80,8 +97,9 @@ class BackwardRows {
     measure_(tile);
   }
 
-  /// `next` is the row to fetch meanwhile.
-  void run_row(Index row, Index next, const Report& report, Line& line) const {
+  /// Each of the two passes fetches a row and a half, which keeps memory busy throughout: this dx,
+  /// the dy of `next`, and the x of `next_measured`.
+  void run_row(Index row, Index next, Index next_measured, const Report& report, Line& line) const {
     const auto length = static_cast<double>(problem_.length);
     backward::Coefficients<float> own =
         backward::start_coefficients<float>(problem_.rule, report, length);
@@ -90,9 +108,12 @@ class BackwardRows {
     line.dy = row_of(Role::dy, row);
     line.dsum = row_of(Role::dsum, row);
     line.wanted = line.dx = row_of(Role::dx, row);
+    const std::byte* const later_x = row_of(Role::x, next_measured);
+    line.also_wanted = later_x;
     if (line.dx != nullptr)
       backward::finish_coefficients(problem_.rule, kernels_.sum(line), 1 / length, own);
     line.wanted = row_of(Role::dy, next);
+    line.also_wanted = later_x + (problem_.length * element_bytes_ / 2);
     (line.dx != nullptr ? kernels_.apply : kernels_.accumulate)(line);
     line.coefficients = {};
   }
@@ -120,7 +141,8 @@ class BackwardRows {
       count = std::min({batch, end - first, span - (first % span)});
       measure(first, count, reports.data());
       for (Index row = first; row < first + count; ++row) {
-        run_row(row, std::min(row + 1, end - 1), reports[row - first], line);
+        run_row(row, std::min(row + 1, end - 1), std::min(row + count, end - 1),
+                reports[row - first], line);
         if (sums_.pieces > 0 && (row + 1 == end || (row + 1 - begin) % kMaxRunningTerms == 0))
           settle(running, running + pitch_, problem_.length, &sums_.wide(band, 0));
       }

@@ -19,8 +19,16 @@ NORMKIT_INLINE Vector<C> silu_slope(Vector<C> y) {
   return hn::IfThenElse(hn::Lt(y, splat<C>(0)), slope, hn::Sub(one, slope));
 }
 
-template <class T, bool kVaries>
+enum class Form : std::uint8_t {
+  plain,    ///< One group, a weight for each element, and neither SiLU nor signs.
+  any,      ///< One group.
+  varying,  ///< Each element has its own coefficients.
+};
+
+template <class T, Form kForm>
 class LineKernel {
+  static constexpr bool kIsPlain = kForm == Form::plain;
+  static constexpr bool kVaries = kForm == Form::varying;
   using C = Compute<T>;
   using V = Vector<C>;
   static constexpr Index kStep = kLanes<C>;
@@ -29,8 +37,11 @@ class LineKernel {
 
  public:
   NORMKIT_INLINE explicit LineKernel(const Line& line) : line_(line) {
-    for (int number = 0; number < backward::kCoefficients && !kVaries; ++number)
-      constants_[number] = splat(*static_cast<const C*>(line.coefficients[number]));
+    if constexpr (!kVaries) {
+#pragma GCC unroll 8
+      for (int number = 0; number < backward::kCoefficients; ++number)
+        constants_[number] = splat(*static_cast<const C*>(line.coefficients[number]));
+    }
   }
 
   NORMKIT_INLINE Sums<double> sum() const {
@@ -65,9 +76,9 @@ class LineKernel {
     for_each_vector<C>(0, line_.length, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
       const auto [x, normalized, dy, g] = terms_at(i, extent);
       if (line_.first_sums != nullptr) add_to_sums(i, dy, normalized);
-      const V direction = !line_.takes_signs ? normalized
-                                             : hn::IfThenZeroElse(hn::Eq(x, splat<C>(0)),
-                                                                  hn::CopySign(splat<C>(1), x));
+      V direction = normalized;
+      if (!kIsPlain && line_.takes_signs)
+        direction = hn::IfThenZeroElse(hn::Eq(x, splat<C>(0)), hn::CopySign(splat<C>(1), x));
       const V rest = hn::NegMulAdd(direction, coefficient(kB, i, extent),
                                    hn::Sub(g, coefficient(kA, i, extent)));
       V dx = hn::Mul(hn::Mul(rest, coefficient(kGain, i, extent)), coefficient(kScale, i, extent));
@@ -94,12 +105,13 @@ class LineKernel {
 
   template <class Extent>
   static NORMKIT_INLINE V value(const Values& values, Index i, Extent extent) {
-    return load(static_cast<const C*>(values.data) + (i & values.mask), extent);
+    return load(static_cast<const C*>(values.data) + (kIsPlain ? i : i & values.mask), extent);
   }
 
   template <class Extent>
   NORMKIT_INLINE Terms terms_at(Index i, Extent extent) const {
     prefetch(line_.wanted, i * static_cast<Index>(sizeof(T)));
+    if constexpr (kIsPlain) prefetch(line_.also_wanted, i * static_cast<Index>(sizeof(T)) / 2);
     const V x = load(static_cast<const T*>(line_.x) + i, extent);
     V normalized =
         hn::MulAdd(hn::MulSub(x, coefficient(kScale, i, extent), coefficient(kPivot, i, extent)),
@@ -108,9 +120,9 @@ class LineKernel {
       normalized = hn::IfThenElseZero(first_lanes<C>(extent.count), normalized);
     V dy = load(static_cast<const T*>(line_.dy) + i, extent);
     const V weight = value(line_.weight, i, extent);
-    if (line_.has_silu)
+    if (!kIsPlain && line_.has_silu)
       dy = hn::Mul(dy, silu_slope<C>(hn::MulAdd(normalized, weight, value(line_.bias, i, extent))));
-    return {x, normalized, dy, line_.weighs ? hn::Mul(dy, weight) : dy};
+    return {x, normalized, dy, kIsPlain || line_.weighs ? hn::Mul(dy, weight) : dy};
   }
 
   NORMKIT_INLINE void add_to_sums(Index i, V term, V normalized) const {
@@ -125,21 +137,28 @@ class LineKernel {
                                           // alignment.
 };
 
+bool is_plain(const Line& line) {
+  return line.weight.mask != 0 && line.weighs && !line.has_silu && !line.takes_signs;
+}
+
 template <class T>
 Sums<double> sum_line(const Line& line) {
-  return line.coefficients_vary ? LineKernel<T, true>(line).sum()
-                                : LineKernel<T, false>(line).sum();
+  if (line.coefficients_vary) return LineKernel<T, Form::varying>(line).sum();
+  return is_plain(line) ? LineKernel<T, Form::plain>(line).sum()
+                        : LineKernel<T, Form::any>(line).sum();
 }
 
 template <class T>
 void accumulate_line(const Line& line) {
-  line.coefficients_vary ? LineKernel<T, true>(line).accumulate()
-                         : LineKernel<T, false>(line).accumulate();
+  line.coefficients_vary ? LineKernel<T, Form::varying>(line).accumulate()
+                         : LineKernel<T, Form::any>(line).accumulate();
 }
 
 template <class T>
 void apply_line(const Line& line) {
-  line.coefficients_vary ? LineKernel<T, true>(line).apply() : LineKernel<T, false>(line).apply();
+  if (line.coefficients_vary) return LineKernel<T, Form::varying>(line).apply();
+  is_plain(line) ? LineKernel<T, Form::plain>(line).apply()
+                 : LineKernel<T, Form::any>(line).apply();
 }
 
 template <class T>

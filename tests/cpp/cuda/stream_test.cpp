@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "normkit/memory.hpp"
+#include "support/backward_suite.hpp"
 #include "support/fixture.hpp"
 #include "support/samples.hpp"
 
@@ -65,6 +66,7 @@ class Gate {
 };
 
 NORMKIT_SUITE(Streams, each_operator(each_backend(DeviceKind::cuda)));
+NORMKIT_BACKWARD_SUITE(Streams, each_of({&kLayerNormBackward}, each_backend(DeviceKind::cuda)));
 
 TEST_P(Streams, CallReturnsWhileItsStreamIsHeldBack) {
   for_each_case(kScheduleCount, [](Index i, Random& random) {
