@@ -17,11 +17,12 @@ from needs import cuda_backend, lack_package, require_package
 
 import normkit
 from normkit import bench
-from normkit.bench import session, timing, workloads
-from normkit.bench.accuracy import Reference
+from normkit.bench import gradients, session, timing, workloads
+from normkit.bench.accuracy import GradientReference, Reference
 from normkit.bench.arguments import DTYPES
 from normkit.bench.chart import draw_chart
 from normkit.bench.cpu import Cpu
+from normkit.bench.gradients import GRADIENTS
 from normkit.bench.interfaces import Buffers, Contender, Workload
 from normkit.bench.isolation import IsolatedSession
 from normkit.bench.operators import OPERATORS
@@ -141,12 +142,56 @@ def test_the_sum_of_a_fused_add_must_be_exact():
     assert reference.error(y, total) > reference.tolerance
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_only_backward_workloads_are_left_out(device):
+@pytest.mark.parametrize(("device", "timed_count"), [("cpu", 1), ("cuda", 2), ("webgpu", 0)])
+def test_only_webgpu_leaves_out_the_backward_workloads(device, timed_count):
     parser = argparse.ArgumentParser()
     bench.add_arguments(parser)
-    _, left_out = workloads.choose(parser.parse_args(["--device", device]))
-    assert all(name.endswith("-backward") for name in left_out)
+    chosen, left_out = workloads.choose(parser.parse_args(["--device", device]))
+    assert sum(workload.backward for workload in chosen) == timed_count
+    assert set(left_out) == (set() if timed_count else {"ln-4096-backward", "rms-4096-backward"})
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"--op {op} --dtype {dtype}" for op in GRADIENTS for dtype in ("bfloat16", "float64")),
+        "--op layer_norm --axis 2 0",
+        "--op rms_norm --axis 0 1 2 3",
+        "--op lp_normalize --p 1 --axis 1",
+        "--op lrn --size 4",
+        "--op group_norm --groups 4 --activation silu --channels-last",
+    ],
+)
+def test_every_backward_pass_passes_its_check(run_bench, line):
+    status, report = run_bench(f"{line} --shape 3x32x5x7 --backward")
+    (result,) = report["results"]
+    assert (status, result["failure"], result["backward"]) == (0, None, True)
+    assert timed(result) == {("normkit", "out"), ("normkit", "allocating")}
+
+
+@pytest.mark.parametrize("wrong", range(3))
+@pytest.mark.parametrize("factor", [1.001, np.nan])
+def test_each_gradient_is_checked(wrong, factor):
+    cpu = Cpu(threads=1)
+    workload = Workload("w", "layer_norm", (4, 50), "float32", {"axis": -1}, backward=True)
+    buffers = gradients.make_buffers(workload, cpu)
+    reference = GradientReference(workload, buffers, cpu)
+    results = gradients.bind_normkit(workload, "allocating", buffers)()
+    assert reference.error(*results) <= reference.tolerance
+    results[wrong][...] *= factor
+    assert not reference.error(*results) <= reference.tolerance
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_every_copy_of_a_backward_pass_moves_three_tensors(threads):
+    cpu = Cpu(threads)
+    workload = Workload("w", "rms_norm", (3, 50), "float32", {"axis": -1}, backward=True)
+    buffers = gradients.make_buffers(workload, cpu)
+    x, dy, dx = (array.view(np.int32) for array in buffers.traffic[0])
+    for turn in cpu.copies([buffers]).values():
+        dx[...] = 0
+        turn(1e-6)
+        np.testing.assert_array_equal(dx, x + dy)
 
 
 def test_a_process_that_dies_costs_one_workload():
@@ -164,16 +209,14 @@ def test_a_process_that_dies_costs_one_workload():
 
 def test_named_workloads_give_a_table_json_and_a_chart(run_bench, tmp_path, capsys):
     chart = tmp_path / "new folder" / "chart.svg"
-    status, report = run_bench("ln-mini* ln-bert-backward --threads 2 --chart", chart)
+    status, report = run_bench("ln-mini* --threads 2 --chart", chart)
     assert status == 0
     assert [result["name"] for result in report["results"]] == ["ln-minilm"]
-    assert list(report["left_out"]) == ["ln-bert-backward"]
     assert report["hardware"]["threads"] == 2
     assert report["versions"]["normkit"] == normkit.__version__
     printed = capsys.readouterr()
     assert "[1/1] ln-minilm" in printed.err
     assert "| geometric mean" in printed.out
-    assert "ln-bert-backward: this release has no backward passes" in printed.out
     assert "ln-minilm" in ElementTree.parse(chart).getroot().itertext()
 
 
@@ -187,7 +230,9 @@ def test_listing_needs_no_device(run_bench, capsys, device, name):
     ("line", "message"),
     [
         ("nothing", "no cpu workload matches 'nothing'"),
-        ("ln-bert-backward", "no backward passes"),
+        ("ln-4096-backward --device webgpu", "ln-4096-backward: gradients need cpu or cuda"),
+        (f"{SMALL} --backward --device webgpu", "gradients need cpu or cuda"),
+        ("--op mean_variance_normalize --shape 2x3x4x5 --backward", "takes no --backward"),
         ("--op layer_norm", "needs both --op and --shape"),
         ("--op softmax --shape 4", "must be one of layer_norm"),
         (f"{SMALL} --axis 2", "distinct axes of shape (8, 40)"),
@@ -285,7 +330,17 @@ def test_a_missing_peer_is_named_with_the_reason(run_bench, monkeypatch, tmp_pat
             ("torch", f"{line} --channels-last --dtype bfloat16", {"allocating"})
             for line in OVER_CHANNELS
         ),
+        *(
+            ("torch", f"--op {op} --backward", {"allocating"})
+            for op in GRADIENTS
+            if op in OVER_AXES
+        ),
+        *(
+            ("torch", f"{line} --channels-last --backward", {"allocating"})
+            for line in OVER_CHANNELS
+        ),
         ("torch-compile", "--op add_rms_norm", {"out", "allocating"}),
+        ("torch-compile", "--op layer_norm --backward", {"allocating"}),
         *(("onnxruntime", line, {"out", "allocating"}) for line in OVER_CHANNELS),
         ("onnxruntime", "--op rms_norm", {"out", "allocating"}),
         ("onnxruntime", "--op add_layer_norm --shape 6x40", {"out", "allocating"}),
@@ -329,7 +384,16 @@ def test_onednn_computes_the_same_operator(tmp_path, line):
     assert ("onednn", "out") in timed(json.loads(path.read_text())["results"][0])
 
 
-@pytest.mark.parametrize("line", [SMALL, "--op add_rms_norm --shape 2x8x5 --channels-last"])
+def test_a_peer_without_backward_passes_says_so(run_bench):
+    require_package("onnxruntime")
+    status, report = run_bench(f"{SMALL} --backward --peers onnxruntime")
+    assert status == 0
+    assert "forward passes only" in report["results"][0]["untimed"]["onnxruntime"]
+
+
+@pytest.mark.parametrize(
+    "line", [SMALL, f"{SMALL} --backward", "--op add_rms_norm --shape 2x8x5 --channels-last"]
+)
 def test_cuda_is_timed_or_refused_with_the_reason(run_bench, capsys, line):
     status, report = run_bench(f"{line} --device cuda")
     if cuda_backend().devices:

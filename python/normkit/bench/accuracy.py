@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from normkit.bench.interfaces import Array, Device, Workload
+from normkit.bench.gradients import GRADIENTS
+from normkit.bench.interfaces import Array, Buffers, Device, Workload
 from normkit.bench.operators import OPERATORS
 
 #: Peers promise no bound. This only tells rounding from computing something else.
@@ -21,6 +22,30 @@ _SMALLEST_NORMAL = {
 _SIGNIFICANT_BITS = {"float16": 11, "bfloat16": 8}
 
 
+class _Expected:
+    """One right result, and the scale of its errors."""
+
+    def __init__(self, value: Array, scale: Array, dtype: str, device: Device) -> None:
+        self._value, self._device = value, device
+        self._scale = scale.clip(_SMALLEST_NORMAL["float64"], None)
+        # Subnormal results may be flushed to zero, except in float16.
+        self._allowance = 0.0 if dtype == "float16" else _SMALLEST_NORMAL[dtype]
+        if dtype in _SIGNIFICANT_BITS:
+            xp = device.xp
+            exponent = xp.floor(xp.log2(abs(value).clip(_SMALLEST_NORMAL[dtype], None)))
+            self._allowance += 2.0 ** (exponent - _SIGNIFICANT_BITS[dtype])  # Half an ulp.
+
+    def error(self, result: Array) -> float:
+        """The largest error beyond the output's rounding, in scales; NaN if any element is."""
+        if tuple(result.shape) != tuple(self._value.shape):
+            raise ValueError(f"the result has shape {result.shape}, not {self._value.shape}")
+        excess = abs(self._device.widen(result) - self._value)
+        excess -= self._allowance
+        excess = excess.clip(0.0, None)
+        excess /= self._scale
+        return float(excess.max())
+
+
 class Reference:
     """The right result of a workload on given inputs."""
 
@@ -32,33 +57,42 @@ class Reference:
             x, residual, *parameters = inputs
             self._sum = x + residual  # In x's type, so that it is rounded as normkit's must be.
             inputs = [self._sum, *parameters]
-        self._y, scale = operator.reference(workload, *map(device.widen, inputs))
-        self._scale = scale.clip(_SMALLEST_NORMAL["float64"], None)
+        y, scale = operator.reference(workload, *map(device.widen, inputs))
+        self._y = _Expected(y, scale, workload.dtype, device)
 
-        dtype, xp = workload.dtype, device.xp
-        # Subnormal results may be flushed to zero, except in float16.
-        self._allowance = 0.0 if dtype == "float16" else _SMALLEST_NORMAL[dtype]
-        if dtype in _SIGNIFICANT_BITS:
-            exponent = xp.floor(xp.log2(abs(self._y).clip(_SMALLEST_NORMAL[dtype], None)))
-            self._allowance += 2.0 ** (exponent - _SIGNIFICANT_BITS[dtype])  # Half an ulp.
-
-        tolerance = 2e-15 if dtype == "float64" else device.tolerance
+        tolerance = 2e-15 if workload.dtype == "float64" else device.tolerance
         self.tolerance = tolerance * operator.tolerance_factor
         if workload.options.get("activation"):
             self.tolerance *= _ACTIVATION_TOLERANCE_FACTOR
 
     def error(self, result: Array, total: Array | None = None) -> float:
-        """The largest error beyond the output's rounding, in scales; NaN if any element is.
-
-        `total`, the sum of a fused add, must be exact.
-        """
+        """`total`, the sum of a fused add, must be exact."""
         widen = self._device.widen
         if self._sum is not None and (total is None or (widen(total) != widen(self._sum)).any()):
             return math.inf
-        if tuple(result.shape) != tuple(self._y.shape):
-            raise ValueError(f"the result has shape {result.shape}, not {self._y.shape}")
-        excess = abs(widen(result) - self._y)
-        excess -= self._allowance
-        excess = excess.clip(0.0, None)
-        excess /= self._scale
-        return float(excess.max())
+        return self._y.error(result)
+
+
+class GradientReference:
+    """The right results of a backward pass."""
+
+    def __init__(self, workload: Workload, buffers: Buffers, device: Device) -> None:
+        dy, *of_the_sum = map(device.widen, buffers.gradients)
+        results = GRADIENTS[workload.op].reference(workload, dy, *map(device.widen, buffers.inputs))
+        for dsum in of_the_sum:
+            results[0] = results[0][0] + dsum, results[0][1] + abs(dsum)
+        self._expected = [
+            _Expected(value.reshape(out.shape), scale.reshape(out.shape), _dtype_of(out), device)
+            for (value, scale), out in zip(results, buffers.outputs, strict=True)
+        ]
+        self.tolerance = 1e-13 if workload.dtype == "float64" else 1e-5
+
+    def error(self, *results: Array) -> float:
+        """The worst of them. A result that was not asked for is None."""
+        given = [result for result in results if result is not None]
+        errors = [each.error(result) for each, result in zip(self._expected, given, strict=True)]
+        return math.nan if any(map(math.isnan, errors)) else max(errors)
+
+
+def _dtype_of(array: Array) -> str:
+    return str(array.dtype).removeprefix("torch.")

@@ -63,6 +63,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=None,
         help="make axis 1 the fastest in memory",
     )
+    own.add_argument(
+        "--backward", action="store_true", default=None, help="time the operator's gradients"
+    )
 
 
 def _count(text: str) -> int:

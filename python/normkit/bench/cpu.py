@@ -24,7 +24,7 @@ from normkit.bench.interfaces import (
     fill_outputs_with_nan,
     in_sequence,
 )
-from normkit.bench.threaded_copy import ThreadedCopy
+from normkit.bench.threaded_copy import ThreadedCopy, bind_move
 
 _CACHE_LINE = 64
 
@@ -76,15 +76,15 @@ class Cpu:
 
     def copies(self, rotation: Sequence[Buffers]) -> dict[str, Turn]:
         (buffers,) = rotation
-        pairs = [(_as_integers(source), _as_integers(target)) for source, target in buffers.traffic]
-        copy = in_sequence([partial(np.copyto, target, source) for source, target in pairs])
+        moves = [tuple(map(_as_integers, move)) for move in buffers.traffic]
+        copy = in_sequence([bind_move(*move) for move in moves])
         turns = {"NumPy, 1 thread": self.turn([copy])}
         powers_of_two = (2**power for power in range(1, self._threads.bit_length()))
         for threads in sorted({*powers_of_two, self._threads} - {1}):
-            turns[f"NumPy, {threads} threads"] = partial(_time_threads, pairs, threads)
+            turns[f"NumPy, {threads} threads"] = partial(_time_threads, moves, threads)
             if self._torch:
                 turns[f"PyTorch, {threads} threads"] = partial(
-                    _time_torch, self._torch, pairs, threads
+                    _time_torch, self._torch, moves, threads
                 )
         return turns
 
@@ -105,18 +105,23 @@ def _as_integers(array: Array) -> Array:
     return array.ravel(order="K").view(f"i{array.itemsize}")
 
 
-def _time_threads(pairs: Traffic, threads: int, seconds: float) -> float:
-    with ThreadedCopy(pairs, threads) as copy:
+def _time_threads(moves: Traffic, threads: int, seconds: float) -> float:
+    with ThreadedCopy(moves, threads) as copy:
         return _time_calls(copy, seconds)
 
 
-def _time_torch(torch: Any, pairs: Traffic, threads: int, seconds: float) -> float:
+def _time_torch(torch: Any, moves: Traffic, threads: int, seconds: float) -> float:
     previous = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        tensors = (map(torch.from_numpy, pair) for pair in pairs)
-        copy = in_sequence([partial(target.copy_, source) for source, target in tensors])
-        return _time_calls(copy, seconds)
+        tensors = (map(torch.from_numpy, move) for move in moves)
+        calls = [
+            partial(torch.add, *sources, out=target)
+            if sources[1:]
+            else partial(target.copy_, *sources)
+            for *sources, target in tensors
+        ]
+        return _time_calls(in_sequence(calls), seconds)
     finally:
         torch.set_num_threads(previous)
 

@@ -63,18 +63,21 @@ class Cuda(ABC):
         return self.cast(array, "float64")
 
     def rotation(self, buffers: Buffers) -> list[Buffers]:
-        sources = [source for source, _ in buffers.traffic]
-        parameters = buffers.inputs[len(sources) :]
-        bytes_read = sum(source.nbytes for source in sources)
+        streamed = 1 if buffers.gradients else len(buffers.outputs)
+        sources, parameters = buffers.inputs[:streamed], buffers.inputs[streamed:]
+        bytes_read = sum(source.nbytes for source in (*sources, *buffers.gradients))
         count = min(max(math.ceil(2 * self._l2_bytes / bytes_read), 2), _MOST_BUFFER_SETS)
         rotation = [buffers]
         for _ in range(count - 1):
-            twins = [self.xp.empty_like(source) for source in sources]
-            for source, twin in zip(sources, twins, strict=True):
-                self._copy(source, twin)
+            inputs = (*map(self._twin, sources), *parameters)
             outputs = tuple(map(self.xp.empty_like, buffers.outputs))
-            rotation.append(Buffers((*twins, *parameters), outputs))
+            rotation.append(Buffers(inputs, outputs, tuple(map(self._twin, buffers.gradients))))
         return rotation
+
+    def _twin(self, source: Array) -> Array:
+        twin = self.xp.empty_like(source)
+        self._copy(source, twin)
+        return twin
 
     def with_blank_outputs(self, buffers: Buffers) -> Buffers:
         return fill_outputs_with_nan(buffers)
@@ -104,13 +107,15 @@ class Cuda(ABC):
         return take_turn
 
     def copies(self, rotation: Sequence[Buffers]) -> dict[str, Turn]:
-        ways: dict[str, Callable[[Array, Array], Any]] = {
+        ways: dict[str, Callable[..., Any]] = {
             "cudaMemcpyAsync": self._copy,
             "elementwise kernel": lambda source, target: self.xp.multiply(source, 1, out=target),
         }
+        if len(rotation[0].traffic[0]) > 2:
+            ways = {"elementwise sum": lambda a, b, target: self.xp.add(a, b, out=target)}
 
-        def bind(copy: Callable[[Array, Array], Any], buffers: Buffers) -> Call:
-            return in_sequence([partial(copy, *pair) for pair in buffers.traffic])
+        def bind(copy: Callable[..., Any], buffers: Buffers) -> Call:
+            return in_sequence([partial(copy, *move) for move in buffers.traffic])
 
         return {
             name: self.turn([bind(copy, buffers) for buffers in rotation])

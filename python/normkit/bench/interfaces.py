@@ -13,8 +13,8 @@ Array: TypeAlias = Any
 Call: TypeAlias = Callable[[], Any]
 #: Times an implementation for about so many seconds, and returns its median seconds a call.
 Turn: TypeAlias = Callable[[float], float]
-#: The source and the target of each copy.
-Traffic: TypeAlias = Sequence[tuple[Array, Array]]
+#: The source and the target of each copy, or two sources and the target of their sum.
+Traffic: TypeAlias = Sequence[tuple[Array, ...]]
 #: Whether a call writes into the caller's buffer or allocates its result.
 Mode: TypeAlias = Literal["out", "allocating"]
 MODES: tuple[Mode, ...] = ("out", "allocating")
@@ -50,6 +50,8 @@ class Workload:
     options: Mapping[str, Any]
     #: Whether axis 1 is the fastest in memory.
     channels_last: bool = False
+    #: Whether it is the operator's gradients that are computed.
+    backward: bool = False
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -77,7 +79,8 @@ class Workload:
     def describe(self) -> str:
         options = "".join(f", {key}={value}" for key, value in self.options.items())
         order = ", channels-last" if self.channels_last else ""
-        return f"{self.op} on {'x'.join(map(str, self.shape))} {self.dtype}{order}{options}"
+        op = f"{self.op}'s backward pass" if self.backward else self.op
+        return f"{op} on {'x'.join(map(str, self.shape))} {self.dtype}{order}{options}"
 
 
 @dataclass(frozen=True)
@@ -86,12 +89,18 @@ class Buffers:
 
     #: x first, then the residual of a fused add.
     inputs: tuple[Array, ...]
-    #: y, then the sum of a fused add.
+    #: y, then the sum of a fused add. In a backward pass, dx and then the parameters' gradients.
     outputs: tuple[Array, ...]
+    #: In a backward pass: dy, then the gradient of a fused add's sum, which has the same values.
+    gradients: tuple[Array, ...] = ()
 
     @property
     def traffic(self) -> Traffic:
-        """Each input of x's size with an output: what a copy must move to do as much."""
+        """The arrays of x's size: what a copy must move to do as much."""
+        if len(self.gradients) == 1:
+            return [(self.inputs[0], self.gradients[0], self.outputs[0])]
+        if self.gradients:
+            return [(self.inputs[0], self.outputs[0]), self.gradients]
         return list(zip(self.inputs, self.outputs, strict=False))
 
 
@@ -103,7 +112,7 @@ def fill_outputs_with_nan(buffers: Buffers) -> Buffers:
 
 @dataclass(frozen=True)
 class Contender:
-    """One way to call one implementation. An allocating call returns y, or (y, sum)."""
+    """One way to call one implementation. An allocating call returns the outputs, or a lone one."""
 
     mode: Mode
     bind: Callable[[Buffers], Call]

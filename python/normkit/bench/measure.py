@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 import normkit
-from normkit.bench.accuracy import PEER_TOLERANCE, Reference
+from normkit.bench import gradients
+from normkit.bench.accuracy import PEER_TOLERANCE, GradientReference, Reference
 from normkit.bench.interfaces import (
     Buffers,
     Call,
@@ -36,8 +37,9 @@ def measure(
     try:
         announce("checking normkit")
         race = _Race(workload, device)
+        bind = gradients.bind_normkit if workload.backward else _bind_normkit
         for mode in device.modes:
-            contender = Contender(mode, partial(_bind_normkit, workload, mode))
+            contender = Contender(mode, partial(bind, workload, mode))
             race.enter(NORMKIT, contender, race.reference.tolerance)
         for name, peer in peers.items():
             announce(f"checking {name}")
@@ -58,17 +60,25 @@ def _bind_normkit(workload: Workload, mode: Mode, buffers: Buffers) -> Call:
     return partial(getattr(normkit, operator.function or workload.op), *arrays, **keywords)
 
 
+def _make_buffers(workload: Workload, device: Device) -> Buffers:
+    operator = OPERATORS[workload.op]
+    inputs = operator.inputs(workload, device)
+    like_x = inputs[: 2 if operator.is_fused_add else 1]
+    return Buffers(inputs, tuple(device.cast(array, workload.dtype) for array in like_x))
+
+
 class _Race:
     """The implementations of one workload, on the same buffers."""
 
     def __init__(self, workload: Workload, device: Device) -> None:
-        operator = OPERATORS[workload.op]
-        inputs = operator.inputs(workload, device)
-        like_x = inputs[: 2 if operator.is_fused_add else 1]
-        outputs = tuple(device.cast(array, workload.dtype) for array in like_x)
-        self.reference = Reference(workload, inputs, device)
+        buffers = (gradients.make_buffers if workload.backward else _make_buffers)(workload, device)
+        self.reference = (
+            GradientReference(workload, buffers, device)
+            if workload.backward
+            else Reference(workload, buffers.inputs, device)
+        )
         self._device = device
-        self._rotation = device.rotation(Buffers(inputs, outputs))
+        self._rotation = device.rotation(buffers)
         self._result = Result(workload)
         self._turns: dict[tuple[str, Mode], Turn] = {}
         self._errors: dict[tuple[str, Mode], float] = {}

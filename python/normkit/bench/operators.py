@@ -37,7 +37,7 @@ class Operator:
     keywords: tuple[str, ...] = ()
 
 
-def _random_x(workload: Workload, device: Device, spread: float = 1.0) -> Array:
+def random_x(workload: Workload, device: Device, spread: float = 1.0) -> Array:
     shape = workload.shape
     if workload.channels_last:
         values = device.xp.moveaxis(device.random((shape[0], *shape[2:], shape[1])), -1, 1)
@@ -52,7 +52,7 @@ def _inputs_over_axes(
 ) -> Callable[[Workload, Device], tuple[Array, ...]]:
     def make(workload: Workload, device: Device) -> tuple[Array, ...]:
         return (
-            *(_random_x(workload, device) for _ in range(like_x)),
+            *(random_x(workload, device) for _ in range(like_x)),
             *_parameters(device, workload.normalized_shape, workload.dtype, parameters),
         )
 
@@ -69,7 +69,7 @@ def _statistics_dtype(workload: Workload) -> str:
     return "float64" if workload.dtype == "float64" else "float32"
 
 
-def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+def moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     mean = x.mean(axis=axes, keepdims=True)
     return mean, ((x - mean) ** 2).mean(axis=axes, keepdims=True)
 
@@ -80,18 +80,18 @@ def _batch_axes(workload: Workload) -> tuple[int, ...]:
 
 def _normalize_inputs(workload: Workload, device: Device) -> tuple[Array, ...]:
     x, weight, bias = _inputs_over_axes(like_x=1, parameters=2)(workload, device)
-    moments = _moments(device.widen(x), workload.axes)
-    return x, *(device.cast(each, _statistics_dtype(workload)) for each in moments), weight, bias
+    given = moments(device.widen(x), workload.axes)
+    return x, *(device.cast(each, _statistics_dtype(workload)) for each in given), weight, bias
 
 
 def _channel_inputs(workload: Workload, device: Device) -> tuple[Array, ...]:
-    return _random_x(workload, device), *_parameters(device, workload.shape[1:2], workload.dtype)
+    return random_x(workload, device), *_parameters(device, workload.shape[1:2], workload.dtype)
 
 
 def _batch_inputs(workload: Workload, device: Device) -> tuple[Array, ...]:
     # Mixed precision keeps these in float32, and cuDNN takes no others.
     dtype = _statistics_dtype(workload)
-    return _random_x(workload, device), *_parameters(device, workload.shape[1:2], dtype)
+    return random_x(workload, device), *_parameters(device, workload.shape[1:2], dtype)
 
 
 def _batch_inputs_with_statistics(workload: Workload, device: Device) -> tuple[Array, ...]:
@@ -115,7 +115,7 @@ def _normalize(
 
 
 def _layer_norm(workload: Workload, x: Array, weight: Array, bias: Array) -> tuple[Array, Array]:
-    return _normalize(workload, x, *_moments(x, workload.axes), weight, bias)
+    return _normalize(workload, x, *moments(x, workload.axes), weight, bias)
 
 
 def _rms_norm(workload: Workload, x: Array, weight: Array) -> tuple[Array, Array]:
@@ -127,19 +127,19 @@ def _rms_norm(workload: Workload, x: Array, weight: Array) -> tuple[Array, Array
 def _group_norm(workload: Workload, x: Array, weight: Array, bias: Array) -> tuple[Array, Array]:
     """Also serves `instance_norm`, which has a group for each channel."""
     grouped = x.reshape(x.shape[0], workload.options.get("groups", x.shape[1]), -1)
-    normalized = _standardize(grouped, *_moments(grouped, (2,))).reshape(x.shape)
+    normalized = _standardize(grouped, *moments(grouped, (2,))).reshape(x.shape)
     y, scale = _affine(normalized, *map(workload.along_channels, (weight, bias)))
     return y / (1 + math.e**-y) if workload.options.get("activation") else y, scale
 
 
 def _batch_norm(workload: Workload, x: Array, *per_channel: Array) -> tuple[Array, Array]:
     *statistics, weight, bias = map(workload.along_channels, per_channel)
-    mean, variance = statistics or _moments(x, _batch_axes(workload))
+    mean, variance = statistics or moments(x, _batch_axes(workload))
     return _affine(_standardize(x, mean, variance), weight, bias)
 
 
 def _mean_variance_normalize(workload: Workload, x: Array) -> tuple[Array, Array]:
-    mean, variance = _moments(x, workload.axes)
+    mean, variance = moments(x, workload.axes)
     y = (x - mean) / (variance**0.5 + MVN_EPS)
     return y, abs(y).clip(1.0, None)
 
@@ -151,24 +151,31 @@ def _lp_normalize(workload: Workload, x: Array) -> tuple[Array, Array]:
     return y, abs(y)
 
 
+def window_sums(values: Array, axis: int, below: int, above: int) -> Array:
+    """Each value plus so many of its neighbours on either side."""
+    values = values.swapaxes(0, axis)
+    sums = values * 1
+    for offset in range(1, min(max(below, above) + 1, len(values))):
+        if offset <= above:
+            sums[:-offset] += values[offset:]
+        if offset <= below:
+            sums[offset:] += values[:-offset]
+    return sums.swapaxes(0, axis)
+
+
 def _lrn(workload: Workload, x: Array) -> tuple[Array, Array]:
     size, (axis,) = workload.options["size"], workload.axes
-    squares = x.swapaxes(0, axis) ** 2
-    window = squares * 1
-    for offset in range(1, min(size // 2 + 1, len(squares))):
-        window[:-offset] += squares[offset:]
-        if offset <= (size - 1) // 2:
-            window[offset:] += squares[:-offset]
-    y = x / (LRN_BIAS + LRN_ALPHA / size * window.swapaxes(0, axis)) ** LRN_BETA
+    squares = window_sums(x**2, axis, (size - 1) // 2, size // 2)
+    y = x / (LRN_BIAS + LRN_ALPHA / size * squares) ** LRN_BETA
     return y, abs(y)
 
 
 OPERATORS = {
     "layer_norm": Operator({"axis": -1}, _inputs_over_axes(like_x=1, parameters=2), _layer_norm),
-    "lp_normalize": Operator({"p": 2, "axis": -1}, lambda w, d: (_random_x(w, d),), _lp_normalize),
+    "lp_normalize": Operator({"p": 2, "axis": -1}, lambda w, d: (random_x(w, d),), _lp_normalize),
     # With a spread of 1 the default alpha changes so little that a copy would pass for LRN.
     "lrn": Operator(
-        {"size": 5, "axis": 1}, lambda w, d: (_random_x(w, d, spread=30),), _lrn, tolerance_factor=4
+        {"size": 5, "axis": 1}, lambda w, d: (random_x(w, d, spread=30),), _lrn, tolerance_factor=4
     ),
     "normalize": Operator({"axis": -1}, _normalize_inputs, _normalize),
     "rms_norm": Operator({"axis": -1}, _inputs_over_axes(like_x=1, parameters=1), _rms_norm),
@@ -190,6 +197,6 @@ OPERATORS = {
         {}, _batch_inputs, _batch_norm, function="batch_norm", keywords=("weight", "bias")
     ),
     "mean_variance_normalize": Operator(
-        {"axis": (0, 2, 3)}, lambda w, d: (_random_x(w, d),), _mean_variance_normalize
+        {"axis": (0, 2, 3)}, lambda w, d: (random_x(w, d),), _mean_variance_normalize
     ),
 }

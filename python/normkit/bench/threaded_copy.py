@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
 from queue import SimpleQueue
 from threading import Thread
 
 import numpy as np
 
-from normkit.bench.interfaces import Traffic
+from normkit.bench.interfaces import Array, Call, Traffic
+
+
+def bind_move(*arrays: Array) -> Call:
+    """Copies one source, or adds two, into the last array."""
+    *sources, target = arrays
+    return (
+        partial(np.add, *sources, target) if sources[1:] else partial(np.copyto, target, *sources)
+    )
 
 
 class ThreadedCopy:
-    """Each call copies each source to its target. The threads live as long as the `with` block."""
+    """Each call makes all the moves. The threads live as long as the `with` block."""
 
-    def __init__(self, pairs: Traffic, threads: int) -> None:
+    def __init__(self, moves: Traffic, threads: int) -> None:
         splits = (
-            zip(np.array_split(source, threads), np.array_split(target, threads), strict=True)
-            for source, target in pairs
+            map(bind_move, *(np.array_split(array, threads) for array in move)) for move in moves
         )
         self._own_part, *self._other_parts = zip(*splits, strict=True)
         # A queue for each thread keeps a part on the core that has it in cache.
@@ -39,12 +48,12 @@ class ThreadedCopy:
         for _ in self._orders:
             self._finished.get()
 
-    def _serve(self, orders: SimpleQueue[bool], part: Traffic) -> None:
+    def _serve(self, orders: SimpleQueue[bool], part: Sequence[Call]) -> None:
         while orders.get():
             _copy(part)
             self._finished.put(None)
 
 
-def _copy(pairs: Traffic) -> None:
-    for source, target in pairs:
-        np.copyto(target, source)
+def _copy(part: Sequence[Call]) -> None:
+    for move in part:
+        move()

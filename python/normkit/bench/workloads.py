@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from importlib import resources
 from typing import Any
 
+from normkit.bench.gradients import GRADIENTS
 from normkit.bench.interfaces import UnavailableError, Workload
 from normkit.bench.operators import OPERATORS
 
@@ -21,7 +22,9 @@ _OWN_WORKLOAD_FLAGS = (
     "groups",
     "activation",
     "channels_last",
+    "backward",
 )
+_NO_WEBGPU_GRADIENTS = "gradients need cpu or cuda"
 
 
 def choose(args: argparse.Namespace) -> tuple[list[Workload], dict[str, str]]:
@@ -34,6 +37,8 @@ def choose(args: argparse.Namespace) -> tuple[list[Workload], dict[str, str]]:
         raise UnavailableError("give either workload names or --op and --shape, not both")
     if "op" not in own or "shape" not in own:
         raise UnavailableError("a workload of your own needs both --op and --shape")
+    if "backward" in own and args.device == "webgpu":
+        raise UnavailableError(f"--device is webgpu, but {_NO_WEBGPU_GRADIENTS}")
     if "axis" in own:
         own["axis"] = own["axis"][0] if len(own["axis"]) == 1 else tuple(own["axis"])
     return [_workload(name=own["op"], **own)], {}
@@ -50,8 +55,8 @@ def _standard(device: str, patterns: list[str]) -> tuple[list[Workload], dict[st
     for entry in entries:
         if patterns and not any(fnmatchcase(entry["name"], pattern) for pattern in patterns):
             continue
-        if entry.get("backward"):
-            left_out[entry["name"]] = "this release has no backward passes"
+        if entry.get("backward") and device == "webgpu":
+            left_out[entry["name"]] = _NO_WEBGPU_GRADIENTS
         else:
             workloads.append(_workload(**entry))
     if not workloads:
@@ -65,15 +70,19 @@ def _workload(
     shape: Any,
     dtype: str = "float32",
     channels_last: bool = False,
+    backward: bool = False,
     **options: Any,
 ) -> Workload:
     if op not in OPERATORS:
         raise UnavailableError(f"--op is {op!r}, but must be one of {', '.join(OPERATORS)}")
+    if backward and op not in GRADIENTS:
+        raise UnavailableError(f"{op} has no gradients, and takes no --backward")
     defaults = OPERATORS[op].defaults
     for option in options:
         if option not in defaults:
             raise UnavailableError(f"{op} takes no --{option}")
-    workload = Workload(name, op, tuple(shape), dtype, {**defaults, **options}, channels_last)
+    options = {**defaults, **options}
+    workload = Workload(name, op, tuple(shape), dtype, options, channels_last, backward)
     if channels_last and len(shape) < 3:
         raise UnavailableError(f"shape is {shape}, but --channels-last needs 3 axes or more")
     if "axis" in defaults:

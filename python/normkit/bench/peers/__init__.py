@@ -29,7 +29,10 @@ def open_peer(name: str, device: str, threads: int) -> Peer:
     return OneDnn(threads)
 
 
-def entry_for(workload: Workload, table: Mapping[str, Entry]) -> Entry:
+def entry_for(workload: Workload, table: Mapping[str, Entry], *, backward: bool = False) -> Entry:
+    """`backward` says whether the peer's backward passes are compared."""
+    if workload.backward and not backward:
+        raise UnavailableError("it is compared on forward passes only")
     if workload.op not in table:
         raise UnavailableError(f"it has no {workload.op}")
     return table[workload.op]
