@@ -12,6 +12,8 @@ nanobind_add_module(normkit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_D
   src/adapted_library.cpp
   src/argument.cpp
   src/array.cpp
+  src/backward.cpp
+  src/binding.cpp
   src/call.cpp
   src/cupy_library.cpp
   src/dlpack.cpp
@@ -21,9 +23,11 @@ nanobind_add_module(normkit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_D
   src/onnx.cpp
   src/operators.cpp
   src/torch_library.cpp
+  src/torch_shortcuts.cpp
+  src/torch_threads.cpp
   src/webgpu.cpp)
 normkit_compile_options(normkit_python)
-target_link_libraries(normkit_python PRIVATE normkit::normkit Python::NumPy)
+target_link_libraries(normkit_python PRIVATE normkit::normkit Python::NumPy ${CMAKE_DL_LIBS})
 
 # Another copy of normkit, Highway or the CUDA runtime in the process must never bind to this one.
 if(APPLE)

@@ -145,6 +145,10 @@ nb::object checked(PyObject* new_reference) {
   return nb::steal(new_reference);
 }
 
+nb::handle import_member(const char* module, const char* name) {
+  return immortal(nb::module_::import_(module).attr(name));
+}
+
 nb::handle interned(const char* name) {
   return immortal(checked(PyUnicode_InternFromString(name)));
 }

@@ -61,6 +61,9 @@ nb::object checked(PyObject* new_reference);
 /// Keeps an object for the life of the process: a static destructor would run after Python's end.
 inline nb::handle immortal(nb::object object) { return object.release(); }
 
+/// A member of a module, kept for the life of the process.
+nb::handle import_member(const char* module, const char* name);
+
 /// An attribute name for the hot path, where making a string for each lookup would show.
 nb::handle interned(const char* name);
 

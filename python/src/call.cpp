@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "array.hpp"
+#include "torch_threads.hpp"
 
 namespace normkit::python {
 namespace {
@@ -13,15 +14,23 @@ constexpr double kLongCallElements = 1 << 15;
 
 }  // namespace
 
-Call::Call(const char* operation, const char* first_name, nb::handle first, nb::handle stream)
+Call::Call(const char* operation, const char* first_name, nb::handle first, nb::handle stream,
+           Scope scope)
     : first_{.operation = operation, .name = first_name, .value = first},
       library_(library_of(first_)),
+      scope_(std::move(scope)),
       first_view_(library_.view(first_, scope_)) {
   const bool is_cuda = first_view_.device.kind == DeviceKind::cuda;
   must_wait_ = is_cuda && library_.must_wait();
   if (first_view_.device.kind == DeviceKind::webgpu) {
     if (!stream.is_none()) recording_ = read_recording(argument("stream", stream), first_name);
     require_submitted(first_, recording_.get());
+  } else if (stream.is(as_pytorch())) {
+    if (is_cuda) {
+      context_.stream = library_.current_stream(first_view_.device);
+    } else {
+      context_.parallel_for = torch_threads();
+    }
   } else if (!stream.is_none()) {
     const Argument given = argument("stream", stream);
     if (is_recording(stream)) {
@@ -60,6 +69,8 @@ MutableTensorView Call::output(nb::handle out, const char* name) {
   results_.at(result_count_++) = {.array = nb::borrow(out), .library_to_notify = &library};
   return view(library, given);
 }
+
+void Call::skip_result() { results_.at(result_count_++).array = nb::none(); }
 
 MutableTensorView Call::new_result(DType dtype, const Dims& shape, const Dims& strides) {
   return allocate({.dtype = dtype,

@@ -15,7 +15,9 @@ namespace normkit::python {
 /// Results are returned in the order in which they are asked for.
 class Call {
  public:
-  Call(const char* operation, const char* first_name, nb::handle first, nb::handle stream);
+  /// `stream` is None, a stream, a recording or `as_pytorch()`.
+  Call(const char* operation, const char* first_name, nb::handle first, nb::handle stream,
+       Scope scope = {});
 
   [[nodiscard]] Argument argument(const char* name, nb::handle value) const {
     return {.operation = first_.operation, .name = name, .value = value};
@@ -27,6 +29,8 @@ class Call {
 
   /// A result like the first array: `out`, or a new array if that is None.
   MutableTensorView output(nb::handle out, const char* name = "out");
+  /// None, in the place of a result that isn't wanted.
+  void skip_result();
   /// A new dense result, which is row-major unless `strides` say.
   MutableTensorView new_result(DType dtype, const Dims& shape, const Dims& strides = {});
   /// A new result of the type in which the first array's statistics are returned.

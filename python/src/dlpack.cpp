@@ -124,10 +124,14 @@ MutableTensorView view_tensor(const Argument& array, const Tensor& tensor) {
   return view;
 }
 
-MutableTensorView view_capsule(const Argument& array, nb::handle capsule) {
+const Tensor& tensor_in(nb::handle capsule) {
   const void* managed = PyCapsule_GetPointer(capsule.ptr(), ManagedTensor::kCapsuleName);
   if (managed == nullptr) throw nb::python_error();
-  return view_tensor(array, static_cast<const ManagedTensor*>(managed)->tensor);
+  return static_cast<const ManagedTensor*>(managed)->tensor;
+}
+
+MutableTensorView view_capsule(const Argument& array, nb::handle capsule) {
+  return view_tensor(array, tensor_in(capsule));
 }
 
 nb::object make_capsule(const MutableTensorView& view, std::shared_ptr<Buffer> memory,

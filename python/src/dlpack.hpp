@@ -35,6 +35,9 @@ nb::dlpack::device to_dlpack(Device device);
 
 MutableTensorView view_tensor(const Argument& array, const Tensor& tensor);
 
+/// What a capsule holds, which is valid while it lives.
+const Tensor& tensor_in(nb::handle capsule);
+
 /// The view is valid while the capsule, which is left unconsumed, lives.
 MutableTensorView view_capsule(const Argument& array, nb::handle capsule);
 

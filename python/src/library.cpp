@@ -22,13 +22,7 @@ Library& find_or_load(const Argument& array) {
                  std::string("has type ") + Py_TYPE(array.value.ptr())->tp_name +
                      ", but must be a NumPy, PyTorch, CuPy, JAX or normkit array");
   }
-  const std::string name = nb::str(found).c_str();
-  for (const auto& library : loaded_libraries) {
-    if (library->name() == name) return *library;
-  }
-  if (name == "torch") return *loaded_libraries.emplace_back(load_torch_library());
-  if (name == "cupy") return *loaded_libraries.emplace_back(load_cupy_library());
-  return *loaded_libraries.emplace_back(std::make_unique<AdaptedLibrary>(name));
+  return library_named(nb::str(found).c_str());
 }
 
 }  // namespace
@@ -65,6 +59,15 @@ ResultLayout layout_like(const TensorView& x) {
           .strides = dense_strides_like(x),
           .device = x.device,
           .is_like_first = true};
+}
+
+Library& library_named(const std::string& name) {
+  for (const auto& library : loaded_libraries) {
+    if (library->name() == name) return *library;
+  }
+  if (name == "torch") return *loaded_libraries.emplace_back(load_torch_library());
+  if (name == "cupy") return *loaded_libraries.emplace_back(load_cupy_library());
+  return *loaded_libraries.emplace_back(std::make_unique<AdaptedLibrary>(name));
 }
 
 Library& library_of(const Argument& array) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "argument.hpp"
@@ -30,11 +31,13 @@ ResultLayout layout_like(const TensorView& x);
 /// What the libraries remember during one call.
 struct Scope {
   /// Temporary objects that views depend on.
-  std::vector<nb::object> owners;
+  std::vector<nb::object> owners{};
   /// Whether PyTorch is known to be neither tracing nor transforming this call.
   bool torch_is_eager = false;
+  /// Whether the call's PyTorch tensors are known to take the direct route.
+  bool torch_is_direct = false;
   /// The array that was last allocated, which needs fewer checks than a caller's.
-  nb::handle new_result;
+  nb::handle new_result{};
 };
 
 class Library {
@@ -65,6 +68,9 @@ class Library {
   /// Whether the library can't be told of pending CUDA work, so that a call has to wait for it.
   [[nodiscard]] virtual bool must_wait() const { return false; }
 };
+
+/// One of those in `normkit._libraries`, which is imported if need be.
+Library& library_named(const std::string& name);
 
 /// The library that an array belongs to. Anything but an array is refused.
 Library& library_of(const Argument& array);

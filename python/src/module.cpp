@@ -77,6 +77,8 @@ NB_MODULE(_native, module) {
   import_numpy();
   bind_array(module);
   bind_operators(module);
+  bind_backward(module);
+  bind_torch_shortcuts(module);
   bind_onnx(module);
   bind_runtime(module);
   bind_webgpu(module);

@@ -1,49 +1,21 @@
 #include "operators.hpp"
 
-#include <cmath>
 #include <cstdint>
-#include <limits>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "call.hpp"
+#include "binding.hpp"
 
 namespace normkit::python {
 namespace {
 
 using nb::handle;
 
-// PyTorch's users write the order as a float.
-int read_order(const Argument& p) {
-  const double order = read_real(p);
-  const bool is_int =
-      std::abs(order) <= std::numeric_limits<int>::max() && order == std::trunc(order);
-  if (!is_int) p.refuse_value(ErrorCode::invalid_value, "1 or 2");
-  return static_cast<int>(order);
-}
-
-EvenWindow read_even_window(const Argument& even_window) {
-  constexpr std::string_view kExpected = "'onnx' or 'torch'";
-  const std::string_view name = read_string(even_window, kExpected);
-  if (name == "onnx") return EvenWindow::onnx;
-  if (name == "torch") return EvenWindow::torch;
-  even_window.refuse_value(ErrorCode::invalid_value, kExpected);
-}
-
-Activation read_activation(const Argument& activation) {
-  constexpr std::string_view kExpected = "None or 'silu'";
-  if (activation.value.is_none()) return Activation::none;
-  if (read_string(activation, kExpected) == "silu") return Activation::silu;
-  activation.refuse_value(ErrorCode::invalid_value, kExpected);
-}
-
 nb::object call_lp_normalize(handle x, handle p, handle axis, handle eps, handle out,
                              handle stream) {
   Call call("lp_normalize", "x", x, stream);
-  const LpNormalizeOptions options{.p = read_order(call.argument("p", p)),
-                                   .axes = read_axes(call.argument("axis", axis)),
-                                   .eps = read_real(call.argument("eps", eps))};
+  const LpNormalizeOptions options = read_lp_options(call, p, axis, eps);
   const MutableTensorView y = call.output(out);
   return call.run([&](const Context& context) { lp_normalize(call.first(), y, options, context); });
 }
@@ -72,12 +44,7 @@ nb::object call_lrn(handle x, handle size, handle alpha, handle beta, handle bia
                     handle even_window, handle out, handle stream) {
   Call call("lrn", "x", x, stream);
   const std::int64_t window = read_integer(call.argument("size", size));
-  const LrnOptions options{
-      .alpha = read_real(call.argument("alpha", alpha)),
-      .beta = read_real(call.argument("beta", beta)),
-      .bias = read_real(call.argument("bias", bias)),
-      .axis = read_integer(call.argument("axis", axis)),
-      .even_window = read_even_window(call.argument("even_window", even_window))};
+  const LrnOptions options = read_lrn_options(call, alpha, beta, bias, axis, even_window);
   const MutableTensorView y = call.output(out);
   return call.run([&](const Context& context) { lrn(call.first(), window, y, options, context); });
 }
@@ -210,11 +177,6 @@ Options read_channel_options(Call& call, handle weight, handle bias, handle eps)
           .eps = read_real(call.argument("eps", eps))};
 }
 
-// 0 for an axis that x lacks, so that the core gets to refuse its rank.
-std::int64_t length_of(const TensorView& x, int axis) {
-  return axis < x.shape.size() ? x.shape[axis] : 0;
-}
-
 nb::object call_group_norm(handle x, handle groups, handle weight, handle bias, handle eps,
                            handle activation, handle return_stats, handle out, handle stream) {
   Call call("group_norm", "x", x, stream);
@@ -268,12 +230,6 @@ nb::object call_mean_variance_normalize(handle x, handle axis, handle out, handl
   const MutableTensorView y = call.output(out);
   return call.run(
       [&](const Context& context) { mean_variance_normalize(call.first(), y, options, context); });
-}
-
-// Lets None through for every argument, so that the errors for it are ours.
-template <class... Handles>
-void bind(nb::module_& module, const char* name, nb::object (*function)(Handles...)) {
-  module.def(name, function, (static_cast<void>(sizeof(Handles)), nb::arg().none())...);
 }
 
 }  // namespace

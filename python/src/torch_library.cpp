@@ -1,5 +1,7 @@
 // Short cuts for ordinary PyTorch tensors. Whatever is unusual, every error included, is left to
-// the adapter, as are releases of PyTorch without the DLPack exchange table.
+// the adapter.
+#include "torch_library.hpp"
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -15,10 +17,6 @@ namespace normkit::python {
 namespace {
 
 constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
-
-nb::handle import_member(const char* module, const char* name) {
-  return immortal(nb::module_::import_(module).attr(name));
-}
 
 // A tensor over a pooled Buffer couldn't be resized, so large results stay in PyTorch's memory.
 // Huge pages still spare them most of their page faults.
@@ -36,17 +34,31 @@ class TorchLibrary final : public AdaptedLibrary {
   TorchLibrary() : AdaptedLibrary("torch") {}
 
   MutableTensorView view(const Argument& array, Scope& scope) override {
-    scope.torch_is_eager = scope.torch_is_eager || is_eager();
-    if (exchange_ != nullptr && scope.torch_is_eager && is_plain_type(array.value) &&
-        (array.value.is(scope.new_result) || is_just_its_values(array.value))) {
+    if (scope.torch_is_direct || is_ordinary(array.value, scope)) {
       dlpack::Tensor tensor;
-      if (exchange_->describe(array.value.ptr(), &tensor) != 0) {
-        PyErr_Clear();
-      } else if (tensor.data != nullptr) {
-        return dlpack::view_tensor(array, tensor);
-      }
+      if (describe(array.value, scope, tensor)) return dlpack::view_tensor(array, tensor);
     }
     return AdaptedLibrary::view(array, scope);
+  }
+
+  [[nodiscard]] TorchRoute route(std::span<const nb::handle> arguments) const {
+    if (!is_eager() || nb::cast<int>(dispatch_modes_()) > 0 || has_function_mode_().is(Py_True)) {
+      return TorchRoute::dispatcher;
+    }
+    const bool records = is_grad_enabled_().is(Py_True);
+    TorchRoute found = TorchRoute::direct;
+    for (const nb::handle argument : arguments) {
+      if (!has_type_of(argument)) continue;
+      if (!is_plain_type(argument) || is_negated(argument)) return TorchRoute::dispatcher;
+      if (records && requires_grad(argument)) found = TorchRoute::autograd;
+    }
+    return found;
+  }
+
+  [[nodiscard]] bool lacks_memory(nb::handle argument) const {
+    Scope scope;
+    dlpack::Tensor tensor;
+    return has_type_of(argument) && !describe(argument, scope, tensor);
   }
 
   nb::object allocate(const Argument& first, const ResultLayout& layout,
@@ -77,6 +89,18 @@ class TorchLibrary final : public AdaptedLibrary {
   }
 
  private:
+  // False if the tensor has no memory to describe.
+  bool describe(nb::handle array, Scope& scope, dlpack::Tensor& tensor) const {
+    if (exchange_ != nullptr) {
+      if (exchange_->describe(array.ptr(), &tensor) == 0) return tensor.data != nullptr;
+    } else if (PyObject* capsule = PyObject_CallOneArg(to_dlpack_.ptr(), array.ptr())) {
+      tensor = dlpack::tensor_in(scope.owners.emplace_back(nb::steal(capsule)));
+      return tensor.data != nullptr;
+    }
+    PyErr_Clear();
+    return false;
+  }
+
   [[nodiscard]] bool is_plain_type(nb::handle tensor) const {
     return tensor.type().is(array_type()) || tensor.type().is(parameter_type_);
   }
@@ -86,9 +110,27 @@ class TorchLibrary final : public AdaptedLibrary {
            tracing_state_().is_none();
   }
 
-  [[nodiscard]] bool is_just_its_values(nb::handle tensor) const {
-    return tensor.attr(is_neg_)().is(Py_False) &&
-           (nb::getattr(tensor, requires_grad_).is(Py_False) || is_grad_enabled_().is(Py_False));
+  [[nodiscard]] bool is_negated(nb::handle tensor) const {
+    return checked(PyObject_CallOneArg(is_neg_.ptr(), tensor.ptr())).is(Py_True);
+  }
+
+  [[nodiscard]] bool requires_grad(nb::handle tensor) const {
+    return nb::getattr(tensor, requires_grad_).is(Py_True);
+  }
+
+  // Whether the values in its memory are all that there is to the tensor.
+  bool is_ordinary(nb::handle tensor, Scope& scope) const {
+    scope.torch_is_eager = scope.torch_is_eager || is_eager();
+    if (!scope.torch_is_eager || !is_plain_type(tensor)) return false;
+    return tensor.is(scope.new_result) ||
+           (!is_negated(tensor) && (!requires_grad(tensor) || is_grad_enabled_().is(Py_False)));
+  }
+
+  [[nodiscard]] nb::handle torch_dtype(DType dtype) const {
+    if (dtype == DType::float16) return float16_;
+    if (dtype == DType::bfloat16) return bfloat16_;
+    if (dtype == DType::float32) return float32_;
+    return dtype == DType::float64 ? float64_ : nb::handle();
   }
 
   // Allocates for the current stream. The result is invalid on failure.
@@ -96,10 +138,9 @@ class TorchLibrary final : public AdaptedLibrary {
     PyObject* result = nullptr;
     if (layout.is_like_first) {
       result = PyObject_CallOneArg(empty_like_.ptr(), first.ptr());
-    } else if (layout.dtype == DType::float32 || layout.dtype == DType::float64) {
+    } else if (const nb::handle dtype = torch_dtype(layout.dtype); dtype.is_valid()) {
       const nb::object shape = to_tuple(layout.shape);
       const nb::object strides = to_tuple(layout.strides);
-      const nb::handle dtype = layout.dtype == DType::float32 ? float32_ : float64_;
       const std::array arguments = {first.ptr(), shape.ptr(), strides.ptr(), dtype.ptr()};
       result = PyObject_VectorcallMethod(new_empty_strided_.ptr(), arguments.data(), 3,
                                          dtype_keyword_.ptr());
@@ -116,16 +157,35 @@ class TorchLibrary final : public AdaptedLibrary {
   nb::handle forward_ad_ = import_member("torch.autograd", "forward_ad");
   nb::handle in_functorch_ = import_member("torch._C", "_are_functorch_transforms_active");
   nb::handle tracing_state_ = import_member("normkit._libraries.torch", "tracing_state");
+  nb::handle dispatch_modes_ = import_member("torch._C", "_len_torch_dispatch_stack");
+  nb::handle has_function_mode_ = import_member("torch._C", "_is_torch_function_mode_enabled");
+  nb::handle to_dlpack_ = import_member("torch.utils.dlpack", "to_dlpack");
+  nb::handle float16_ = import_member("torch", "float16");
+  nb::handle bfloat16_ = import_member("torch", "bfloat16");
   nb::handle float32_ = import_member("torch", "float32");
   nb::handle float64_ = import_member("torch", "float64");
   nb::handle dtype_keyword_ = immortal(nb::make_tuple(interned("dtype")));
   nb::handle new_empty_strided_ = interned("new_empty_strided");
   nb::handle current_level_ = interned("_current_level");
-  nb::handle is_neg_ = interned("is_neg");
+  nb::handle is_neg_ = immortal(array_type().attr("is_neg"));
   nb::handle requires_grad_ = interned("requires_grad");
 };
 
+const TorchLibrary& torch_library() {
+  static const TorchLibrary* library = nullptr;
+  if (library == nullptr) library = &static_cast<TorchLibrary&>(library_named("torch"));
+  return *library;
+}
+
 }  // namespace
+
+TorchRoute torch_route(std::span<const nb::handle> arguments) {
+  return torch_library().route(arguments);
+}
+
+bool is_torch_tensor(nb::handle value) { return torch_library().has_type_of(value); }
+
+bool lacks_torch_memory(nb::handle value) { return torch_library().lacks_memory(value); }
 
 std::unique_ptr<AdaptedLibrary> load_torch_library() { return std::make_unique<TorchLibrary>(); }
 

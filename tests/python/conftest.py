@@ -5,7 +5,7 @@ from typing import Any
 import oracle
 import pytest
 from libraries import Library, open_library
-from needs import require_package
+from needs import require_package, require_torch_with_cuda
 
 import normkit
 
@@ -54,3 +54,11 @@ def mutable_library(request: pytest.FixtureRequest) -> Library:
 @pytest.fixture
 def torch() -> Any:
     return require_package("torch")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def torch_device(request: pytest.FixtureRequest) -> str:
+    """Also seeds PyTorch."""
+    torch = require_torch_with_cuda() if request.param == "cuda" else require_package("torch")
+    torch.manual_seed(0)
+    return request.param

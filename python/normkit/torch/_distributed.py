@@ -1,0 +1,245 @@
+"""Normalization of groups that are split over the ranks of a process group.
+
+Each direction takes one collective, of float64 statistics, and never waits for the device. Shards
+may be uneven or empty, but every rank must make the call, and run its backward pass.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from normkit.torch import _backward, _forward
+from normkit.torch._conventions import (
+    affine_parameters,
+    as_autocast_would,
+    default_rms_eps,
+    in_image_order,
+    require_channels,
+    require_tensors,
+    trailing_axes,
+    update_running,
+)
+from normkit.torch._modules import BatchNormBase
+
+
+def _whole_moments(x: Tensor, axes: Sequence[int], group: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the mean, the variance and the length of each group, over all ranks."""
+    mean, variance = _forward.moments(x.detach(), axes)
+    count = mean.new_full((1,), math.prod([x.shape[axis] for axis in axes]))
+    own = torch.cat([count, mean.flatten(), variance.flatten()])
+    parts = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(parts, own, group=group)
+    counts, means, variances = torch.stack(parts).split([1, mean.numel(), mean.numel()], dim=1)
+    whole_mean, whole_variance = _forward.merge_moments(means, variances, counts[:, 0])
+    return whole_mean.view(mean.shape), whole_variance.view(mean.shape), counts.sum()
+
+
+class _NormalizeShard(torch.autograd.Function):
+    """`normalize`, differentiated as if its statistics were computed here from all ranks' x."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        mean: Tensor,
+        variance: Tensor,
+        count: Tensor,
+        axes: Sequence[int],
+        eps: float,
+        is_centred: bool,
+        group: Any,
+    ) -> Tensor:
+        ctx.save_for_backward(x, weight, mean, variance, count)
+        ctx.axes, ctx.eps, ctx.is_centred, ctx.group = axes, eps, is_centred, group
+        return _forward.normalize(x, weight, bias, mean, variance, axes, eps)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, mean, variance, count = ctx.saved_tensors
+        needs_dx, needs_dweight, needs_dbias = ctx.needs_input_grad[:3]
+        given = (dy, x, weight, mean, variance)
+        wanted = (needs_dweight, needs_dbias, ctx.is_centred, True)
+        dweight, dbias, g_sum, gx_sum = _backward.normalize_sums(*given, ctx.axes, ctx.eps, wanted)
+        sums = torch.stack([g_sum, gx_sum] if ctx.is_centred else [gx_sum]).detach()
+        # Even if this rank needs no dx, since another may.
+        dist.all_reduce(sums, group=ctx.group)
+        dx = None
+        if needs_dx:
+            means = sums / count
+            g_mean = means[0] if ctx.is_centred else None
+            dx = _backward.normalize(*given, g_mean, means[-1], ctx.axes, ctx.eps)
+        return (dx, dweight if needs_dweight else None, dbias if needs_dbias else None, *[None] * 7)
+
+
+def sharded_layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    *,
+    group: Any = None,
+) -> Tensor:
+    """`layer_norm` of rows of which each rank holds a part, of its own `normalized_shape`."""
+    require_tensors("sharded_layer_norm", input, weight=weight, bias=bias)
+    axes = trailing_axes("sharded_layer_norm", input, normalized_shape, weight, bias)
+    x = as_autocast_would(input, "layer_norm").contiguous()
+    weight, bias = affine_parameters(x, weight, bias)
+    mean, variance, count = _whole_moments(x, axes, group)
+    return _NormalizeShard.apply(x, weight, bias, mean, variance, count, axes, eps, True, group)
+
+
+def sharded_rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+    *,
+    group: Any = None,
+) -> Tensor:
+    """`rms_norm` of rows of which each rank holds a part, of its own `normalized_shape`."""
+    require_tensors("sharded_rms_norm", input, weight=weight)
+    axes = trailing_axes("sharded_rms_norm", input, normalized_shape, weight)
+    x = as_autocast_would(input, "rms_norm").contiguous()
+    weight, _ = affine_parameters(x, weight, None)
+    eps = default_rms_eps(x) if eps is None else eps
+    mean, variance, count = _whole_moments(x, axes, group)
+    zero, mean_square = torch.zeros_like(mean), variance.addcmul(mean, mean)
+    return _NormalizeShard.apply(x, weight, None, zero, mean_square, count, axes, eps, False, group)
+
+
+def sync_batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    group: Any = None,
+) -> Tensor:
+    """`batch_norm` in training, of a batch of which each rank holds a part.
+
+    The gradients of weight and bias are those of this rank's part, which data parallelism then
+    combines. Fewer than two values per channel in all leave the running statistics as they are.
+    """
+    require_tensors(
+        "sync_batch_norm",
+        input,
+        running_mean=running_mean,
+        running_var=running_var,
+        weight=weight,
+        bias=bias,
+    )
+    require_channels("sync_batch_norm", input, running_mean, running_var)
+    x = in_image_order(input)
+    weight, bias = affine_parameters(x, weight, bias)
+    if weight is None and bias is not None:  # The weight gives the bias's gradient its shape.
+        weight = torch.ones_like(bias)
+    weight, bias = _along_channels(x, "weight", weight), _along_channels(x, "bias", bias)
+    axes = (0, *range(2, x.dim()))
+    mean, variance, count = _whole_moments(x, axes, group)
+    y = _NormalizeShard.apply(x, weight, bias, mean, variance, count, axes, eps, True, group)
+    if running_mean is not None:
+        unbiased = variance * (count / (count - 1))
+        for running, batch in ((running_mean, mean), (running_var, unbiased)):
+            update_running(running, torch.where(count > 1, batch.flatten(), running), momentum)
+    return y
+
+
+def _along_channels(x: Tensor, name: str, parameter: Tensor | None) -> Tensor | None:
+    if parameter is None:
+        return None
+    if parameter.shape != (x.shape[1],):
+        raise ValueError(
+            f"sync_batch_norm: {name} has shape {tuple(parameter.shape)}, but the channels of "
+            f"input {tuple(x.shape)} have shape ({x.shape[1]},)"
+        )
+    return parameter.view(1, x.shape[1], *[1] * (x.dim() - 2))
+
+
+class ShardedLayerNorm(nn.LayerNorm):
+    """`LayerNorm` of split rows. `normalized_shape` and the parameters are this rank's part."""
+
+    def __init__(self, *arguments: Any, process_group: Any = None, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.process_group = process_group
+
+    def forward(self, input: Tensor) -> Tensor:
+        return sharded_layer_norm(
+            input, self.normalized_shape, self.weight, self.bias, self.eps, group=self.process_group
+        )
+
+
+class ShardedRMSNorm(nn.RMSNorm):
+    """`RMSNorm` of split rows. `normalized_shape` and the weight are this rank's part."""
+
+    def __init__(self, *arguments: Any, process_group: Any = None, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.process_group = process_group
+
+    def forward(self, x: Tensor) -> Tensor:
+        return sharded_rms_norm(
+            x, self.normalized_shape, self.weight, self.eps, group=self.process_group
+        )
+
+
+# No subclass of PyTorch's, which DistributedDataParallel refuses on the CPU.
+class SyncBatchNorm(BatchNormBase):
+    """`torch.nn.SyncBatchNorm` on normkit, on the CPU too."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        device: Any = None,
+        dtype: Any = None,
+        **options: Any,
+    ) -> None:
+        options |= {"device": device, "dtype": dtype}
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, **options)
+        self.process_group = process_group
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        """Any rank will do that the functions take."""
+
+    def _train_on(self, input: Tensor) -> Tensor:
+        group = self.process_group
+        if not (dist.is_available() and dist.is_initialized() and dist.get_world_size(group) > 1):
+            return super()._train_on(input)
+        mean, variance, momentum = self._count_batch()
+        return sync_batch_norm(
+            input, mean, variance, self.weight, self.bias, momentum, self.eps, group=group
+        )
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
+        """Make every BatchNorm in `module` one of these, in place, and return `module`."""
+        plain = (_BatchNorm.forward, BatchNormBase.forward, nn.SyncBatchNorm.forward)
+        norms = {name: own for name, own in module.named_modules() if isinstance(own, _BatchNorm)}
+        for name, norm in norms.items():
+            if type(norm).forward not in plain or "forward" in vars(norm):
+                raise ValueError(
+                    f"convert_sync_batchnorm: {name!r} is a {type(norm).__name__} with its own "
+                    "forward, which would be lost"
+                )
+            if nn.utils.parametrize.is_parametrized(norm):
+                raise ValueError(
+                    f"convert_sync_batchnorm: {name!r} has parametrizations, which would be lost"
+                )
+        for norm in norms.values():
+            norm.__class__ = cls
+            norm.process_group = process_group
+        return module

@@ -1,0 +1,352 @@
+"""`torch.nn.functional`'s normalizations, with its signatures, and the fused adds.
+
+Those that a small model calls most first try a short cut in the extension module. It takes only
+ordinary calls that need no gradient, and gives the same bits as the code after it.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import handle_torch_function, has_torch_function
+
+from normkit import _native
+from normkit.torch import _forward
+from normkit.torch._conventions import (
+    RMS_EPS_OF_16_BITS,
+    affine_parameters,
+    as_autocast_would,
+    default_rms_eps,
+    in_image_order,
+    is_widened_by_autocast,
+    require_channels,
+    require_tensors,
+    trailing_axes,
+    update_running,
+)
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """As `torch.nn.functional.layer_norm`."""
+    if not is_dynamo_compiling():
+        y = _native.torch_layer_norm(input, normalized_shape, weight, bias, eps)
+        if y is not None:
+            return y
+        if has_torch_function(tensors := (input, weight, bias)):
+            return handle_torch_function(
+                layer_norm, tensors, input, normalized_shape, weight, bias, eps
+            )
+    require_tensors("layer_norm", input, weight=weight, bias=bias)
+    axes = trailing_axes("layer_norm", input, normalized_shape, weight, bias)
+    x = as_autocast_would(input, "layer_norm").contiguous()
+    return _forward.layer_norm(x, *affine_parameters(x, weight, bias), axes, eps)
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+    *,
+    weight_offset: float = 0.0,
+) -> Tensor:
+    """As `torch.nn.functional.rms_norm`. `weight_offset` is added to the weight, as in Gemma."""
+    if not is_dynamo_compiling():
+        y = _native.torch_rms_norm(
+            input, normalized_shape, weight, eps, RMS_EPS_OF_16_BITS, weight_offset
+        )
+        if y is not None:
+            return y
+        if has_torch_function(tensors := (input, weight)):
+            return handle_torch_function(
+                rms_norm, tensors, input, normalized_shape, weight, eps, weight_offset=weight_offset
+            )
+    require_tensors("rms_norm", input, weight=weight)
+    axes = trailing_axes("rms_norm", input, normalized_shape, weight)
+    x = as_autocast_would(input, "rms_norm").contiguous()
+    weight, _ = affine_parameters(x, weight, None)
+    eps = default_rms_eps(x) if eps is None else eps
+    return _forward.rms_norm(x, weight, axes, eps, weight_offset)
+
+
+def last_axis_rms_norm(
+    input: Tensor, weight: Tensor, eps: float, weight_offset: float, promotes: bool
+) -> Tensor:
+    """RMSNorm as models spell it out: it keeps input's memory order, and autocast leaves it.
+
+    The result has input's type or, if it `promotes`, the wider of that and the weight's.
+    """
+    if not is_dynamo_compiling():
+        if not promotes or input.dtype is weight.dtype:
+            y = _native.torch_last_axis_rms_norm(input, weight, eps, weight_offset)
+            if y is not None:
+                return y
+        if has_torch_function(tensors := (input, weight)):
+            return handle_torch_function(
+                last_axis_rms_norm, tensors, *tensors, eps, weight_offset, promotes
+            )
+    require_tensors("rms_norm", input, weight=weight)
+    if promotes and input.dtype != weight.dtype:
+        input = input.to(torch.promote_types(input.dtype, weight.dtype))
+    parameter, _ = affine_parameters(input, weight, None)
+    return _forward.rms_norm(input, parameter, (-1,), eps, weight_offset)
+
+
+def _addends(operation: str, input: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+    if not isinstance(residual, Tensor):
+        raise TypeError(
+            f"{operation}: residual has type {type(residual).__name__}, but must be a tensor"
+        )
+    if residual.shape != input.shape:
+        raise ValueError(
+            f"{operation}: residual has shape {tuple(residual.shape)}, but input has shape "
+            f"{tuple(input.shape)}"
+        )
+    if input.dtype != residual.dtype:
+        dtype = torch.promote_types(input.dtype, residual.dtype)
+        input, residual = input.to(dtype), residual.to(dtype)
+    return input.contiguous(), residual
+
+
+def add_layer_norm(
+    input: Tensor,
+    residual: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> tuple[Tensor, Tensor]:
+    """Return `layer_norm(input + residual, ...)` and that sum, from one pass over them."""
+    if not is_dynamo_compiling():
+        pair: tuple[Tensor, Tensor] | None
+        pair = _native.torch_add_layer_norm(input, residual, normalized_shape, weight, bias, eps)
+        if pair is not None:
+            return pair
+        if has_torch_function(tensors := (input, residual, weight, bias)):
+            y, total = handle_torch_function(
+                add_layer_norm, tensors, input, residual, normalized_shape, weight, bias, eps
+            )
+            return y, total
+    require_tensors("add_layer_norm", input, residual=residual, weight=weight, bias=bias)
+    axes = trailing_axes("add_layer_norm", input, normalized_shape, weight, bias)
+    x, residual = _addends("add_layer_norm", input, residual)
+    if is_widened_by_autocast(x, "layer_norm"):  # The kernel gives y and the sum one type.
+        total = x + residual
+        return layer_norm(total, normalized_shape, weight, bias, eps), total
+    y, total = _forward.add_layer_norm(x, residual, *affine_parameters(x, weight, bias), axes, eps)
+    return y, total
+
+
+def add_rms_norm(
+    input: Tensor,
+    residual: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+    *,
+    weight_offset: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """Return `rms_norm(input + residual, ...)` and that sum, from one pass over them."""
+    if not is_dynamo_compiling():
+        pair: tuple[Tensor, Tensor] | None = _native.torch_add_rms_norm(
+            input, residual, normalized_shape, weight, eps, RMS_EPS_OF_16_BITS, weight_offset
+        )
+        if pair is not None:
+            return pair
+        if has_torch_function(tensors := (input, residual, weight)):
+            arguments = (input, residual, normalized_shape, weight, eps)
+            y, total = handle_torch_function(
+                add_rms_norm, tensors, *arguments, weight_offset=weight_offset
+            )
+            return y, total
+    require_tensors("add_rms_norm", input, residual=residual, weight=weight)
+    axes = trailing_axes("add_rms_norm", input, normalized_shape, weight)
+    x, residual = _addends("add_rms_norm", input, residual)
+    if is_widened_by_autocast(x, "rms_norm"):  # The kernel gives y and the sum one type.
+        total = x + residual
+        return rms_norm(total, normalized_shape, weight, eps, weight_offset=weight_offset), total
+    weight, _ = affine_parameters(x, weight, None)
+    eps = default_rms_eps(x) if eps is None else eps
+    y, total = _forward.add_rms_norm(x, residual, weight, axes, eps, weight_offset)
+    return y, total
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    *,
+    activation: str | None = None,
+) -> Tensor:
+    """As `torch.nn.functional.group_norm`, and then SiLU if `activation` is "silu"."""
+    if not is_dynamo_compiling():
+        y = _native.torch_group_norm(input, num_groups, weight, bias, eps, activation)
+        if y is not None:
+            return y
+        if has_torch_function(tensors := (input, weight, bias)):
+            return handle_torch_function(
+                group_norm, tensors, input, num_groups, weight, bias, eps, activation=activation
+            )
+    require_tensors("group_norm", input, weight=weight, bias=bias)
+    x = in_image_order(as_autocast_would(input, "group_norm"))
+    return _forward.group_norm(x, *affine_parameters(x, weight, bias), num_groups, eps, activation)
+
+
+def _from_running_statistics(
+    operation: str,
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Tensor:
+    if running_mean is None:
+        raise ValueError(
+            f"{operation}: running_mean and running_var are None, but are needed unless the "
+            "input's own statistics are used"
+        )
+    x = in_image_order(input)
+    weight, bias = affine_parameters(x, weight, bias)
+    return _forward.batch_norm(x, weight, bias, running_mean, running_var, eps)
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """As `torch.nn.functional.batch_norm`. The running variance divides by N − 1."""
+    tensors = (input, running_mean, running_var, weight, bias)
+    if not is_dynamo_compiling():
+        if not training and (y := _native.torch_batch_norm(*tensors, eps)) is not None:
+            return y
+        if has_torch_function(tensors):
+            return handle_torch_function(batch_norm, tensors, *tensors, training, momentum, eps)
+    require_tensors(
+        "batch_norm",
+        input,
+        running_mean=running_mean,
+        running_var=running_var,
+        weight=weight,
+        bias=bias,
+    )
+    require_channels("batch_norm", input, running_mean, running_var)
+    if not training:
+        return _from_running_statistics("batch_norm", *tensors, eps)
+    count = input.shape[0] * math.prod(input.shape[2:])
+    if count == 1:
+        raise ValueError(
+            f"batch_norm: input has shape {tuple(input.shape)}, but training needs more than 1 "
+            "value per channel"
+        )
+    x = in_image_order(input)
+    y, mean, variance = _forward.batch_norm_training(x, *affine_parameters(x, weight, bias), eps)
+    if running_mean is not None and count > 0:
+        update_running(running_mean, mean, momentum)
+        update_running(running_var, variance * count / (count - 1), momentum)
+    return y
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """As `torch.nn.functional.instance_norm`. Running statistics follow the samples' average."""
+    tensors = (input, running_mean, running_var, weight, bias)
+    if not is_dynamo_compiling() and has_torch_function(tensors):
+        return handle_torch_function(
+            instance_norm, tensors, *tensors, use_input_stats, momentum, eps
+        )
+    require_tensors(
+        "instance_norm",
+        input,
+        running_mean=running_mean,
+        running_var=running_var,
+        weight=weight,
+        bias=bias,
+    )
+    require_channels("instance_norm", input, running_mean, running_var)
+    if not use_input_stats:
+        return _from_running_statistics("instance_norm", *tensors, eps)
+    count = math.prod(input.shape[2:])
+    if count == 1:
+        raise ValueError(
+            f"instance_norm: input has shape {tuple(input.shape)}, but its own statistics need "
+            "more than 1 spatial element"
+        )
+    x = in_image_order(input)
+    y = _forward.instance_norm(x, *affine_parameters(x, weight, bias), eps)
+    if running_mean is not None and x.numel() > 0:
+        mean, variance = _forward.moments(x.detach(), tuple(range(2, x.dim())))
+        update_running(running_mean, mean.mean(0).flatten(), momentum)
+        update_running(running_var, variance.mean(0).flatten() * count / (count - 1), momentum)
+    return y
+
+
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """As `torch.nn.functional.local_response_norm`. An even window has its extra channel below."""
+    if not is_dynamo_compiling() and has_torch_function((input,)):
+        return handle_torch_function(local_response_norm, (input,), input, size, alpha, beta, k)
+    require_tensors("local_response_norm", input)
+    if input.dim() < 3:
+        raise ValueError(
+            f"local_response_norm: input has shape {tuple(input.shape)}, but must have rank 3 or "
+            "more: (N, C, ...)"
+        )
+    # PyTorch's is made of these operators, so its result has the widest of their types.
+    x = as_autocast_would(input, "pow.Tensor_Scalar")
+    if x.dim() > 3:
+        x = as_autocast_would(x, "avg_pool3d")
+    return _forward.lrn(x, size, alpha, beta, k)
+
+
+def normalize(
+    input: Tensor,
+    p: float = 2.0,
+    dim: int | Sequence[int] | None = 1,
+    eps: float = 1e-12,
+    out: Tensor | None = None,
+) -> Tensor:
+    """As `torch.nn.functional.normalize`, for p = 1 or 2: input / max(‖input‖ₚ, eps)."""
+    if not is_dynamo_compiling() and has_torch_function(tensors := (input, out)):
+        return handle_torch_function(normalize, tensors, input, p, dim, eps, out)
+    require_tensors("normalize", input, out=out)
+    if p not in (1, 2):
+        raise ValueError(f"normalize: p is {p!r}, but must be 1 or 2")
+    if input.dim() == 0:
+        y = normalize(input.unsqueeze(0), p, dim, eps).squeeze(0)
+    else:
+        axes = (dim,) if isinstance(dim, int) else tuple(dim or range(input.dim()))
+        x = input if out is not None else as_autocast_would(input, "linalg_vector_norm")
+        y = _forward.lp_normalize(x, int(p), axes, eps)
+    if out is None:
+        return y
+    if y.requires_grad or (out.requires_grad and torch.is_grad_enabled()):
+        raise ValueError("normalize: out is given, but must be None where a gradient is needed")
+    if out.device != y.device:
+        raise ValueError(f"normalize: out is on {out.device}, but input is on {y.device}")
+    return (out if out.shape == y.shape else out.resize_(y.shape)).copy_(y)

@@ -1,0 +1,105 @@
+"""`torch.nn`'s normalization modules on normkit. They add no state, so `patch` can swap classes."""
+
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.instancenorm import _InstanceNorm
+
+from normkit.torch._functional import (
+    batch_norm,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    local_response_norm,
+    rms_norm,
+)
+
+
+class LayerNorm(nn.LayerNorm):
+    """`torch.nn.LayerNorm` on normkit."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(nn.RMSNorm):
+    """`torch.nn.RMSNorm` on normkit."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+
+class GroupNorm(nn.GroupNorm):
+    """`torch.nn.GroupNorm` on normkit."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class LocalResponseNorm(nn.LocalResponseNorm):
+    """`torch.nn.LocalResponseNorm` on normkit."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+
+class BatchNormBase(_BatchNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        if self.training:
+            return self._train_on(input)
+        mean, variance = self.running_mean, self.running_var
+        uses_batch = mean is None and variance is None
+        return batch_norm(input, mean, variance, self.weight, self.bias, uses_batch, 0.0, self.eps)
+
+    def _train_on(self, input: Tensor) -> Tensor:
+        mean, variance, momentum = self._count_batch()
+        return batch_norm(input, mean, variance, self.weight, self.bias, True, momentum, self.eps)
+
+    def _count_batch(self) -> tuple[Tensor | None, Tensor | None, float]:
+        """Return the running statistics that this batch updates, and its share in them."""
+        if not self.track_running_stats:
+            return None, None, 0.0
+        momentum = self.momentum
+        if self.num_batches_tracked is not None:
+            self.num_batches_tracked.add_(1)
+            if momentum is None:  # The plain average of all batches.
+                momentum = 1.0 / float(self.num_batches_tracked)
+        return self.running_mean, self.running_var, 0.0 if momentum is None else momentum
+
+
+class BatchNorm1d(BatchNormBase, nn.BatchNorm1d):
+    """`torch.nn.BatchNorm1d` on normkit."""
+
+
+class BatchNorm2d(BatchNormBase, nn.BatchNorm2d):
+    """`torch.nn.BatchNorm2d` on normkit."""
+
+
+class BatchNorm3d(BatchNormBase, nn.BatchNorm3d):
+    """`torch.nn.BatchNorm3d` on normkit."""
+
+
+class InstanceNormBase(_InstanceNorm):
+    def _apply_instance_norm(self, input: Tensor) -> Tensor:
+        return instance_norm(
+            input,
+            self.running_mean,
+            self.running_var,
+            self.weight,
+            self.bias,
+            self.training or not self.track_running_stats,
+            0.0 if self.momentum is None else self.momentum,
+            self.eps,
+        )
+
+
+class InstanceNorm1d(InstanceNormBase, nn.InstanceNorm1d):
+    """`torch.nn.InstanceNorm1d` on normkit."""
+
+
+class InstanceNorm2d(InstanceNormBase, nn.InstanceNorm2d):
+    """`torch.nn.InstanceNorm2d` on normkit."""
+
+
+class InstanceNorm3d(InstanceNormBase, nn.InstanceNorm3d):
+    """`torch.nn.InstanceNorm3d` on normkit."""

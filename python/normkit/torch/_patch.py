@@ -1,0 +1,160 @@
+"""Moves a model's normalization modules to normkit by swapping their classes."""
+
+import functools
+import numbers
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.utils.parametrize import is_parametrized
+
+from normkit.torch import _modules
+from normkit.torch._distributed import ShardedLayerNorm, ShardedRMSNorm, SyncBatchNorm
+from normkit.torch._functional import last_axis_rms_norm
+from normkit.torch._recognition import Spelling, rms_spelling
+
+_REPLACEMENTS: dict[type[nn.Module], type[nn.Module]] = {
+    nn.LayerNorm: _modules.LayerNorm,
+    nn.RMSNorm: _modules.RMSNorm,
+    nn.GroupNorm: _modules.GroupNorm,
+    nn.LocalResponseNorm: _modules.LocalResponseNorm,
+    nn.BatchNorm1d: _modules.BatchNorm1d,
+    nn.BatchNorm2d: _modules.BatchNorm2d,
+    nn.BatchNorm3d: _modules.BatchNorm3d,
+    nn.SyncBatchNorm: SyncBatchNorm,
+    nn.InstanceNorm1d: _modules.InstanceNorm1d,
+    nn.InstanceNorm2d: _modules.InstanceNorm2d,
+    nn.InstanceNorm3d: _modules.InstanceNorm3d,
+}
+_REPLACED_METHODS = ("forward", "_apply_instance_norm")
+
+
+@dataclass
+class PatchReport:
+    """What `patch` did, by the modules' names in the model."""
+
+    #: The class that each had.
+    replaced: dict[str, str] = field(default_factory=dict)
+    #: Normalization modules that are as they were: the class of each, and why.
+    left: dict[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        lines = []
+        for verb, entries in (("replaced", self.replaced), ("left", self.left)):
+            lines += [f"{verb} {n} × {what}" for what, n in Counter(entries.values()).items()]
+        return "\n".join(lines) or "found no normalization modules"
+
+
+def patch(model: nn.Module) -> PatchReport:
+    """Make the normalization modules of `model`, or `model` itself, run on normkit, in place.
+
+    Each stays the same object, with its parameters, buffers and hooks, and an instance of its old
+    class. One that may compute anything else than its replacement would is left, and reported.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"patch: model has type {type(model).__name__}, but must be a Module")
+    report = PatchReport()
+    for name, module in model.named_modules():
+        kind: Any = type(module)
+        replacement = _replacement_of(kind)
+        if replacement is None and not _seems_to_normalize(module):
+            continue
+        if reason := _reason_to_leave(module, replacement):
+            report.left[name] = f"{getattr(module, 'original_name', kind.__name__)}: {reason}"
+        else:
+            module.__class__ = replacement
+            report.replaced[name] = kind.__name__
+    return report
+
+
+def _seems_to_normalize(module: nn.Module) -> bool:
+    if isinstance(module, (_NormBase, *_REPLACEMENTS)):
+        return True
+    name = getattr(module, "original_name", type(module).__name__)  # TorchScript's have the first.
+    return "Norm" in name and next(module.children(), None) is None
+
+
+def _reason_to_leave(module: nn.Module, replacement: Any) -> str | None:
+    if isinstance(module, (_Derived, ShardedLayerNorm, ShardedRMSNorm, *_REPLACEMENTS.values())):
+        return "it runs on normkit already"
+    if isinstance(module, torch.jit.ScriptModule):
+        return "it is compiled to TorchScript"
+    if isinstance(module, nn.modules.lazy.LazyModuleMixin):
+        return "it is lazy, and has yet to see an input"
+    if is_parametrized(module):
+        return "it has parametrizations, which live in its class"
+    if replacement is None:
+        return "it has its own forward, which isn't known to be equivalent"
+    if any(method in vars(module) for method in (*_REPLACED_METHODS, "_norm")):
+        return "a method of it is replaced on the instance"
+    if spelling := getattr(replacement, "_spelling", None):
+        weight = getattr(module, "weight", None)
+        if not isinstance(weight, Tensor) or weight.dim() != 1:
+            return "its weight isn't a vector"
+        if not isinstance(getattr(module, spelling.eps_name, None), numbers.Real):
+            return f"its {spelling.eps_name} isn't a number"
+    return None
+
+
+def _replacement_of(kind: Any) -> Any:
+    """Return the class that computes on normkit what `kind` does, or None."""
+    if issubclass(kind, (_Derived, torch.jit.ScriptModule, *_REPLACEMENTS.values())):
+        return None
+    for original, own in _REPLACEMENTS.items():
+        if kind is original and issubclass(own, original):
+            return own
+        if issubclass(kind, original) and all(
+            getattr(kind, method, None) is getattr(original, method, None)
+            for method in _REPLACED_METHODS
+        ):
+            return _derive(kind, own, None)
+    if spelling := rms_spelling(kind):
+        takes_x = kind.forward.__code__.co_varnames[1] == "x"
+        return _derive(kind, _SpelledRMSNormOfX if takes_x else _SpelledRMSNorm, spelling)
+    return None
+
+
+@functools.cache
+def _derive(kind: Any, own: Any, spelling: Spelling | None) -> Any:
+    # The name stays, since libraries choose modules by it.
+    members = {"__module__": __name__, "_original": kind, "_spelling": spelling}
+    return type(kind.__name__, (_Derived, own, kind), members)
+
+
+class _Derived:
+    """A class that `patch` made. Pickle can't find it by name, so it is made again on loading."""
+
+    _original: Any
+
+    def __reduce_ex__(self: Any, protocol: object) -> tuple[Any, ...]:
+        return _new_patched, (self._original,), self.__getstate__()
+
+
+def _new_patched(original: Any) -> Any:
+    replacement = _replacement_of(original)
+    if replacement is None:
+        raise TypeError(
+            f"a patched {original.__name__} can't be restored: the class's forward has changed"
+        )
+    return replacement.__new__(replacement)
+
+
+class _SpelledRMSNorm(nn.Module):
+    _spelling: Spelling
+
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        spelling = self._spelling
+        eps = getattr(self, spelling.eps_name)
+        return last_axis_rms_norm(
+            hidden_states, self.weight, eps, spelling.weight_offset, spelling.promotes
+        )
+
+
+class _SpelledRMSNormOfX(_SpelledRMSNorm):
+    """For callers that pass the input by its other usual name."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _SpelledRMSNorm.forward(self, x)

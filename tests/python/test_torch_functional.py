@@ -1,0 +1,247 @@
+"""`normkit.torch`'s functions and their gradients, against PyTorch's in float64."""
+
+import inspect
+import sys
+import warnings
+from functools import partial
+
+import pytest
+from libraries import run_script
+from torch_cases import (
+    CASES,
+    PYTORCH,
+    F,
+    as_tuple,
+    assert_within_rounding,
+    exactly,
+    results_and_gradients,
+    torch,
+)
+
+import normkit.torch as nt
+
+each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+NAMES = [name for name in vars(PYTORCH) if hasattr(F, name)]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_signatures_are_pytorchs(name):
+    def positional(function):
+        parameters = inspect.signature(function).parameters.values()
+        return [(each.name, each.default) for each in parameters if each.kind != each.KEYWORD_ONLY]
+
+    assert positional(getattr(nt, name)) == positional(getattr(F, name))
+
+
+@each_case
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_results_and_gradients_are_pytorchs(torch_device, case, dtype):
+    tensors = case.tensors(torch_device, getattr(torch, dtype))
+    found = results_and_gradients(partial(case.call, nt), tensors)
+    assert {each.dtype for each in found} == {tensors[0].dtype}
+    assert_within_rounding(found, exactly(partial(case.call, PYTORCH), tensors))
+
+
+@each_case
+def test_gradcheck(torch_device, case):
+    tensors = case.tensors(torch_device, torch.float64)
+    assert torch.autograd.gradcheck(partial(case.call, nt), tensors, fast_mode=True)
+
+
+@each_case
+@pytest.mark.parametrize("mode", ["no_grad", "inference_mode"])
+def test_a_call_without_gradients_gives_the_same_bits(torch_device, case, mode):
+    tensors = case.tensors(torch_device, torch.float32)
+    recorded = as_tuple(case.call(nt, *tensors))
+    with getattr(torch, mode)():
+        plain = as_tuple(case.call(nt, *tensors))
+    for one, other in zip(plain, recorded, strict=True):
+        assert not one.requires_grad
+        assert torch.equal(one, other)
+        assert one.stride() == other.stride()
+
+
+@each_case
+def test_any_one_gradient_can_be_asked_for_alone(torch_device, case):
+    tensors = case.tensors(torch_device, torch.float32)
+    whole = torch.autograd.grad(as_tuple(case.call(nt, *tensors))[0].square().sum(), tensors)
+    for place, expected in enumerate(whole):
+        alone = [each.detach().requires_grad_(i == place) for i, each in enumerate(tensors)]
+        as_tuple(case.call(nt, *alone))[0].square().sum().backward()
+        torch.testing.assert_close(alone[place].grad, expected)
+
+
+@each_case
+def test_dy_may_have_any_layout_and_is_not_overwritten(torch_device, case):
+    tensors = case.tensors(torch_device, torch.float32)
+    y = as_tuple(case.call(nt, *tensors))[0]
+    order = list(reversed(range(y.dim())))
+    for dy in (
+        torch.randn(y.shape[::-1], device=torch_device).permute(order),
+        torch.randn((*y.shape, 3), device=torch_device)[..., 1],
+        torch.tensor(1.5, device=torch_device).expand(y.shape),
+    ):
+        before = dy.clone(memory_format=torch.contiguous_format)
+        found = torch.autograd.grad(y, tensors, dy, retain_graph=True)
+        assert torch.equal(dy, before)
+        torch.testing.assert_close(
+            found, torch.autograd.grad(y, tensors, before, retain_graph=True)
+        )
+
+
+@each_case
+def test_a_second_derivative_raises(torch_device, case):
+    tensors = case.tensors(torch_device, torch.float64)
+    loss = as_tuple(case.call(nt, *tensors))[0].sum()
+    (dx,) = torch.autograd.grad(loss, tensors[0], create_graph=True)
+    with pytest.raises(NotImplementedError, match="only first derivatives"):
+        (dx.square().sum() + tensors[0].sum()).backward()
+
+
+@each_case
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_autocast_gives_pytorchs_types(torch_device, case, dtype):
+    tensors = case.tensors(torch_device, getattr(torch, dtype))
+    with torch.autocast(torch_device, torch.bfloat16):
+        found = results_and_gradients(partial(case.call, nt), tensors)
+        expected = as_tuple(case.call(PYTORCH, *tensors))
+    assert [each.dtype for each in found] == [each.dtype for each in (*expected, *tensors)]
+    assert_within_rounding(found, exactly(partial(case.call, PYTORCH), tensors))
+
+
+@each_case
+def test_an_empty_batch_has_zero_parameter_gradients(torch_device, case):
+    first = case.shapes[0]
+    tensors = [
+        each.detach()[:, :0] if case is CASES["layer_norm-transposed"] else each.detach()[:0]
+        for each in case.tensors(torch_device, torch.float32)[: case.shapes.count(first)]
+    ]
+    parameters = case.tensors(torch_device, torch.float32)[len(tensors) :]
+    y = as_tuple(case.call(nt, *[each.requires_grad_() for each in tensors], *parameters))[0]
+    y.sum().backward()
+    assert y.numel() == 0
+    assert all(not each.grad.any() for each in (*tensors, *parameters))
+
+
+def test_float32_parameters_serve_16_bit_input(torch_device):
+    case = CASES["layer_norm"]
+    x, weight, bias = case.tensors(torch_device, torch.float32)
+    tensors = [x.detach().bfloat16().requires_grad_(), weight, bias]
+    found = results_and_gradients(partial(case.call, nt), tensors)
+    assert [each.dtype for each in found] == [torch.bfloat16] * 2 + [torch.float32] * 2
+    assert_within_rounding(found, exactly(partial(case.call, PYTORCH), tensors))
+
+
+def test_bfloat16_bias_gradients_count_every_row(torch_device):
+    x = torch.randn(8192, 64, device=torch_device, dtype=torch.bfloat16)
+    bias = x.new_zeros(64, requires_grad=True)
+    nt.layer_norm(x, (64,), x.new_ones(64), bias).sum().backward()
+    assert bias.grad.tolist() == [8192] * 64
+
+
+def test_rows_of_one_element_have_a_zero_weight_gradient(torch_device):
+    x = (torch.randn(100, 1, device=torch_device) * 1e4).requires_grad_()
+    weight = x.new_ones(1, requires_grad=True)
+    nt.layer_norm(x, (1,), weight).backward(torch.randn_like(x))
+    assert not weight.grad.any()
+    assert not x.grad.any()
+
+
+@pytest.mark.parametrize("name", ["layer_norm", "group_norm", "batch_norm-training"])
+def test_gradients_stay_accurate_at_a_mean_of_a_million(torch_device, name):
+    case = CASES[name]
+    x, *parameters = case.tensors(torch_device, torch.float32)
+    moved = (x.detach() + 1e6).requires_grad_()
+    found = results_and_gradients(partial(case.call, nt), [moved, *parameters])
+    assert_within_rounding(found, exactly(partial(case.call, PYTORCH), [x, *parameters]))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+def test_the_default_rms_eps_is_pytorchs(torch_device, dtype):
+    x = torch.full((2, 8), 2.0**-12, dtype=getattr(torch, dtype), device=torch_device)
+    torch.testing.assert_close(nt.rms_norm(x, (8,)), F.rms_norm(x, (8,)))
+    torch.testing.assert_close(nt.rms_norm(x.requires_grad_(), (8,)), F.rms_norm(x, (8,)))
+
+
+@pytest.mark.parametrize("name", ["batch_norm", "instance_norm"])
+def test_running_statistics_follow_pytorchs_rule(torch_device, name):
+    x = torch.randn(4, 3, 5, device=torch_device) + 2
+    own, theirs = ([x.new_ones(3), x.new_ones(3)] for _ in range(2))
+    getattr(nt, name)(x, *own, None, None, True, 0.3)
+    getattr(F, name)(x, *theirs, None, None, True, 0.3)
+    torch.testing.assert_close(own, theirs)
+
+
+def test_the_sum_of_a_fused_add_can_be_used_alone(torch_device):
+    x, residual = (torch.randn(2, 8, device=torch_device, requires_grad=True) for _ in range(2))
+    nt.add_rms_norm(x, residual, (8,))[1].sum().backward()
+    assert x.grad.tolist() == residual.grad.tolist() == [[1] * 8] * 2
+
+
+def test_an_input_changed_before_the_backward_pass_is_noticed():
+    x = torch.randn(2, 8, requires_grad=True) * 2
+    y = nt.layer_norm(x, (8,))
+    x += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_torch_func_gives_per_sample_gradients_and_refuses_forward_mode():
+    x, weight = torch.randn(3, 8), torch.randn(8)
+
+    def per_sample(functions):
+        gradient = torch.func.grad(lambda w, row: functions.layer_norm(row, (8,), w).exp().sum())
+        return torch.func.vmap(gradient, (None, 0))(weight, x)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # vmap says that it loops.
+        torch.testing.assert_close(per_sample(nt), per_sample(F))
+        with pytest.raises(NotImplementedError, match="no forward-mode derivatives"):
+            torch.func.jvp(lambda row: nt.layer_norm(row, (8,)), (x,), (x,))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: nt.layer_norm(x, (5,)), ValueError, r"normalized_shape is \(5,\)"),
+        (lambda x: nt.layer_norm(x, (4,), x[0]), ValueError, r"weight has shape \(6, 4\)"),
+        (lambda x: nt.rms_norm(x.long(), (4,)), TypeError, "input has dtype torch.int64"),
+        (lambda x: nt.layer_norm(x.numpy(), (4,)), TypeError, "input has type ndarray"),
+        (lambda x: nt.layer_norm(x, (4,), eps=-1), ValueError, "eps"),
+        (lambda x: nt.add_rms_norm(x, x[0], (4,)), ValueError, "residual has shape"),
+        (lambda x: nt.group_norm(x, 4), ValueError, "groups"),
+        (lambda x: nt.batch_norm(x, None, None), ValueError, "running_var are None"),
+        (lambda x: nt.batch_norm(x[:1, :, 0], None, None, training=True), ValueError, "than 1"),
+        (lambda x: nt.normalize(x, 3), ValueError, "p is 3"),
+    ],
+)
+def test_bad_input_is_refused_by_name(call, error, message):
+    with pytest.raises(error, match=message):
+        call(torch.ones(2, 6, 4))
+
+
+def test_a_refused_batch_leaves_the_running_statistics():
+    mean, variance = torch.zeros(6), torch.ones(6)
+    with pytest.raises(ValueError, match="weight"):
+        nt.batch_norm(torch.randn(2, 6, 4), mean, variance, torch.ones(5), training=True)
+    assert (mean.tolist(), variance.tolist()) == ([0] * 6, [1] * 6)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's list of a process's threads")
+def test_cpu_calls_start_no_threads_beside_pytorchs():
+    finished = run_script("""
+        import os, torch, normkit, normkit.torch as nt
+        normkit.set_num_threads(8)
+        torch.set_num_threads(1)
+        x = torch.randn(1024, 1024, requires_grad=True)
+        gradients = []
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            dy = x.detach() + 1
+            x.sum().backward()
+            before = len(os.listdir("/proc/self/task"))
+            gradients += torch.autograd.grad(nt.layer_norm(x, (1024,)), x, dy)
+            print(len(os.listdir("/proc/self/task")) - before)
+        print(torch.equal(*gradients))
+    """)
+    assert finished.stdout.split() == ["0", "0", "True"]

@@ -1,0 +1,139 @@
+"""`normkit.torch`'s modules, and `patch`."""
+
+import copy
+import pickle
+
+import pytest
+from torch_cases import torch
+
+import normkit.torch as nt
+
+nn = torch.nn
+
+MODULES = [
+    ("LayerNorm", (8,), {}, (3, 8)),
+    ("LayerNorm", ((3, 8),), {"bias": False, "eps": 0.1}, (2, 3, 8)),
+    ("RMSNorm", (8,), {}, (3, 8)),
+    ("RMSNorm", (8,), {"elementwise_affine": False}, (3, 8)),
+    ("GroupNorm", (2, 6), {}, (2, 6, 5)),
+    ("LocalResponseNorm", (2, 0.5), {}, (2, 6, 5)),
+    ("BatchNorm1d", (6,), {"momentum": None}, (7, 6)),
+    ("BatchNorm2d", (6,), {}, (2, 6, 3, 3)),
+    ("BatchNorm3d", (6,), {"track_running_stats": False}, (2, 6, 2, 2, 2)),
+    ("SyncBatchNorm", (6,), {}, (2, 6, 3)),
+    ("InstanceNorm1d", (6,), {}, (6, 9)),
+    ("InstanceNorm2d", (6,), {"affine": True, "track_running_stats": True}, (2, 6, 3, 3)),
+    ("InstanceNorm3d", (6,), {"affine": True}, (2, 6, 2, 2, 2)),
+]
+
+
+def randomized(module):
+    for parameter in module.parameters():
+        nn.init.normal_(parameter)
+    return module
+
+
+@pytest.mark.parametrize("made_by", ["constructor", "patch"])
+@pytest.mark.parametrize(("name", "arguments", "options", "shape"), MODULES)
+def test_a_module_matches_pytorchs(torch_device, made_by, name, arguments, options, shape):
+    theirs = randomized(getattr(nn, name)(*arguments, **options)).to(torch_device, torch.float64)
+    if made_by == "patch":
+        own = copy.deepcopy(theirs)
+        assert nt.patch(own).replaced == {"": name}
+    else:
+        own = getattr(nt, name)(*arguments, **options).to(torch_device, torch.float64)
+        own.load_state_dict(theirs.state_dict())
+
+    for training in (True, True, False):
+        x, dy = torch.randn(2, *shape, device=torch_device, dtype=torch.float64) + 1
+        outcomes = []
+        for module in (own, theirs):
+            y = module.train(training)(x.requires_grad_())
+            gradients = torch.autograd.grad(y, [x, *module.parameters()], dy)
+            outcomes.append([y, gradients, module.state_dict()])
+        torch.testing.assert_close(*outcomes)
+
+
+def test_patch_keeps_the_objects_and_their_hooks():
+    model = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8))
+    norm, parameters, seen = model[1], list(model.parameters()), []
+    norm.register_forward_hook(lambda module, inputs, y: seen.append(y.grad_fn.name()))
+    norm.weight.register_hook(lambda gradient: seen.append("weight"))
+    nt.patch(model)
+    model(torch.randn(2, 8)).sum().backward()
+    assert model[1] is norm
+    assert isinstance(norm, nn.LayerNorm)
+    assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
+    assert seen == ["NormkitLayerNormBackward", "weight"]
+
+
+class Renamed(nn.LayerNorm):
+    def describe(self):
+        return "mine"
+
+
+class ChannelsFirstNorm(nn.LayerNorm):
+    def forward(self, x):
+        return super().forward(x.mT).mT
+
+
+class LlamaNorm(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(width))
+        self.eps = 1e-3
+
+    def forward(self, x):
+        wide = x.float()
+        return self.weight * (wide * torch.rsqrt((wide**2).mean(-1, True) + self.eps)).type_as(x)
+
+
+class EpsOutsideNorm(LlamaNorm):
+    def forward(self, x):
+        wide = x.float()
+        return self.weight * (wide * (torch.rsqrt((wide**2).mean(-1, True)) + self.eps)).type_as(x)
+
+
+class GatedNorm(LlamaNorm):
+    def forward(self, x, gate=None):
+        return super().forward(x if gate is None else x * gate)
+
+
+def test_the_report_says_what_was_replaced_and_what_was_left():
+    wrapped = nn.LayerNorm(8)
+    wrapped.forward = lambda x: x
+    known = {"plain": nn.LayerNorm(8), "renamed": Renamed(8), "llama": LlamaNorm(8)}
+    others = {
+        "transposing": ChannelsFirstNorm(8),
+        "near_miss": EpsOutsideNorm(8),
+        "gated": GatedNorm(8),
+        "wrapped": wrapped,
+        "lazy": nn.LazyBatchNorm1d(),
+    }
+    classes = [type(module) for module in others.values()]
+    model = nn.ModuleDict({**known, **others, "linear": nn.Linear(8, 8)})
+    report = nt.patch(model)
+    assert report.replaced == {"plain": "LayerNorm", "renamed": "Renamed", "llama": "LlamaNorm"}
+    assert list(report.left) == list(others)
+    assert [type(module) for module in others.values()] == classes
+    assert "left 1 × ChannelsFirstNorm: it has its own forward" in str(report)
+    assert model["renamed"].describe() == "mine"
+
+    again = nt.patch(model)
+    assert not again.replaced
+    assert again.left["llama"] == "LlamaNorm: it runs on normkit already"
+
+
+@pytest.mark.parametrize("kind", [nn.LayerNorm, Renamed, LlamaNorm])
+def test_a_patched_module_survives_pickling_and_copying(kind):
+    module, x = randomized(kind(8)), torch.randn(2, 8)
+    expected = module(x)
+    nt.patch(module)
+    for restored in (pickle.loads(pickle.dumps(module)), copy.deepcopy(module)):
+        assert restored(x).grad_fn.name().startswith("Normkit")
+        torch.testing.assert_close(restored(x), expected)
+
+
+def test_patch_refuses_what_is_no_module():
+    with pytest.raises(TypeError, match="model has type dict"):
+        nt.patch({})
