@@ -1,6 +1,7 @@
 #include "core/call.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "core/backend.hpp"
 
@@ -90,8 +91,9 @@ bool Call::measure(const Argument& argument, Footprint& footprint) const {
                .element_size = element_size,
                .shape = argument.shape,
                .strides = argument.strides};
-  const bool exceeds_any_buffer = argument.device.kind == DeviceKind::webgpu &&
-                                  footprint.end - footprint.begin > kMaxWebGpuBuffer;
+  const bool exceeds_any_buffer =
+      argument.device.kind == DeviceKind::webgpu &&
+      std::cmp_greater(footprint.end - footprint.begin, kMaxWebGpuBuffer);
   if (footprint.begin > origin || footprint.end <= origin || exceeds_any_buffer) {
     refuse(argument.name, " has shape ", shape, " and strides ", *argument.strides,
            ", which leave the address space, but must stay within it");
@@ -171,7 +173,7 @@ void Call::admit_from_host(const Argument& argument) {
 void Call::admit_scratch(const void* scratch, std::size_t bytes) const {
   if (scratch == nullptr || bytes == 0) return;
   const auto begin = reinterpret_cast<std::uintptr_t>(scratch);
-  if (bytes > static_cast<std::uint64_t>(kMaxExtent) || begin + bytes < begin) {
+  if (std::cmp_greater(bytes, kMaxExtent) || begin + bytes < begin) {
     refuse("scratch has ", bytes, " bytes, but must lie within the address space");
   }
   const Dims shape = {static_cast<Index>(bytes)};
