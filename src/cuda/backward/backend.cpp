@@ -40,15 +40,13 @@ std::optional<BackwardRowPlan> plan_rows(const Gradients& problem, const DeviceP
   const Index team = team_for(elements);
   const Index block = team > kWarp ? team : 128;
   const Index streams = problem.has(Role::dsum) ? 3 : 2;
-  const Index stage_bytes = block * (elements / width) * streams * kPackBytes;
+  const Index shared_bytes = kBackwardStages * block * (elements / width) * streams * kPackBytes;
   const Index resident = std::max<Index>(kResidentThreads / block, 1);
-  const Index room = std::min(kMaxRowSharedBytes, 2 * kMaxRowSharedBytes / resident);
-  const Index stages = std::clamp<Index>(room / stage_bytes, 2, kMaxBackwardStages);
-  if (team > kMaxBackwardTeam || stages * stage_bytes > kMaxRowSharedBytes) return std::nullopt;
+  if (team > kMaxBackwardTeam || shared_bytes > kMaxRowSharedBytes) return std::nullopt;
 
   const Index turns = ceil_div(problem.groups, block / team);
   const Index wave =
-      std::min(resident, 2 * kMaxRowSharedBytes / (stages * stage_bytes)) * device.multiprocessors;
+      std::min(resident, 2 * kMaxRowSharedBytes / shared_bytes) * device.multiprocessors;
   Index blocks = std::min(turns, wave * ceil_div(turns, wave * kMaxRowsPerTeam));
   if (problem.has_parameter_gradients())
     blocks = std::min(blocks,
@@ -57,9 +55,8 @@ std::optional<BackwardRowPlan> plan_rows(const Gradients& problem, const DeviceP
                          .team = static_cast<int>(team),
                          .block = static_cast<int>(block),
                          .streams = static_cast<int>(streams),
-                         .stages = static_cast<int>(stages),
                          .blocks = blocks,
-                         .shared_bytes = stages * stage_bytes};
+                         .shared_bytes = shared_bytes};
 }
 
 SweepPlan plan_sweep(const Sweep& sweep) {
@@ -111,7 +108,7 @@ class BackwardBackend final : public backward::Backend {
     const Scratch scratch(job, bytes);
     launch_backward_rows(problem, *plan, reinterpret_cast<Sums<float>*>(scratch.data()), queue);
     if (pieces > 0)
-      launch_finish(
+      launch_finish_columns(
           backward::finish_columns(problem, {scratch.data(), problem.length, pieces, true}), queue);
   }
 

@@ -7,19 +7,19 @@
 
 namespace normkit::cuda {
 
-/// A team takes every `teams`th row, a few of which are always on their way to shared memory.
+/// A team takes every `teams`th row, the next of which is always on its way to shared memory.
 struct BackwardRowPlan {
   int packs_per_thread;
   int team;
   int block;
   int streams;  ///< x, dy, and dsum if there is one.
-  int stages;   ///< Rows of a team that shared memory holds.
   Index blocks;
   Index shared_bytes;
 };
 
 inline constexpr int kMaxBackwardTeam = 512;
-inline constexpr int kMaxBackwardStages = 4;
+/// Rows of a team that shared memory holds. More in flight only make the stores wait.
+inline constexpr int kBackwardStages = 2;
 
 /// A thread keeps a weight and two sums for each of this many elements, or half as many again.
 inline constexpr int kBackwardElements = 16;
@@ -41,6 +41,8 @@ inline constexpr int kSweepWidth = 4;
 
 void launch_sweep(const backward::Sweep& sweep, const SweepPlan& plan, const Queue& queue);
 void launch_finish(const backward::Finish& finish, const Queue& queue);
+/// For what `backward::finish_columns` makes of the sums that `launch_backward_rows` leaves.
+void launch_finish_columns(const backward::Finish& finish, const Queue& queue);
 void launch_lrn_gradients(const backward::LrnGradients& problem, const Queue& queue);
 
 }  // namespace normkit::cuda

@@ -1,5 +1,7 @@
 // Plain rows, each read from memory once. A thread has the same columns in every row, so that their
 // weights and their sums stay in its registers, and it waits for no copy but its own.
+#include <utility>
+
 #include "backward/coefficients.hpp"
 #include "cuda/backward/launchers.hpp"
 #include "cuda/kernels/launch.cuh"
@@ -14,12 +16,21 @@ using backward::Role;
 
 NORMKIT_DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-/// Waits for all but the last `pending` groups.
-NORMKIT_DEVICE void await_copy_groups(int pending) {
-  static_assert(kMaxBackwardStages == 4);
-  if (pending == 3) asm volatile("cp.async.wait_group 3;" ::: "memory");
-  if (pending == 2) asm volatile("cp.async.wait_group 2;" ::: "memory");
-  if (pending == 1) asm volatile("cp.async.wait_group 1;" ::: "memory");
+NORMKIT_DEVICE void await_all_but_last_copy_group() {
+  asm volatile("cp.async.wait_group 1;" ::: "memory");
+}
+
+/// Keeps an address in its registers, where the compiler would work it out again for each use.
+NORMKIT_DEVICE unsigned pinned(unsigned address) {
+  asm("" : "+r"(address));
+  return address;
+}
+
+template <class T>
+NORMKIT_DEVICE T* pinned(T* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
 }
 
 __device__ __noinline__ Coefficients<float> start_carefully(const Summary<float> summary,
@@ -46,6 +57,14 @@ class RowWalker {
   using Unit = Pack<T, kWidth>;
   using Columns = std::array<std::array<float, kWidth>, kPacks>;
   enum Stream : std::uint8_t { kOfX, kOfDy, kOfDsum };
+  static constexpr unsigned kWarpBytes = kWarp * kPackBytes;
+  /// Whether there are registers to keep x̂ and g in, from the sums until dx.
+  static constexpr bool kKeepsTerms = kPacks * kWidth <= kBackwardElements;
+
+  struct Terms {
+    std::array<float, kWidth> normalized;
+    std::array<float, kWidth> g;
+  };
 
  public:
   NORMKIT_DEVICE RowWalker(const Gradients& problem, const BackwardRowPlan& plan)
@@ -58,20 +77,22 @@ class RowWalker {
     const int teams = plan_.block / plan_.team;
     const Index step = static_cast<Index>(gridDim.x) * teams;
     const Index first = static_cast<Index>(blockIdx.x) * teams;
-    for (int stage = 0; stage + 1 < plan_.stages; ++stage)
-      fetch(first + (stage * step) + team_.index(), stage);
+    const auto warp_bytes = static_cast<unsigned>(plan_.streams * kPacks) * kWarpBytes;
+    unsigned stage =
+        pinned(static_cast<unsigned>(__cvta_generic_to_shared(dynamic_shared_memory())) +
+               ((threadIdx.x / kWarp) * warp_bytes) + ((threadIdx.x % kWarp) * kPackBytes));
+    static_assert(kBackwardStages == 2);
+    unsigned next_stage = stage + (warp_bytes * static_cast<unsigned>(plan_.block / kWarp));
+    fetch(first + team_.index(), stage);
     load_weights();
-    int stage = 0;
-    int free_stage = plan_.stages - 1;
 #pragma unroll 1
     for (Index turn = first; turn < problem_.groups; turn += step) {
       const Index row = turn + team_.index();
-      fetch(row + ((plan_.stages - 1) * step), free_stage);
-      await_copy_groups(plan_.stages - 1);
+      fetch(row + step, next_stage);
+      await_all_but_last_copy_group();
       // Spare teams stay for the shuffles, with nothing to read or write.
       run_row(row, stage, row < problem_.groups ? length_ : 0);
-      free_stage = stage;
-      stage = stage + 1 == plan_.stages ? 0 : stage + 1;
+      std::swap(stage, next_stage);
     }
     if (block_sums != nullptr) write_sums(block_sums, teams);
   }
@@ -81,22 +102,21 @@ class RowWalker {
     return ((pack * team_.size) + team_.lane) * kWidth;
   }
 
-  [[nodiscard]] NORMKIT_DEVICE T* slot(int stage, Stream stream, int pack) const {
-    // A warp's packs lie together, each a constant away from its first.
-    const int lane = static_cast<int>(threadIdx.x % kWarp);
-    const int warp =
-        (((stage * plan_.streams) + stream) * plan_.block) + static_cast<int>(threadIdx.x) - lane;
-    return reinterpret_cast<T*>(dynamic_shared_memory()) +
-           (((warp * kPacks) + (pack * kWarp) + lane) * kWidth);
+  /// A stage is the shared address of the thread's first pack. The others lie at constant
+  /// distances.
+  [[nodiscard]] static NORMKIT_DEVICE T* slot(unsigned stage, Stream stream, int pack) {
+    return static_cast<T*>(
+        __cvta_shared_to_generic(stage + (((stream * kPacks) + pack) * kWarpBytes)));
   }
 
-  NORMKIT_DEVICE void fetch(Index row, int stage) const {
+  NORMKIT_DEVICE void fetch(Index row, unsigned stage) const {
     const auto copy = [&](int role, Stream stream) {
-      const T* const from = group_start<T>(problem_, role, row);
+      const T* const from = pinned(group_start<T>(problem_, role, row));
 #pragma unroll
       for (int pack = 0; pack < kPacks; ++pack) {
         if (column(pack) < length_)
-          start_copy<kPackBytes>(slot(stage, stream, pack), from + column(pack));
+          start_copy<kPackBytes>(slot(stage, stream, pack),
+                                 from + static_cast<unsigned>(column(pack)));
       }
     };
     if (row < problem_.groups) {
@@ -140,7 +160,7 @@ class RowWalker {
     }
   }
 
-  NORMKIT_DEVICE Summary<float> summarize(int stage, int length) {
+  NORMKIT_DEVICE Summary<float> summarize(unsigned stage, int length) {
     Summary<float> summary;
 #pragma unroll 1
     for (int pass = 0;; ++pass) {
@@ -156,51 +176,55 @@ class RowWalker {
     }
   }
 
-  NORMKIT_DEVICE void run_row(Index row, int stage, int length) {
+  NORMKIT_DEVICE Terms terms_of(const Coefficients<float>& own, unsigned stage, int pack) const {
+    const Unit x = Unit::load(slot(stage, kOfX, pack));
+    const Unit dy = Unit::load(slot(stage, kOfDy, pack));
+    Terms terms;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      terms.normalized[i] = fma(fma(x[i], own.scale, -own.pivot), own.gain, own.shift);
+      terms.g[i] = dy[i] * weights_[pack][i];
+    }
+    return terms;
+  }
+
+  NORMKIT_DEVICE void run_row(Index row, unsigned stage, int length) {
     Coefficients<float> own = start(summarize(stage, length), problem_.rule);
-    const auto normalize = [&](float x) {
-      return fma(fma(x, own.scale, -own.pivot), own.gain, own.shift);
-    };
+    std::array<Terms, kPacks> kept;
     Sums<float> sums;
     for_each_pack(length, [&](int pack) {
-      const Unit x = Unit::load(slot(stage, kOfX, pack));
       const Unit dy = Unit::load(slot(stage, kOfDy, pack));
+      const auto& [normalized, g] = kept[pack] = terms_of(own, stage, pack);
       Sums<float> of_pack;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
-        const float normalized = normalize(x[i]);
-        const float g = dy[i] * weights_[pack][i];
-        of_pack = {of_pack.first + g, fma(g, normalized, of_pack.second)};
+        of_pack = {of_pack.first + g[i], fma(g[i], normalized[i], of_pack.second)};
         dbias_[pack][i] += dy[i];
-        dweight_[pack][i] = fma(dy[i], normalized, dweight_[pack][i]);
+        dweight_[pack][i] = fma(dy[i], normalized[i], dweight_[pack][i]);
       }
       sums = sums + of_pack;
     });
     if (!problem_.has(Role::dx)) return;
 
     backward::finish_coefficients(problem_.rule, team_.sum(sums), inverse_length_, own);
-    T* const dx = group_start<T>(problem_, Role::dx, length > 0 ? row : 0);
+    T* const dx = pinned(group_start<T>(problem_, Role::dx, length > 0 ? row : 0));
     const bool takes_signs = problem_.rule.statistic == Statistic::l1_norm;
     for_each_pack(length, [&](int pack) {
-      const Unit x = Unit::load(slot(stage, kOfX, pack));
-      const Unit dy = Unit::load(slot(stage, kOfDy, pack));
-      std::array<float, kWidth> values;
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i) values[i] = normalize(x[i]);
+      auto [values, g] = kKeepsTerms ? kept[pack] : terms_of(own, stage, pack);
       if (takes_signs) {
+        const Unit x = Unit::load(slot(stage, kOfX, pack));
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) values[i] = x[i] == 0 ? 0 : copysignf(1, x[i]);
       }
 #pragma unroll
       for (int i = 0; i < kWidth; ++i)
-        values[i] =
-            fma(values[i], -own.b, fma(dy[i], weights_[pack][i], -own.a)) * own.gain * own.scale;
+        values[i] = fma(values[i], -own.b, g[i] - own.a) * own.gain * own.scale;
       if (plan_.streams > kOfDsum) {
         const Unit dsum = Unit::load(slot(stage, kOfDsum, pack));
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) values[i] += dsum[i];
       }
-      Unit::of(values.data()).store(dx + column(pack));
+      Unit::of(values.data()).store(dx + static_cast<unsigned>(column(pack)));
     });
   }
 
