@@ -8,6 +8,9 @@ device where they live, and returns the same kind of array.
 array([0.6, 0.8])
 """
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from normkit import onnx, webgpu
 from normkit._arrays import asarray
 from normkit._native import Array, __version__
@@ -54,3 +57,11 @@ __all__ = [
     "set_num_threads",
     "webgpu",
 ]
+
+if not _TYPE_CHECKING:  # A checker would take any misspelt name for valid.
+
+    def __getattr__(name: str) -> object:
+        # Each of these imports a large library, so not before it is used.
+        if name in ("onnxruntime", "torch"):
+            return _import_module(f"normkit.{name}")
+        raise AttributeError(f"module 'normkit' has no attribute {name!r}")

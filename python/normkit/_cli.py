@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import normkit
 from normkit import bench
+from normkit.bench import plugin
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,6 +25,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     bench_parser = commands.add_parser("bench", help="time the operators beside a copy and peers")
     bench.add_arguments(bench_parser)
     bench_parser.set_defaults(run_command=bench.run)
+
+    onnx_parser = commands.add_parser(
+        "onnx", help="run a model in ONNX Runtime with the plug-in and without"
+    )
+    plugin.add_arguments(onnx_parser)
+    onnx_parser.set_defaults(run_command=plugin.run)
 
     args = parser.parse_args(arguments)
     status: int = args.run_command(args)

@@ -32,7 +32,7 @@ def choose(args: argparse.Namespace) -> tuple[list[Workload], dict[str, str]]:
     own = {flag: getattr(args, flag) for flag in _OWN_WORKLOAD_FLAGS}
     own = {flag: value for flag, value in own.items() if value is not None}
     if not own:
-        return _standard(args.device, args.names)
+        return standard(args.device, args.names)
     if args.names:
         raise UnavailableError("give either workload names or --op and --shape, not both")
     if "op" not in own or "shape" not in own:
@@ -44,7 +44,7 @@ def choose(args: argparse.Namespace) -> tuple[list[Workload], dict[str, str]]:
     return [_workload(name=own["op"], **own)], {}
 
 
-def _standard(device: str, patterns: list[str]) -> tuple[list[Workload], dict[str, str]]:
+def standard(device: str, patterns: list[str]) -> tuple[list[Workload], dict[str, str]]:
     table = json.loads(resources.files("normkit.bench").joinpath("workloads.json").read_bytes())
     entries = table["cpu" if device == "cpu" else "gpu"]
     for pattern in patterns:

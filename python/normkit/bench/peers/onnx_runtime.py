@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+import normkit.onnxruntime
 from normkit.bench.interfaces import Array, Buffers, Call, Contender, UnavailableError, Workload
 from normkit.bench.operators import EPS, LRN_ALPHA, LRN_BETA, LRN_BIAS
 from normkit.bench.peers import entry_for
@@ -135,8 +136,9 @@ def _feed(graph: _Graph, buffers: Buffers) -> dict[str, Array]:
 
 
 class OnnxRuntime:
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, *, has_plugin: bool = False) -> None:
         self.version = str(onnxruntime.__version__)
+        self._has_plugin = has_plugin
         self._options = onnxruntime.SessionOptions()
         self._options.intra_op_num_threads = threads
         self._options.log_severity_level = _FATAL_ONLY
@@ -190,6 +192,10 @@ class OnnxRuntime:
             ],
             ir_version=_IR_VERSION,
         )
-        return onnxruntime.InferenceSession(
+        library = normkit.onnxruntime if self._has_plugin else onnxruntime
+        session = library.InferenceSession(
             model.SerializeToString(), self._options, providers=["CPUExecutionProvider"]
         )
+        if self._has_plugin and not normkit.onnxruntime.taken_nodes(session):
+            raise UnavailableError("the plug-in took no node")
+        return session

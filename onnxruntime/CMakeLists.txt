@@ -1,0 +1,38 @@
+add_library(normkit_onnxruntime MODULE
+  api.cpp
+  axis_norm.cpp
+  factory.cpp
+  formulas.cpp
+  fusion.cpp
+  graph.cpp
+  group_norm.cpp
+  kernel.cpp
+  matcher.cpp
+  operators.cpp
+  provider.cpp
+  tensors.cpp)
+normkit_compile_options(normkit_onnxruntime)
+target_include_directories(normkit_onnxruntime SYSTEM PRIVATE ${NORMKIT_ONNXRUNTIME_INCLUDE_DIR})
+target_link_libraries(normkit_onnxruntime PRIVATE normkit::normkit)
+
+# Another copy of normkit or Highway in the process must never bind to this one.
+if(APPLE)
+  target_link_options(normkit_onnxruntime PRIVATE
+    "LINKER:-exported_symbol,_CreateEpFactories" "LINKER:-exported_symbol,_ReleaseEpFactory")
+  set_target_properties(normkit_onnxruntime PROPERTIES INSTALL_RPATH "@loader_path")
+else()
+  target_link_options(normkit_onnxruntime PRIVATE
+    "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:-z,nodelete)
+  set_target_properties(normkit_onnxruntime PROPERTIES INSTALL_RPATH "$ORIGIN")
+endif()
+
+if(TARGET normkit_python)
+  add_dependencies(normkit_python normkit_onnxruntime)
+  get_target_property(package normkit_python LIBRARY_OUTPUT_DIRECTORY)
+  set_target_properties(normkit_onnxruntime PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
+endif()
+if(SKBUILD)
+  install(TARGETS normkit_onnxruntime LIBRARY DESTINATION normkit COMPONENT python)
+elseif(NORMKIT_INSTALL)
+  install(TARGETS normkit_onnxruntime LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT normkit)
+endif()

@@ -1,0 +1,48 @@
+// The kernel for a norm over some axes, with any additions before it.
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "kernel.hpp"
+
+namespace normkit::ort {
+
+class AxisNorm final : public Kernel {
+ public:
+  enum class Statistic { moments, mean_square, l1, l2 };
+
+  /// The norm is of x + addend_bias + addend. `kExpansion` is a shape for y to broadcast with.
+  enum Input : std::size_t { kX, kAddend, kWeight, kBias, kAddendBias, kExpansion, kInputCount };
+  enum Output : std::size_t { kY, kMean, kRstd, kSum, kOutputCount };
+
+  struct Options {
+    /// What errors call it.
+    std::string operation;
+    Statistic statistic = Statistic::moments;
+    Dims axes = {-1};
+    /// Whether the one axis in `axes` means all after it too.
+    bool includes_later_axes = false;
+    double eps = 0;
+    /// Whether broadcasting may enlarge x, as it may in Add; and the norm, as it may in Mul.
+    bool addend_may_enlarge = false;
+    bool parameters_may_enlarge = false;
+  };
+
+  explicit AxisNorm(Options options) : options_(std::move(options)) {}
+
+  void run(const Invocation& invocation) const override;
+
+ private:
+  struct Operands;
+
+  [[nodiscard]] Dims axes_of(const Dims& shape) const;
+  [[nodiscard]] Dims result_shape(const Invocation& invocation, const Dims& shape) const;
+  [[nodiscard]] std::optional<TensorView> parameter(const Invocation& invocation, Input which,
+                                                    const Dims& shape, const Dims& axes) const;
+  void apply(const Operands& operands, const Context& context) const;
+
+  Options options_;
+};
+
+}  // namespace normkit::ort

@@ -1,0 +1,24 @@
+// The norms that exporters write out as elementary operators.
+#pragma once
+
+#include <optional>
+
+#include "axis_norm.hpp"
+#include "matcher.hpp"
+
+namespace normkit::ort {
+
+/// A norm without its weight and bias.
+struct Formula {
+  Value x;
+  AxisNorm::Statistic statistic;
+  Dims axes;
+  double eps;
+  /// The shape to which the divisor is expanded, unless that is known to be x's.
+  Value expansion = Value();
+};
+
+/// The norm that `value` is, if it is one.
+std::optional<Formula> match_formula(Matcher& matcher, const Value& value);
+
+}  // namespace normkit::ort

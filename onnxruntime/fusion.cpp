@@ -1,0 +1,261 @@
+#include "fusion.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "formulas.hpp"
+#include "group_norm.hpp"
+#include "operators.hpp"
+#include "tensors.hpp"
+
+namespace normkit::ort {
+namespace {
+
+using Statistic = AxisNorm::Statistic;
+
+template <class Values>
+std::vector<std::string> names_of(const Values& values) {
+  std::vector<std::string> names;
+  names.reserve(values.size());
+  for (const Value& value : values) names.push_back(value ? value.name() : "");
+  return names;
+}
+
+// The host merges repeated inputs, and drops an output that nothing uses.
+Slots slots_of(const std::vector<std::string>& wanted, const std::vector<Value>& present) {
+  const std::vector<std::string> names = names_of(present);
+  Slots slots;
+  for (const std::string& name : wanted) {
+    const auto found = std::ranges::find(names, name);
+    auto& slot = slots.emplace_back();
+    if (!name.empty() && found != names.end()) slot = found - names.begin();
+  }
+  return slots;
+}
+
+bool is_used_only_by(const Matcher& group, const Value& value) {
+  const auto is_inside = [&](const Node& consumer) { return group.holds(consumer); };
+  return !value.is_graph_output() && std::ranges::all_of(value.consumers(), is_inside);
+}
+
+/// Whether the group can go: all its nodes are free, and nothing else needs any value but `result`.
+bool is_replaceable(const Matcher& group, const Value& result, const IsFree& is_free) {
+  return std::ranges::all_of(group.nodes(), [&](const Node& node) {
+    return is_free(node) && std::ranges::all_of(node.outputs(), [&](const Value& output) {
+             return !output || output == result || is_used_only_by(group, output);
+           });
+  });
+}
+
+/// The length of an axis, counted from the end, as broadcasting sees it.
+std::int64_t length_at(const Dims& shape, std::int64_t axis) {
+  return axis < -shape.size() ? 1 : shape[shape.size() + static_cast<int>(axis)];
+}
+
+/// An `AxisNorm` that grows over its neighbours.
+class AxisGroup {
+ public:
+  AxisGroup(Matcher matcher, AxisNorm::Options options, const Value& x, const Value& y,
+            const IsFree& is_free)
+      : group_(std::move(matcher)), options_(std::move(options)), is_free_(is_free) {
+    inputs_[AxisNorm::kX] = x;
+    outputs_[AxisNorm::kY] = y;
+  }
+
+  void set_input(AxisNorm::Input which, const Value& value) { inputs_[which] = value; }
+
+  /// Takes in a following Mul by a weight, and Add of a bias.
+  void absorb_parameters() {
+    if (!inputs_[AxisNorm::kBias]) absorb_parameter("Mul", AxisNorm::kWeight);
+    if (options_.statistic == Statistic::moments) absorb_parameter("Add", AxisNorm::kBias);
+  }
+
+  /// Takes in a Cast to float32 before and the Cast back after, since the kernels widen by
+  /// themselves.
+  void absorb_casts() {
+    const Value wide = inputs_[AxisNorm::kX];
+    const Node widening = wide.producer();
+    const Node narrowing = sole_consumer("Cast");
+    if (!widening.is("Cast") || !narrowing || wide.dtype() != DType::float32) return;
+    const Value narrow = widening.input(0);
+    const DType dtype = narrow.dtype().value_or(DType::int64);
+    if (!is_float(dtype) || size_of(dtype) > 4 || narrowing.output().dtype() != dtype) return;
+    if (!is_free_(widening) || !is_used_only_by(group_, wide)) return;
+    group_.keep(widening);
+    group_.keep(narrowing);
+    inputs_[AxisNorm::kX] = narrow;
+    outputs_[AxisNorm::kY] = narrowing.output();
+  }
+
+  /// Takes in an Add that gives x, whose sum stays available to others.
+  bool absorb_addition(const Dims& axes) {
+    const Value sum = inputs_[AxisNorm::kX];
+    const Node addition = sum.producer();
+    if (!addition.is("Add") || !is_free_(addition) || axes[0] >= 0) return false;
+    for (const Value& addend : addition.inputs()) {
+      // The kernels are fast only on whole rows.
+      const std::optional<Dims> shape = addend.shape();
+      const auto is_repeated = [&](std::int64_t axis) { return length_at(*shape, axis) == 1; };
+      if (shape && std::ranges::any_of(axes, is_repeated)) return false;
+    }
+    group_.keep(addition);
+    inputs_[AxisNorm::kX] = addition.input(0);
+    inputs_[AxisNorm::kAddend] = addition.input(1);
+    if (!is_used_only_by(group_, sum)) outputs_[AxisNorm::kSum] = sum;
+    options_.addend_may_enlarge = true;
+    return true;
+  }
+
+  [[nodiscard]] Fusion finish() const {
+    return {group_.nodes(),
+            {std::make_shared<AxisNorm>(options_), names_of(inputs_), names_of(outputs_)}};
+  }
+
+ private:
+  [[nodiscard]] Node sole_consumer(std::string_view op_type) const {
+    const Value y = outputs_[AxisNorm::kY];
+    const std::vector<Node> consumers = y.consumers();
+    const bool is_sole = consumers.size() == 1 && !y.is_graph_output();
+    return is_sole && consumers[0].is(op_type) && is_free_(consumers[0]) ? consumers[0] : Node();
+  }
+
+  /// Whether a value is given rather than computed, and varies only along the normalized axes.
+  [[nodiscard]] bool is_parameter(const Value& value) const {
+    const std::optional<Dims> shape = value.shape();
+    if (value.producer() || !shape) return false;
+    for (std::int64_t axis = -shape->size(); axis < 0; ++axis) {
+      const bool is_normalized = std::ranges::find(options_.axes, axis) != options_.axes.end();
+      if (!is_normalized && length_at(*shape, axis) != 1) return false;
+    }
+    return true;
+  }
+
+  void absorb_parameter(std::string_view op_type, AxisNorm::Input which) {
+    const Node node = sole_consumer(op_type);
+    if (!node || inputs_[which]) return;
+    const Value parameter = node.input(node.input(0) == outputs_[AxisNorm::kY] ? 1 : 0);
+    const Value weight = inputs_[AxisNorm::kWeight];
+    if (!is_parameter(parameter) || (weight && weight.dtype() != parameter.dtype())) return;
+    group_.keep(node);
+    inputs_[which] = parameter;
+    outputs_[AxisNorm::kY] = node.output();
+  }
+
+  Matcher group_;
+  AxisNorm::Options options_;
+  const IsFree& is_free_;
+  std::array<Value, AxisNorm::kInputCount> inputs_;
+  std::array<Value, AxisNorm::kOutputCount> outputs_;
+};
+
+const char* operation_of(Statistic statistic) {
+  if (statistic == Statistic::moments) return "layer_norm";
+  return statistic == Statistic::mean_square ? "rms_norm" : "lp_normalize";
+}
+
+std::optional<Fusion> written_out_norm(const Node& last, const IsFree& is_free) {
+  Matcher matcher;
+  const std::optional<Formula> formula = match_formula(matcher, last.output());
+  if (!formula || !is_float(formula->x.dtype().value_or(DType::int64)) ||
+      !is_replaceable(matcher, last.output(), is_free)) {
+    return std::nullopt;
+  }
+  AxisGroup group(matcher,
+                  {.operation = operation_of(formula->statistic),
+                   .statistic = formula->statistic,
+                   .axes = formula->axes,
+                   .eps = formula->eps,
+                   .parameters_may_enlarge = true},
+                  formula->x, last.output(), is_free);
+  if (formula->statistic == Statistic::l1 || formula->statistic == Statistic::l2) {
+    group.set_input(AxisNorm::kExpansion, formula->expansion);
+    return group.finish();
+  }
+  group.absorb_parameters();
+  group.absorb_casts();
+  group.absorb_parameters();
+  group.absorb_addition(formula->axes);
+  return group.finish();
+}
+
+/// Whether a norm's own node can be part of a group, all of whose tensors have one type.
+bool is_plain(const Node& norm, const IsFree& is_free) {
+  if (!is_known_operator(norm)) return false;
+  require_runnable(norm);
+  Matcher alone;
+  alone.keep(norm);
+  // A computed parameter might depend on a value that the group gives.
+  const std::vector<Value> inputs = norm.inputs();
+  return is_replaceable(alone, norm.output(), is_free) &&
+         std::all_of(inputs.begin() + 1, inputs.end(), [&](const Value& parameter) {
+           return !parameter || (!parameter.producer() && parameter.dtype() == inputs[0].dtype());
+         });
+}
+
+double epsilon_of(const Node& norm) {
+  return find_attribute<double>(norm.attributes(), "epsilon").value_or(1e-5F);
+}
+
+std::optional<Fusion> add_and_norm(const Node& norm, Statistic statistic, const IsFree& is_free) {
+  const std::int64_t axis = find_attribute<std::int64_t>(norm.attributes(), "axis").value_or(-1);
+  const std::optional<Dims> first = canonical_axes({axis}, norm.input(0));
+  if (!first || !is_plain(norm, is_free)) return std::nullopt;
+  Matcher matcher;
+  matcher.keep(norm);
+  AxisGroup group(matcher,
+                  {.operation = std::string(norm.op_type()),
+                   .statistic = statistic,
+                   .axes = {axis},
+                   .includes_later_axes = true,
+                   .eps = epsilon_of(norm)},
+                  norm.input(0), norm.output(), is_free);
+  group.set_input(AxisNorm::kWeight, norm.input(1));
+  group.set_input(AxisNorm::kBias, norm.input(2));
+  if (!group.absorb_addition({(*first)[0], -1})) return std::nullopt;
+  return group.finish();
+}
+
+/// y · sigmoid(y), where y is a GroupNormalization with parameters for each channel.
+std::optional<Fusion> group_norm_and_silu(const Node& norm, const IsFree& is_free) {
+  if (norm.opset() < 21 || !is_plain(norm, is_free)) return std::nullopt;
+  for (const Node& product : norm.output().consumers()) {
+    if (!product.is("Mul")) continue;
+    for (const auto& [y, gate] : both_orders(product)) {
+      Matcher group;
+      group.keep(norm);
+      group.keep(product);
+      if (y != norm.output() || group.operand_of("Sigmoid", gate) != y ||
+          !is_replaceable(group, product.output(), is_free)) {
+        continue;
+      }
+      const GroupNorm::Options options = {
+          .operation = "GroupNormalization",
+          .groups = find_attribute<std::int64_t>(norm.attributes(), "num_groups").value_or(0),
+          .eps = epsilon_of(norm),
+          .activation = Activation::silu};
+      return Fusion{group.nodes(),
+                    {std::make_shared<GroupNorm>(options),
+                     names_of(norm.inputs()),
+                     {product.output().name()}}};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+PlacedKernel FusedKernel::placed_in(const Node& fused) const {
+  return {kernel, slots_of(inputs, fused.inputs()), slots_of(outputs, fused.outputs())};
+}
+
+std::optional<Fusion> find_fusion(const Node& node, const IsFree& is_free) {
+  if (node.is("Div") || node.is("Mul")) return written_out_norm(node, is_free);
+  if (node.is("LayerNormalization")) return add_and_norm(node, Statistic::moments, is_free);
+  if (node.is("RMSNormalization") || node.is("SimplifiedLayerNormalization")) {
+    return add_and_norm(node, Statistic::mean_square, is_free);
+  }
+  if (node.is("GroupNormalization")) return group_norm_and_silu(node, is_free);
+  return std::nullopt;
+}
+
+}  // namespace normkit::ort

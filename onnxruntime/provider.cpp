@@ -1,0 +1,147 @@
+#include "provider.hpp"
+
+#include <algorithm>
+#include <memory>
+#include <unordered_set>
+
+#include "normkit/error.hpp"
+#include "operators.hpp"
+
+namespace normkit::ort {
+namespace {
+
+struct SingleNode : OrtKernelImpl {
+  explicit SingleNode(PlacedKernel kernel) : OrtKernelImpl{}, placed(std::move(kernel)) {
+    ort_version_supported = kApiVersion;
+    Compute = [](OrtKernelImpl* self, OrtKernelContext* host) noexcept {
+      return static_cast<SingleNode*>(self)->placed.run(host);
+    };
+    Release = [](OrtKernelImpl* self) noexcept { delete static_cast<SingleNode*>(self); };
+  }
+
+  PlacedKernel placed;
+};
+
+struct FusedNode : OrtNodeComputeInfo {
+  explicit FusedNode(PlacedKernel kernel) : OrtNodeComputeInfo{}, placed(std::move(kernel)) {
+    ort_version_supported = kApiVersion;
+    CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {
+      *state = nullptr;
+      return nullptr;
+    };
+    Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* host) {
+      return static_cast<FusedNode*>(self)->placed.run(host);
+    };
+    ReleaseState = [](OrtNodeComputeInfo*, void*) {};
+  }
+
+  PlacedKernel placed;
+};
+
+OrtStatus* create_single_node(void* /*state*/, const OrtKernelInfo* node, OrtKernelImpl** kernel) {
+  return guarded([&] { *kernel = new SingleNode(kernel_for(node)); });
+}
+
+bool read_fusion_option(const OrtSessionOptions* options) {
+  // The host stores a provider's options under its name in lower case.
+  constexpr const char* kKey = "ep.normkitexecutionprovider.fuse";
+  if (options == nullptr || ask<int>(api().HasSessionConfigEntry, options, kKey) == 0) return true;
+  const std::string value = ask_text(api().GetSessionConfigEntry, options, kKey);
+  if (value == "0" || value == "1") return value == "1";
+  throw Error(ErrorCode::invalid_value,
+              "normkit: the option fuse is '" + value + "', but must be 0 or 1");
+}
+
+}  // namespace
+
+Owned<OrtKernelRegistry> make_kernel_registry() {
+  const OrtEpApi& host = provider_api();
+  Owned<OrtKernelRegistry> registry(ask<OrtKernelRegistry*>(host.CreateKernelRegistry),
+                                    host.ReleaseKernelRegistry);
+  for (const Operator& known : operators()) {
+    const Owned<OrtKernelDefBuilder> builder(ask<OrtKernelDefBuilder*>(host.CreateKernelDefBuilder),
+                                             host.ReleaseKernelDefBuilder);
+    check(host.KernelDefBuilder_SetOperatorType(builder.get(), known.op_type));
+    check(host.KernelDefBuilder_SetDomain(builder.get(), known.domain));
+    check(host.KernelDefBuilder_SetSinceVersion(builder.get(), 1, known.last_opset));
+    check(host.KernelDefBuilder_SetExecutionProvider(builder.get(), kProviderName));
+    const Owned<OrtKernelDef> definition(
+        ask<OrtKernelDef*>(host.KernelDefBuilder_Build, builder.get()), host.ReleaseKernelDef);
+    check(host.KernelRegistry_AddKernel(registry.get(), definition.get(), create_single_node,
+                                        nullptr));
+  }
+  return registry;
+}
+
+Provider::Provider(const OrtKernelRegistry* registry, const OrtSessionOptions* options,
+                   const OrtLogger* logger)
+    : OrtEp{}, registry_(registry), logger_(logger), fuses_(read_fusion_option(options)) {
+  ort_version_supported = kApiVersion;
+  GetName = [](const OrtEp*) noexcept { return kProviderName; };
+  GetKernelRegistry = [](OrtEp* self, const OrtKernelRegistry** own) noexcept {
+    return guarded([&] { *own = static_cast<Provider*>(self)->registry_; });
+  };
+  IsConcurrentRunSupported = [](OrtEp*, bool* is_supported) noexcept {
+    return guarded([&] { *is_supported = true; });
+  };
+  GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* choice) noexcept {
+    return guarded([&] { static_cast<Provider*>(self)->choose_nodes(graph, choice); });
+  };
+  Compile = [](OrtEp* self, const OrtGraph**, const OrtNode** fused, std::size_t count,
+               OrtNodeComputeInfo** kernels, OrtNode**) noexcept {
+    return guarded([&] {
+      for (std::size_t i = 0; i < count; ++i) {
+        kernels[i] = static_cast<Provider*>(self)->compile(Node(fused[i]));
+      }
+    });
+  };
+  ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** kernels, std::size_t count) noexcept {
+    for (std::size_t i = 0; i < count; ++i) delete static_cast<FusedNode*>(kernels[i]);
+  };
+}
+
+void Provider::choose_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* choice) {
+  chosen_.clear();
+  std::unordered_set<const OrtNode*> taken;
+  const IsFree is_free = [&](const Node& node) {
+    return !taken.contains(node.handle()) && !node.is_assigned();
+  };
+  for (const Node& node : nodes_of(graph)) {
+    if (!is_free(node)) continue;
+    std::optional<Fusion> fusion;
+    try {
+      if (is_known_operator(node)) require_runnable(node);
+      if (fuses_) fusion = find_fusion(node, is_free);
+    } catch (const Error& error) {
+      log_left(node, error.what());
+      continue;
+    }
+    if (fusion) {
+      std::vector<const OrtNode*> handles;
+      for (const Node& member : fusion->nodes) handles.push_back(member.handle());
+      check(provider_api().EpGraphSupportInfo_AddNodesToFuse(choice, handles.data(), handles.size(),
+                                                             nullptr));
+      taken.insert(handles.begin(), handles.end());
+      chosen_.emplace(fusion->fused.outputs[0], fusion->fused);
+    } else if (is_known_operator(node)) {
+      check(provider_api().EpGraphSupportInfo_AddSingleNode(choice, node.handle()));
+    }
+  }
+}
+
+void Provider::log_left(const Node& node, const char* reason) const {
+  const std::string message =
+      "normkit leaves node '" + std::string(node.name()) + "' to the runtime: " + reason;
+  check(api().Logger_LogMessage(logger_, ORT_LOGGING_LEVEL_INFO, message.c_str(), "provider.cpp",
+                                __LINE__, "log_left"));
+}
+
+OrtNodeComputeInfo* Provider::compile(const Node& fused) const {
+  for (const Value& output : fused.outputs()) {
+    const auto found = chosen_.find(output.name());
+    if (found != chosen_.end()) return new FusedNode(found->second.placed_in(fused));
+  }
+  throw HostError(ORT_FAIL, "normkit: the runtime asks for a group of nodes that wasn't chosen");
+}
+
+}  // namespace normkit::ort

@@ -1,0 +1,49 @@
+// What the kernels need of ONNX's dense tensors besides the operators: broadcasting and small
+// steps.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "normkit/context.hpp"
+#include "normkit/memory.hpp"
+#include "normkit/tensor.hpp"
+
+namespace normkit::ort {
+
+constexpr bool is_float(DType dtype) { return dtype != DType::int32 && dtype != DType::int64; }
+
+std::int64_t element_count(const Dims& shape);
+
+/// The element at a position in a dense tensor.
+double element_at(const TensorView& tensor, std::int64_t position);
+
+bool broadcasts_to(const Dims& shape, const Dims& target);
+
+/// The shape to which both broadcast. If there is none, throws in the name of `operation`.
+Dims broadcast_shape(std::string_view operation, const Dims& a, const Dims& b);
+
+/// `tensor` repeated to the shape `target`. If it can't be, throws, and calls it `name`.
+TensorView broadcast(std::string_view operation, std::string_view name, const TensorView& tensor,
+                     const Dims& target);
+
+class Temporary {
+ public:
+  Temporary(DType dtype, const Dims& shape)
+      : memory_(static_cast<std::size_t>(element_count(shape)) * size_of(dtype)),
+        view_(memory_.data(), dtype, shape) {}
+
+  [[nodiscard]] const MutableTensorView& view() const { return view_; }
+
+ private:
+  Buffer memory_;
+  MutableTensorView view_;
+};
+
+/// y = x · weight + bias, where all have y's shape. y may be x.
+void multiply_add(const TensorView& x, const std::optional<TensorView>& weight,
+                  const std::optional<TensorView>& bias, const MutableTensorView& y,
+                  const Context& context);
+
+}  // namespace normkit::ort
