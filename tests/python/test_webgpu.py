@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -204,3 +205,44 @@ def test_the_benchmark_checks_and_times_a_workload(tmp_path):
         ("normkit", "out")
     ]
     assert result["copy"]["name"] == "WGSL kernel"
+
+
+def test_groups_and_windows_that_span_bindings(monkeypatch):
+    monkeypatch.setenv("NORMKIT_WEBGPU_PORTABLE", "1")
+    run_script(f"""
+        import sys
+        sys.path.insert(0, {str(Path(__file__).parent)!r})
+        import numpy as np, normkit, oracle
+        oracle.tolerance = 4e-6
+
+        # Repeats of a short pattern, so that all 144 MB are checked against a small oracle.
+        pattern = np.random.default_rng(0).normal(1, 1, (3, 997)).astype(np.float32)
+        x = normkit.asarray(np.tile(pattern, 12_000), device="webgpu")
+        y = normkit.lp_normalize(x, axis=0, out=x).numpy().reshape(3, -1, 997)
+        oracle.lp_normalize(pattern, axis=0).check(y[:, 0])
+        assert (y == y[:, :1]).all()
+
+        x = normkit.asarray(np.tile(pattern[:1], 36_000), device="webgpu")
+        y = normkit.lrn(x, 4, alpha=1.0).numpy().reshape(-1, 997)
+        oracle.lrn(np.tile(pattern[:1], 3), 4, alpha=1.0).check(y[[0, 1, -1]].reshape(1, -1))
+        assert (y[1:-1] == y[1]).all()
+    """)
+
+
+def test_a_forked_child_gets_an_error_and_keeps_the_cpu():
+    run_script("""
+        import os, signal
+        import numpy as np, normkit, pytest
+
+        x = normkit.asarray(np.ones(4, np.float32), device="webgpu")
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            with pytest.raises(RuntimeError, match="forked"):
+                x.numpy()
+            del x
+            assert "forked" in normkit.backends()[-1].unavailable_reason
+            assert normkit.lp_normalize(np.ones(4))[0] == 0.5
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+        assert x.numpy()[0] == 1
+    """)

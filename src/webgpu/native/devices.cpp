@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "normkit/webgpu.hpp"
 #include "webgpu/native/executor.hpp"
+#include "webgpu/native/fork.hpp"
 
 namespace normkit::webgpu {
 namespace {
@@ -24,6 +25,12 @@ struct Devices {
 Devices& devices() {
   static auto* const instance = new Devices();
   return *instance;
+}
+
+/// For a caller that is about to lock them.
+Devices& usable_devices(std::string_view operation) {
+  if (is_forked) fail(ErrorCode::unavailable, operation, "webgpu is unavailable: ", kForked);
+  return devices();
 }
 
 /// What a request hands to its callback, which wgpu-native calls before it returns.
@@ -48,6 +55,7 @@ struct Answer {
 std::string find_adapter(Devices& own) {
   if (own.adapter != nullptr) return {};
   if (std::string obstacle = load_library(); !obstacle.empty()) return obstacle;
+  watch_for_forks();
   WGPUInstanceExtras extras{};
   extras.chain.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras);
   extras.backends = WGPUInstanceBackend_Primary;
@@ -64,9 +72,7 @@ std::string find_adapter(Devices& own) {
                                answer.callback_info<WGPURequestAdapterCallbackInfo>());
   api().InstanceRelease(instance);
   own.adapter = answer.handle;
-  return own.adapter != nullptr
-             ? ""
-             : "no adapter was found; it needs a Vulkan, Metal or Direct3D 12 driver";
+  return own.adapter != nullptr ? "" : "no adapter was found; it needs a Vulkan or Metal driver";
 }
 
 std::string name_of(WGPUAdapter adapter) {
@@ -166,7 +172,7 @@ Device add(Devices& own, std::shared_ptr<Connection> connection) {
 }  // namespace
 
 std::shared_ptr<Connection> connection_of(std::string_view operation, Device device) {
-  Devices& own = devices();
+  Devices& own = usable_devices(operation);
   const std::scoped_lock lock(own.mutex);
   if (device == Device::webgpu() && (!own.open.contains(0) || *own.open[0]->is_lost))
     own.open.insert_or_assign(0, open(operation, own, is_portable_by_default()));
@@ -185,6 +191,7 @@ std::shared_ptr<Connection> find_connection(Device device) noexcept {
 }
 
 BackendInfo describe_devices() {
+  if (is_forked) return {"webgpu", {}, kForked};
   Devices& own = devices();
   const std::scoped_lock lock(own.mutex);
   if (std::string obstacle = find_adapter(own); !obstacle.empty())
@@ -193,7 +200,7 @@ BackendInfo describe_devices() {
 }
 
 Device open_device(const DeviceOptions& options) {
-  Devices& own = devices();
+  Devices& own = usable_devices("open_device");
   const std::scoped_lock lock(own.mutex);
   return add(own, open("open_device", own, options.portable));
 }
@@ -204,7 +211,8 @@ Device adopt_device(WGPUDevice device) {
     fail(ErrorCode::invalid_value, kOperation, "device is null, but must be a WGPUDevice");
   if (const std::string obstacle = load_library(); !obstacle.empty())
     fail(ErrorCode::unavailable, kOperation, "webgpu is unavailable: ", obstacle);
-  Devices& own = devices();
+  watch_for_forks();
+  Devices& own = usable_devices(kOperation);
   const std::scoped_lock lock(own.mutex);
   api().DeviceAddRef(device);
   return add(own, connect(kOperation, Owned<WGPUDevice>(device),
@@ -212,7 +220,7 @@ Device adopt_device(WGPUDevice device) {
 }
 
 void close_device(Device device) {
-  Devices& own = devices();
+  Devices& own = usable_devices("close_device");
   const std::scoped_lock lock(own.mutex);
   if (device.kind != DeviceKind::webgpu || own.open.erase(device.index) == 0)
     fail(ErrorCode::invalid_value, "close_device", "the device is ", device,

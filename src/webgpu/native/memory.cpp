@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
+#include "webgpu/native/fork.hpp"
 
 namespace normkit::webgpu {
 namespace {
@@ -134,7 +135,7 @@ void* remember(const Session& session, Owned<WGPUBuffer> buffer, bool is_importe
 
 void forget(const void* address) noexcept {
   Registry& own = registry();
-  if (own.is_exiting) return;
+  if (own.is_exiting || is_forked) return;
   const std::scoped_lock lock(own.mutex);
   if (const auto entry = own.entries.extract(number_of(address)))
     entry.mapped().connection->bind_groups.let_go_of(entry.mapped().buffer.get());

@@ -40,12 +40,15 @@ Uniforms uniforms_of(const LrnProblem& problem) {
   return uniforms;
 }
 
-/// Writes the channels of y in `outputs`, which start at channel `first`, from all those of x.
-void add_lrn(const LrnProblem& problem, const Shape& outputs, const Shape& whole, Index first,
+/// Writes the channels of y in `outputs`, which begin at channel `start`.
+void add_lrn(const LrnProblem& problem, const Shape& outputs, const Shape& whole, Index start,
              Builder& builder) {
+  // The shader sees only the channels that these outputs' windows reach.
+  const Index first = std::min(start, problem.below);
+  Dimension channels = whole.reduced[0];
+  channels.size = first + std::min(channels.size - start, outputs.length() + problem.above);
   // Each gets a dimension of channels to itself while it is bound.
   Shape shape = outputs;
-  const Dimension channels = whole.reduced[0];
   Tensor x = shape.tensor(Role::x);
   x.location.offset -= first * channels.stride[Role::x] * x.element_bytes;
   shape.tensors[Role::x] = x;
@@ -127,22 +130,18 @@ Plan plan(const LrnProblem& problem, const Target& target) {
   const Shape shape = shape_of(problem, {Role::x, Role::y}, target);
   Builder builder(target);
   BoxSizes sizes = fitting_sizes(shape, target.capabilities);
-  // In place, a window would read results. And all channels of x must be bound at once.
+  // In place, a window would read results. And its channels must be bound at once.
   if (problem.operands[kX].data != problem.operands[kY].data && sizes.back() == problem.length) {
     add_lrn_boxes(problem, shape, sizes, builder);
     return builder.finish();
   }
 
-  Index room =
-      std::max<Index>(kStagedBytes / shape.tensor(Role::x).element_bytes / problem.length, 1);
-  for (std::size_t i = 0; i < shape.kept.size(); ++i) {
-    for (sizes[i] = shape.kept[i].size; sizes[i] > room;) sizes[i] = halve(sizes[i]);
-    room /= sizes[i];
-  }
-  sizes.back() = problem.length;
-  for (const Box& box : cut_into_boxes(shape, sizes)) {
+  const Index room = kStagedBytes / shape.tensor(Role::x).element_bytes;
+  for (const Box& box : cut_into_boxes(shape, slab_sizes(shape, room / problem.length))) {
     const Shape staged = copy_aside(box.shape, builder);
-    add_lrn_boxes(problem, staged, fitting_sizes(staged, target.capabilities), builder);
+    sizes = fitting_sizes(staged, target.capabilities);
+    sizes.back() = std::min(sizes.back(), room);  // Leaves room for the windows at its ends.
+    add_lrn_boxes(problem, staged, sizes, builder);
   }
   return builder.finish();
 }

@@ -11,6 +11,8 @@ namespace {
 /// Beside fewer lines, a partial for each column would be too much memory.
 constexpr Index kMinBundledLines = 64;
 constexpr Index kPartsPerMember = 4;
+/// Well within the least binding, which must hold all the partials of a group.
+constexpr Index kSplitScratchBytes = Index{32} << 20;
 
 struct Units {
   Unit x;
@@ -87,12 +89,29 @@ class Planner {
       for (Box& box : boxes)
         add_phase(is_given_ ? Phase::given : Phase::whole, std::move(box.shape));
     } else {
-      add_split(sizes);
+      add_slabs(sizes);
     }
     return builder_.finish();
   }
 
  private:
+  /// Splits as many groups at a time as there is scratch memory for.
+  void add_slabs(const BoxSizes& sizes) {
+    Index boxes = 1;
+    Index box_length = 1;
+    for (std::size_t i = 0; i < shape_.reduced.size(); ++i) {
+      boxes *= ceil_div(shape_.reduced[i].size, sizes[shape_.kept.size() + i]);
+      box_length *= sizes[shape_.kept.size() + i];
+    }
+    const Index pieces = boxes * ceil_div(box_length, tiling_of(Phase::summarize).piece_length);
+    const Index columns = std::max(kSplitScratchBytes / ((pieces + 1) * kQuadBytes),
+                                   is_bundled_ ? shape_.kept[0].size : 1);
+    for (Box& slab : cut_into_boxes(shape_, slab_sizes(shape_, columns))) {
+      shape_ = std::move(slab.shape);
+      add_split(sizes);
+    }
+  }
+
   /// Scratch memory holds a transform for each group, and then each piece's partials.
   void add_split(const BoxSizes& sizes) {
     Index columns = 1;

@@ -23,9 +23,13 @@ Dimensions all_dimensions(const Shape& shape) {
 
 /// Neighbours in one buffer may have to share a binding.
 Index share_of_binding(const Shape& shape, const Tensor& tensor, const Capabilities& capabilities) {
-  const Index sharers = std::ranges::count_if(shape.tensors, [&](const auto& other) {
+  const auto shares = [&](const std::optional<Tensor>& other) {
     return other && other->location.buffer == tensor.location.buffer;
-  });
+  };
+  const bool is_in_place =
+      shares(shape.tensors[Role::x]) && shares(shape.tensors[Role::y]) &&
+      shape.tensor(Role::x).location.offset == shape.tensor(Role::y).location.offset;
+  const Index sharers = std::ranges::count_if(shape.tensors, shares) - (is_in_place ? 1 : 0);
   return (capabilities.max_binding_bytes / sharers) - (2 * capabilities.binding_alignment);
 }
 
@@ -118,6 +122,17 @@ BoxSizes fitting_sizes(const Shape& shape, const Capabilities& capabilities) {
     Index& longest = *std::ranges::max_element(sizes);
     longest = halve(longest);
   }
+  return sizes;
+}
+
+BoxSizes slab_sizes(const Shape& shape, Index groups) {
+  BoxSizes sizes;
+  for (const Dimension& dimension : shape.kept) {
+    Index& size = sizes.emplace_back(dimension.size);
+    while (size > std::max<Index>(groups, 1)) size = halve(size);
+    groups /= size;
+  }
+  for (const Dimension& dimension : shape.reduced) sizes.push_back(dimension.size);
   return sizes;
 }
 

@@ -81,6 +81,9 @@ using BoxSizes = std::vector<Index>;
 /// Sizes with which each tensor fits a binding, and 32 bits count the elements of a box.
 BoxSizes fitting_sizes(const Shape& shape, const Capabilities& capabilities);
 
+/// Sizes for boxes of whole groups: at most so many, but at least one.
+BoxSizes slab_sizes(const Shape& shape, Index groups);
+
 struct Box {
   Shape shape;
   std::vector<Index> start;  ///< Along each dimension.
