@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "dlpack.hpp"
+#include "gil.hpp"
 #include "numpy_library.hpp"
 
 namespace normkit::python {
@@ -49,7 +50,7 @@ ResultLayout layout_on(Device device, const TensorView& like) {
 // Both have the same dense layout.
 void copy_dense(const MutableTensorView& to, const TensorView& from, std::size_t bytes,
                 void* stream) {
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   if (bytes != 0) copy_bytes(to.data, to.device, from.data, from.device, bytes, stream);
 }
 
@@ -70,7 +71,7 @@ TensorView stage_on_host(const TensorView& view, Buffer& staging, void* stream) 
     (reach < 0 ? lowest : end) += reach;
   }
   staging = Buffer(static_cast<std::size_t>(end - lowest));
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   copy_bytes(staging.data(), Device::cpu(), static_cast<const char*>(view.data) + lowest,
              view.device, staging.size(), stream);
   return {static_cast<const char*>(staging.data()) - lowest, view.dtype, view.shape, view.strides};
@@ -206,7 +207,7 @@ nb::object to_capsule(const Array& self, std::optional<std::int64_t> stream,
   }
   // An Array's work is on the default stream, which DLPack calls 1; -1 asks for no ordering.
   if (self.view.device.kind == DeviceKind::cuda && stream.value_or(1) > 1) {
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     synchronize(self.view.device);
   }
   return dlpack::make_capsule(self.view, self.memory,

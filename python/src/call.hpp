@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 
+#include "gil.hpp"
 #include "library.hpp"
 #include "webgpu.hpp"
 
@@ -46,7 +47,7 @@ class Call {
   template <class Operate>
   nb::object run(const Operate& operate) {
     {
-      std::optional<nb::gil_scoped_release> released;
+      std::optional<ReleasedGil> released;
       if (is_long()) released.emplace();
       const std::unique_lock lock = join_recording();
       operate(context_);

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <utility>
+#include "gil.hpp"
 
 namespace normkit::python {
 namespace {
@@ -22,7 +23,7 @@ nb::object enter(nb::pointer_and_handle<Recording> self) {
 void leave(Recording& self, nb::handle error_type, nb::handle /*error*/, nb::handle /*traceback*/) {
   const std::shared_ptr<OpenRecording> open = std::exchange(self.open, nullptr);
   if (!open || !error_type.is_none()) return;
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   const std::scoped_lock lock(open->mutex);
   open->commands.submit();
 }
@@ -57,8 +58,7 @@ void bind_webgpu(nb::module_& module) {
   recording.attr("__module__") = "normkit.webgpu";
 
   module.def(
-      "synchronize_webgpu", [] { synchronize(Device::webgpu()); },
-      nb::call_guard<nb::gil_scoped_release>());
+      "synchronize_webgpu", [] { synchronize(Device::webgpu()); }, nb::call_guard<ReleasedGil>());
   module.def("set_wgpu_library_path",
              [](const nb::bytes& path) { webgpu::set_library_path({path.c_str(), path.size()}); });
 }

@@ -121,3 +121,19 @@ def test_info_as_json_follows_the_environment(monkeypatch):
     assert (info["version"], info["threads"]) == (normkit.__version__, 3)
     assert info["instruction_set"] == info["instruction_sets"][-1]
     assert [backend["name"] for backend in info["backends"]] == ["cpu", "cuda", "webgpu"]
+
+
+def test_the_interpreter_exits_while_daemon_threads_are_in_calls():
+    run_script("""
+        import threading, time
+        import numpy as np, normkit
+
+        def work():
+            x = np.ones((64, 1024), np.float32)
+            while True:
+                normkit.layer_norm(x)
+
+        for _ in range(3):
+            threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.1)
+    """)

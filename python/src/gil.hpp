@@ -1,0 +1,29 @@
+// Lets other Python threads run.
+#pragma once
+
+#include <Python.h>
+#include <unistd.h>
+
+namespace normkit::python {
+
+class ReleasedGil {
+ public:
+  ReleasedGil() : state_(PyEval_SaveThread()) {}
+  ReleasedGil(const ReleasedGil&) = delete;
+  ReleasedGil& operator=(const ReleasedGil&) = delete;
+
+  // Once the interpreter is exiting, Python before 3.14 ends a thread that asks for the GIL by
+  // unwinding it, which would abort here. Such a thread waits for the process to end instead.
+  ~ReleasedGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      for (;;) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
+}  // namespace normkit::python
