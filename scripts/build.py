@@ -39,13 +39,23 @@ def release(nvcc: Path | None, *, tests: bool) -> Build:
     options["NORMKIT_WEBGPU"] = "ON" if IN_CI else os.environ.get("NORMKIT_WEBGPU", "AUTO")
     if options["NORMKIT_WEBGPU"] != "OFF":
         environment.require(environment.WGPU)
+    options["NORMKIT_ONNXRUNTIME"] = plugin_setting(required=IN_CI)
     return _configure_native("cuda" if nvcc else "cpu", options, tests=tests)
+
+
+def plugin_setting(*, required: bool) -> str:
+    """The value of NORMKIT_ONNXRUNTIME. Unless that is OFF, it fetches the runtime's headers."""
+    setting = os.environ.get("NORMKIT_ONNXRUNTIME", "ON" if required else "AUTO")
+    if setting != "OFF":
+        native_packages.provide(native_packages.ONNX_RUNTIME)
+    return setting
 
 
 def sanitized() -> Build:
     options = {
         "NORMKIT_CUDA": "OFF",
         "NORMKIT_WEBGPU": "OFF",
+        "NORMKIT_ONNXRUNTIME": "OFF",
         "NORMKIT_SANITIZE": "address,undefined",
         "NORMKIT_AVX512": "ON" if _may_have_avx512() else "OFF",
         "CMAKE_BUILD_TYPE": "Debug",

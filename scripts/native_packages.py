@@ -27,6 +27,11 @@ GOOGLETEST = Library(
 )
 
 
+ONNX_RUNTIME = Library(
+    "ONNX Runtime", "onnxruntime/onnxruntime_ep_c_api.h", (), ("onnxruntime-cpp=1.24.*=*cpu",)
+)
+
+
 def compiler() -> str:
     name = os.environ.get("CXX", "c++")
     if not shutil.which(name):
@@ -39,13 +44,13 @@ def compiler() -> str:
 
 def provide(library: Library) -> None:
     """Lets every CMake run from here on find `library`, or leaves CMake to its own means."""
-    folder = PACKAGES / library.name.lower()
+    folder = PACKAGES / library.name.lower().replace(" ", "")
     if not _is_complete(folder):
         if _compiler_finds(library.header):
             return
         # Debian's first: its libraries were built for the system's own C++ runtime.
         sources: list[Callable[[], None]] = []
-        if shutil.which("apt-get"):
+        if library.debian and shutil.which("apt-get"):
             sources.append(lambda: unpack_debian(folder, library.debian))
         if shutil.which("micromamba"):
             sources.append(lambda: unpack_conda(folder, "--no-deps", *library.conda))
@@ -55,6 +60,11 @@ def provide(library: Library) -> None:
     prefix = folder / "usr" if (folder / "usr").is_dir() else folder
     paths = filter(None, (os.environ.get("CMAKE_PREFIX_PATH"), str(prefix)))
     os.environ["CMAKE_PREFIX_PATH"] = os.pathsep.join(paths)
+
+
+def folder_of(header: str) -> Path | None:
+    """Where a header is, among the packages that have been fetched."""
+    return next((path.parent for path in PACKAGES.glob(f"*/include/**/{header}")), None)
 
 
 def onednn_variables() -> dict[str, str]:

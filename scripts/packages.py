@@ -28,5 +28,6 @@ def pack(only: str | None) -> None:
         native_packages.compiler()
         native_packages.provide(native_packages.HIGHWAY)
         environment.require(*environment.PACK)
+        plugin = {"NORMKIT_ONNXRUNTIME": build.plugin_setting(required=True)}
         announce("Packing the Python source archive, and building the wheel from it (minutes)")
-        run(environment.PYTHON, "-m", "build", "--outdir", DIST, ROOT)
+        run(environment.PYTHON, "-m", "build", "--outdir", DIST, ROOT, env=plugin)

@@ -15,7 +15,8 @@ constexpr const char* kProvider = "NormkitExecutionProvider";
 Ort::SessionOptions options_with_normkit(Ort::Env& env, const char* library) {
   env.RegisterExecutionProviderLibrary(kProvider, library);
   std::vector<Ort::ConstEpDevice> devices = env.GetEpDevices();
-  std::erase_if(devices, [](auto device) { return std::string_view(device.EpName()) != kProvider; });
+  std::erase_if(devices,
+                [](auto device) { return std::string_view(device.EpName()) != kProvider; });
   Ort::SessionOptions options;
   options.AppendExecutionProvider_V2(env, devices, std::unordered_map<std::string, std::string>());
   return options;

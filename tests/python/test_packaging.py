@@ -13,7 +13,11 @@ import numpy as np
 import pytest
 from needs import require_webgpu, webgpu_backend
 
+import normkit
+
 ROOT = Path(__file__).parents[2]
+# If this build found ONNX Runtime's headers, so will the one that pip starts.
+HAS_PLUGIN = Path(normkit.__file__).with_name("libnormkit_onnxruntime.so").exists()
 # What any C++ program needs: the C and C++ run-time libraries and the loader.
 SYSTEM_LIBRARY = re.compile(
     r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|c\+\+(abi)?|System)\.|ld-|linux-vdso)"
@@ -112,9 +116,10 @@ def test_it_has_the_webgpu_back_end_and_an_extra_for_its_library(installation, t
 
 
 def test_it_needs_no_library_outside_itself(installation):
-    (module,) = installation.folder.glob("lib/*/site-packages/normkit/**/*.so")
+    modules = list(installation.folder.glob("lib/*/site-packages/normkit/**/*.so"))
+    assert len(modules) == 1 + HAS_PLUGIN
     lister = ["otool", "-LX"] if sys.platform == "darwin" else ["ldd"]
-    listing = subprocess.check_output([*lister, module], text=True)
+    listing = "".join(subprocess.check_output([*lister, module], text=True) for module in modules)
     needed = [Path(line.split()[0]).name for line in listing.splitlines()]
     assert needed
     assert [name for name in needed if not SYSTEM_LIBRARY.match(name)] == []
