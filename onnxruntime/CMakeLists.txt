@@ -26,6 +26,14 @@ else()
   set_target_properties(normkit_onnxruntime PROPERTIES INSTALL_RPATH "$ORIGIN")
 endif()
 
+if(NORMKIT_BUILD_TESTS)
+  # Gives the linters its flags. The Python tests build it, with the runtime that they have.
+  add_library(example_onnxruntime_host OBJECT EXCLUDE_FROM_ALL ../examples/onnxruntime/host.cpp)
+  normkit_compile_options(example_onnxruntime_host)
+  target_include_directories(example_onnxruntime_host SYSTEM PRIVATE
+                             ${NORMKIT_ONNXRUNTIME_INCLUDE_DIR})
+endif()
+
 if(TARGET normkit_python)
   add_dependencies(normkit_python normkit_onnxruntime)
   get_target_property(package normkit_python LIBRARY_OUTPUT_DIRECTORY)

@@ -61,7 +61,8 @@ class Factory : public OrtEpFactory {
                                     std::size_t /*count*/, const OrtSessionOptions* options,
                                     const OrtLogger* logger, OrtEp** provider) noexcept {
     return guarded([&] {
-      *provider = new Provider(static_cast<Factory*>(self)->registry_.get(), options, logger);
+      const OrtKernelRegistry* registry = static_cast<Factory*>(self)->registry_.get();
+      *provider = std::make_unique<Provider>(registry, options, logger).release();
     });
   }
 

@@ -199,10 +199,10 @@ void rehearse(const onnx::Node& standard, const Node& node) {
     auto& view = inputs.emplace_back();
     if (!input) continue;
     const std::vector<std::int64_t> of_any_rank(kMaxRank, -1);
-    Dims shape = input.shape().value_or(Dims(of_any_rank));
-    for (int axis = 0; axis < shape.size(); ++axis) {
-      is_static = is_static && shape[axis] >= 0;
-      if (shape[axis] < 0) shape[axis] = 1;
+    Dims shape;
+    for (const std::int64_t length : input.shape().value_or(Dims(of_any_rank))) {
+      is_static = is_static && length >= 0;
+      shape.push_back(length < 0 ? 1 : length);
     }
     view = TensorView(nullptr, input.dtype().value_or(DType::float32), shape);
   }

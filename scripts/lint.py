@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from scripts import build, cuda_toolkit, environment, native_packages, node
+from scripts import build, cuda_toolkit, environment, node
 from scripts.shell import DEV, ROOT, DevError, announce, capture, jobs, status_of
 
 _SOURCES = (".c", ".cpp", ".cu")
@@ -104,9 +104,6 @@ def _flags_from_build(sources: Sequence[str]) -> dict[str, list[str]]:
         sources = [s for s in sources if not (s.endswith(".cu") or s.startswith("src/cuda/"))]
     recorded = ["-p", str(build.release(nvcc, tests=True).folder)]
     cuda = ["--", *_clang_cuda_flags(nvcc)] if nvcc else []
-    # The example's command is borrowed from a neighbour, which lacks the runtime's headers.
-    if headers := native_packages.folder_of("onnxruntime_cxx_api.h"):
-        recorded.append(f"--extra-arg=-isystem{headers}")
     return {source: cuda if source.endswith(".cu") else recorded for source in sources}
 
 

@@ -62,11 +62,6 @@ def provide(library: Library) -> None:
     os.environ["CMAKE_PREFIX_PATH"] = os.pathsep.join(paths)
 
 
-def folder_of(header: str) -> Path | None:
-    """Where a header is, among the packages that have been fetched."""
-    return next((path.parent for path in PACKAGES.glob(f"*/include/**/{header}")), None)
-
-
 def onednn_variables() -> dict[str, str]:
     """Offers `normkit bench` conda-forge's OpenMP build, where micromamba can fetch it."""
     if "NORMKIT_BENCH_ONEDNN" in os.environ:

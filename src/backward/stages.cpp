@@ -211,7 +211,7 @@ class Planner {
   PieceLength piece_length_;
   std::uintptr_t scratch_;
   std::uint32_t group_axes_ = 0;
-  std::array<Operand, kAllRoles> operands_{};
+  std::array<Operand, kAllRoles> operands_;
   AxisTable<kAllRoles> table_ = {{}, 0};
   CoefficientTable coefficients_;
   Stages stages_;

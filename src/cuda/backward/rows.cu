@@ -198,7 +198,7 @@ class RowWalker {
       Sums<float> of_pack;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
-        of_pack = {of_pack.first + g[i], fma(g[i], normalized[i], of_pack.second)};
+        of_pack = {of_pack.first + g[i], fmaf(g[i], normalized[i], of_pack.second)};
         dbias_[pack][i] += dy[i];
         dweight_[pack][i] = fma(dy[i], normalized[i], dweight_[pack][i]);
       }
