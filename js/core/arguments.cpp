@@ -123,13 +123,10 @@ std::optional<int> Arguments::choice(std::string_view name,
   return static_cast<int>(found - choices.begin());
 }
 
-MutableTensorView Arguments::tensor(const Value& value) const {
+Placement Arguments::placement(const Value& value) const {
   if (value.kind != Kind::tensor) refuse_type(value, "a tensor, such as { data, shape }");
-  Reader fields(value.numbers);
+  Reader fields(value.numbers.subspan(2));
   const auto dtype = static_cast<DType>(static_cast<int>(fields.number()));
-  const Arena::Entry& buffer = arena_.entries()[static_cast<std::size_t>(fields.number())];
-  // The part of the buffer that is this tensor's typed array.
-  const double start = fields.number();
   const double bytes = fields.number();
   const double offset = fields.number();
   const bool fills_it = fields.number() != 0;
@@ -146,6 +143,10 @@ MutableTensorView Arguments::tensor(const Value& value) const {
   }
 
   const auto element = static_cast<double>(size_of(dtype));
+  if (static_cast<Index>(offset) % static_cast<Index>(element) != 0) {
+    fail(ErrorCode::invalid_value, operation_, value.name, " has byteOffset ", offset, ", but ",
+         dtype, " needs a multiple of ", element);
+  }
   double count = 1;
   double begin = offset;
   double end = offset + element;
@@ -166,7 +167,15 @@ MutableTensorView Arguments::tensor(const Value& value) const {
     fail(ErrorCode::invalid_value, operation_, value.name, " has shape ", shape, " and strides ",
          strides, " from byte ", offset, ", but must stay within its ", bytes, " bytes");
   }
-  const auto address = buffer.address + static_cast<std::uintptr_t>(start + offset);
+  if (count == 0) begin = end = offset;
+  return {dtype, shape, strides, offset, begin, end};
+}
+
+MutableTensorView Arguments::tensor(const Value& value) const {
+  const auto [dtype, shape, strides, origin, begin, end] = placement(value);
+  // The first two fields are its buffer, and where in that its memory starts.
+  const Arena::Entry& buffer = arena_.entries()[static_cast<std::size_t>(value.numbers[0])];
+  const auto address = buffer.address + static_cast<std::uintptr_t>(value.numbers[1] + origin);
   // NOLINTNEXTLINE(*-no-int-to-ptr)
   return {reinterpret_cast<void*>(address), dtype, shape, strides, arena_.device()};
 }

@@ -24,6 +24,16 @@ struct Value {
   std::span<const double> numbers = {};
 };
 
+/// Where a tensor's elements lie, in bytes from the start of its typed array or GPUBuffer.
+struct Placement {
+  DType dtype;
+  Dims shape;
+  Dims strides;
+  double origin;
+  double begin;
+  double end;
+};
+
 class Arguments {
  public:
   Arguments(std::string_view operation, Reader& request, const Arena& arena);
@@ -44,7 +54,9 @@ class Arguments {
   std::optional<int> choice(std::string_view name, std::span<const std::string_view> choices);
 
   [[nodiscard]] std::int64_t integer(const Value& value) const;
-  /// Refuses one that leaves its memory.
+  [[nodiscard]] Dims integers(const std::string& name, std::span<const double> numbers) const;
+  /// Refuses a tensor that leaves its memory or is misaligned.
+  [[nodiscard]] Placement placement(const Value& value) const;
   [[nodiscard]] MutableTensorView tensor(const Value& value) const;
 
   /// Once every argument that the operator has was asked for.
@@ -52,8 +64,6 @@ class Arguments {
   [[noreturn]] void refuse_type(const Value& value, std::string_view expected) const;
 
  private:
-  [[nodiscard]] Dims integers(const std::string& name, std::span<const double> numbers) const;
-
   std::string_view operation_;
   const Arena& arena_;
   std::vector<Value> values_;

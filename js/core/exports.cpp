@@ -59,6 +59,14 @@ void add_work(const Writer& results, Writer& reply) {
   reply.add_list(work.steps.words());
 }
 
+/// The bytes that one tensor reaches, so that no others need be copied.
+void reach(Reader& request, Writer& reply) {
+  const std::string operation = request.text();
+  const Arguments arguments(operation, request, state().arena);
+  const Placement placement = arguments.placement(arguments.all().front());
+  reply.add(placement.begin, placement.end);
+}
+
 void begin(Reader& request, Writer& reply) {
   constexpr std::array kDevices = {Device::cpu(), Device::webgpu(), kWebGl};
   const std::string operation = request.text();
@@ -124,6 +132,7 @@ extern "C" {
   }
 }
 
+[[gnu::used]] const double* normkit_reach() { return answer(reach); }
 [[gnu::used]] const double* normkit_begin() { return answer(begin); }
 [[gnu::used]] const double* normkit_run() { return answer(run); }
 [[gnu::used]] const double* normkit_check_node() { return answer(check_node); }

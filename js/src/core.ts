@@ -8,7 +8,7 @@ export const BACKENDS = ["wasm", "webgpu", "webgl"] as const;
 
 export type Backend = (typeof BACKENDS)[number];
 
-type Question = "begin" | "run" | "check_node" | "configure" | "settle" | "source";
+type Question = "reach" | "begin" | "run" | "check_node" | "configure" | "settle" | "source";
 
 type Exports = Record<`normkit_${Question}`, () => number> & {
   readonly memory: WebAssembly.Memory;

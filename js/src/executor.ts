@@ -23,6 +23,8 @@ export interface Executor {
   readonly core: Core;
   readonly device?: GPUDevice;
   readonly isLost: boolean;
+  /** Refuses an operator that the back end lacks. */
+  requireOperator?(operation: string): void;
   /** Reads its inputs and queues or records all its work before it returns. */
   run(request: Request, delivery: Delivery): Results | Promise<Results>;
   dispose(): void;
@@ -57,7 +59,7 @@ function deliveryOf(backend: Backend, { operation, output, encoder, prefersBits 
 
 export async function execute(executor: Executor, call: Call): Promise<Results> {
   try {
-    const request = new Request(call.operation, call.arguments, call.opset);
+    const request = new Request(executor.core, call.operation, call.arguments, call.opset);
     return await executor.run(request, deliveryOf(executor.backend, call));
   } catch (error) {
     throw asNormkitError(error, call.operation);

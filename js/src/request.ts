@@ -1,4 +1,5 @@
 // Writes a call's arguments down for the core, whatever they are. core/arguments.cpp judges them.
+import type { Core } from "./core.js";
 import { classOf, describe, fail } from "./errors.js";
 import { DTYPES, type DType } from "./tensor.js";
 
@@ -20,7 +21,7 @@ export interface Argument {
   readonly isOutput?: boolean;
 }
 
-/** Where a tensor's `data` or `buffer` lies, in bytes. */
+/** Where a tensor's `buffer` lies, or the part of its `data` that it reaches, in bytes. */
 export interface Window {
   readonly memory: ArrayBufferLike | GPUBuffer;
   readonly isOnGpu: boolean;
@@ -39,6 +40,8 @@ export interface GivenTensor {
   readonly name: string;
   readonly dtype: DType;
   readonly window: Window;
+  /** The bytes of its `data` that lie before the window. */
+  readonly skipped: number;
 }
 
 type Fields = Partial<Record<string, unknown>>;
@@ -77,6 +80,16 @@ export function bytesOf(window: Window): Uint8Array {
   return new Uint8Array(window.memory as ArrayBufferLike, window.begin, window.end - window.begin);
 }
 
+function cpuWindow(memory: ArrayBufferLike, begin: number, bytes: number): Window {
+  // An array that has been transferred is empty, and its memory can't be viewed.
+  if (bytes === 0) return { memory: new ArrayBuffer(0), isOnGpu: false, begin: 0, end: 0 };
+  return { memory, isOnGpu: false, begin, end: begin + bytes };
+}
+
+function isView({ strides, byteOffset }: Fields): boolean {
+  return strides !== undefined || byteOffset !== undefined;
+}
+
 function contains(region: Window, window: Window): boolean {
   return (
     region.memory === window.memory && region.begin <= window.begin && window.end <= region.end
@@ -94,19 +107,21 @@ export class Request {
   readonly words: number[] = [];
 
   /** An argument that is `undefined` or `null` is left out. `opset` marks an ONNX node. */
-  constructor(operation: string, given: readonly Argument[], opset = -1) {
+  constructor(core: Core, operation: string, given: readonly Argument[], opset = -1) {
     this.operation = operation;
     this.arguments = given.filter(({ value }) => value !== undefined && value !== null);
     this.tensors = this.arguments.map(({ name, value, isOutput = false }) => {
       if (!looksLikeTensor(value)) return undefined;
-      const tensor = this.#locate(name, value);
+      const whole = this.#locate(name, value);
+      const tensor =
+        !whole.window.isOnGpu && isView(value) ? this.#narrow(core, value, whole) : whole;
       this.#cover(tensor.window, isOutput);
       return tensor;
     });
     addText(this.words, operation);
     this.words.push(opset);
     this.arguments.forEach((argument, i) => {
-      this.#add(argument, this.tensors[i]);
+      this.#add(this.words, argument, this.tensors[i]);
     });
   }
 
@@ -128,6 +143,7 @@ export class Request {
         name,
         dtype: choose(DTYPES),
         window: { memory: buffer, isOnGpu: true, begin: 0, end },
+        skipped: 0,
       };
     }
     const allowed = ArrayBuffer.isView(data) ? DTYPES_OF_CLASS[classOf(data)] : undefined;
@@ -135,11 +151,20 @@ export class Request {
       const expected = "a Float32Array, Float64Array, Float16Array or Uint16Array";
       this.#refuse(`${name}.data`, data, isGpuBuffer(data) ? `given as ${name}.buffer` : expected);
     }
-    const begin = data.byteOffset;
-    // An array that has been transferred is empty, and its memory can't be viewed.
-    const memory = data.byteLength === 0 ? new ArrayBuffer(begin) : data.buffer;
-    const window = { memory, isOnGpu: false, begin, end: begin + data.byteLength };
-    return { name, dtype: choose(allowed), window };
+    const window = cpuWindow(data.buffer, data.byteOffset, data.byteLength);
+    return { name, dtype: choose(allowed), window, skipped: 0 };
+  }
+
+  /** Windows are copied whole, and a view may reach only a little of a large array. */
+  #narrow(core: Core, value: Fields, whole: GivenTensor): GivenTensor {
+    const words: number[] = [];
+    addText(words, this.operation);
+    this.#add(words, { name: whole.name, value }, whole);
+    const reach = core.ask(this.operation, "reach", words);
+    const [skipped, end] = [reach.number(), reach.number()];
+    const { memory, begin } = whole.window;
+    const window = cpuWindow(memory as ArrayBufferLike, begin + skipped, end - skipped);
+    return { ...whole, window, skipped };
   }
 
   #cover(window: Window, isOutput: boolean): void {
@@ -164,8 +189,7 @@ export class Request {
     this.regions.push(region);
   }
 
-  #add({ name, value }: Argument, tensor: GivenTensor | undefined): void {
-    const { words } = this;
+  #add(words: number[], { name, value }: Argument, tensor: GivenTensor | undefined): void {
     addText(words, name);
     if (tensor !== undefined) {
       words.push(Kind.tensor);
@@ -181,8 +205,8 @@ export class Request {
     }
   }
 
-  #fieldsOf({ shape, strides, byteOffset }: Fields, tensor: GivenTensor): number[] {
-    const { name, dtype, window } = tensor;
+  #fieldsOf(value: Fields, { name, dtype, window, skipped }: GivenTensor): number[] {
+    const { shape, strides, byteOffset } = value;
     if (!isNumberList(shape)) this.#refuse(`${name}.shape`, shape, "an array of numbers");
     if (strides !== undefined && !isNumberList(strides)) {
       this.#refuse(`${name}.strides`, strides, "an array of numbers");
@@ -191,13 +215,13 @@ export class Request {
       this.#refuse(`${name}.byteOffset`, byteOffset, "a number");
     }
     const region = this.regions.findIndex((each) => contains(each, window));
-    const fillsWindow = !window.isOnGpu && strides === undefined && byteOffset === undefined;
+    const fillsWindow = !window.isOnGpu && !isView(value);
     const fields = [
-      DTYPES.indexOf(dtype) + 1,
       region,
       window.begin - (this.regions[region]?.begin ?? 0),
+      DTYPES.indexOf(dtype) + 1,
       window.end - window.begin,
-      byteOffset ?? 0,
+      (byteOffset ?? 0) - skipped,
       Number(fillsWindow),
     ];
     addList(fields, shape);

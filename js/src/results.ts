@@ -84,11 +84,18 @@ export function cpuResult(
   return origin === begin ? tensor : { ...tensor, byteOffset: origin - begin };
 }
 
-export function gpuResult(result: Result, buffer: GPUBuffer): GpuResult {
+/** What is in `dependents` by then is destroyed with it. */
+export function gpuResult(
+  result: Result,
+  buffer: GPUBuffer,
+  dependents: readonly WeakRef<GPUBuffer>[],
+): GpuResult {
   const tensor = {
     buffer,
     ...layoutOf(result),
     dtype: result.dtype,
+    logicalDtype: result.dtype,
+    storageDtype: result.dtype,
     byteOffset: result.origin,
     byteLength: result.end - result.begin,
     size: result.size,
@@ -96,6 +103,7 @@ export function gpuResult(result: Result, buffer: GPUBuffer): GpuResult {
     destroy(): void {
       tensor.destroyed = true;
       buffer.destroy();
+      for (const each of dependents) each.deref()?.destroy();
     },
   };
   return tensor;

@@ -32,7 +32,7 @@ export interface CpuTensor<Data = FloatData | Int32Array | BigInt64Array> extend
 }
 
 export interface GpuTensor extends Layout {
-  /** On the back end's device, with the usage STORAGE. */
+  /** On the back end's device, with the usage STORAGE, or COPY_SRC for `download`. */
   readonly buffer: GPUBuffer;
   readonly dtype: DType;
 }
@@ -49,6 +49,9 @@ export interface GpuResult extends GpuTensor {
   readonly byteLength: number;
   /** The number of elements. */
   readonly size: number;
+  /** Both are `dtype`, under the names that `@huggingface/kernels` has. */
+  readonly logicalDtype: DType;
+  readonly storageDtype: DType;
   readonly destroyed: boolean;
   destroy(): void;
 }

@@ -47,7 +47,10 @@ export function upload(
   }
   const { memory, begin } = at(request.regions, buffer);
   const start = begin + (origin - before) * FLOAT_BYTES;
-  const data = new Float32Array(memory as ArrayBufferLike, start, length);
+  const view = new Float32Array(memory as ArrayBufferLike, start, length);
+  // WebGL refuses memory whose size can change.
+  const { resizable, growable } = memory as { resizable?: boolean; growable?: boolean };
+  const data = (resizable ?? growable) ? view.slice() : view;
   return { texture: job.upload(name, data), origin: before, stride };
 }
 

@@ -3,8 +3,9 @@ import type { Core } from "../core.js";
 import { fail } from "../errors.js";
 import type { Delivery, Executor, Results } from "../executor.js";
 import { at, readReply, type Reply, type Result } from "../reply.js";
-import { bytesOf, type Request } from "../request.js";
+import { bytesOf, Request } from "../request.js";
 import { cpuResult, givenFor, gpuResult } from "../results.js";
+import type { CpuTensor } from "../tensor.js";
 import { createBuffer, KeptBuffers, TENSOR_USAGE, Usage } from "./buffers.js";
 import { compile, OwnBuffer, readDispatch, type Dispatch, type Pipeline } from "./dispatch.js";
 
@@ -25,6 +26,18 @@ interface Download {
   readonly staging: GPUBuffer;
   readonly skipped: number;
   readonly bytes: number;
+}
+
+/** A plan reads no tensor, so the CPU back end judges the counts, by merging zeros with them. */
+function checkCounts(core: Core, { operation, tensors, arguments: given }: Request): void {
+  const index = tensors.findIndex((each) => each?.name === "counts" && !each.window.isOnGpu);
+  if (index < 0) return;
+  const counts = at(given, index);
+  const { shape } = counts.value as CpuTensor;
+  const value = { data: new Float32Array(1), shape, strides: shape.map(() => 0) };
+  const zeros = ["means", "variances"].map((name) => ({ name, value }));
+  const request = new Request(core, operation, [...zeros, counts]);
+  core.during(() => core.run(request, "wasm", () => undefined));
 }
 
 export class WebGpuExecutor implements Executor {
@@ -92,6 +105,7 @@ export class WebGpuExecutor implements Executor {
     const { operation } = request;
     this.#requireAlive(operation);
     const plan = this.core.during(() => this.core.run(request, "webgpu", readDispatch));
+    if (operation === "merge_moments") checkCounts(this.core, request);
     const job: Job = { operation, plan, isRecorded: encoder !== undefined, temporaries: new Set() };
     const goesToCpu = ({ argument }: Result): boolean =>
       argument < 0 ? output === "cpu" : !at(request.tensors, argument).window.isOnGpu;
@@ -117,17 +131,23 @@ export class WebGpuExecutor implements Executor {
     try {
       const outcomes = encoder === undefined ? await this.#submit(job, encode) : encode(encoder);
       const results: Results = {};
+      const leftovers: WeakRef<GPUBuffer>[] = [];
       for (const { result, buffer, download } of outcomes) {
         results[result.name] =
           download === undefined
-            ? (givenFor(request, result) ?? gpuResult(result, buffer))
+            ? (givenFor(request, result) ??
+              gpuResult(result, buffer, result.size > 0 ? leftovers : []))
             : cpuResult(request, result, await this.#finishDownload(job, download), prefersBits);
       }
       for (const { buffer, download } of outcomes) {
         if (download === undefined) job.temporaries.delete(buffer);
       }
-      // The caller has yet to submit what uses them, so they are left to the collector.
-      if (job.isRecorded) job.temporaries.clear();
+      if (job.isRecorded) {
+        // The caller has yet to submit what uses them, but can't once a result is destroyed. They
+        // go then, unless the collector comes first.
+        for (const buffer of job.temporaries) leftovers.push(new WeakRef(buffer));
+        job.temporaries.clear();
+      }
       return results;
     } finally {
       for (const buffer of job.temporaries) buffer.destroy();
@@ -152,13 +172,15 @@ export class WebGpuExecutor implements Executor {
   }
 
   #buffersOf(job: Job, { regions, tensors }: Request): GPUBuffer[] {
+    const [usage, usageName] =
+      job.operation === "download" ? [Usage.copySrc, "COPY_SRC"] : [Usage.storage, "STORAGE"];
     for (const tensor of tensors) {
       if (!tensor?.window.isOnGpu) continue;
-      if (((tensor.window.memory as GPUBuffer).usage & Usage.storage) !== 0) continue;
+      if (((tensor.window.memory as GPUBuffer).usage & usage) !== 0) continue;
       fail(
         "invalid_value",
         job.operation,
-        `${tensor.name}.buffer has other usages, but must have STORAGE`,
+        `${tensor.name}.buffer has other usages, but must have ${usageName}`,
       );
     }
     return job.plan.buffers.map(({ bytes }, i) => {

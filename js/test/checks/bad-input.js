@@ -2,6 +2,7 @@
 import { equal, rejects } from "../support/assert.js";
 import { close } from "../support/judge.js";
 import { float32, sample } from "../support/tensors.js";
+import { hasMethod } from "./abilities.js";
 
 const x = sample([2, 4]);
 
@@ -46,6 +47,7 @@ const REFUSALS = {
       /x has strides \(1,\), but its shape \(2, 4\) needs 2/,
     ],
     ["layerNorm", { ...x, byteOffset: -4 }, {}, /^layer_norm: x has byteOffset -4, but/],
+    ["layerNorm", { ...x, shape: [2], byteOffset: 2 }, {}, /but float32 needs a multiple of 4$/],
     ["layerNorm", float32([1], Array(17).fill(1)), {}, /^layer_norm: .*17.*16/],
     ["layerNorm", x, { axis: 2 }, /^layer_norm: axis .*2/],
     ["layerNorm", x, { axis: [1, -1] }, /^layer_norm: axis /],
@@ -74,5 +76,17 @@ export default function badInput(test, { backend }) {
     await rejects(nk.layerNorm(x, { bias: sample([3]), out }), "invalid_value", /bias/);
     equal(out.data, sample([2, 4], 1).data, "out");
     close(backend, await nk.lpNormalize(float32([3, 4], [1, 2])), [0.6, 0.8]);
+  });
+
+  if (!hasMethod(backend, "mergeMoments")) return;
+
+  test("counts on the CPU are checked in every form", async ({ nk }) => {
+    const means = float32([1, 4], [2, 1]);
+    const merge = (counts) => nk.mergeMoments(means, { variances: means, counts });
+    for (const counts of [[1, -1], float32([1, -1]), float32([1, -1], [2, 1])]) {
+      await rejects(merge(counts), "invalid_value", /^merge_moments: counts holds -1, but/);
+    }
+    const data = Int32Array.of(2, -1, 1);
+    close(backend, (await merge({ data, shape: [2], strides: [2] })).mean, [2]);
   });
 }

@@ -63,6 +63,38 @@ export default function buffers(test, { backend }) {
     }
   });
 
+  test("upload takes only what a view reaches, if that is aligned", async ({ nk }) => {
+    const view = { ...sample([1000]), shape: [4], byteOffset: 400 };
+    const resident = await nk.upload(view);
+    equal(resident.buffer.size, 16, "the buffer's size");
+    resident.destroy();
+    await rejects(nk.upload({ ...view, byteOffset: 2 }), "invalid_value", /multiple of 4$/);
+  });
+
+  test("download needs the usage COPY_SRC and no other", async ({ nk }) => {
+    const { data, shape } = float32([3, 4]);
+    const download = (usage) =>
+      nk.download({ buffer: bufferWith(nk.device, data, usage), dtype: "float32", shape });
+    equal((await download(Usage.copySrc)).data, data);
+    await rejects(download(Usage.storage), "invalid_value", /x.buffer .* must have COPY_SRC$/);
+  });
+
+  test("a recorded call's copy of an input is destroyed with its result", async ({ nk }) => {
+    const { device } = nk;
+    const copies = new Set();
+    const undo = spy(device, "createBuffer", (buffer, { usage, mappedAtCreation }) => {
+      if (!mappedAtCreation || !(usage & Usage.storage)) return;
+      copies.add(buffer);
+      spy(buffer, "destroy", () => copies.delete(buffer));
+    });
+    const encoder = device.createCommandEncoder();
+    const y = await nk.lpNormalize(float32([3, 4]), { encoder }).finally(undo);
+    equal(copies.size, 1, "the number of copies");
+    device.queue.submit([encoder.finish()]);
+    y.destroy();
+    equal(copies.size, 0, "the number of copies left");
+  });
+
   test("calls in the caller's encoder submit and read back nothing", async ({ nk }) => {
     const { device } = nk;
     const x = onGpu(device, sample([3, 8]));

@@ -31,6 +31,27 @@ export default function outputs(test, { backend }) {
     equal(valuesOf(x), rows().data, "x");
   });
 
+  test("views cost only the part of an array that they reach", async ({ nk }) => {
+    // Larger than WebAssembly's memory and WebGPU's default maxBufferSize; its pages stay untouched.
+    const data = new Float32Array(Math.max(nk.heapBytes / 4, 2 ** 26) + 1024);
+    const at = (index) => ({ data, shape: [2, 2], byteOffset: 4 * index });
+    const last = data.length - 4;
+    data.set(rows().data, last);
+    const before = nk.heapBytes;
+    close(backend, await nk.lpNormalize(at(last), { out: at(1) }), NORMALIZED);
+    await rejects(nk.lpNormalize(at(last), { out: at(last - 3) }), "invalid_value", OVERLAP);
+    close(backend, await nk.lpNormalize(at(last), { out: at(last) }), NORMALIZED);
+    equal((await nk.lpNormalize({ ...at(last), shape: [0, 2] })).data, [], "an empty view");
+    equal(nk.heapBytes, before, "the heap");
+  });
+
+  test("tensors may lie in a resizable buffer", async ({ nk }) => {
+    const data = new Float32Array(new ArrayBuffer(16, { maxByteLength: 32 }));
+    data.set(rows().data);
+    const x = { data, shape: [2, 2] };
+    close(backend, await nk.lpNormalize(x, { out: x }), NORMALIZED);
+  });
+
   test("an out that partly overlaps x, or itself, is refused and untouched", async ({ nk }) => {
     const { data } = sample([6]);
     const x = { data: data.subarray(0, 4), shape: [2, 2] };
