@@ -33,28 +33,31 @@ export class Normkit {
   }
 
   /** x / max(‖x‖ₚ, eps), and 0 where that divisor is 0. */
-  lpNormalize<X extends Tensor, const O extends Op.LpNormalizeOptions = object>(
-    x: X,
-    options?: O,
-  ): Promise<Op.Y<X, O>> {
+  lpNormalize<
+    X extends Tensor,
+    const O extends Op.Only<O, Op.LpNormalizeOptions> | undefined = undefined,
+  >(x: X, ...[options]: Op.Optional<O>): Promise<Op.Y<X, O>> {
     return this.#call("lp_normalize", x, options);
   }
 
   /** (x − mean) · rstd · weight + bias, where rstd = 1/√(variance + eps). */
-  layerNorm<X extends Tensor, const O extends Op.LayerNormOptions = object>(
-    x: X,
-    options?: O,
-  ): Promise<Op.Normalized<X, O, "mean" | "rstd">> {
+  layerNorm<
+    X extends Tensor,
+    const O extends Op.Only<O, Op.LayerNormOptions> | undefined = undefined,
+  >(x: X, ...[options]: Op.Optional<O>): Promise<Op.Normalized<X, O, "mean" | "rstd">> {
     return this.#call("layer_norm", x, options);
   }
 
   /** x / (bias + alpha/size · Σx²)^beta, summed over `size` neighbouring channels. */
-  lrn<X extends Tensor, const O extends Op.LrnOptions>(x: X, options: O): Promise<Op.Y<X, O>> {
+  lrn<X extends Tensor, const O extends Op.Only<O, Op.LrnOptions>>(
+    x: X,
+    options: O,
+  ): Promise<Op.Y<X, O>> {
     return this.#call("lrn", x, options);
   }
 
   /** `layerNorm` from the caller's mean and variance. */
-  normalize<X extends Tensor, const O extends Op.NormalizeOptions>(
+  normalize<X extends Tensor, const O extends Op.Only<O, Op.NormalizeOptions>>(
     x: X,
     options: O,
   ): Promise<Op.Normalized<X, O, "rstd">> {
@@ -62,15 +65,15 @@ export class Normkit {
   }
 
   /** The mean and the variance, divided by N. */
-  moments<X extends Tensor, const O extends Op.MomentsOptions = object>(
+  moments<X extends Tensor, const O extends Op.Only<O, Op.MomentsOptions> | undefined = undefined>(
     x: X,
-    options?: O,
+    ...[options]: Op.Optional<O>
   ): Promise<Op.Moments<X, O>> {
     return this.#call("moments", x, options);
   }
 
   /** The moments of a whole from those of its parts, which are stacked on axis 0. */
-  mergeMoments<X extends Tensor, const O extends Op.MergeMomentsOptions>(
+  mergeMoments<X extends Tensor, const O extends Op.Only<O, Op.MergeMomentsOptions>>(
     means: X,
     options: O,
   ): Promise<Op.Moments<X, O>> {
@@ -78,15 +81,15 @@ export class Normkit {
   }
 
   /** x / √(mean(x²) + eps) · (weight + weightOffset). */
-  rmsNorm<X extends Tensor, const O extends Op.RmsNormOptions = object>(
+  rmsNorm<X extends Tensor, const O extends Op.Only<O, Op.RmsNormOptions> | undefined = undefined>(
     x: X,
-    options?: O,
+    ...[options]: Op.Optional<O>
   ): Promise<Op.Normalized<X, O, "rstd">> {
     return this.#call("rms_norm", x, options);
   }
 
   /** sum = x + residual, rounded to x's type, and y = `layerNorm` of that. */
-  addLayerNorm<X extends Tensor, const O extends Op.AddLayerNormOptions>(
+  addLayerNorm<X extends Tensor, const O extends Op.Only<O, Op.AddLayerNormOptions>>(
     x: X,
     options: O,
   ): Promise<Op.Added<X, O, "mean" | "rstd">> {
@@ -94,7 +97,7 @@ export class Normkit {
   }
 
   /** As `addLayerNorm`, with `rmsNorm`. */
-  addRmsNorm<X extends Tensor, const O extends Op.AddRmsNormOptions>(
+  addRmsNorm<X extends Tensor, const O extends Op.Only<O, Op.AddRmsNormOptions>>(
     x: X,
     options: O,
   ): Promise<Op.Added<X, O, "rstd">> {
@@ -102,7 +105,7 @@ export class Normkit {
   }
 
   /** `layerNorm` over each of a sample's `groups` runs of channels, which are on axis 1. */
-  groupNorm<X extends Tensor, const O extends Op.GroupNormOptions>(
+  groupNorm<X extends Tensor, const O extends Op.Only<O, Op.GroupNormOptions>>(
     x: X,
     options: O,
   ): Promise<Op.Normalized<X, O, "mean" | "rstd">> {
@@ -110,26 +113,26 @@ export class Normkit {
   }
 
   /** `layerNorm` over each channel of each sample. */
-  instanceNorm<X extends Tensor, const O extends Op.InstanceNormOptions = object>(
-    x: X,
-    options?: O,
-  ): Promise<Op.Normalized<X, O, "mean" | "rstd">> {
+  instanceNorm<
+    X extends Tensor,
+    const O extends Op.Only<O, Op.InstanceNormOptions> | undefined = undefined,
+  >(x: X, ...[options]: Op.Optional<O>): Promise<Op.Normalized<X, O, "mean" | "rstd">> {
     return this.#call("instance_norm", x, options);
   }
 
   /** Normalizes each channel, from the given statistics or the batch's own. */
-  batchNorm<X extends Tensor, const O extends Op.BatchNormOptions = object>(
-    x: X,
-    options?: O,
-  ): Promise<Op.Normalized<X, O, "mean" | "variance">> {
+  batchNorm<
+    X extends Tensor,
+    const O extends Op.Only<O, Op.BatchNormOptions> | undefined = undefined,
+  >(x: X, ...[options]: Op.Optional<O>): Promise<Op.Normalized<X, O, "mean" | "variance">> {
     return this.#call("batch_norm", x, options);
   }
 
   /** (x − mean) / (√variance + 1e-9). */
-  meanVarianceNormalize<X extends Tensor, const O extends Op.MeanVarianceNormalizeOptions = object>(
-    x: X,
-    options?: O,
-  ): Promise<Op.Y<X, O>> {
+  meanVarianceNormalize<
+    X extends Tensor,
+    const O extends Op.Only<O, Op.MeanVarianceNormalizeOptions> | undefined = undefined,
+  >(x: X, ...[options]: Op.Optional<O>): Promise<Op.Y<X, O>> {
     return this.#call("mean_variance_normalize", x, options);
   }
 
@@ -139,7 +142,7 @@ export class Normkit {
     return this.#call("upload", x, { output: "gpu" });
   }
 
-  /** Copies a tensor from the WebGPU device. Its buffer needs the usage COPY_SRC too. */
+  /** Copies a tensor from the WebGPU device. Its buffer needs the usage COPY_SRC. */
   download(x: GpuTensor): Promise<CpuResult> {
     return this.#call("download", x, { output: "cpu" });
   }

@@ -1,11 +1,11 @@
 // The options of each operator, which core/operators.cpp reads.
-import type { CpuResult, CpuTensor, GpuResult, GpuTensor, Tensor } from "./tensor.js";
+import type { CpuResult, GpuResult, GpuTensor, Tensor } from "./tensor.js";
 
 export interface CallOptions {
   /** Where new results go. By default they are where x is, or on the GPU with an `encoder`. */
-  readonly output?: "cpu" | "gpu";
+  readonly output?: "cpu" | "gpu" | undefined;
   /** Records the call here, in a compute pass of its own, instead of submitting it. */
-  readonly encoder?: GPUCommandEncoder;
+  readonly encoder?: GPUCommandEncoder | undefined;
 }
 
 interface Out {
@@ -104,27 +104,42 @@ export interface MeanVarianceNormalizeOptions extends CallOptions, Out {
   readonly axis?: number | readonly number[];
 }
 
-/** A new result of a call on X with the options O. */
-export type Fresh<X, O> = O extends { output: "cpu" }
-  ? CpuResult
-  : O extends { output: "gpu" } | { encoder: GPUCommandEncoder }
-    ? GpuResult
-    : O extends { output: string }
-      ? CpuResult | GpuResult
-      : X extends GpuTensor
-        ? GpuResult
-        : X extends CpuTensor
-          ? CpuResult
-          : never;
+type Keys<O> = O extends unknown ? keyof O : never;
 
-export type Y<X, O> = O extends { out: infer Given extends Tensor } ? Given : Fresh<X, O>;
+/** The constraint on options O that they be `Known`, with no other key. */
+export type Only<O, Known> = Known & Record<Exclude<Keys<O>, keyof Known>, never>;
+
+/** Unlike `options?: O`, it keeps `undefined` in O if the argument may be that. */
+export type Optional<O> = [] | [options: O];
+
+// Each type below distributes over the values that an option may have, `undefined` included.
+type Option<O, Name> = O extends unknown ? (Name extends keyof O ? O[Name] : undefined) : never;
+
+type Beside<X> = X extends GpuTensor ? GpuResult : CpuResult;
+
+type Unplaced<X, Encoder> = Encoder extends undefined ? Beside<X> : GpuResult;
+
+type Placed<Output, Otherwise> = Output extends "cpu"
+  ? CpuResult
+  : Output extends "gpu"
+    ? GpuResult
+    : Otherwise;
+
+/** A new result of a call on X with the options O. */
+export type Fresh<X, O> = Placed<Option<O, "output">, Unplaced<X, Option<O, "encoder">>>;
+
+type GivenOr<Given, Otherwise> = Given extends Tensor ? Given : Otherwise;
+
+export type Y<X, O> = GivenOr<Option<O, "out">, Fresh<X, O>>;
+
+type If<Flag, Then, Else> = Flag extends true ? Then : Else;
 
 /** `Plain`, or with `returnStats` the results `Named` and the statistics `Stats`. */
-type WithStats<X, O, Stats extends string, Plain, Named> = O extends { returnStats: infer Flag }
-  ? Flag extends true
-    ? Named & Record<Stats, Fresh<X, O>>
-    : Plain
-  : Plain;
+type WithStats<X, O, Stats extends string, Plain, Named> = If<
+  Option<O, "returnStats">,
+  Named & Record<Stats, Fresh<X, O>>,
+  Plain
+>;
 
 export type Normalized<X, O, Stats extends string> = WithStats<
   X,
@@ -134,7 +149,7 @@ export type Normalized<X, O, Stats extends string> = WithStats<
   { y: Y<X, O> }
 >;
 
-type Pair<X, O> = O extends { out: readonly [infer First, infer Second] }
+type Pair<X, O, Given = Option<O, "out">> = Given extends readonly [infer First, infer Second]
   ? { y: First; sum: Second }
   : { y: Fresh<X, O>; sum: Fresh<X, O> };
 
