@@ -1,4 +1,5 @@
 // An ONNX node, whose arguments are named "input X", "attribute axis" and "output Y".
+// An output that is only described is `true`, beside "shape of output Y" and "dtype of output Y".
 #include "normkit/onnx.hpp"
 
 #include <algorithm>
@@ -53,6 +54,31 @@ onnx::Attribute::Value attribute_of(const Value& value) {
   return std::vector<double>(value.numbers.begin(), value.numbers.end());
 }
 
+bool is_wanted(Call& call, const Value* given, bool by_default) {
+  if (given == nullptr) return by_default;
+  if (given->kind != Kind::tensor && given->kind != Kind::flag)
+    call.arguments().refuse_type(*given, "a tensor, a { shape, dtype }, true or false");
+  return given->kind == Kind::tensor || given->numbers[0] != 0;
+}
+
+void check_description(Call& call, const Value& given, const MutableTensorView& inferred) {
+  Arguments& arguments = call.arguments();
+  const auto refuse = [&](const Value& value, const std::string& found, const std::string& right) {
+    fail(ErrorCode::invalid_value, call.operation(), value.name, " is ", found, ", but must be ",
+         right);
+  };
+  for (const Value& value : arguments.all()) {
+    if (value.name == "shape of " + given.name) {
+      if (value.kind != Kind::list) arguments.refuse_type(value, "an array of numbers");
+      const Dims shape = arguments.integers(value.name, value.numbers);
+      if (shape != inferred.shape) refuse(value, join(shape), join(inferred.shape));
+    } else if (value.name == "dtype of " + given.name) {
+      if (value.kind != Kind::text) arguments.refuse_type(value, "a string");
+      if (value.text != join(inferred.dtype)) refuse(value, value.text, join(inferred.dtype));
+    }
+  }
+}
+
 }  // namespace
 
 void run_onnx_node(Call& call, int opset) {
@@ -74,8 +100,10 @@ void run_onnx_node(Call& call, int opset) {
   arguments.read("all", gives_all);
   // BatchNormalization's further outputs would change what it computes.
   if (call.operation() == "BatchNormalization") gives_all = is_training;
+  if (!is_wanted(call, given[0], true))
+    fail(ErrorCode::invalid_value, call.operation(), given[0]->name, " is false, but is required");
   for (std::size_t i = 1; i < names.size(); ++i)
-    options.outputs.push_back(gives_all || given[i] != nullptr);
+    options.outputs.push_back(is_wanted(call, given[i], gives_all));
   const onnx::Node node(call.operation(), opset, options);
 
   onnx::Inputs inputs;
@@ -88,6 +116,7 @@ void run_onnx_node(Call& call, int opset) {
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     std::optional<MutableTensorView>& output = outputs[i];
     if (!output) continue;
+    if (given[i] != nullptr) check_description(call, *given[i], *output);
     const Value* const out =
         given[i] != nullptr && given[i]->kind == Kind::tensor ? given[i] : nullptr;
     output = out != nullptr || (i == 0 && output->dtype == x.dtype)

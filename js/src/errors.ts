@@ -55,7 +55,7 @@ export function optionsOf(
   value: unknown,
 ): Record<string, unknown> {
   if (value === undefined || value === null) return {};
-  if (typeof value !== "object" || Array.isArray(value) || ArrayBuffer.isView(value)) {
+  if (typeof value !== "object" || classOf(value) !== "Object") {
     fail("invalid_type", operation, `${name} is ${describe(value)}, but must be an object`);
   }
   return value as Record<string, unknown>;

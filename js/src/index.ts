@@ -1,6 +1,15 @@
 export type { Backend } from "./core.js";
 export { NormkitError, type ErrorCode } from "./errors.js";
-export type { Kernel, KernelCallOptions, KernelInputs, KernelOptions } from "./kernel.js";
+export type {
+  GetKernelOptions,
+  Kernel,
+  KernelCallOptions,
+  KernelCpuResult,
+  KernelGpuResult,
+  KernelInputs,
+  KernelOutputSpec,
+  KernelResult,
+} from "./kernel.js";
 export { init, type Normkit } from "./normkit.js";
 export type { InitOptions } from "./open.js";
 export type * from "./options.js";
@@ -19,6 +28,7 @@ export type {
   CpuResult as KernelCpuTensorOutput,
   CpuTensor as KernelCpuTensor,
   DType as KernelDtype,
+  DType as KernelStorageDtype,
   GpuResult as KernelGpuTensor,
   GpuResult as KernelGpuTensorOutput,
 } from "./tensor.js";

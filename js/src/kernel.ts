@@ -7,7 +7,7 @@ import type { CpuResult, DType, GpuResult, Tensor } from "./tensor.js";
 
 const NEWEST_OPSET = 23;
 
-export interface KernelOptions {
+export interface GetKernelOptions {
   /** There is only version 1. */
   readonly version?: number;
   /** The ONNX opset whose definition to follow. The default is the newest. */
@@ -23,32 +23,48 @@ export interface KernelOptions {
 /** By ONNX's names, in any case and with or without underscores. */
 export type KernelInputs = Readonly<Record<string, Tensor | undefined>>;
 
-export interface KernelCallOptions {
-  readonly attrs?: Readonly<Record<string, unknown>>;
-  /** Tensors to write into. Anything else here only asks for that output, whose shape is inferred. */
-  readonly outputs?: Readonly<
-    Record<string, Tensor | true | { readonly shape: readonly number[]; readonly dtype?: DType }>
-  >;
-  /** Where new results go. The default is `"cpu"`, or `"gpu"` with an `encoder`. */
-  readonly output?: "cpu" | "gpu";
-  readonly encoder?: GPUCommandEncoder;
+/** Asks for an output, and is refused unless it agrees with what is inferred. */
+export interface KernelOutputSpec {
+  readonly shape: readonly number[];
+  readonly dtype?: DType;
 }
 
-type OnGpu = { readonly output: "gpu" } | { readonly encoder: GPUCommandEncoder };
+export interface KernelCallOptions {
+  readonly attrs?: Readonly<Record<string, unknown>>;
+  /** None of these operators has any. */
+  readonly args?: Readonly<Record<string, unknown>>;
+  /** By name: a tensor to write into, or whether the output is wanted. */
+  readonly outputs?: Readonly<Record<string, Tensor | KernelOutputSpec | boolean>>;
+  /** Where new results go. The default is `"cpu"`, or `"gpu"` with an `encoder`. */
+  readonly output?: "cpu" | "gpu" | undefined;
+  readonly encoder?: GPUCommandEncoder | undefined;
+}
+
+export type KernelCpuResult = Record<string, CpuResult>;
+export type KernelGpuResult = Record<string, GpuResult>;
+export type KernelResult = Record<string, CpuResult | GpuResult>;
+
+/** An output that is given comes back as it is, so it must not have this field of the other kind. */
+interface OutputsWithout<Field extends string> {
+  readonly outputs?: Readonly<
+    Record<string, boolean | (KernelOutputSpec & Partial<Record<Field, never>>)>
+  >;
+}
+
+type OnGpu = ({ readonly output: "gpu" } | { readonly encoder: GPUCommandEncoder }) &
+  OutputsWithout<"data">;
+
+type OnCpu = { readonly output?: "cpu"; readonly encoder?: undefined } & OutputsWithout<"buffer">;
 
 export interface Kernel {
-  (inputs: KernelInputs, options: KernelCallOptions & OnGpu): Promise<Record<string, GpuResult>>;
-  (
-    inputs: KernelInputs,
-    options?: KernelCallOptions & { readonly output?: "cpu" },
-  ): Promise<Record<string, CpuResult>>;
-  (
-    inputs: KernelInputs,
-    options?: KernelCallOptions,
-  ): Promise<Record<string, CpuResult | GpuResult>>;
+  (inputs: KernelInputs, options: KernelCallOptions & OnGpu): Promise<KernelGpuResult>;
+  (inputs: KernelInputs, options?: KernelCallOptions & OnCpu): Promise<KernelCpuResult>;
+  (inputs: KernelInputs, options?: KernelCallOptions): Promise<KernelResult>;
   /** Such as `"ai.onnx.LRN"`. */
   readonly opId: string;
   readonly backend: Backend;
+  /** With `"webgpu"`, the device that the GPU tensors of its latest call belong to. */
+  readonly device: GPUDevice | undefined;
 }
 
 function opTypeOf(id: unknown, options: Record<string, unknown>): string {
@@ -82,6 +98,21 @@ function addAliases(results: Results): Results {
   return results;
 }
 
+/** Splits a `KernelOutputSpec` into arguments that the core can read. */
+function spellOut(opType: string, output: Argument): Argument[] {
+  const { name, value } = output;
+  if (looksLikeTensor(value)) return [output];
+  const fields = Object(value) as Record<string, unknown>;
+  if (fields.shape === undefined || fields.shape === null) return [output];
+  const { shape, dtype, ...others } = fields;
+  refuseUnknown(opType, others, `shape and dtype in ${name}, unless it has data or a buffer`);
+  return [
+    { name, value: true },
+    { name: `shape of ${name}`, value: shape },
+    { name: `dtype of ${name}`, value: dtype },
+  ];
+}
+
 async function runNode(
   executor: Executor,
   opType: string,
@@ -89,8 +120,16 @@ async function runNode(
   inputs: unknown,
   options: unknown,
 ): Promise<Results> {
-  const { attrs, outputs, output, encoder, ...others } = optionsOf(opType, "options", options);
+  const { attrs, args, outputs, output, encoder, ...others } = optionsOf(
+    opType,
+    "options",
+    options,
+  );
   refuseUnknown(opType, others, "attrs, outputs, output and encoder");
+  const [scalar] = Object.keys(optionsOf(opType, "args", args));
+  if (scalar !== undefined) {
+    fail("invalid_value", opType, `args has ${scalar}, but must be empty; attributes go in attrs`);
+  }
   const named = (kind: string, source: string, values: unknown): Argument[] =>
     Object.entries(optionsOf(opType, source, values)).map(([name, value]) => ({
       name: `${kind} ${name}`,
@@ -106,7 +145,7 @@ async function runNode(
     arguments: [
       ...tensors,
       ...named("attribute", "attrs", attrs),
-      ...named("output", "outputs", outputs),
+      ...named("output", "outputs", outputs).flatMap((each) => spellOut(opType, each)),
       // A buffer that nobody asked for would never be destroyed.
       { name: "all", value: place === "cpu" },
     ],
@@ -153,6 +192,7 @@ export async function createKernel(
   const words: number[] = [];
   addText(words, opType);
   executor.core.ask("getKernel", "check_node", [...words, opset]);
+  executor.requireOperator?.(opType);
 
   const kernel = async (inputs: unknown, callOptions: unknown): Promise<Results> => {
     // Without a pause, so that calls are recorded in the order in which they are made.
@@ -163,5 +203,6 @@ export async function createKernel(
   return Object.defineProperties(kernel, {
     opId: { value: `ai.onnx.${opType}` },
     backend: { get: () => executor.backend },
+    device: { get: () => executor.device },
   }) as unknown as Kernel;
 }

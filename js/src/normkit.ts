@@ -1,7 +1,7 @@
 import type { Backend } from "./core.js";
 import { classOf, fail, optionsOf } from "./errors.js";
 import { execute, type Executor } from "./executor.js";
-import { createKernel, type Kernel, type KernelOptions } from "./kernel.js";
+import { createKernel, type Kernel, type GetKernelOptions } from "./kernel.js";
 import { open, type InitOptions, type Opened } from "./open.js";
 import type * as Op from "./options.js";
 import { looksLikeTensor, type Argument } from "./request.js";
@@ -148,7 +148,7 @@ export class Normkit {
   }
 
   /** As the package's `getKernel`, on this back end. */
-  getKernel(id: string, options?: KernelOptions): Promise<Kernel> {
+  getKernel(id: string, options?: GetKernelOptions): Promise<Kernel> {
     return createKernel(id, options, (operation) => this.#requireExecutor(operation));
   }
 

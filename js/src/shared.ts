@@ -1,6 +1,6 @@
 // The back end of the package's own `getKernel`.
 import type { Executor } from "./executor.js";
-import { createKernel, type Kernel, type KernelOptions } from "./kernel.js";
+import { createKernel, type Kernel, type GetKernelOptions } from "./kernel.js";
 import { open } from "./open.js";
 
 let shared: Executor | Promise<Executor> | undefined;
@@ -20,7 +20,7 @@ function sharedExecutor(): Executor | Promise<Executor> {
 }
 
 /** An ONNX operator, such as `"ai.onnx.LRN"`, on the back end that `init()` would choose. */
-export function getKernel(id: string, options?: KernelOptions): Promise<Kernel> {
+export function getKernel(id: string, options?: GetKernelOptions): Promise<Kernel> {
   return createKernel(id, options, sharedExecutor);
 }
 

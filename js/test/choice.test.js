@@ -88,18 +88,19 @@ describe("in Chromium", () => {
       const input = { data: Float32Array.of(1, 3), shape: [2] };
       const { output } = await kernel({ input }, { attrs: { p: 1 }, output: "gpu" });
       const again = await kernel({ input: output }, { attrs: { p: 1 } });
+      const downloaded = await (await init({ device: kernel.device })).download(output);
       return {
         chosen: [nk.backend, kernel.backend, nk.skipped],
         disposed: (await nk.device.lost).reason,
         devices: devices.length,
-        thousandths: Array.from(again.output.data, (value) => Math.round(value * 1000)),
+        thousandths: [...again.output.data, ...downloaded.data].map((y) => Math.round(y * 1000)),
       };
     });
     assert.deepEqual(found, {
       chosen: ["webgpu", "webgpu", {}],
       disposed: "destroyed",
       devices: 2,
-      thousandths: [250, 750],
+      thousandths: [250, 750, 250, 750],
     });
   });
 });

@@ -15,7 +15,7 @@ import { plan } from "./problem.js";
 const OPERATORS = ["lrn", "lp_normalize", "layer_norm", "normalize"];
 const ONNX_OPERATORS = ["LRN", "LpNormalization", "LayerNormalization"];
 
-function requireSupported({ operation, tensors, arguments: given }: Request): void {
+function requireOperator(operation: string): void {
   if (![...OPERATORS, ...ONNX_OPERATORS].includes(operation)) {
     fail(
       "unavailable",
@@ -24,6 +24,9 @@ function requireSupported({ operation, tensors, arguments: given }: Request): vo
         "webgpu and wasm have every operator, and webgpu has upload and download",
     );
   }
+}
+
+function requireFloat32({ operation, tensors, arguments: given }: Request): void {
   const refuse = (subject: string): never =>
     fail(
       "invalid_type",
@@ -48,6 +51,7 @@ export class WebGlExecutor implements Executor {
   readonly backend = "webgl";
   readonly deviceName: string;
   readonly core: Core;
+  readonly requireOperator = requireOperator;
   readonly #device: Device;
   readonly #ownsContext: boolean;
   /** The calls under way, and the executor itself until it is disposed of. */
@@ -66,7 +70,8 @@ export class WebGlExecutor implements Executor {
 
   async run(request: Request, delivery: Delivery): Promise<Results> {
     const { operation } = request;
-    requireSupported(request);
+    requireOperator(operation);
+    requireFloat32(request);
     this.#device.requireAlive(operation);
     // There is nothing to compute: the core checks the call, and makes empty groups' statistics NaN.
     if (isEmpty(request)) return openWasm(this.core).run(request, delivery);

@@ -35,7 +35,38 @@ export default function kernels(test, { backend }) {
     close(backend, results.mean, [3]);
   });
 
-  if (hasNode(backend, "BatchNormalization")) {
+  test("an output that is false is left out, and one that is unfit is refused", async ({ nk }) => {
+    const kernel = await nk.getKernel(LAYER_NORM);
+    const call = (outputs) => kernel(layerNormInputs(), { outputs });
+    equal(Object.keys(await call({ Y: true, Mean: false })), ["Y", "InvStdDev"]);
+    const shape = [1, 4];
+    for (const [Y, code, message] of [
+      [new Float32Array(4), "invalid_type", /output Y is a Float32Array, but must be a tensor/],
+      [shape, "invalid_type", /output Y is an array, but/],
+      [1, "invalid_type", /output Y is 1, but/],
+      [{}, "invalid_type", /output Y is an object, but/],
+      [{ shape: 4 }, "invalid_type", /shape of output Y is 4, but/],
+      [{ shape, strides: [4, 1] }, "invalid_type", /strides is unknown/],
+      [{ shape: [9] }, "invalid_value", /shape of output Y is \(9,\), but must be \(1, 4\)$/],
+      [{ shape, dtype: "float16" }, "invalid_value", /Y is float16, but must be float32$/],
+      [false, "invalid_value", /output Y is false, but is required$/],
+    ]) {
+      await rejects(call({ Y }), code, message);
+    }
+    await rejects(call(new Map()), "invalid_type", /outputs is a Map, but/);
+  });
+
+  test("a kernel takes args only if they are empty", async ({ nk }) => {
+    const kernel = await nk.getKernel(LP);
+    const input = float32([3, 4]);
+    close(backend, (await kernel({ input }, { args: {} })).output, [0.6, 0.8]);
+    await rejects(kernel({ input }, { args: { p: 1 } }), "invalid_value", /args has p, but/);
+  });
+
+  if (!hasNode(backend, "BatchNormalization")) {
+    test("getKernel refuses an operator that the back end lacks", ({ nk }) =>
+      rejects(nk.getKernel("ai.onnx.BatchNormalization"), "unavailable", /webgl has only/));
+  } else {
     test("inputMean stands for input_mean", async ({ nk }) => {
       const kernel = await nk.getKernel("webgpu-kernels/ai.onnx.BatchNormalization");
       const [scale, b, inputMean, inputVar] = [2, 1, 1, 4].map((v) => float32([v, v]));
@@ -80,6 +111,8 @@ export default function kernels(test, { backend }) {
     equal(Object.keys(results), ["Y"], "the list of buffers to destroy");
     const { y } = results;
     equal([y.shape, y.dtype, y.size, y.byteLength, y.destroyed], [[1, 4], "float32", 4, 16, false]);
+    equal([y.logicalDtype, y.storageDtype], ["float32", "float32"]);
+    ok(first.device === nk.device, "the kernel names another device");
     const { output } = await second({ input: y }, { attrs: { p: 1 } });
     close(backend, output, [0.15, 0.1, 0.35, 0.4]);
     y.destroy();

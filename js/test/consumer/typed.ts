@@ -1,6 +1,8 @@
 // Only compiled. Each result must have the type that the call's arguments imply.
 import { getKernel, init, NormkitError } from "normkit";
 import type { Backend, CpuResult, ErrorCode, GpuResult, KernelGpuTensor } from "normkit";
+import type { GetKernelOptions, KernelCpuResult, KernelGpuResult, KernelResult } from "normkit";
+import type { KernelOutputSpec, KernelStorageDtype, LayerNormOptions } from "normkit";
 
 declare const device: GPUDevice;
 declare const buffer: GPUBuffer;
@@ -34,6 +36,46 @@ export const onGpu: GpuResult[] = [
 export const chained: KernelGpuTensor = (await kernel({ x }, { output: "gpu" })).y;
 export const same: Float32Array = (await nk.layerNorm(x, { out: x })).data;
 
+const version: GetKernelOptions = { version: 1 };
+const described: KernelOutputSpec = { shape: [2, 2], dtype: "float32" };
+const outputs = { y: described, mean: false };
+await nk.getKernel("ai.onnx.LRN", version);
+await init(kernel.device && { device: kernel.device });
+export const read: KernelCpuResult = await kernel({ x }, { args: {}, outputs });
+export const written: KernelCpuResult = await kernel({ x }, { outputs: { y: x } });
+export const kept: KernelGpuResult = await kernel({ x }, { encoder, outputs: { y: chained } });
+export const dtypes: KernelStorageDtype[] = [kept.y.logicalDtype, kept.y.storageDtype];
+
+// Where the type of an option leaves the result open, that is a union.
+declare const options: LayerNormOptions;
+declare const flag: boolean;
+declare const output: "cpu" | "gpu";
+const maybeEncoder = flag ? encoder : undefined;
+type Is<A, B> = [A, B] extends [B, A] ? true : false;
+declare function is<Expected>(): <T>(value: T) => Is<T, Expected>;
+type Either = CpuResult | GpuResult;
+type WithRstd = CpuResult | Record<"y" | "rstd", CpuResult>;
+export const unions: true[] = [
+  is<Either>()(await nk.layerNorm(x, { output })),
+  is<Either>()(await nk.layerNorm(x, { encoder: maybeEncoder })),
+  is<Either>()(await nk.layerNorm(x, flag ? { encoder } : {})),
+  is<Either>()(await nk.layerNorm(x, flag ? { encoder } : undefined)),
+  is<Either>()((await nk.addRmsNorm(x, { residual: x, encoder: maybeEncoder })).sum),
+  is<WithRstd>()(await nk.rmsNorm(x, { returnStats: flag })),
+  is<KernelResult>()(await kernel({ x }, { encoder: maybeEncoder })),
+  is<KernelResult>()(await kernel({ x }, { outputs: { y: resident } })),
+];
+const open = await nk.layerNorm(x, options);
+export const shape = ("y" in open ? open.y : open).shape;
+// @ts-expect-error: it may have statistics.
+export const unsure: unknown = open.shape;
+// @ts-expect-error: y may be on the GPU.
+export const elsewhere: unknown = "y" in open && open.y.data;
+
+// @ts-expect-error: the option is eps.
+await nk.layerNorm(x, { weight: x, epsilon: 1e-6 });
+// @ts-expect-error: lrn has no statistics.
+await nk.lrn(x, { size: 5, returnStats: true });
 // @ts-expect-error: size is required.
 await nk.lrn(x, {});
 // @ts-expect-error: p is 1 or 2.
