@@ -1,7 +1,10 @@
 // Whole calls of `normkit.torch`, for which Python's checks would cost more than the kernel. Each
 // returns None unless the call is an ordinary and valid one, and Python then takes it from there.
+#include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <type_traits>
 #include <vector>
 
 #include "binding.hpp"
@@ -14,9 +17,63 @@ namespace {
 
 using nb::handle;
 
+// Up to this size a copy is cheap enough to waste on a call that Python then has to make again.
+constexpr double kSmallElements = 1 << 15;
+
+/// The layouts in which x gives the strides and the bits of the ordinary route, which copies it.
+enum class Order : std::uint8_t {
+  as_given,
+  rows,   ///< Row-major, with or without gaps between the rows.
+  image,  ///< Dense, and row-major or channels-last.
+  rows_or_image,
+};
+
+/// Whether autocast may widen x for PyTorch's operator of this name.
+bool may_be_autocast(const TensorView& x, const char* operation) {
+  if (size_of(x.dtype) != 2) return false;
+  static handle is_enabled;
+  static handle widening;
+  if (!widening.is_valid()) {
+    is_enabled = import_member("torch._C", "_is_any_autocast_enabled");
+    widening = import_member("normkit.torch._conventions", "WIDENED_BY_AUTOCAST");
+  }
+  if (!is_enabled().is(Py_True)) return false;
+  const nb::object operations = widening[x.device.kind == DeviceKind::cpu ? "cpu" : "cuda"];
+  return PySet_Contains(operations.ptr(), nb::str(operation).ptr()) != 0;
+}
+
+bool is_dense(const TensorView& x, bool channels_last = false) {
+  const int rank = x.shape.size();
+  std::int64_t stride = 1;
+  for (int place = rank - 1; place >= 0; --place) {
+    int axis = place;
+    if (channels_last && place > 0) axis = place == rank - 1 ? 1 : place + 1;
+    if (x.shape[axis] != 1 && x.strides[axis] != stride) return false;
+    stride *= x.shape[axis];
+  }
+  return true;
+}
+
+bool has_dense_rows_in_order(const TensorView& x) {
+  const int last = x.shape.size() - 1;
+  std::int64_t least = 1;
+  for (int axis = last; axis >= 0; --axis) {
+    if (x.shape[axis] == 1) continue;
+    if (x.strides[axis] < least || (axis == last && x.strides[axis] != 1)) return false;
+    least = x.strides[axis] * x.shape[axis];
+  }
+  return true;
+}
+
+double element_count(const TensorView& x) {
+  double count = 1;
+  for (const std::int64_t length : x.shape) count *= static_cast<double>(length);
+  return count;
+}
+
 /// Returns `operate(call)` if the tensors, of which x is the first, can go straight to a kernel.
 template <class Operate>
-nb::object attempt(const char* operation, std::initializer_list<handle> tensors,
+nb::object attempt(const char* operation, Order order, std::initializer_list<handle> tensors,
                    const Operate& operate) {
   for (const handle tensor : tensors) {
     if (!tensor.is_none() && !is_torch_tensor(tensor)) return nb::none();
@@ -24,7 +81,18 @@ nb::object attempt(const char* operation, std::initializer_list<handle> tensors,
   if (torch_route(tensors) != TorchRoute::direct) return nb::none();
   try {
     Call call(operation, "x", *tensors.begin(), as_pytorch(), {.torch_is_direct = true});
-    return operate(call);
+    const TensorView& x = call.first();
+    if (order == Order::as_given ||
+        (order == Order::image ? is_dense(x) : has_dense_rows_in_order(x))) {
+      return operate(call);
+    }
+    if (order != Order::rows && (x.shape.size() == 4 || x.shape.size() == 5)) {
+      return is_dense(x, true) ? operate(call) : nb::none();
+    }
+    if (element_count(x) > kSmallElements) return nb::none();
+    const nb::object copy = tensors.begin()->attr("contiguous")();
+    Call on_copy(operation, "x", copy, as_pytorch(), {.torch_is_direct = true});
+    return operate(on_copy);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::invalid_type && error.code() != ErrorCode::invalid_value) throw;
   } catch (const nb::python_error& error) {
@@ -33,47 +101,22 @@ nb::object attempt(const char* operation, std::initializer_list<handle> tensors,
   return nb::none();
 }
 
-// Autocast may widen a 16-bit x, and leaves the others as they are.
-bool may_be_autocast(const TensorView& x) {
-  if (size_of(x.dtype) != 2) return false;
-  static handle is_enabled;
-  if (!is_enabled.is_valid()) is_enabled = import_member("torch._C", "_is_any_autocast_enabled");
-  return is_enabled().is(Py_True);
-}
-
-/// Whether a result in x's memory order is contiguous, or with `channels_last` is that.
-bool has_order(const TensorView& x, bool channels_last) {
-  const int rank = x.shape.size();
-  std::int64_t least = 1;
-  for (int place = rank - 1; place >= 0; --place) {
-    int axis = place;
-    if (channels_last && place > 0) axis = place == rank - 1 ? 1 : place + 1;
-    if (x.shape[axis] == 1) continue;
-    if (x.strides[axis] < least) return false;
-    least = x.strides[axis] * x.shape[axis];
-  }
-  return true;
-}
-
-bool has_image_order(const TensorView& x) {
-  return has_order(x, false) ||
-         ((x.shape.size() == 4 || x.shape.size() == 5) && has_order(x, true));
-}
-
 /// Sets the axes and the parameters, if x ends in `normalized_shape` and they have that shape.
 template <class Options>
 bool read_rows(Call& call, handle normalized_shape, handle weight, handle bias, Options& options) {
   const TensorView& x = call.first();
-  if (!has_order(x, false) || may_be_autocast(x)) return false;
+  constexpr bool kIsLayerNorm = std::is_same_v<Options, LayerNormOptions>;
+  if (may_be_autocast(x, kIsLayerNorm ? "layer_norm" : "rms_norm")) return false;
   const Dims shape = read_axes(call.argument("normalized_shape", normalized_shape));
   const int first = x.shape.size() - shape.size();
   if (shape.empty() || first < 0) return false;
+  if (shape.size() > 1 && !is_dense(x)) return false;  // A gap within a group changes the sums.
   options.axes = {};
   for (int i = 0; i < shape.size(); ++i) {
     if (x.shape[first + i] != shape[i]) return false;
     options.axes.push_back(first + i);
   }
-  if constexpr (requires { options.bias; }) {
+  if constexpr (kIsLayerNorm) {
     options.bias = call.optional_input("bias", bias);
     if (options.bias && options.bias->shape != shape) return false;
   }
@@ -100,7 +143,7 @@ nb::object run_rms_norm(Call& call, const RmsNormOptions& options) {
 }
 
 nb::object try_layer_norm(handle x, handle shape, handle weight, handle bias, handle eps) {
-  return attempt("layer_norm", {x, weight, bias}, [&](Call& call) -> nb::object {
+  return attempt("layer_norm", Order::rows, {x, weight, bias}, [&](Call& call) -> nb::object {
     LayerNormOptions options{.eps = read_real(call.argument("eps", eps))};
     if (!read_rows(call, shape, weight, bias, options)) return nb::none();
     const MutableTensorView y = call.output(nb::none());
@@ -110,7 +153,7 @@ nb::object try_layer_norm(handle x, handle shape, handle weight, handle bias, ha
 
 nb::object try_rms_norm(handle x, handle shape, handle weight, handle eps, handle eps_of_16_bits,
                         handle weight_offset) {
-  return attempt("rms_norm", {x, weight}, [&](Call& call) -> nb::object {
+  return attempt("rms_norm", Order::rows_or_image, {x, weight}, [&](Call& call) -> nb::object {
     RmsNormOptions options = read_rms_options(call, eps, eps_of_16_bits, weight_offset);
     if (!read_rows(call, shape, weight, {}, options)) return nb::none();
     return run_rms_norm(call, options);
@@ -118,7 +161,7 @@ nb::object try_rms_norm(handle x, handle shape, handle weight, handle eps, handl
 }
 
 nb::object try_last_axis_rms_norm(handle x, handle weight, handle eps, handle weight_offset) {
-  return attempt("rms_norm", {x, weight}, [&](Call& call) {
+  return attempt("rms_norm", Order::as_given, {x, weight}, [&](Call& call) {
     return run_rms_norm(
         call, {.weight = call.optional_input("weight", weight),
                .eps = read_real(call.argument("eps", eps)),
@@ -137,16 +180,17 @@ nb::object run_fused(Call& call, handle residual, const Options& options, Operat
 
 nb::object try_add_layer_norm(handle x, handle residual, handle shape, handle weight, handle bias,
                               handle eps) {
-  return attempt("add_layer_norm", {x, residual, weight, bias}, [&](Call& call) -> nb::object {
-    LayerNormOptions options{.eps = read_real(call.argument("eps", eps))};
-    if (!read_rows(call, shape, weight, bias, options)) return nb::none();
-    return run_fused(call, residual, options, add_layer_norm);
-  });
+  return attempt("add_layer_norm", Order::rows, {x, residual, weight, bias},
+                 [&](Call& call) -> nb::object {
+                   LayerNormOptions options{.eps = read_real(call.argument("eps", eps))};
+                   if (!read_rows(call, shape, weight, bias, options)) return nb::none();
+                   return run_fused(call, residual, options, add_layer_norm);
+                 });
 }
 
 nb::object try_add_rms_norm(handle x, handle residual, handle shape, handle weight, handle eps,
                             handle eps_of_16_bits, handle weight_offset) {
-  return attempt("add_rms_norm", {x, residual, weight}, [&](Call& call) -> nb::object {
+  return attempt("add_rms_norm", Order::rows, {x, residual, weight}, [&](Call& call) -> nb::object {
     RmsNormOptions options = read_rms_options(call, eps, eps_of_16_bits, weight_offset);
     if (!read_rows(call, shape, weight, {}, options)) return nb::none();
     return run_fused(call, residual, options, add_rms_norm);
@@ -155,8 +199,13 @@ nb::object try_add_rms_norm(handle x, handle residual, handle shape, handle weig
 
 nb::object try_group_norm(handle x, handle groups, handle weight, handle bias, handle eps,
                           handle activation) {
-  return attempt("group_norm", {x, weight, bias}, [&](Call& call) -> nb::object {
-    if (!has_image_order(call.first()) || may_be_autocast(call.first())) return nb::none();
+  return attempt("group_norm", Order::image, {x, weight, bias}, [&](Call& call) -> nb::object {
+    if (may_be_autocast(call.first(), "group_norm")) return nb::none();
+    // Python knows in which order PyTorch's result would be there.
+    if (call.first().device.kind != DeviceKind::cpu && activation.is_none() &&
+        !is_dense(call.first())) {
+      return nb::none();
+    }
     const std::int64_t count = read_integer(call.argument("groups", groups));
     const GroupNormOptions options{
         .weight = call.optional_input("weight", weight),
@@ -172,16 +221,136 @@ nb::object try_group_norm(handle x, handle groups, handle weight, handle bias, h
 // From given statistics only.
 nb::object try_batch_norm(handle x, handle mean, handle variance, handle weight, handle bias,
                           handle eps) {
-  return attempt("batch_norm", {x, mean, variance, weight, bias}, [&](Call& call) -> nb::object {
-    if (!has_image_order(call.first())) return nb::none();
-    const BatchNormOptions options{.mean = call.input("mean", mean),
-                                   .variance = call.input("variance", variance),
-                                   .weight = call.optional_input("weight", weight),
-                                   .bias = call.optional_input("bias", bias),
-                                   .eps = read_real(call.argument("eps", eps))};
-    const MutableTensorView y = call.output(nb::none());
-    return call.run([&](const Context& context) { batch_norm(call.first(), y, options, context); });
-  });
+  return attempt(
+      "batch_norm", Order::image, {x, mean, variance, weight, bias}, [&](Call& call) -> nb::object {
+        const BatchNormOptions options{.mean = call.input("mean", mean),
+                                       .variance = call.input("variance", variance),
+                                       .weight = call.optional_input("weight", weight),
+                                       .bias = call.optional_input("bias", bias),
+                                       .eps = read_real(call.argument("eps", eps))};
+        const MutableTensorView y = call.output(nb::none());
+        return call.run(
+            [&](const Context& context) { batch_norm(call.first(), y, options, context); });
+      });
+}
+
+/// Running statistics that are updated here rather than by several of PyTorch's operators.
+class RunningStatistics {
+ public:
+  RunningStatistics(Call& call, handle mean, handle variance, handle momentum)
+      : tensors_(nb::make_tuple(mean, variance)),
+        mean_(call.input("running_mean", mean)),
+        variance_(call.input("running_var", variance)),
+        momentum_(read_real(call.argument("momentum", momentum))) {}
+
+  [[nodiscard]] bool can_follow(const TensorView& x) const {
+    const auto fits = [&](const TensorView& running) {
+      return running.device == Device::cpu() && running.shape == Dims{length_of(x, 1)} &&
+             running.strides[0] == 1 &&
+             (running.dtype == DType::float32 || running.dtype == DType::float64);
+    };
+    return x.device == Device::cpu() && fits(mean_) && fits(variance_);
+  }
+
+  /// Takes dense (samples, channels) statistics, each of `count` values.
+  void follow(const TensorView& means, const TensorView& variances, std::int64_t count) const {
+    update(mean_, means, 1, 1);
+    update(variance_, variances, count, count - 1);
+    static handle increment_version;
+    if (!increment_version.is_valid()) {
+      increment_version = import_member("torch.autograd.graph", "increment_version");
+    }
+    increment_version(tensors_);
+  }
+
+ private:
+  void update(const TensorView& running, const TensorView& batch, std::int64_t times,
+              std::int64_t over) const {
+    const auto from = [&]<class Batch>(const Batch* values) {
+      const auto into = [&]<class Running>(Running* kept) {
+        const std::int64_t samples = batch.shape[0];
+        const std::int64_t channels = batch.shape[1];
+        for (std::int64_t channel = 0; channel < channels; ++channel) {
+          Batch sum = 0;
+          for (std::int64_t i = 0; i < samples; ++i) sum += values[i * channels + channel];
+          const Batch target = sum / Batch(samples) * Batch(times) / Batch(over);
+          kept[channel] = Running(lerp<std::common_type_t<Batch, Running>>(kept[channel], target));
+        }
+      };
+      void* data = const_cast<void*>(running.data);
+      running.dtype == DType::float64 ? into(static_cast<double*>(data))
+                                      : into(static_cast<float*>(data));
+    };
+    batch.dtype == DType::float64 ? from(static_cast<const double*>(batch.data))
+                                  : from(static_cast<const float*>(batch.data));
+  }
+
+  // With the roundings of `torch.lerp`, which a traced call uses.
+  template <class T>
+  [[nodiscard]] T lerp(T start, T end) const {
+    const T weight = T(momentum_);
+    return std::abs(weight) < T(0.5) ? std::fma(weight, end - start, start)
+                                     : std::fma(weight - 1, end - start, end);
+  }
+
+  nb::object tensors_;
+  TensorView mean_;
+  TensorView variance_;
+  double momentum_;
+};
+
+// Returns True if it has updated them.
+nb::object try_update_running(handle running_mean, handle running_variance, handle means,
+                              handle variances, handle count, handle momentum) {
+  return attempt(
+      "update_running", Order::as_given, {means, variances, running_mean, running_variance},
+      [&](Call& call) -> nb::object {
+        const RunningStatistics running(call, running_mean, running_variance, momentum);
+        TensorView first = call.first();
+        TensorView second = call.input("variances", variances);
+        if (first.shape != second.shape || first.dtype != second.dtype ||
+            first.dtype != statistics_dtype(first.dtype) || first.device != second.device ||
+            first.strides != row_major_strides(first.shape) || first.strides != second.strides) {
+          return nb::none();
+        }
+        if (first.shape.size() == 1) first.shape = second.shape = {1, first.shape[0]};
+        if (!running.can_follow(first)) return nb::none();
+        running.follow(first, second, read_integer(call.argument("count", count)));
+        return nb::bool_(true);
+      });
+}
+
+nb::object try_batch_norm_training(handle x, handle running_mean, handle running_variance,
+                                   handle weight, handle bias, handle momentum, handle eps) {
+  return attempt(
+      "batch_norm", Order::image, {x, running_mean, running_variance, weight, bias},
+      [&](Call& call) -> nb::object {
+        const std::int64_t channels = length_of(call.first(), 1);
+        if (channels == 0) return nb::none();
+        const auto count = static_cast<std::int64_t>(element_count(call.first())) / channels;
+        if (count < 2) return nb::none();
+        BatchNormOptions options{.weight = call.optional_input("weight", weight),
+                                 .bias = call.optional_input("bias", bias),
+                                 .eps = read_real(call.argument("eps", eps))};
+        const auto normalize = [&] {
+          const MutableTensorView y = call.output(nb::none());
+          return call.run(
+              [&](const Context& context) { batch_norm(call.first(), y, options, context); });
+        };
+        if (running_mean.is_none() && running_variance.is_none()) return normalize();
+
+        const RunningStatistics running(call, running_mean, running_variance, momentum);
+        if (!running.can_follow(call.first())) return nb::none();
+        const DType dtype = statistics_dtype(call.first().dtype);
+        const std::size_t bytes = static_cast<std::size_t>(channels) * size_of(dtype);
+        std::vector<std::byte> statistics(2 * bytes);
+        options.used_mean = MutableTensorView(statistics.data(), dtype, {channels});
+        options.used_variance = MutableTensorView(statistics.data() + bytes, dtype, {channels});
+        nb::object y = normalize();
+        running.follow({options.used_mean->data, dtype, {1, channels}},
+                       {options.used_variance->data, dtype, {1, channels}}, count);
+        return y;
+      });
 }
 
 int find_route(const nb::args& arguments) {
@@ -211,6 +380,8 @@ void bind_torch_shortcuts(nb::module_& module) {
   bind(module, "torch_add_rms_norm", try_add_rms_norm);
   bind(module, "torch_group_norm", try_group_norm);
   bind(module, "torch_batch_norm", try_batch_norm);
+  bind(module, "torch_batch_norm_training", try_batch_norm_training);
+  bind(module, "torch_update_running", try_update_running);
 }
 
 }  // namespace normkit::python

@@ -1,10 +1,12 @@
 """`normkit.torch`'s functions and their gradients, against PyTorch's in float64."""
 
 import inspect
+import itertools
 import sys
 import warnings
 from functools import partial
 
+import numpy as np
 import pytest
 from libraries import run_script
 from torch_cases import (
@@ -213,11 +215,87 @@ def test_torch_func_gives_per_sample_gradients_and_refuses_forward_mode():
         (lambda x: nt.batch_norm(x, None, None), ValueError, "running_var are None"),
         (lambda x: nt.batch_norm(x[:1, :, 0], None, None, training=True), ValueError, "than 1"),
         (lambda x: nt.normalize(x, 3), ValueError, "p is 3"),
+        (lambda x: nt.normalize(x, dim=3), ValueError, "^normalize: dim is 3"),
+        (lambda x: nt.normalize(x, dim=(0, -3)), ValueError, "^normalize: dim is"),
+        (lambda x: nt.normalize(x, dim=0.0), TypeError, "^normalize: dim has type float"),
+        (lambda x: nt.normalize(x, eps=-1), ValueError, "^normalize: eps is -1"),
+        (lambda x: nt.local_response_norm(x, 2, k=-1), ValueError, "^local_response_norm: k is"),
+        (lambda x: nt.layer_norm(x.to_sparse(), (4,)), TypeError, "input is .*sparse"),
+        (lambda x: nt.rms_norm(x, (4,), x[0, 0].to_sparse()), TypeError, "weight is .*sparse"),
+        (
+            lambda x: torch.ops.normkit.instance_norm(x, x[0, :, 0].to("meta"), None, 0.1),
+            ValueError,
+            "on cpu and meta",
+        ),
     ],
 )
 def test_bad_input_is_refused_by_name(call, error, message):
     with pytest.raises(error, match=message):
         call(torch.ones(2, 6, 4))
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if len(case.shapes) > 1])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_meta_tensor_among_real_ones_is_refused(name, requires_grad):
+    *real, last = CASES[name].tensors("cpu", torch.float32, requires_grad)
+    with pytest.raises(ValueError, match="is on meta, but input is on cpu"):
+        CASES[name].call(nt, *real, last.to("meta"))
+
+
+def test_numbers_may_be_numpys_or_tensors():
+    x, eps = torch.randn(2, 6, 4), torch.tensor(0.5)
+    for call in (
+        lambda f: f.normalize(x, dim=np.int64(0), eps=eps),
+        lambda f: f.normalize(x, dim=[np.int32(0), 2]),
+        lambda f: f.layer_norm(x, (4,), eps=eps),
+        lambda f: f.rms_norm(x, (4,), eps=eps),
+        lambda f: f.group_norm(x, np.int64(2), eps=eps),
+        lambda f: f.instance_norm(x, eps=eps),
+        lambda f: f.batch_norm(x, x.new_zeros(6), x.new_ones(6), eps=eps),
+        lambda f: f.batch_norm(x, x.new_zeros(6), x.new_ones(6), None, None, True, eps, eps),
+        lambda f: f.local_response_norm(x, 3, eps, eps, eps),
+    ):
+        torch.testing.assert_close(call(nt), call(F))
+
+
+LAYOUT_CALLS = {
+    "layer_norm": lambda f, x: f.layer_norm(x, (5,)),
+    "group_norm": lambda f, x: f.group_norm(x, 2),
+    "instance_norm": lambda f, x: f.instance_norm(x),
+    "batch_norm-training": lambda f, x: f.batch_norm(x, None, None, training=True),
+    "batch_norm-given": lambda f, x: f.batch_norm(x, x.new_zeros(4), x.new_ones(4)),
+    "rms_norm": lambda f, x: f.rms_norm(x, (5,)),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUT_CALLS)
+def test_results_have_pytorchs_strides_on_either_route(torch_device, name):
+    call, shape = LAYOUT_CALLS[name], (2, 4, 3, 5)
+    # In the other orders, PyTorch's choice depends on its release and on the kernel that it picks.
+    is_settled = torch_device == "cpu" and name != "rms_norm"
+    orders = itertools.permutations(range(4)) if is_settled else [(0, 1, 2, 3), (0, 2, 3, 1)]
+    for order, step in itertools.product(orders, (1, 2)):
+        stored = torch.randn(*[shape[axis] for axis in order], step, device=torch_device)[..., 0]
+        x = stored.permute([order.index(axis) for axis in range(4)])
+        plain, expected, recorded = call(nt, x), call(F, x), call(nt, x.requires_grad_())
+        assert plain.stride() == recorded.stride() == expected.stride()
+        assert torch.equal(plain, recorded)
+
+
+@pytest.mark.parametrize("name", ["batch_norm", "instance_norm"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("kept_as", ["bfloat16", "float32", "float64"])
+def test_running_statistics_have_the_same_bits_on_either_route(torch_device, name, dtype, kept_as):
+    x = torch.randn(4, 9, 5, device=torch_device).to(getattr(torch, dtype))
+    outcomes = []
+    for requires_grad in (False, True):
+        running = [x.new_ones(9, dtype=getattr(torch, kept_as)) for _ in range(2)]
+        y = getattr(nt, name)(x.requires_grad_(requires_grad), *running, None, None, True, 0.7)
+        assert all(each._version > 0 for each in running)
+        outcomes.append([y, *running])
+    torch.testing.assert_close(*outcomes, rtol=0, atol=0)
+    mean = 0.3 + 0.7 * x.detach().double().mean((0, 2))
+    torch.testing.assert_close(running[0].double(), mean, rtol=0, atol=0.01)
 
 
 def test_a_refused_batch_leaves_the_running_statistics():

@@ -14,14 +14,12 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from normkit.torch import _backward, _forward
+from normkit.torch._checks import as_number, require_channels, require_tensors, trailing_axes
 from normkit.torch._conventions import (
     affine_parameters,
     as_autocast_would,
     default_rms_eps,
     in_image_order,
-    require_channels,
-    require_tensors,
-    trailing_axes,
     update_running,
 )
 from normkit.torch._modules import BatchNormBase
@@ -92,6 +90,7 @@ def sharded_layer_norm(
     axes = trailing_axes("sharded_layer_norm", input, normalized_shape, weight, bias)
     x = as_autocast_would(input, "layer_norm").contiguous()
     weight, bias = affine_parameters(x, weight, bias)
+    eps = as_number(eps)
     mean, variance, count = _whole_moments(x, axes, group)
     return _NormalizeShard.apply(x, weight, bias, mean, variance, count, axes, eps, True, group)
 
@@ -109,7 +108,7 @@ def sharded_rms_norm(
     axes = trailing_axes("sharded_rms_norm", input, normalized_shape, weight)
     x = as_autocast_would(input, "rms_norm").contiguous()
     weight, _ = affine_parameters(x, weight, None)
-    eps = default_rms_eps(x) if eps is None else eps
+    eps = default_rms_eps(x) if eps is None else as_number(eps)
     mean, variance, count = _whole_moments(x, axes, group)
     zero, mean_square = torch.zeros_like(mean), variance.addcmul(mean, mean)
     return _NormalizeShard.apply(x, weight, None, zero, mean_square, count, axes, eps, False, group)
@@ -146,6 +145,7 @@ def sync_batch_norm(
         weight = torch.ones_like(bias)
     weight, bias = _along_channels(x, "weight", weight), _along_channels(x, "bias", bias)
     axes = (0, *range(2, x.dim()))
+    eps, momentum = as_number(eps), as_number(momentum)
     mean, variance, count = _whole_moments(x, axes, group)
     y = _NormalizeShard.apply(x, weight, bias, mean, variance, count, axes, eps, True, group)
     if running_mean is not None:
@@ -212,6 +212,12 @@ class SyncBatchNorm(BatchNormBase):
         super().__init__(num_features, eps, momentum, affine, track_running_stats, **options)
         self.process_group = process_group
 
+    def forward(self, input: Tensor) -> Tensor:
+        if isinstance(input, Tensor) and not isinstance(self, nn.SyncBatchNorm):
+            # The forward that would be handed unusual input knows nothing of the other ranks.
+            require_tensors("SyncBatchNorm", input)
+        return super().forward(input)
+
     def _check_input_dim(self, input: Tensor) -> None:
         """Any rank will do that the functions take."""
 
@@ -227,13 +233,19 @@ class SyncBatchNorm(BatchNormBase):
     @classmethod
     def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
         """Make every BatchNorm in `module` one of these, in place, and return `module`."""
-        plain = (_BatchNorm.forward, BatchNormBase.forward, nn.SyncBatchNorm.forward)
+        plain = [
+            kind.forward for kind in (_BatchNorm, BatchNormBase, nn.SyncBatchNorm, SyncBatchNorm)
+        ]
         norms = {name: own for name, own in module.named_modules() if isinstance(own, _BatchNorm)}
         for name, norm in norms.items():
             if type(norm).forward not in plain or "forward" in vars(norm):
                 raise ValueError(
                     f"convert_sync_batchnorm: {name!r} is a {type(norm).__name__} with its own "
                     "forward, which would be lost"
+                )
+            if isinstance(norm, nn.modules.lazy.LazyModuleMixin):
+                raise ValueError(
+                    f"convert_sync_batchnorm: {name!r} is lazy, and must see an input first"
                 )
             if nn.utils.parametrize.is_parametrized(norm):
                 raise ValueError(

@@ -14,17 +14,23 @@ from torch.overrides import handle_torch_function, has_torch_function
 
 from normkit import _native
 from normkit.torch import _forward
+from normkit.torch._checks import (
+    as_number,
+    read_count,
+    read_dim,
+    read_real,
+    require_channels,
+    require_tensors,
+    trailing_axes,
+)
 from normkit.torch._conventions import (
     RMS_EPS_OF_16_BITS,
     affine_parameters,
     as_autocast_would,
     default_rms_eps,
+    follow_batch,
     in_image_order,
     is_widened_by_autocast,
-    require_channels,
-    require_tensors,
-    trailing_axes,
-    update_running,
 )
 
 
@@ -47,7 +53,7 @@ def layer_norm(
     require_tensors("layer_norm", input, weight=weight, bias=bias)
     axes = trailing_axes("layer_norm", input, normalized_shape, weight, bias)
     x = as_autocast_would(input, "layer_norm").contiguous()
-    return _forward.layer_norm(x, *affine_parameters(x, weight, bias), axes, eps)
+    return _forward.layer_norm(x, *affine_parameters(x, weight, bias), axes, as_number(eps))
 
 
 def rms_norm(
@@ -71,9 +77,9 @@ def rms_norm(
             )
     require_tensors("rms_norm", input, weight=weight)
     axes = trailing_axes("rms_norm", input, normalized_shape, weight)
-    x = as_autocast_would(input, "rms_norm").contiguous()
+    x = in_image_order(as_autocast_would(input, "rms_norm"))
     weight, _ = affine_parameters(x, weight, None)
-    eps = default_rms_eps(x) if eps is None else eps
+    eps = default_rms_eps(x) if eps is None else as_number(eps)
     return _forward.rms_norm(x, weight, axes, eps, weight_offset)
 
 
@@ -97,7 +103,7 @@ def last_axis_rms_norm(
     if promotes and input.dtype != weight.dtype:
         input = input.to(torch.promote_types(input.dtype, weight.dtype))
     parameter, _ = affine_parameters(input, weight, None)
-    return _forward.rms_norm(input, parameter, (-1,), eps, weight_offset)
+    return _forward.rms_norm(input, parameter, (-1,), as_number(eps), weight_offset)
 
 
 def _addends(operation: str, input: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
@@ -126,8 +132,9 @@ def add_layer_norm(
 ) -> tuple[Tensor, Tensor]:
     """Return `layer_norm(input + residual, ...)` and that sum, from one pass over them."""
     if not is_dynamo_compiling():
-        pair: tuple[Tensor, Tensor] | None
-        pair = _native.torch_add_layer_norm(input, residual, normalized_shape, weight, bias, eps)
+        pair: tuple[Tensor, Tensor] | None = _native.torch_add_layer_norm(
+            input, residual, normalized_shape, weight, bias, eps
+        )
         if pair is not None:
             return pair
         if has_torch_function(tensors := (input, residual, weight, bias)):
@@ -141,7 +148,9 @@ def add_layer_norm(
     if is_widened_by_autocast(x, "layer_norm"):  # The kernel gives y and the sum one type.
         total = x + residual
         return layer_norm(total, normalized_shape, weight, bias, eps), total
-    y, total = _forward.add_layer_norm(x, residual, *affine_parameters(x, weight, bias), axes, eps)
+    y, total = _forward.add_layer_norm(
+        x, residual, *affine_parameters(x, weight, bias), axes, as_number(eps)
+    )
     return y, total
 
 
@@ -174,7 +183,7 @@ def add_rms_norm(
         total = x + residual
         return rms_norm(total, normalized_shape, weight, eps, weight_offset=weight_offset), total
     weight, _ = affine_parameters(x, weight, None)
-    eps = default_rms_eps(x) if eps is None else eps
+    eps = default_rms_eps(x) if eps is None else as_number(eps)
     y, total = _forward.add_rms_norm(x, residual, weight, axes, eps, weight_offset)
     return y, total
 
@@ -198,27 +207,43 @@ def group_norm(
                 group_norm, tensors, input, num_groups, weight, bias, eps, activation=activation
             )
     require_tensors("group_norm", input, weight=weight, bias=bias)
-    x = in_image_order(as_autocast_would(input, "group_norm"))
-    return _forward.group_norm(x, *affine_parameters(x, weight, bias), num_groups, eps, activation)
+    require_channels("group_norm", input, None, None)
+    groups = read_count("group_norm", "num_groups", num_groups)
+    if input.shape[1] % groups != 0:
+        raise ValueError(
+            f"group_norm: num_groups is {groups}, but must divide the channels of input "
+            f"{tuple(input.shape)}"
+        )
+    x = as_autocast_would(input, "group_norm")
+    # PyTorch's keeps channels-last only on the CPU.
+    x = in_image_order(x) if x.is_cpu or activation is not None else x.contiguous()
+    weight, bias = affine_parameters(x, weight, bias)
+    return _forward.group_norm(x, weight, bias, groups, as_number(eps), activation)
 
 
 def _from_running_statistics(
     operation: str,
-    input: Tensor,
+    x: Tensor,
     running_mean: Tensor | None,
     running_var: Tensor | None,
     weight: Tensor | None,
     bias: Tensor | None,
     eps: float,
 ) -> Tensor:
-    if running_mean is None:
+    if running_mean is None or running_var is None:
         raise ValueError(
             f"{operation}: running_mean and running_var are None, but are needed unless the "
             "input's own statistics are used"
         )
-    x = in_image_order(input)
     weight, bias = affine_parameters(x, weight, bias)
-    return _forward.batch_norm(x, weight, bias, running_mean, running_var, eps)
+    if torch.is_grad_enabled() and (
+        x.requires_grad
+        or (weight is not None and weight.requires_grad)
+        or (bias is not None and bias.requires_grad)
+    ):
+        # A training call may update them before the backward pass.
+        running_mean, running_var = running_mean.clone(), running_var.clone()
+    return _forward.batch_norm(x, weight, bias, running_mean, running_var, as_number(eps))
 
 
 def batch_norm(
@@ -234,7 +259,11 @@ def batch_norm(
     """As `torch.nn.functional.batch_norm`. The running variance divides by N − 1."""
     tensors = (input, running_mean, running_var, weight, bias)
     if not is_dynamo_compiling():
-        if not training and (y := _native.torch_batch_norm(*tensors, eps)) is not None:
+        if training:
+            y = _native.torch_batch_norm_training(*tensors, momentum, eps)
+        else:
+            y = _native.torch_batch_norm(*tensors, eps)
+        if y is not None:
             return y
         if has_torch_function(tensors):
             return handle_torch_function(batch_norm, tensors, *tensors, training, momentum, eps)
@@ -247,19 +276,20 @@ def batch_norm(
         bias=bias,
     )
     require_channels("batch_norm", input, running_mean, running_var)
+    x = in_image_order(input)
     if not training:
-        return _from_running_statistics("batch_norm", *tensors, eps)
+        return _from_running_statistics("batch_norm", x, *tensors[1:], eps)
     count = input.shape[0] * math.prod(input.shape[2:])
     if count == 1:
         raise ValueError(
             f"batch_norm: input has shape {tuple(input.shape)}, but training needs more than 1 "
             "value per channel"
         )
-    x = in_image_order(input)
-    y, mean, variance = _forward.batch_norm_training(x, *affine_parameters(x, weight, bias), eps)
+    y, mean, variance = _forward.batch_norm_training(
+        x, *affine_parameters(x, weight, bias), as_number(eps)
+    )
     if running_mean is not None and count > 0:
-        update_running(running_mean, mean, momentum)
-        update_running(running_var, variance * count / (count - 1), momentum)
+        follow_batch(running_mean, running_var, mean, variance, count, as_number(momentum))
     return y
 
 
@@ -288,20 +318,19 @@ def instance_norm(
         bias=bias,
     )
     require_channels("instance_norm", input, running_mean, running_var)
+    x = input.contiguous()
     if not use_input_stats:
-        return _from_running_statistics("instance_norm", *tensors, eps)
+        return _from_running_statistics("instance_norm", x, *tensors[1:], eps)
     count = math.prod(input.shape[2:])
     if count == 1:
         raise ValueError(
             f"instance_norm: input has shape {tuple(input.shape)}, but its own statistics need "
             "more than 1 spatial element"
         )
-    x = in_image_order(input)
-    y = _forward.instance_norm(x, *affine_parameters(x, weight, bias), eps)
+    y = _forward.instance_norm(x, *affine_parameters(x, weight, bias), as_number(eps))
     if running_mean is not None and x.numel() > 0:
         mean, variance = _forward.moments(x.detach(), tuple(range(2, x.dim())))
-        update_running(running_mean, mean.mean(0).flatten(), momentum)
-        update_running(running_var, variance.mean(0).flatten() * count / (count - 1), momentum)
+        follow_batch(running_mean, running_var, mean, variance, count, as_number(momentum))
     return y
 
 
@@ -317,6 +346,10 @@ def local_response_norm(
             f"local_response_norm: input has shape {tuple(input.shape)}, but must have rank 3 or "
             "more: (N, C, ...)"
         )
+    size = read_count("local_response_norm", "size", size)
+    alpha = read_real("local_response_norm", "alpha", alpha)
+    beta = read_real("local_response_norm", "beta", beta, may_be_negative=True)
+    k = read_real("local_response_norm", "k", k)
     # PyTorch's is made of these operators, so its result has the widest of their types.
     x = as_autocast_would(input, "pow.Tensor_Scalar")
     if x.dim() > 3:
@@ -340,13 +373,11 @@ def normalize(
     if input.dim() == 0:
         y = normalize(input.unsqueeze(0), p, dim, eps).squeeze(0)
     else:
-        axes = (dim,) if isinstance(dim, int) else tuple(dim or range(input.dim()))
+        axes = read_dim("normalize", input, dim)
         x = input if out is not None else as_autocast_would(input, "linalg_vector_norm")
-        y = _forward.lp_normalize(x, int(p), axes, eps)
+        y = _forward.lp_normalize(x, int(p), axes, read_real("normalize", "eps", eps))
     if out is None:
         return y
     if y.requires_grad or (out.requires_grad and torch.is_grad_enabled()):
         raise ValueError("normalize: out is given, but must be None where a gradient is needed")
-    if out.device != y.device:
-        raise ValueError(f"normalize: out is on {out.device}, but input is on {y.device}")
     return (out if out.shape == y.shape else out.resize_(y.shape)).copy_(y)

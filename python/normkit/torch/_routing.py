@@ -61,6 +61,13 @@ class Operator:
             # A compiled graph would drop the tangents without a word.
             if forward_ad._current_level >= 0:
                 raise self._forward_mode_error()
+            # One meta tensor among real ones leads here too, and nothing would be computed.
+            devices = {str(each.device) for each in arguments if isinstance(each, torch.Tensor)}
+            if len(devices) > 1:
+                raise ValueError(
+                    f"{name}: the tensors are on {' and '.join(sorted(devices))}, but must be on "
+                    "one device"
+                )
             return fake(*arguments)
 
         _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
