@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from datetime import timedelta
 
 from torch_cases import F, assert_within_rounding, torch
@@ -79,6 +80,18 @@ def check_data_parallel_training(device):
     torch.testing.assert_close(*([p.grad for p in model.parameters()] for model in (shared, whole)))
 
 
+def check_sequence_parallel():
+    from torch.distributed.tensor.parallel import SequenceParallel, parallelize_module
+
+    model, x = nn.Sequential(nn.LayerNorm(8)), torch.randn(2, 4, 8)
+    mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
+    parallelize_module(model, mesh, {"0": SequenceParallel()})
+    nt.patch(model)
+    with warnings.catch_warnings(record=True) as said:
+        torch.testing.assert_close(model(x).to_local(), F.layer_norm(x, (8,)))
+    assert any("given a DTensor" in str(each.message) for each in said)
+
+
 def main(store, device, rank):
     dist.init_process_group("gloo", store, timedelta(seconds=120), world_size=2, rank=int(rank))
     torch.set_num_threads(1)
@@ -89,6 +102,8 @@ def main(store, device, rank):
             check_sharded_rows(nt.ShardedRMSNorm, F.rms_norm, split, mean, device)
             check_sync_batch_norm(split, mean, device)
     check_data_parallel_training(device)
+    if device == "cpu":
+        check_sequence_parallel()
     dist.destroy_process_group()
 
 

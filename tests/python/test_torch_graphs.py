@@ -90,6 +90,16 @@ def test_a_patched_model_trains_under_inductor_with_dynamic_shapes(torch_device)
     torch.testing.assert_close(patched.state_dict(), original.state_dict())
 
 
+def test_a_patched_model_can_be_exported():
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(8), torch.nn.LayerNorm(8)).eval()
+    x = torch.randn(3, 8)
+    expected = model(x)
+    nt.patch(model)
+    program = torch.export.export(model, (x,))
+    assert "normkit.layer_norm" in str(program.graph)
+    torch.testing.assert_close(program.module()(x), expected)
+
+
 def test_both_directions_replay_from_a_cuda_graph():
     require_torch_with_cuda()
     tensors = tensors_of_every_case("cuda")

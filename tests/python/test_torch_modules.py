@@ -137,3 +137,64 @@ def test_a_patched_module_survives_pickling_and_copying(kind):
 def test_patch_refuses_what_is_no_module():
     with pytest.raises(TypeError, match="model has type dict"):
         nt.patch({})
+
+
+class AnyRankNorm(nn.modules.batchnorm._BatchNorm):
+    def _check_input_dim(self, x):
+        pass
+
+
+@pytest.mark.parametrize("kind", [nn.LayerNorm, nn.SyncBatchNorm, Renamed, LlamaNorm, AnyRankNorm])
+def test_unpatch_gives_the_class_back(kind):
+    module, x = randomized(kind(8)), torch.randn(4, 8)
+    expected = module(x)
+    assert nt.patch(module).replaced == {"": kind.__name__}
+    torch.testing.assert_close(module(x), expected)
+    assert nt.unpatch(module).replaced == {"": kind.__name__}
+    assert type(module) is kind
+    assert list(nt.unpatch(nt.ShardedRMSNorm(8)).left) == [""]
+
+
+def test_a_training_call_leaves_the_gradients_of_an_earlier_evaluation():
+    module, x = nt.BatchNorm1d(3), (torch.randn(5, 3) * 4).requires_grad_()
+    inputs = [x, *module.parameters()]
+    expected = torch.autograd.grad(module.eval()(x).square().sum(), inputs)
+    y = module(x)
+    module.train()(x)
+    torch.testing.assert_close(torch.autograd.grad(y.square().sum(), inputs), expected)
+
+
+@pytest.mark.filterwarnings("ignore:Lazy modules")
+def test_a_lazy_batch_norm_is_not_converted():
+    model = nn.Sequential(nn.BatchNorm1d(3), nn.LazyBatchNorm1d())
+    with pytest.raises(ValueError, match="'1' is lazy"):
+        nt.SyncBatchNorm.convert_sync_batchnorm(model)
+    assert type(model[0]) is nn.BatchNorm1d
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensor")
+def test_nested_tensors_go_to_the_original_forward():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    model.layers[0].linear1.register_forward_hook(lambda *_: None)  # Leaves the fused path.
+    x, mask = torch.randn(2, 3, 8), torch.tensor([[False, False, True], [False] * 3])
+    with torch.no_grad():
+        expected = model(x, src_key_padding_mask=mask)
+        nt.patch(model)
+        assert torch.equal(model(x, src_key_padding_mask=mask), expected)
+    with pytest.raises(TypeError, match="input is a nested tensor"):
+        nt.layer_norm(torch.nested.nested_tensor(list(x)), (8,))
+
+
+def test_a_patched_model_can_be_traced_by_fx():
+    model = nn.Sequential(nn.BatchNorm1d(8), nn.InstanceNorm1d(8), nn.BatchNorm1d(8), LlamaNorm(8))
+    model[2].register_forward_hook(lambda module, inputs, y: y + 1)
+    x = torch.randn(2, 8, 8)
+    expected = model(x)
+    nt.patch(model)
+    traced = torch.fx.symbolic_trace(model)
+    assert [node.target for node in traced.graph.nodes if node.op == "call_module"] == [
+        "0",
+        "1",
+        "3",
+    ]
+    torch.testing.assert_close(traced(x), expected)

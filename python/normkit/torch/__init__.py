@@ -37,7 +37,7 @@ from normkit.torch._modules import (
     LocalResponseNorm,
     RMSNorm,
 )
-from normkit.torch._patch import PatchReport, patch
+from normkit.torch._patch import PatchReport, patch, unpatch
 
 __all__ = [
     "BatchNorm1d",
@@ -67,4 +67,5 @@ __all__ = [
     "sharded_layer_norm",
     "sharded_rms_norm",
     "sync_batch_norm",
+    "unpatch",
 ]

@@ -1,6 +1,6 @@
 """`torch.nn`'s normalization modules on normkit. They add no state, so `patch` can swap classes."""
 
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
@@ -12,12 +12,15 @@ from normkit.torch._functional import (
     local_response_norm,
     rms_norm,
 )
+from normkit.torch._handover import hand_over, is_foreign, trace_as_leaf
 
 
 class LayerNorm(nn.LayerNorm):
     """`torch.nn.LayerNorm` on normkit."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if is_foreign(input):
+            return hand_over(self, input, super().forward)
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
@@ -25,6 +28,8 @@ class RMSNorm(nn.RMSNorm):
     """`torch.nn.RMSNorm` on normkit."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if is_foreign(x):
+            return hand_over(self, x, super().forward)
         return rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
 
@@ -32,6 +37,8 @@ class GroupNorm(nn.GroupNorm):
     """`torch.nn.GroupNorm` on normkit."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if is_foreign(input):
+            return hand_over(self, input, super().forward)
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
@@ -39,11 +46,15 @@ class LocalResponseNorm(nn.LocalResponseNorm):
     """`torch.nn.LocalResponseNorm` on normkit."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if is_foreign(input):
+            return hand_over(self, input, super().forward)
         return local_response_norm(input, self.size, self.alpha, self.beta, self.k)
 
 
 class BatchNormBase(_BatchNorm):
     def forward(self, input: Tensor) -> Tensor:
+        if is_foreign(input):
+            return hand_over(self, input, super().forward)
         self._check_input_dim(input)
         if self.training:
             return self._train_on(input)
@@ -80,7 +91,14 @@ class BatchNorm3d(BatchNormBase, nn.BatchNorm3d):
 
 
 class InstanceNormBase(_InstanceNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        if isinstance(input, fx.Proxy):
+            return trace_as_leaf(self, input, super().forward)
+        return super().forward(input)
+
     def _apply_instance_norm(self, input: Tensor) -> Tensor:
+        if is_foreign(input):
+            return hand_over(self, input, super()._apply_instance_norm)
         return instance_norm(
             input,
             self.running_mean,

@@ -8,15 +8,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.nn.utils.parametrize import is_parametrized
 
 from normkit.torch import _modules
 from normkit.torch._distributed import ShardedLayerNorm, ShardedRMSNorm, SyncBatchNorm
 from normkit.torch._functional import last_axis_rms_norm
+from normkit.torch._handover import hand_over, is_foreign
 from normkit.torch._recognition import Spelling, rms_spelling
 
-_REPLACEMENTS: dict[type[nn.Module], type[nn.Module]] = {
+_REPLACEMENTS: dict[type[nn.Module], Any] = {
     nn.LayerNorm: _modules.LayerNorm,
     nn.RMSNorm: _modules.RMSNorm,
     nn.GroupNorm: _modules.GroupNorm,
@@ -28,13 +30,17 @@ _REPLACEMENTS: dict[type[nn.Module], type[nn.Module]] = {
     nn.InstanceNorm1d: _modules.InstanceNorm1d,
     nn.InstanceNorm2d: _modules.InstanceNorm2d,
     nn.InstanceNorm3d: _modules.InstanceNorm3d,
+    # Last, since the first match counts.
+    _BatchNorm: _modules.BatchNormBase,
+    _InstanceNorm: _modules.InstanceNormBase,
 }
+_ORIGINALS = {own: kind for kind, own in _REPLACEMENTS.items() if issubclass(own, kind)}
 _REPLACED_METHODS = ("forward", "_apply_instance_norm")
 
 
 @dataclass
 class PatchReport:
-    """What `patch` did, by the modules' names in the model."""
+    """What `patch` or `unpatch` did, by the modules' names in the model."""
 
     #: The class that each had.
     replaced: dict[str, str] = field(default_factory=dict)
@@ -54,8 +60,7 @@ def patch(model: nn.Module) -> PatchReport:
     Each stays the same object, with its parameters, buffers and hooks, and an instance of its old
     class. One that may compute anything else than its replacement would is left, and reported.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"patch: model has type {type(model).__name__}, but must be a Module")
+    _require_module("patch", model)
     report = PatchReport()
     for name, module in model.named_modules():
         kind: Any = type(module)
@@ -70,6 +75,34 @@ def patch(model: nn.Module) -> PatchReport:
     return report
 
 
+def unpatch(model: nn.Module) -> PatchReport:
+    """Give the modules that `patch` replaced their classes back, in place.
+
+    A module that was made as one of `normkit.torch`'s gets `torch.nn`'s, if it derives from that.
+    """
+    _require_module("unpatch", model)
+    report = PatchReport()
+    for name, module in model.named_modules():
+        if not _runs_on_normkit(module):
+            continue
+        kind = type(module)
+        if original := vars(kind).get("_original") or _ORIGINALS.get(kind):
+            module.__class__ = original
+            report.replaced[name] = kind.__name__
+        else:
+            report.left[name] = f"{kind.__name__}: patch didn't give it this class"
+    return report
+
+
+def _require_module(operation: str, model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{operation}: model has type {type(model).__name__}, but must be a Module")
+
+
+def _runs_on_normkit(module: nn.Module) -> bool:
+    return isinstance(module, (_Derived, ShardedLayerNorm, ShardedRMSNorm, *_REPLACEMENTS.values()))
+
+
 def _seems_to_normalize(module: nn.Module) -> bool:
     if isinstance(module, (_NormBase, *_REPLACEMENTS)):
         return True
@@ -78,7 +111,7 @@ def _seems_to_normalize(module: nn.Module) -> bool:
 
 
 def _reason_to_leave(module: nn.Module, replacement: Any) -> str | None:
-    if isinstance(module, (_Derived, ShardedLayerNorm, ShardedRMSNorm, *_REPLACEMENTS.values())):
+    if _runs_on_normkit(module):
         return "it runs on normkit already"
     if isinstance(module, torch.jit.ScriptModule):
         return "it is compiled to TorchScript"
@@ -146,6 +179,8 @@ class _SpelledRMSNorm(nn.Module):
     _spelling: Spelling
 
     def forward(self, hidden_states: Tensor) -> Tensor:
+        if is_foreign(hidden_states):
+            return hand_over(self, hidden_states, super().forward)
         spelling = self._spelling
         eps = getattr(self, spelling.eps_name)
         return last_axis_rms_norm(
