@@ -10,6 +10,7 @@ add_library(normkit_onnxruntime MODULE
   matcher.cpp
   operators.cpp
   provider.cpp
+  skip_norm.cpp
   tensors.cpp)
 normkit_compile_options(normkit_onnxruntime)
 target_include_directories(normkit_onnxruntime SYSTEM PRIVATE ${NORMKIT_ONNXRUNTIME_INCLUDE_DIR})

@@ -1,7 +1,9 @@
 #include "api.hpp"
 
+#include <array>
 #include <atomic>
 #include <span>
+#include <sstream>
 
 #include "normkit/error.hpp"
 
@@ -9,17 +11,26 @@ namespace normkit::ort {
 namespace {
 
 std::atomic<const OrtApi*> host_api = nullptr;
+std::atomic<const char*> host_version = "";
 
 }  // namespace
 
 OrtStatus* connect(const OrtApiBase& base) noexcept {
   if (const OrtApi* recent = base.GetApi(kApiVersion)) {
+    host_version = base.GetVersionString();
     host_api = recent;
     return nullptr;
   }
   const std::string message = "normkit: ONNX Runtime is " + std::string(base.GetVersionString()) +
                               ", but must be 1.24 or newer";
   return base.GetApi(1)->CreateStatus(ORT_NOT_IMPLEMENTED, message.c_str());
+}
+
+bool is_host_before(int minor, int patch) {
+  std::array<int, 3> version{};
+  char dot = 0;
+  std::istringstream(host_version.load()) >> version[0] >> dot >> version[1] >> dot >> version[2];
+  return version < std::array{1, minor, patch};
 }
 
 const OrtApi& api() { return *host_api.load(std::memory_order_relaxed); }

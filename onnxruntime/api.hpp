@@ -20,6 +20,9 @@ inline constexpr const char* kProviderName = "NormkitExecutionProvider";
 /// Makes `api()` the host's, or returns an error if the host is too old.
 OrtStatus* connect(const OrtApiBase& base) noexcept;
 
+/// Whether the host is older than this release of ONNX Runtime 1.
+bool is_host_before(int minor, int patch);
+
 const OrtApi& api();
 const OrtEpApi& provider_api();
 

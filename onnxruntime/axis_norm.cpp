@@ -1,6 +1,5 @@
 #include "axis_norm.hpp"
 
-#include <cstring>
 #include <span>
 
 #include "normkit/error.hpp"
@@ -9,7 +8,7 @@
 
 namespace normkit::ort {
 
-/// All but the statistics have one shape.
+/// All but rstd have one shape.
 struct AxisNorm::Operands {
   TensorView x;
   MutableTensorView y;
@@ -17,7 +16,6 @@ struct AxisNorm::Operands {
   std::optional<TensorView> addend = std::nullopt;
   std::optional<TensorView> weight = std::nullopt;
   std::optional<TensorView> bias = std::nullopt;
-  std::optional<MutableTensorView> mean = std::nullopt;
   std::optional<MutableTensorView> rstd = std::nullopt;
   std::optional<MutableTensorView> sum = std::nullopt;
 };
@@ -62,21 +60,17 @@ std::optional<TensorView> AxisNorm::parameter(const Invocation& invocation, Inpu
 }
 
 void AxisNorm::apply(const Operands& operands, const Context& context) const {
-  const auto& [x, y, axes, addend, weight, bias, mean, rstd, given_sum] = operands;
+  const auto& [x, y, axes, addend, weight, bias, rstd, given_sum] = operands;
   std::optional<Temporary> unwanted_sum;
   std::optional<MutableTensorView> sum = given_sum;
   if (addend && !sum) sum = unwanted_sum.emplace(x.dtype, x.shape).view();
 
   if (options_.statistic == Statistic::moments) {
-    const LayerNormOptions options = {weight, bias, axes, options_.eps, mean, rstd};
+    const LayerNormOptions options = {weight, bias, axes, options_.eps, std::nullopt, rstd};
     if (addend && sum) return add_layer_norm(x, *addend, y, *sum, options, context);
     return layer_norm(x, y, options, context);
   }
   if (options_.statistic == Statistic::mean_square) {
-    // The runtime's operator has an output for the mean that it doesn't subtract.
-    if (mean && mean->data != nullptr) {
-      std::memset(mean->data, 0, element_count(mean->shape) * size_of(mean->dtype));
-    }
     const RmsNormOptions options = {
         .weight = weight, .axes = axes, .eps = options_.eps, .rstd = rstd};
     if (addend && sum) return add_rms_norm(x, *addend, y, *sum, options, context);
@@ -91,27 +85,19 @@ void AxisNorm::run(const Invocation& invocation) const {
   const Context context = invocation.context();
   const TensorView x = invocation.required_input(kX);
   const std::optional<TensorView> addend = invocation.input(kAddend);
-  const Dims shape = addend && options_.addend_may_enlarge
-                         ? broadcast_shape(operation, x.shape, addend->shape)
-                         : x.shape;
+  const Dims shape = addend ? broadcast_shape(operation, x.shape, addend->shape) : x.shape;
   const Dims axes = axes_of(shape);
   const Dims y_shape = result_shape(invocation, shape);
   const auto weight = parameter(invocation, kWeight, y_shape, axes);
   const auto bias = parameter(invocation, kBias, y_shape, axes);
   const MutableTensorView y = invocation.required_output(kY, y_shape);
-  const Dims statistics = statistics_shape(shape, axes);
 
   Operands operands = {.x = broadcast(operation, "x", x, shape),
                        .y = y,
                        .axes = axes,
-                       .mean = invocation.output(kMean, statistics),
-                       .rstd = invocation.output(kRstd, statistics),
+                       .rstd = invocation.output(kRstd, statistics_shape(shape, axes)),
                        .sum = invocation.output(kSum, shape)};
-  if (addend) operands.addend = broadcast(operation, "skip", *addend, shape);
-  if (const auto addend_bias = invocation.input(kAddendBias)) {
-    multiply_add(x, std::nullopt, broadcast(operation, "bias", *addend_bias, shape), y, context);
-    operands.x = y;
-  }
+  if (addend) operands.addend = broadcast(operation, "the addend", *addend, shape);
   if (y_shape == shape) {
     operands.weight = weight;
     operands.bias = bias;

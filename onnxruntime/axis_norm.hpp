@@ -1,4 +1,4 @@
-// The kernel for a norm over some axes, with any additions before it.
+// The kernel for a norm over some axes, with any addition before it.
 #pragma once
 
 #include <string>
@@ -12,9 +12,9 @@ class AxisNorm final : public Kernel {
  public:
   enum class Statistic { moments, mean_square, l1, l2 };
 
-  /// The norm is of x + addend_bias + addend. `kExpansion` is a shape for y to broadcast with.
-  enum Input : std::size_t { kX, kAddend, kWeight, kBias, kAddendBias, kExpansion, kInputCount };
-  enum Output : std::size_t { kY, kMean, kRstd, kSum, kOutputCount };
+  /// The norm is of x + addend. `kExpansion` is a shape for y to broadcast with.
+  enum Input : std::size_t { kX, kAddend, kWeight, kBias, kExpansion, kInputCount };
+  enum Output : std::size_t { kY, kRstd, kSum, kOutputCount };
 
   struct Options {
     /// What errors call it.
@@ -24,8 +24,7 @@ class AxisNorm final : public Kernel {
     /// Whether the one axis in `axes` means all after it too.
     bool includes_later_axes = false;
     double eps = 0;
-    /// Whether broadcasting may enlarge x, as it may in Add; and the norm, as it may in Mul.
-    bool addend_may_enlarge = false;
+    /// Whether broadcasting may enlarge the norm, as it may in Mul.
     bool parameters_may_enlarge = false;
   };
 

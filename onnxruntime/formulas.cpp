@@ -2,15 +2,31 @@
 
 #include <cmath>
 
+#include "tensors.hpp"
+
 namespace normkit::ort {
 namespace {
 
 using Statistic = AxisNorm::Statistic;
 
-/// x − mean(x)
+/// The a of a Cast that loses nothing of it, or else the value itself.
+Value before_widening(Matcher& matcher, const Value& value) {
+  const Value narrow = matcher.attempt([&] {
+    const Value operand = matcher.operand_of("Cast", value);
+    if (!operand) return operand;
+    const DType from = operand.dtype().value_or(DType::int64);
+    const DType to = value.dtype().value_or(DType::int64);
+    const bool widens =
+        is_float(from) && is_float(to) && (from == to || size_of(from) < size_of(to));
+    return widens ? operand : Value();
+  });
+  return narrow ? narrow : value;
+}
+
+/// x − mean(x), which may have been widened
 std::optional<Reduction> centred(Matcher& matcher, const Value& value) {
   return matcher.attempt([&]() -> std::optional<Reduction> {
-    const Node difference = matcher.produced_by("Sub", value);
+    const Node difference = matcher.produced_by("Sub", before_widening(matcher, value));
     if (!difference) return std::nullopt;
     auto mean = matcher.reduced("ReduceMean", difference.input(1));
     return mean && mean->operand == difference.input(0) ? mean : std::nullopt;
@@ -26,7 +42,7 @@ std::optional<Formula> over_root(Matcher& matcher, const Value& numerator, const
   const std::optional<Reduction> deviation = centred(matcher, numerator);
   if (!deviation) {
     if (squared != numerator) return std::nullopt;
-    return Formula{numerator, Statistic::mean_square, mean->axes, sum->constant};
+    return Formula{numerator, Statistic::mean_square, *mean, sum->constant};
   }
   // Some exporters subtract the mean once for each use.
   const std::optional<Reduction> again = centred(matcher, squared);
@@ -34,7 +50,7 @@ std::optional<Formula> over_root(Matcher& matcher, const Value& numerator, const
       mean->axes != deviation->axes) {
     return std::nullopt;
   }
-  return Formula{deviation->operand, Statistic::moments, mean->axes, sum->constant};
+  return Formula{deviation->operand, Statistic::moments, *mean, sum->constant};
 }
 
 /// ‖x‖₁ or ‖x‖₂, as a formula without its eps
@@ -42,7 +58,7 @@ std::optional<Formula> lp_norm(Matcher& matcher, const Value& value, const Value
   const auto of_x = [&](const std::optional<Reduction>& reduction, const Value& operand,
                         Statistic statistic) -> std::optional<Formula> {
     if (!reduction || operand != x) return std::nullopt;
-    return Formula{x, statistic, reduction->axes, 0};
+    return Formula{x, statistic, *reduction, 0};
   };
   if (const auto l2 = matcher.reduced("ReduceL2", value)) {
     return of_x(l2, l2->operand, Statistic::l2);

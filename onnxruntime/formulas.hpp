@@ -8,11 +8,12 @@
 
 namespace normkit::ort {
 
-/// A norm without its weight and bias.
+/// A norm without its weight and bias. Its type may be wider than that of x.
 struct Formula {
   Value x;
   AxisNorm::Statistic statistic;
-  Dims axes;
+  /// Only its axes matter.
+  Reduction reduction;
   double eps;
   /// The shape to which the divisor is expanded, unless that is known to be x's.
   Value expansion = Value();

@@ -33,6 +33,9 @@ Slots slots_of(const std::vector<std::string>& wanted, const std::vector<Value>&
   return slots;
 }
 
+/// The host would drop the result of a group that nothing uses.
+bool is_used(const Value& value) { return value.is_graph_output() || !value.consumers().empty(); }
+
 bool is_used_only_by(const Matcher& group, const Value& value) {
   const auto is_inside = [&](const Node& consumer) { return group.holds(consumer); };
   return !value.is_graph_output() && std::ranges::all_of(value.consumers(), is_inside);
@@ -47,22 +50,29 @@ bool is_replaceable(const Matcher& group, const Value& result, const IsFree& is_
   });
 }
 
-/// The length of an axis, counted from the end, as broadcasting sees it.
-std::int64_t length_at(const Dims& shape, std::int64_t axis) {
-  return axis < -shape.size() ? 1 : shape[shape.size() + static_cast<int>(axis)];
-}
-
 /// An `AxisNorm` that grows over its neighbours.
 class AxisGroup {
  public:
-  AxisGroup(Matcher matcher, AxisNorm::Options options, const Value& x, const Value& y,
-            const IsFree& is_free)
-      : group_(std::move(matcher)), options_(std::move(options)), is_free_(is_free) {
+  AxisGroup(Matcher matcher, AxisNorm::Options options, const Dims& axes, const Value& x,
+            const Value& y, const IsFree& is_free)
+      : group_(std::move(matcher)), options_(std::move(options)), axes_(axes), is_free_(is_free) {
     inputs_[AxisNorm::kX] = x;
     outputs_[AxisNorm::kY] = y;
   }
 
   void set_input(AxisNorm::Input which, const Value& value) { inputs_[which] = value; }
+
+  /// Takes in the Cast back to x's type after a formula that widened. Returns whether y has that
+  /// type.
+  bool restore_type() {
+    const std::optional<DType> dtype = inputs_[AxisNorm::kX].dtype();
+    if (outputs_[AxisNorm::kY].dtype() == dtype) return true;
+    const Node narrowing = sole_consumer("Cast");
+    if (!narrowing || narrowing.output().dtype() != dtype) return false;
+    group_.keep(narrowing);
+    outputs_[AxisNorm::kY] = narrowing.output();
+    return true;
+  }
 
   /// Takes in a following Mul by a weight, and Add of a bias.
   void absorb_parameters() {
@@ -88,27 +98,29 @@ class AxisGroup {
   }
 
   /// Takes in an Add that gives x, whose sum stays available to others.
-  bool absorb_addition(const Dims& axes) {
+  bool absorb_addition() {
     const Value sum = inputs_[AxisNorm::kX];
     const Node addition = sum.producer();
-    if (!addition.is("Add") || !is_free_(addition) || axes[0] >= 0) return false;
+    if (!addition.is("Add") || !is_free_(addition) || axes_[0] >= 0) return false;
     for (const Value& addend : addition.inputs()) {
       // The kernels are fast only on whole rows.
       const std::optional<Dims> shape = addend.shape();
-      const auto is_repeated = [&](std::int64_t axis) { return length_at(*shape, axis) == 1; };
-      if (shape && std::ranges::any_of(axes, is_repeated)) return false;
+      const auto is_repeated = [&](std::int64_t axis) {
+        return length_from_end(*shape, static_cast<int>(-axis)) == 1;
+      };
+      if (shape && std::ranges::any_of(axes_, is_repeated)) return false;
     }
     group_.keep(addition);
     inputs_[AxisNorm::kX] = addition.input(0);
     inputs_[AxisNorm::kAddend] = addition.input(1);
     if (!is_used_only_by(group_, sum)) outputs_[AxisNorm::kSum] = sum;
-    options_.addend_may_enlarge = true;
     return true;
   }
 
-  [[nodiscard]] Fusion finish() const {
-    return {group_.nodes(),
-            {std::make_shared<AxisNorm>(options_), names_of(inputs_), names_of(outputs_)}};
+  [[nodiscard]] std::optional<Fusion> finish() const {
+    if (!is_used(outputs_[AxisNorm::kY])) return std::nullopt;
+    return Fusion{group_.nodes(),
+                  {std::make_shared<AxisNorm>(options_), names_of(inputs_), names_of(outputs_)}};
   }
 
  private:
@@ -124,8 +136,8 @@ class AxisGroup {
     const std::optional<Dims> shape = value.shape();
     if (value.producer() || !shape) return false;
     for (std::int64_t axis = -shape->size(); axis < 0; ++axis) {
-      const bool is_normalized = std::ranges::find(options_.axes, axis) != options_.axes.end();
-      if (!is_normalized && length_at(*shape, axis) != 1) return false;
+      const bool is_normalized = std::ranges::find(axes_, axis) != axes_.end();
+      if (!is_normalized && length_from_end(*shape, static_cast<int>(-axis)) != 1) return false;
     }
     return true;
   }
@@ -143,6 +155,8 @@ class AxisGroup {
 
   Matcher group_;
   AxisNorm::Options options_;
+  /// Normalized ones, as a `Reduction` has them.
+  Dims axes_;
   const IsFree& is_free_;
   std::array<Value, AxisNorm::kInputCount> inputs_;
   std::array<Value, AxisNorm::kOutputCount> outputs_;
@@ -163,10 +177,11 @@ std::optional<Fusion> written_out_norm(const Node& last, const IsFree& is_free) 
   AxisGroup group(matcher,
                   {.operation = operation_of(formula->statistic),
                    .statistic = formula->statistic,
-                   .axes = formula->axes,
+                   .axes = formula->reduction.written_axes,
                    .eps = formula->eps,
                    .parameters_may_enlarge = true},
-                  formula->x, last.output(), is_free);
+                  formula->reduction.axes, formula->x, last.output(), is_free);
+  if (!group.restore_type()) return std::nullopt;
   if (formula->statistic == Statistic::l1 || formula->statistic == Statistic::l2) {
     group.set_input(AxisNorm::kExpansion, formula->expansion);
     return group.finish();
@@ -174,7 +189,7 @@ std::optional<Fusion> written_out_norm(const Node& last, const IsFree& is_free) 
   group.absorb_parameters();
   group.absorb_casts();
   group.absorb_parameters();
-  group.absorb_addition(formula->axes);
+  group.absorb_addition();
   return group.finish();
 }
 
@@ -208,10 +223,10 @@ std::optional<Fusion> add_and_norm(const Node& norm, Statistic statistic, const 
                    .axes = {axis},
                    .includes_later_axes = true,
                    .eps = epsilon_of(norm)},
-                  norm.input(0), norm.output(), is_free);
+                  {(*first)[0], -1}, norm.input(0), norm.output(), is_free);
   group.set_input(AxisNorm::kWeight, norm.input(1));
   group.set_input(AxisNorm::kBias, norm.input(2));
-  if (!group.absorb_addition({(*first)[0], -1})) return std::nullopt;
+  if (!group.absorb_addition()) return std::nullopt;
   return group.finish();
 }
 
@@ -219,7 +234,7 @@ std::optional<Fusion> add_and_norm(const Node& norm, Statistic statistic, const 
 std::optional<Fusion> group_norm_and_silu(const Node& norm, const IsFree& is_free) {
   if (norm.opset() < 21 || !is_plain(norm, is_free)) return std::nullopt;
   for (const Node& product : norm.output().consumers()) {
-    if (!product.is("Mul")) continue;
+    if (!product.is("Mul") || !is_used(product.output())) continue;
     for (const auto& [y, gate] : both_orders(product)) {
       Matcher group;
       group.keep(norm);

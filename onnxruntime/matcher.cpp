@@ -125,9 +125,10 @@ std::optional<Reduction> Matcher::reduced(std::string_view op_type, const Value&
     if (!node || find_attribute<std::int64_t>(node.attributes(), "keepdims").value_or(1) != 1) {
       return std::nullopt;
     }
-    const std::optional<Dims> axes = canonical_axes(axes_of(node), node.input(0));
+    const std::vector<std::int64_t> written = axes_of(node);
+    const std::optional<Dims> axes = canonical_axes(written, node.input(0));
     if (!axes) return std::nullopt;
-    return {{node.input(0), *axes}};
+    return {{node.input(0), *axes, Dims(written)}};
   });
 }
 

@@ -15,6 +15,8 @@ struct Reduction {
   Value operand;
   /// Ascending, and counted from the end if the rank is known.
   Dims axes;
+  /// These hold even if the model declares a wrong rank.
+  Dims written_axes;
 };
 
 /// A value, and a constant that is combined with it.

@@ -7,6 +7,7 @@
 #include "axis_norm.hpp"
 #include "group_norm.hpp"
 #include "normkit/error.hpp"
+#include "skip_norm.hpp"
 #include "tensors.hpp"
 
 namespace normkit::ort {
@@ -159,16 +160,11 @@ PlacedKernel simplified_layer_normalization(const Description& node) {
 }
 
 PlacedKernel skip_layer_normalization(const Description& node) {
-  using enum AxisNorm::Input;
+  using enum SkipNorm::Input;
   const bool is_centred = node.op_type == "SkipLayerNormalization";
-  return {
-      std::make_shared<AxisNorm>(AxisNorm::Options{
-          .operation = node.op_type,
-          .statistic = is_centred ? AxisNorm::Statistic::moments : AxisNorm::Statistic::mean_square,
-          .eps = node.epsilon(1e-12F)}),
-      is_centred ? rearranged(node.inputs, {kX, kAddend, kWeight, kBias, kAddendBias})
-                 : rearranged(node.inputs, {kX, kAddend, kWeight, kAddendBias}),
-      node.outputs};
+  return {std::make_shared<SkipNorm>(node.op_type, is_centred, node.epsilon(1e-12F)),
+          is_centred ? node.inputs : rearranged(node.inputs, {kX, kSkip, kGamma, kSkipBias}),
+          node.outputs};
 }
 
 PlacedKernel group_norm(const Description& node) {
@@ -214,6 +210,24 @@ void rehearse(const onnx::Node& standard, const Node& node) {
   }
 }
 
+/// The runtime is lenient with these shapes, which dynamic lengths would hide from `rehearse`.
+void require_standard_shapes(const Description& description, const Node& node) {
+  const std::optional<Dims> x = node.input(0).shape();
+  if (node.is("BatchNormalization") && description.opset < 9 && x && x->size() < 2) {
+    description.refuse("X must have rank 2 or more");
+  }
+  if (!node.is("GroupNormalization")) return;
+  const std::int64_t groups = description.integer("num_groups", 1);
+  const std::int64_t channels = x && x->size() > 1 ? (*x)[1] : -1;
+  const std::int64_t wanted = description.opset < 21 ? groups : channels;
+  for (const Value& parameter : {node.input(1), node.input(2)}) {
+    const Dims shape = parameter.shape().value_or(Dims{-1});
+    const bool fits = shape.size() == 1 &&
+                      (shape[0] < 0 || (wanted < 0 ? shape[0] % groups == 0 : shape[0] == wanted));
+    if (!fits) description.refuse(parameter.name() + " must be a vector that fits X");
+  }
+}
+
 /// The kernels for the runtime's operators convert no types, but for GroupNorm's parameters.
 void require_kernel_types(const Description& description, const Node& node) {
   if (description.op_type.ends_with("GroupNorm")) return;
@@ -223,7 +237,7 @@ void require_kernel_types(const Description& description, const Node& node) {
     }
   }
   const std::vector<Value> outputs = node.outputs();
-  for (std::size_t i = 1; i < std::min<std::size_t>(outputs.size(), AxisNorm::kSum); ++i) {
+  for (std::size_t i = 1; i < std::min<std::size_t>(outputs.size(), SkipNorm::kSum); ++i) {
     if (outputs[i] && size_of(outputs[i].dtype().value_or(DType::float16)) == 2) {
       description.refuse("its statistics must be float32 or float64");
     }
@@ -251,6 +265,7 @@ void require_runnable(const Node& node) {
     static_cast<void>(input.shape());
   }
   if (const std::optional<onnx::Node> standard = as_standard(description)) {
+    require_standard_shapes(description, node);
     return rehearse(*standard, node);
   }
   require_kernel_types(description, node);

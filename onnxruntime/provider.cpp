@@ -42,12 +42,17 @@ OrtStatus* create_single_node(void* /*state*/, const OrtKernelInfo* node, OrtKer
   return guarded([&] { *kernel = new SingleNode(kernel_for(node)); });
 }
 
-bool read_fusion_option(const OrtSessionOptions* options) {
+std::string read_option(const OrtSessionOptions* options, const char* key, const char* fallback) {
+  if (options == nullptr || ask<int>(api().HasSessionConfigEntry, options, key) == 0)
+    return fallback;
+  return ask_text(api().GetSessionConfigEntry, options, key);
+}
+
+bool may_fuse(const OrtSessionOptions* options) {
   // The host stores a provider's options under its name in lower case.
-  constexpr const char* kKey = "ep.normkitexecutionprovider.fuse";
-  if (options == nullptr || ask<int>(api().HasSessionConfigEntry, options, kKey) == 0) return true;
-  const std::string value = ask_text(api().GetSessionConfigEntry, options, kKey);
-  if (value == "0" || value == "1") return value == "1";
+  const std::string value = read_option(options, "ep.normkitexecutionprovider.fuse", "1");
+  const bool saves_compiled_model = read_option(options, "ep.context_enable", "0") == "1";
+  if (value == "0" || value == "1") return value == "1" && !saves_compiled_model;
   throw Error(ErrorCode::invalid_value,
               "normkit: the option fuse is '" + value + "', but must be 0 or 1");
 }
@@ -75,7 +80,7 @@ Owned<OrtKernelRegistry> make_kernel_registry() {
 
 Provider::Provider(const OrtKernelRegistry* registry, const OrtSessionOptions* options,
                    const OrtLogger* logger)
-    : OrtEp{}, registry_(registry), logger_(logger), fuses_(read_fusion_option(options)) {
+    : OrtEp{}, registry_(registry), logger_(logger), fuses_(may_fuse(options)) {
   ort_version_supported = kApiVersion;
   GetName = [](const OrtEp*) noexcept { return kProviderName; };
   GetKernelRegistry = [](OrtEp* self, const OrtKernelRegistry** own) noexcept {
@@ -136,7 +141,9 @@ void Provider::log_left(const Node& node, const char* reason) const {
                                 __LINE__, "log_left"));
 }
 
-OrtNodeComputeInfo* Provider::compile(const Node& fused) const {
+OrtNodeComputeInfo* Provider::compile(const Node& fused) {
+  // Those releases would give a second graph's groups the same names, and then refuse them.
+  if (is_host_before(24, 4)) fuses_ = false;
   for (const Value& output : fused.outputs()) {
     const auto found = chosen_.find(output.name());
     if (found != chosen_.end()) return new FusedNode(found->second.placed_in(fused));

@@ -21,7 +21,7 @@ class Provider : public OrtEp {
  private:
   void choose_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* choice);
   void log_left(const Node& node, const char* reason) const;
-  [[nodiscard]] OrtNodeComputeInfo* compile(const Node& fused) const;
+  [[nodiscard]] OrtNodeComputeInfo* compile(const Node& fused);
 
   const OrtKernelRegistry* registry_;
   const OrtLogger* logger_;

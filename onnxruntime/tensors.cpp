@@ -28,11 +28,6 @@ Element read(const TensorView& tensor, std::int64_t position) {
   return static_cast<const Element*>(tensor.data)[position];
 }
 
-/// The length of an axis counted from the end, which is 1 before the first.
-std::int64_t length_from_end(const Dims& shape, int distance) {
-  return distance <= shape.size() ? shape[shape.size() - distance] : 1;
-}
-
 }  // namespace
 
 std::int64_t element_count(const Dims& shape) {

@@ -14,6 +14,11 @@ namespace normkit::ort {
 
 constexpr bool is_float(DType dtype) { return dtype != DType::int32 && dtype != DType::int64; }
 
+/// The length of an axis as broadcasting sees it: the last has distance 1.
+inline std::int64_t length_from_end(const Dims& shape, int distance) {
+  return distance <= shape.size() ? shape[shape.size() - distance] : 1;
+}
+
 std::int64_t element_count(const Dims& shape);
 
 /// The element at a position in a dense tensor.

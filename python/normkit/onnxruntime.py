@@ -66,7 +66,8 @@ def register(options: Any, *, fuse: bool | None = None) -> Any:
 def InferenceSession(
     path_or_bytes: str | bytes | os.PathLike[str],
     sess_options: Any = None,
-    providers: Sequence[str] | None = None,
+    providers: Sequence[str | tuple[str, Any]] | None = None,
+    provider_options: Sequence[Any] | None = None,
     **keywords: Any,
 ) -> Any:
     """Return an `onnxruntime.InferenceSession` with the plug-in, before the runtime's CPU provider.
@@ -74,12 +75,17 @@ def InferenceSession(
     The plug-in is added to `sess_options`. An error is raised as it is, where the runtime's own
     default would try again without the plug-in.
     """
-    if others := [
-        name for name in providers or () if name not in (PROVIDER, "CPUExecutionProvider")
-    ]:
+    names = [each if isinstance(each, str) else each[0] for each in providers or ()]
+    if others := [name for name in names if name not in (PROVIDER, "CPUExecutionProvider")]:
         raise ValueError(
             f"InferenceSession: providers holds {others[0]!r}, but the plug-in goes only with "
             "CPUExecutionProvider. To add others, use `register` and `SessionOptions.add_provider`."
+        )
+    pairs = (each for each in providers or () if not isinstance(each, str))
+    if any(provider_options or ()) or any(settings for _, settings in pairs):
+        raise ValueError(
+            "InferenceSession: a provider has options, but must have none. Use `register`, and "
+            "the session's options."
         )
     options = register(onnxruntime.SessionOptions() if sess_options is None else sess_options)
     keywords.setdefault("enable_fallback", False)
@@ -88,9 +94,14 @@ def InferenceSession(
 
 def taken_nodes(session: Any) -> list[list[tuple[str, str]]]:
     """Return the name and operator of each node that runs on normkit, in a list for each kernel."""
+    groups = session.get_provider_graph_assignment_info()
+    if not groups:
+        raise RuntimeError(
+            "taken_nodes: the runtime has recorded no nodes, as it never does for its .ort format"
+        )
     return [
         [(node.name, node.op_type) for node in group.get_nodes()]
-        for group in session.get_provider_graph_assignment_info()
+        for group in groups
         if group.ep_name == PROVIDER
     ]
 

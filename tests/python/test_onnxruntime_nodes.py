@@ -162,6 +162,28 @@ def test_skip_forms(dtype, skip_shape, has_bias, is_centred):
         np.testing.assert_allclose(results[-1], model.run_stock(*names)[-1], rtol=1e-6)
 
 
+@pytest.mark.parametrize("op_type", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+@pytest.mark.parametrize("batches", [(4, 2), (3, 2), (1, 2)])
+def test_skip_forms_go_round_the_skip_and_beyond_float16(op_type, batches):
+    x, skip = (random(batch, 2, 8, dtype=np.float16, seed=batch) for batch in batches)
+    x[-1, 1] = skip[:, 1] = np.arange(8) * 4096 + 2**15
+    gamma = random(8, dtype=np.float16)
+    total = x.astype(np.float32) + np.resize(skip, x.shape)
+    total[total < 65504] = total[total < 65504].astype(np.float16)
+    model = Model()
+    operands = (model.input(x), model.input(skip), gamma)
+    names = model.node(op_type, *operands, outputs=(1, 0, 1), domain=CONTRIB)
+    norm = oracle.layer_norm if op_type == "SkipLayerNormalization" else oracle.rms_norm
+    y, *_, rstd = norm(total, gamma, eps=SKIP_EPS)
+    oracle.check_all((y, rstd), model.run(*names))
+
+
+def test_group_normalization_with_parameters_that_only_the_runtime_takes_is_left():
+    model, parameter = Model(21), random(4, 1, 1)
+    y = model.GroupNormalization(model.input(random(2, 4, 3)), parameter, parameter, num_groups=2)
+    np.testing.assert_array_equal(model.run(y, takes=[]), model.run_stock(y))
+
+
 def test_skip_layer_normalization_takes_a_bias_without_beta():
     x, skip, gamma, bias = random(4, 16), random(4, 16, seed=1), random(16), random(16, seed=1)
     model = Model()
@@ -222,7 +244,7 @@ def test_a_node_that_normkit_cannot_run_is_left(build):
             lambda m, x: m.SkipLayerNormalization(
                 x, m.input(random(3, 5)), random(4), domain=CONTRIB
             ),
-            r"SkipLayerNormalization: skip has shape \(3, 5\), but must broadcast to \(2, 3, 4\)",
+            r"SkipLayerNormalization: skip has shape \(3, 5\), but must have the last two",
         ),
         (
             lambda m, x: m.GroupNorm(

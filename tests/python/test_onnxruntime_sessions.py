@@ -57,7 +57,7 @@ def test_options_can_be_registered_again_and_used_by_a_plain_session():
     assert plugin.register(plugin.register(options)) is options
     for session in (
         onnxruntime.InferenceSession(add_and_norm(), options),
-        plugin.InferenceSession(add_and_norm(), options, providers=["CPUExecutionProvider"]),
+        plugin.InferenceSession(add_and_norm(), options, providers=[("CPUExecutionProvider", {})]),
     ):
         assert type(session) is onnxruntime.InferenceSession
         assert taken_operators(session) == FUSED
@@ -79,8 +79,21 @@ def test_an_optimized_model_can_be_saved_and_loaded(tmp_path, name):
     options.optimized_model_filepath = str(tmp_path / name)
     assert_right(plugin.InferenceSession(add_and_norm(), options))
     session = plugin.InferenceSession(tmp_path / name, quiet_options())
-    assert plugin.PROVIDER in session.get_providers()
+    if name.endswith(".ort"):
+        with pytest.raises(RuntimeError, match="has recorded no nodes"):
+            plugin.taken_nodes(session)
+    else:
+        assert taken_operators(session) == FUSED
     assert_right(session)
+
+
+def test_nothing_is_fused_for_a_compiled_model(tmp_path):
+    options = quiet_options()
+    options.add_session_config_entry("ep.context_enable", "1")
+    options.add_session_config_entry("ep.context_file_path", str(tmp_path / "compiled.onnx"))
+    assert taken_operators(plugin.InferenceSession(add_and_norm(), options)) == [
+        ["LayerNormalization"]
+    ]
 
 
 def test_bad_arguments_are_refused():

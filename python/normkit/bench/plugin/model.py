@@ -86,7 +86,7 @@ def compare(
 
     shapes = ", ".join(f"{name} {array.shape}" for name, array in own.feed.items())
     print(f"{path}, ONNX Runtime {onnxruntime.__version__}, {threads} threads\nInputs: {shapes}\n")
-    print(_describe_taken(normkit.onnxruntime.taken_nodes(own.session)), flush=True)
+    print(_describe_taken(own.session), flush=True)
     if isinstance(stock, Exception):
         print(f"\nThe runtime alone can't run it: {explain(stock)}")
         print(f"With the plug-in it takes {_run_seconds([own], seconds)[0] * 1e6:.1f} µs.")
@@ -118,7 +118,11 @@ def _try(runner: _Runner, inputs: Path | None, lengths: Mapping[str, int]) -> _T
         return error
 
 
-def _describe_taken(groups: Sequence[Sequence[tuple[str, str]]]) -> str:
+def _describe_taken(session: Any) -> str:
+    try:
+        groups = normkit.onnxruntime.taken_nodes(session)
+    except RuntimeError:
+        return "The runtime doesn't tell which nodes of this model normkit takes."
     names = defaultdict(list)
     for group in groups:
         names[" + ".join(op_type for _, op_type in group)].append(group[-1][0] or "(unnamed)")
