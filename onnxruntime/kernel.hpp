@@ -22,6 +22,7 @@ class Invocation {
       : host_(host), inputs_(inputs), outputs_(outputs) {}
 
   [[nodiscard]] std::size_t input_count() const { return inputs_.size(); }
+  [[nodiscard]] std::size_t output_count() const { return outputs_.size(); }
   [[nodiscard]] std::optional<TensorView> input(std::size_t index) const;
   [[nodiscard]] TensorView required_input(std::size_t index) const;
 

@@ -111,6 +111,10 @@ class StandardKernel final : public Kernel {
   void run(const Invocation& invocation) const override {
     onnx::Inputs inputs(invocation.input_count());
     for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = invocation.input(i);
+    // Y always has the shape of X.
+    if (const auto& x = inputs.at(0); x && invocation.output_count() == 1) {
+      return node_.run(inputs, {invocation.required_output(0, x->shape)}, invocation.context());
+    }
     onnx::Outputs outputs = node_.infer(inputs);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       auto& output = outputs[i];

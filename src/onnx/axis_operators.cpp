@@ -109,6 +109,10 @@ class LayerNormalization final : public TrailingAxesOperator {
     return {nullptr, stash_type(), statistics_shape(x.shape, axes(x.shape)), {}, x.device};
   }
 
+  [[nodiscard]] bool is_one_call(const Inputs& /*inputs*/) const override {
+    return size_of(stash_type()) > 2;
+  }
+
   void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const override {
     const TensorView& x = required_at(inputs, 0);
     const auto mean = optional_at(outputs, 1);
@@ -141,6 +145,10 @@ class RmsNormalization final : public TrailingAxesOperator {
     MutableTensorView y = Operator::describe(output, inputs);
     y.dtype = required_at(inputs, 1).dtype;
     return y;
+  }
+
+  [[nodiscard]] bool is_one_call(const Inputs& inputs) const override {
+    return required_at(inputs, 0).dtype == required_at(inputs, 1).dtype;
   }
 
   static DType type_holding(DType a, DType b) {
@@ -178,6 +186,8 @@ class LpNormalization final : public AxisOperator {
   void check_shapes(const Inputs& inputs) const override {
     require_axis("axis is", axis_, required_at(inputs, 0).shape);
   }
+
+  [[nodiscard]] bool is_one_call(const Inputs& /*inputs*/) const override { return true; }
 
   void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const override {
     lp_normalize(required_at(inputs, 0), required_at(outputs, 0),

@@ -144,6 +144,10 @@ void Operator::run(const Inputs& inputs, const Outputs& outputs, const Context& 
   check_memory(inputs, outputs, context);
   const Device device = required_at(inputs, 0).device;
   Steps steps(op_type_, inputs, outputs, device, context);
+  if (is_one_call(inputs) && context.scratch == nullptr) {
+    steps.begin(nullptr, context);
+    return compute(inputs, outputs, steps);
+  }
   compute(inputs, outputs, steps);
   if (context.required_scratch_bytes != nullptr) {
     *context.required_scratch_bytes = steps.total_bytes();

@@ -69,6 +69,9 @@ class Operator {
   /// Takes the same steps each time that it is called with the same tensors.
   virtual void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const = 0;
 
+  /// Whether `compute` makes one call and no temporary, and so needs no rehearsal.
+  [[nodiscard]] virtual bool is_one_call(const Inputs& /*inputs*/) const { return false; }
+
   [[nodiscard]] std::string_view op_type() const { return op_type_; }
   [[nodiscard]] const char* input_name(std::size_t index) const { return inputs_[index].name; }
   /// The name of the first output after Y that the node has, or null.
