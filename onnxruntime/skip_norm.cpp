@@ -108,7 +108,7 @@ void SkipNorm::run(const Invocation& invocation) const {
   const auto agrees = [&](int distance) {
     return length_from_end(skip.shape, distance) == length_from_end(x.shape, distance);
   };
-  if (!agrees(1) || !agrees(2) || (period == 0 && count > 0)) {
+  if (!agrees(1) || !agrees(2) || (period == 0 && count != 0)) {
     throw Error(ErrorCode::invalid_value, operation_ + ": skip has shape " + to_string(skip.shape) +
                                               ", but must have the last two lengths of input " +
                                               to_string(x.shape));

@@ -1,6 +1,8 @@
 """Real models, patched and unpatched."""
 
 import copy
+import runpy
+from pathlib import Path
 
 import pytest
 from needs import lack_package, require_package
@@ -103,3 +105,13 @@ def test_a_patched_model_infers_and_trains_as_before(torch_device, name):
         found, expected = fine_tune(patched, run), fine_tune(original, run)
     assert expected[-1] < expected[0]
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-3 * (expected[0] - expected[-1]))
+
+
+def test_the_timing_example_compares_like_with_like():
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "torch_models.py"))
+    with torch.no_grad():
+        for _, theirs, own in example["small_calls"]("cpu"):
+            torch.testing.assert_close(own(), theirs())
+            assert min(example["compare"]((theirs, own), "cpu", 0)) > 0
+        _, theirs, own = next(example["models"]("cpu"))
+        torch.testing.assert_close(own()[0], theirs()[0], rtol=1e-5, atol=2e-5)
