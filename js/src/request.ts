@@ -167,10 +167,11 @@ export class Request {
     return { ...whole, window, skipped };
   }
 
-  #cover(window: Window, isOutput: boolean): void {
-    let region: Region = { ...window, tensors: 1, isRead: !isOutput, isWritten: isOutput };
+  #cover({ memory, isOnGpu, begin, end }: Window, isWritten: boolean): void {
+    // Field by field: in Node 20, spreading into a larger object costs microseconds.
+    let region: Region = { memory, isOnGpu, begin, end, tensors: 1, isRead: !isWritten, isWritten };
     for (;;) {
-      const { memory, begin, end } = region;
+      const { begin, end } = region;
       const at = this.regions.findIndex(
         (other) => other.memory === memory && other.begin < end && begin < other.end,
       );
