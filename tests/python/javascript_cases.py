@@ -5,14 +5,13 @@ import itertools
 import json
 import re
 import sys
-import warnings
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import onnx
 import oracle
-from onnx.backend.test.loader import load_model_tests
+from onnx_cases import node_cases
 
 DRAWS_PER_OPERATOR = 48
 FLOAT_TYPES = ("float32", "float16", "bfloat16", "float64")
@@ -33,7 +32,6 @@ SIGNATURES = {
     "batch_norm": ("mean variance weight bias", "y mean variance"),
     "mean_variance_normalize": ("", "y"),
 }
-ONNX_OPERATORS = re.compile("LRN|.+Normalization")
 
 
 def numpy_dtype(name):
@@ -212,20 +210,6 @@ def long_cases():
         yield describe_call("a long axis", operator, x, options)
 
 
-def read_onnx_case(case):
-    """Return the model and its data sets, which older releases of onnx keep in files."""
-    if case.model is not None:
-        return case.model, case.data_sets
-
-    def read(folder, pattern):
-        paths = sorted(folder.glob(pattern))
-        return [onnx.numpy_helper.to_array(onnx.load_tensor(str(path))) for path in paths]
-
-    folders = sorted(Path(case.model_dir).glob("test_data_set_*"))
-    data_sets = [(read(folder, "input_*.pb"), read(folder, "output_*.pb")) for folder in folders]
-    return onnx.load(Path(case.model_dir) / "model.onnx"), data_sets
-
-
 def by_formal_name(formals, used, arrays):
     names = [formal.name for formal, name in zip(formals, used, strict=False) if name]
     dense = (np.array(array, order="C") for array in arrays)
@@ -233,17 +217,7 @@ def by_formal_name(formals, used, arrays):
 
 
 def onnx_cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # From generating other operators' cases.
-        official = load_model_tests(kind="node")
-    for case in official:
-        if not re.search("norm|lrn|mvn", case.name) or "_expanded" in case.name:
-            continue
-        model, data_sets = read_onnx_case(case)
-        node = model.graph.node[0]
-        if not ONNX_OPERATORS.fullmatch(node.op_type):
-            continue
-        (opset,) = [entry.version for entry in model.opset_import if not entry.domain]
+    for case, node, opset, data_sets in node_cases():
         schema = onnx.defs.get_schema(node.op_type, opset)
         attrs = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
         for inputs, outputs in data_sets:

@@ -1,13 +1,13 @@
-"""The official ONNX node tests of the eight normalization operators."""
+"""The official ONNX node tests of the eight normalization operators.
+
+Both pytest and javascript_cases.py use this, so it imports neither pytest nor normkit, and onnx
+only when it is called.
+"""
 
 import functools
 import re
 import warnings
 from pathlib import Path
-
-from needs import require_package
-
-onnx = require_package("onnx")
 
 # As of onnx 1.21. Later releases add cases, and those run too.
 MINIMUM_CASES = {
@@ -24,6 +24,8 @@ MINIMUM_CASES = {
 
 def read_case(case):
     """Return the model and its data sets, which older releases of onnx keep in files."""
+    import onnx
+
     if case.model is not None:
         return case.model, case.data_sets
 

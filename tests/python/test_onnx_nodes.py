@@ -3,7 +3,10 @@
 from collections import Counter
 
 import numpy as np
+from needs import require_package
 from onnx_cases import MINIMUM_CASES, node_cases
+
+require_package("onnx")
 
 
 def narrowed(backend, array):
