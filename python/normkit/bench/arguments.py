@@ -26,13 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--threads",
-        type=_count,
+        type=parse_count,
         metavar="N",
         help="CPU threads for normkit and for each peer (default: normkit's default)",
     )
     parser.add_argument(
         "--seconds",
-        type=_duration,
+        type=parse_duration,
         metavar="S",
         help="time spent timing each implementation on each workload "
         f"(default: {', '.join(f'{s} on {device}' for device, s in DEFAULT_SECONDS.items())})",
@@ -54,8 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     own.add_argument("--dtype", choices=DTYPES, help="default: float32")
     own.add_argument("--axis", type=int, nargs="+", help="default: the operator's own")
     own.add_argument("--p", type=int, choices=(1, 2), help="lp_normalize's norm (default: 2)")
-    own.add_argument("--size", type=_count, help="lrn's window (default: 5)")
-    own.add_argument("--groups", type=_count, help="group_norm's groups (default: 32)")
+    own.add_argument("--size", type=parse_count, help="lrn's window (default: 5)")
+    own.add_argument("--groups", type=parse_count, help="group_norm's groups (default: 32)")
     own.add_argument("--activation", choices=("silu",), help="after group_norm (default: none)")
     own.add_argument(
         "--channels-last",
@@ -68,13 +68,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _count(text: str) -> int:
+def parse_count(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, got {text!r}")
     return int(text)
 
 
-def _duration(text: str) -> float:
+def parse_duration(text: str) -> float:
     try:
         seconds = float(text)
     except ValueError:
@@ -85,7 +85,7 @@ def _duration(text: str) -> float:
 
 
 def _shape(text: str) -> tuple[int, ...]:
-    return tuple(_count(length.strip()) for length in re.split("[x×,]", text))
+    return tuple(parse_count(length.strip()) for length in re.split("[x×,]", text))
 
 
 def _peers(text: str) -> tuple[str, ...]:

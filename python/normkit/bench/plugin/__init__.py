@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import math
 import sys
 from pathlib import Path
 
+from normkit.bench.arguments import parse_count, parse_duration
 from normkit.bench.interfaces import UnavailableError, explain
 
 
@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=N",
         help="the length of a dynamic axis (default: 1 for an input's first, 128 for others)",
     )
-    parser.add_argument("--threads", type=_count, metavar="N", help="intra-op threads")
+    parser.add_argument("--threads", type=parse_count, metavar="N", help="intra-op threads")
     parser.add_argument(
-        "--seconds", type=_duration, metavar="S", help="time spent timing each session"
+        "--seconds", type=parse_duration, metavar="S", help="time spent timing each session"
     )
 
 
@@ -62,20 +62,8 @@ def _refuse(error: Exception) -> int:
     return 2
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} must be a whole number of at least 1")
-    return int(text)
-
-
-def _duration(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} must be a number above 0")
-    return float(text)
-
-
 def _dimension(text: str) -> tuple[str, int]:
     name, _, length = text.rpartition("=")
     if not name:
         raise argparse.ArgumentTypeError(f"{text!r} must be NAME=N")
-    return name, _count(length)
+    return name, parse_count(length)
