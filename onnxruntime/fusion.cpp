@@ -196,7 +196,6 @@ std::optional<Fusion> written_out_norm(const Node& last, const IsFree& is_free) 
 /// Whether a norm's own node can be part of a group, all of whose tensors have one type.
 bool is_plain(const Node& norm, const IsFree& is_free) {
   if (!is_known_operator(norm)) return false;
-  require_runnable(norm);
   Matcher alone;
   alone.keep(norm);
   // A computed parameter might depend on a value that the group gives.

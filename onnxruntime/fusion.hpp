@@ -31,7 +31,7 @@ struct Fusion {
 using IsFree = std::function<bool(const Node&)>;
 
 /// The group round a node: a norm's own node with a neighbour, or the Div or Mul that completes a
-/// written-out norm.
+/// written-out norm. A norm's own node must have passed `require_runnable`.
 std::optional<Fusion> find_fusion(const Node& node, const IsFree& is_free);
 
 }  // namespace normkit::ort
