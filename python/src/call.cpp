@@ -123,9 +123,7 @@ std::unique_lock<std::mutex> Call::join_recording() {
 
 bool Call::is_long() const {
   if (first_view_.device.kind == DeviceKind::webgpu) return true;  // It may compile a shader.
-  double elements = 1;  // The core has yet to check that the product fits an integer.
-  for (const std::int64_t length : first_view_.shape) elements *= static_cast<double>(length);
-  return must_wait_ || elements >= kLongCallElements;
+  return must_wait_ || element_count(first_view_) >= kLongCallElements;
 }
 
 nb::object Call::finish() {

@@ -12,6 +12,13 @@
 
 namespace normkit::python {
 
+/// A double, since the core has yet to check that the product fits an integer.
+inline double element_count(const TensorView& x) {
+  double count = 1;
+  for (const std::int64_t length : x.shape) count *= static_cast<double>(length);
+  return count;
+}
+
 /// One call of an operator. Its first array decides the results' library, device and stream.
 /// Results are returned in the order in which they are asked for.
 class Call {

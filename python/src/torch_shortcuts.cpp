@@ -65,12 +65,6 @@ bool has_dense_rows_in_order(const TensorView& x) {
   return true;
 }
 
-double element_count(const TensorView& x) {
-  double count = 1;
-  for (const std::int64_t length : x.shape) count *= static_cast<double>(length);
-  return count;
-}
-
 /// Returns `operate(call)` if the tensors, of which x is the first, can go straight to a kernel.
 template <class Operate>
 nb::object attempt(const char* operation, Order order, std::initializer_list<handle> tensors,

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <utility>
+
 #include "gil.hpp"
 
 namespace normkit::python {
