@@ -12,6 +12,12 @@ from normkit.bench import plugin
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a subcommand and return the exit status."""
+    args = make_parser().parse_args(arguments)
+    status: int = args.run_command(args)
+    return status
+
+
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="normkit", description="Fast and accurate normalization operators."
     )
@@ -31,10 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     plugin.add_arguments(onnx_parser)
     onnx_parser.set_defaults(run_command=plugin.run)
-
-    args = parser.parse_args(arguments)
-    status: int = args.run_command(args)
-    return status
+    return parser
 
 
 def _show_info(args: argparse.Namespace) -> int:
