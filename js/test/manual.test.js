@@ -1,23 +1,104 @@
+// The JavaScript blocks of the manual, each run as written in a process of its own.
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { readFileSync } from "node:fs";
-import { test } from "node:test";
+import { readFileSync, readdirSync } from "node:fs";
+import { describe, test } from "node:test";
 import { lacks } from "./support/dawn.js";
 
-test("the manual's example for Node outlives garbage collection", { skip: await lacks([]) }, () => {
-  const manual = readFileSync(new URL("../../docs/javascript.md", import.meta.url), "utf8");
-  const [, example] = /```js\n([^`]*from "webgpu"[^`]*)```/.exec(manual);
-  const use = `
-    for (let i = 0; i < 5; i++) {
-      gc();
-      await new Promise((resolve) => setTimeout(resolve));
-      await nk.lpNormalize({ data: Float32Array.of(3, 4), shape: [2] });
-    }`;
-  const { status, stderr } = spawnSync(
-    process.execPath,
-    ["--expose-gc", "--input-type=module", "--eval", example.replace("// Use nk.", use)],
-    { cwd: new URL("..", import.meta.url), encoding: "utf8", timeout: 60_000 },
-  );
-  assert.ok(example.includes("// Use nk."));
-  assert.equal(status, 0, stderr);
+const ROOT = new URL("../../", import.meta.url);
+const DOCS = readdirSync(new URL("docs", ROOT)).filter((name) => name.endsWith(".md"));
+const BLOCKS = ["README.md", "js/README.md", ...DOCS.map((name) => `docs/${name}`)].flatMap(
+  (page) =>
+    [...readFileSync(new URL(page, ROOT), "utf8").matchAll(/^ *```js\n(.*?)^ *```$/gms)].map(
+      ([, code]) => ({ page, code }),
+    ),
+);
+
+const PREAMBLE = `
+  import assert from "node:assert/strict";
+  import { float32, valuesOf } from "./test/support/tensors.js";
+  const rounded = (tensor) => valuesOf(tensor).map((value) => Number(value.toFixed(3)));`;
+
+/** `complete` gives a block what it takes for granted, and checks what it leaves. */
+const EXAMPLES = {
+  "the package's README": {
+    page: "js/README.md",
+    phrase: "LpNormalization",
+    complete: (code) => `${code}
+      assert.deepEqual(rounded(y), [-1, 1, -1, 1]);
+      assert.deepEqual(rounded(output), [0.333, 0.667, 0.429, 0.571]);`,
+  },
+  "the first call": {
+    page: "docs/javascript.md",
+    phrase: "Math.random",
+    complete: (code) => `${code}
+      assert.deepEqual([y.shape, y.dtype], [[2, 768], "float32"]);
+      assert.ok(Math.abs(Math.hypot(...y.data) ** 2 / y.data.length - 1) < 1e-3);`,
+  },
+  "a device in Node, which outlives garbage collection": {
+    page: "docs/javascript.md",
+    phrase: "// Use nk.",
+    usesDawn: true,
+    complete: (code) =>
+      code.replace(
+        "// Use nk.",
+        `for (let i = 0; i < 5; i++) {
+          gc();
+          await new Promise((resolve) => setTimeout(resolve));
+          assert.deepEqual(rounded(await nk.lpNormalize(float32([3, 4]))), [0.6, 0.8]);
+        }`,
+      ),
+  },
+  "staying on the GPU": {
+    page: "docs/javascript.md",
+    phrase: "createCommandEncoder",
+    usesDawn: true,
+    complete: (code) => `
+      import { init } from "normkit";
+      import { requestDevice } from "./test/support/dawn.js";
+      import { bufferWith } from "./test/support/gpu.js";
+      const device = await requestDevice();
+      const weights = new Float32Array(768).fill(3, 0, 1).fill(4, 767);
+      const float16One = 0x3c00;
+      const myBuffer = bufferWith(device, new Uint16Array(2 * 768).fill(float16One));
+      ${code}
+      const found = rounded({ data, shape: [2, 768], dtype: "float16" });
+      assert.deepEqual(found.filter(Boolean), [0.6, 0.8, 0.6, 0.8]);
+      device.destroy();`,
+  },
+  "an ONNX operator": {
+    page: "docs/javascript.md",
+    phrase: "getKernel(",
+    complete: (code) => `
+      const [x, scale] = [float32([1, 3], [1, 2]), float32([2, 5])];
+      ${code}
+      assert.deepEqual([rounded(Y), rounded(Mean)], [[-2, 5], [2]]);`,
+  },
+};
+
+const isFor = (block, { page, phrase }) => block.page === page && block.code.includes(phrase);
+const withoutDawn = await lacks([]);
+
+describe("the manual", () => {
+  test("has no JavaScript block without a test", () => {
+    const examples = Object.values(EXAMPLES);
+    assert.deepEqual(
+      BLOCKS.filter((block) => !examples.some((example) => isFor(block, example))),
+      [],
+    );
+  });
+
+  for (const [name, example] of Object.entries(EXAMPLES)) {
+    test(name, { skip: example.usesDawn && withoutDawn }, () => {
+      const found = BLOCKS.filter((block) => isFor(block, example));
+      assert.equal(found.length, 1);
+      const program = `${PREAMBLE}\n${example.complete(found[0].code)}`;
+      const { status, stderr } = spawnSync(
+        process.execPath,
+        ["--expose-gc", "--input-type=module", "--eval", program],
+        { cwd: new URL("js", ROOT), encoding: "utf8", timeout: 60_000 },
+      );
+      assert.equal(status, 0, stderr);
+    });
+  }
 });

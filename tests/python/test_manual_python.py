@@ -1,0 +1,147 @@
+"""The Python blocks of the manual, and the examples in docstrings."""
+
+import doctest
+import importlib
+import inspect
+import re
+from types import SimpleNamespace
+
+import numpy as np
+import oracle
+import pytest
+from manual import BLOCKS, ROOT, blocks_in, find_block
+from needs import require_gpu, require_package, require_webgpu
+
+import normkit
+
+tested_blocks = set()
+
+
+def example(page, phrase):
+    """Gives a test the one block of the page that has the phrase."""
+    block = find_block(page, phrase)
+    tested_blocks.add(block)
+    return pytest.mark.parametrize("block", [block], ids=str)
+
+
+def run(block, **given):
+    """Returns the block's variables. A traceback shows the page's own lines."""
+    exec(compile("\n" * (block.line - 1) + block.code, ROOT / block.page, "exec"), given)
+    return SimpleNamespace(**given)
+
+
+def run_after_the_first(block):
+    return run(block, **vars(run(next(b for b in blocks_in("python") if b.page == block.page))))
+
+
+def assert_standardized(y, length=768**0.5):
+    """Each row has the mean 0 and this length, but for the effect of eps."""
+    assert y.shape == (8, 768)
+    np.testing.assert_allclose(y.mean(-1), 0, atol=1e-6)
+    np.testing.assert_allclose(np.linalg.norm(y, axis=-1), length, rtol=1e-2)
+
+
+def test_every_block_is_in_a_language_that_is_tested():
+    # The others are in test_manual_{commands,programs}.py and js/test/manual.test.js.
+    assert blocks_in("python", "sh", "cmake", "c", "cpp", "js") == BLOCKS
+
+
+def test_every_python_block_has_a_test():
+    assert set(blocks_in("python")) == tested_blocks
+
+
+@example("README.md", "normkit.layer_norm(x)")
+def test_the_readme(block):
+    assert_standardized(run(block).y, length=1)
+
+
+@example("docs/python.md", "return_stats=True")
+def test_the_first_calls(block):
+    after = run(block)
+    assert_standardized(after.y)
+    assert after.mean.shape == after.rstd.shape == (8, 1)
+    np.testing.assert_allclose(np.linalg.norm(after.x, axis=-1), 1, rtol=1e-5)
+
+
+@example("docs/python.md", "merge_moments(means")
+def test_the_signatures_are_the_operators_own(block):
+    listed = {}
+    exec(re.sub(r"(?ms)^\w.*?\)$", r"def \g<0>: ...", block.code), {}, listed)
+
+    def parameters(function):
+        found = inspect.signature(function).parameters.values()
+        return [(each.name, each.kind, each.default) for each in found]
+
+    stream = ("stream", inspect.Parameter.KEYWORD_ONLY, None)
+    operators = {
+        name: parameters(function)
+        for name, function in inspect.getmembers(normkit, inspect.isfunction)
+        if function.__module__.startswith("normkit._operators")
+    }
+    assert {name: [*parameters(stub), stream] for name, stub in listed.items()} == operators
+
+
+@example("docs/python.md", 'device="cuda"')
+def test_an_array_on_cuda(block):
+    require_gpu()
+    after = run_after_the_first(block)
+    assert after.on_gpu.device == "cuda:0"
+    oracle.layer_norm(after.x)[0].check(after.y)
+
+
+@example("docs/python.md", "Recording()")
+def test_a_recording(block):
+    require_webgpu()
+    assert_standardized(run_after_the_first(block).result, length=1)
+
+
+@example("docs/webgpu.md", "normkit.asarray")
+def test_an_array_on_webgpu(block):
+    require_webgpu()
+    y = run(block).y
+    assert y.device.startswith("webgpu")
+    np.testing.assert_array_equal(y.numpy(), np.zeros((8, 768), np.float16), strict=True)
+
+
+@example("docs/onnx.md", "run_node")
+def test_an_onnx_node(block):
+    require_package("onnx")
+    after = run(block)
+    y, _, rstd = oracle.layer_norm(after.x, after.scale)
+    oracle.check_all((y, rstd), (after.y, after.rstd))
+    assert after._ is None
+
+
+@example("docs/onnxruntime.md", "InferenceSession")
+def test_a_session_with_the_plugin(block, tmp_path, monkeypatch, capsys):
+    from onnx_models import Model, random
+
+    model = Model()
+    y = model.LayerNormalization(model.input(random(2, 8)), random(8))
+    (tmp_path / "model.onnx").write_bytes(model.serialize(y))
+    monkeypatch.chdir(tmp_path)
+    run(block)
+    assert capsys.readouterr().out == "[[('node0', 'LayerNormalization')]]\n"
+
+
+@example("docs/pytorch.md", "patch(model)")
+def test_a_patched_model(block, torch, capsys):
+    model = run(block).model
+    assert f"# {capsys.readouterr().out}" in block.code
+    assert all(parameter.grad.any() for parameter in model.parameters())
+
+
+def modules_with_examples():
+    for source in sorted(ROOT.glob("python/normkit/**/*.py")):
+        if ">>> " in source.read_text(encoding="utf-8"):
+            parts = source.relative_to(ROOT / "python").with_suffix("").parts
+            yield ".".join(parts).removesuffix(".__init__")
+
+
+@pytest.mark.parametrize("module", list(modules_with_examples()))
+def test_the_docstrings(module):
+    if module.startswith("normkit.torch"):
+        require_package("torch")
+    outcome = doctest.testmod(importlib.import_module(module))
+    assert outcome.attempted > 0
+    assert outcome.failed == 0
