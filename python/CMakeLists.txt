@@ -23,6 +23,7 @@ nanobind_add_module(normkit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_D
   src/onnx.cpp
   src/operators.cpp
   src/torch_library.cpp
+  src/torch_running.cpp
   src/torch_shortcuts.cpp
   src/torch_threads.cpp
   src/webgpu.cpp)

@@ -1,32 +1,21 @@
 // Whole calls of `normkit.torch`, for which Python's checks would cost more than the kernel. Each
 // returns None unless the call is an ordinary and valid one, and Python then takes it from there.
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <type_traits>
 #include <vector>
 
 #include "binding.hpp"
 #include "operators.hpp"
+#include "torch_attempt.hpp"
 #include "torch_library.hpp"
+#include "torch_running.hpp"
 #include "torch_threads.hpp"
 
 namespace normkit::python {
 namespace {
 
 using nb::handle;
-
-// Up to this size a copy is cheap enough to waste on a call that Python then has to make again.
-constexpr double kSmallElements = 1 << 15;
-
-/// The layouts in which x gives the strides and the bits of the ordinary route, which copies it.
-enum class Order : std::uint8_t {
-  as_given,
-  rows,   ///< Row-major, with or without gaps between the rows.
-  image,  ///< Dense, and row-major or channels-last.
-  rows_or_image,
-};
 
 /// Whether autocast may widen x for PyTorch's operator of this name.
 bool may_be_autocast(const TensorView& x, const char* operation) {
@@ -40,59 +29,6 @@ bool may_be_autocast(const TensorView& x, const char* operation) {
   if (!is_enabled().is(Py_True)) return false;
   const nb::object operations = widening[x.device.kind == DeviceKind::cpu ? "cpu" : "cuda"];
   return PySet_Contains(operations.ptr(), nb::str(operation).ptr()) != 0;
-}
-
-bool is_dense(const TensorView& x, bool channels_last = false) {
-  const int rank = x.shape.size();
-  std::int64_t stride = 1;
-  for (int place = rank - 1; place >= 0; --place) {
-    int axis = place;
-    if (channels_last && place > 0) axis = place == rank - 1 ? 1 : place + 1;
-    if (x.shape[axis] != 1 && x.strides[axis] != stride) return false;
-    stride *= x.shape[axis];
-  }
-  return true;
-}
-
-bool has_dense_rows_in_order(const TensorView& x) {
-  const int last = x.shape.size() - 1;
-  std::int64_t least = 1;
-  for (int axis = last; axis >= 0; --axis) {
-    if (x.shape[axis] == 1) continue;
-    if (x.strides[axis] < least || (axis == last && x.strides[axis] != 1)) return false;
-    least = x.strides[axis] * x.shape[axis];
-  }
-  return true;
-}
-
-/// Returns `operate(call)` if the tensors, of which x is the first, can go straight to a kernel.
-template <class Operate>
-nb::object attempt(const char* operation, Order order, std::initializer_list<handle> tensors,
-                   const Operate& operate) {
-  for (const handle tensor : tensors) {
-    if (!tensor.is_none() && !is_torch_tensor(tensor)) return nb::none();
-  }
-  if (torch_route(tensors) != TorchRoute::direct) return nb::none();
-  try {
-    Call call(operation, "x", *tensors.begin(), as_pytorch(), {.torch_is_direct = true});
-    const TensorView& x = call.first();
-    if (order == Order::as_given ||
-        (order == Order::image ? is_dense(x) : has_dense_rows_in_order(x))) {
-      return operate(call);
-    }
-    if (order != Order::rows && (x.shape.size() == 4 || x.shape.size() == 5)) {
-      return is_dense(x, true) ? operate(call) : nb::none();
-    }
-    if (element_count(x) > kSmallElements) return nb::none();
-    const nb::object copy = tensors.begin()->attr("contiguous")();
-    Call on_copy(operation, "x", copy, as_pytorch(), {.torch_is_direct = true});
-    return operate(on_copy);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::invalid_type && error.code() != ErrorCode::invalid_value) throw;
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_TypeError) && !error.matches(PyExc_ValueError)) throw;
-  }
-  return nb::none();
 }
 
 /// Sets the axes and the parameters, if x ends in `normalized_shape` and they have that shape.
@@ -227,71 +163,6 @@ nb::object try_batch_norm(handle x, handle mean, handle variance, handle weight,
             [&](const Context& context) { batch_norm(call.first(), y, options, context); });
       });
 }
-
-/// Running statistics that are updated here rather than by several of PyTorch's operators.
-class RunningStatistics {
- public:
-  RunningStatistics(Call& call, handle mean, handle variance, handle momentum)
-      : tensors_(nb::make_tuple(mean, variance)),
-        mean_(call.input("running_mean", mean)),
-        variance_(call.input("running_var", variance)),
-        momentum_(read_real(call.argument("momentum", momentum))) {}
-
-  [[nodiscard]] bool can_follow(const TensorView& x) const {
-    const auto fits = [&](const TensorView& running) {
-      return running.device == Device::cpu() && running.shape == Dims{length_of(x, 1)} &&
-             running.strides[0] == 1 &&
-             (running.dtype == DType::float32 || running.dtype == DType::float64);
-    };
-    return x.device == Device::cpu() && fits(mean_) && fits(variance_);
-  }
-
-  /// Takes dense (samples, channels) statistics, each of `count` values.
-  void follow(const TensorView& means, const TensorView& variances, std::int64_t count) const {
-    update(mean_, means, 1, 1);
-    update(variance_, variances, count, count - 1);
-    static handle increment_version;
-    if (!increment_version.is_valid()) {
-      increment_version = import_member("torch.autograd.graph", "increment_version");
-    }
-    increment_version(tensors_);
-  }
-
- private:
-  void update(const TensorView& running, const TensorView& batch, std::int64_t times,
-              std::int64_t over) const {
-    const auto from = [&]<class Batch>(const Batch* values) {
-      const auto into = [&]<class Running>(Running* kept) {
-        const std::int64_t samples = batch.shape[0];
-        const std::int64_t channels = batch.shape[1];
-        for (std::int64_t channel = 0; channel < channels; ++channel) {
-          Batch sum = 0;
-          for (std::int64_t i = 0; i < samples; ++i) sum += values[i * channels + channel];
-          const Batch target = sum / Batch(samples) * Batch(times) / Batch(over);
-          kept[channel] = Running(lerp<std::common_type_t<Batch, Running>>(kept[channel], target));
-        }
-      };
-      void* data = const_cast<void*>(running.data);
-      running.dtype == DType::float64 ? into(static_cast<double*>(data))
-                                      : into(static_cast<float*>(data));
-    };
-    batch.dtype == DType::float64 ? from(static_cast<const double*>(batch.data))
-                                  : from(static_cast<const float*>(batch.data));
-  }
-
-  // With the roundings of `torch.lerp`, which a traced call uses.
-  template <class T>
-  [[nodiscard]] T lerp(T start, T end) const {
-    const T weight = T(momentum_);
-    return std::abs(weight) < T(0.5) ? std::fma(weight, end - start, start)
-                                     : std::fma(weight - 1, end - start, end);
-  }
-
-  nb::object tensors_;
-  TensorView mean_;
-  TensorView variance_;
-  double momentum_;
-};
 
 // Returns True if it has updated them.
 nb::object try_update_running(handle running_mean, handle running_variance, handle means,
