@@ -126,6 +126,14 @@ def trailing_axes(
     return tuple(range(-len(shape), 0))
 
 
+def require_one_per_channel(operation: str, x: Tensor, name: str, values: Tensor) -> None:
+    if values.shape != (x.shape[1],):
+        raise ValueError(
+            f"{operation}: {name} has shape {tuple(values.shape)}, but the channels of input "
+            f"{tuple(x.shape)} have shape ({x.shape[1]},)"
+        )
+
+
 def require_channels(
     operation: str, x: Tensor, running_mean: Tensor | None, running_var: Tensor | None
 ) -> None:
@@ -140,10 +148,6 @@ def require_channels(
     for name, running in (("running_mean", running_mean), ("running_var", running_var)):
         if running is None:
             continue
-        if running.shape != (x.shape[1],):
-            raise ValueError(
-                f"{operation}: {name} has shape {tuple(running.shape)}, but the channels of input "
-                f"{tuple(x.shape)} have shape ({x.shape[1]},)"
-            )
+        require_one_per_channel(operation, x, name, running)
         if running.requires_grad and torch.is_grad_enabled():
             raise ValueError(f"{operation}: {name} requires a gradient, but can't have one")

@@ -14,7 +14,13 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from normkit.torch import _backward, _forward
-from normkit.torch._checks import as_number, require_channels, require_tensors, trailing_axes
+from normkit.torch._checks import (
+    as_number,
+    require_channels,
+    require_one_per_channel,
+    require_tensors,
+    trailing_axes,
+)
 from normkit.torch._conventions import (
     affine_parameters,
     as_autocast_would,
@@ -158,11 +164,7 @@ def sync_batch_norm(
 def _along_channels(x: Tensor, name: str, parameter: Tensor | None) -> Tensor | None:
     if parameter is None:
         return None
-    if parameter.shape != (x.shape[1],):
-        raise ValueError(
-            f"sync_batch_norm: {name} has shape {tuple(parameter.shape)}, but the channels of "
-            f"input {tuple(x.shape)} have shape ({x.shape[1]},)"
-        )
+    require_one_per_channel("sync_batch_norm", x, name, parameter)
     return parameter.view(1, x.shape[1], *[1] * (x.dim() - 2))
 
 
