@@ -1,8 +1,8 @@
 // ONNX's normalization operators, called as those of @huggingface/kernels are.
 import type { Backend } from "./core.js";
-import { classOf, describe, fail, optionsOf, refuseUnknown } from "./errors.js";
+import { describe, fail, optionsOf, refuseUnknown } from "./errors.js";
 import { execute, type Executor, type Results } from "./executor.js";
-import { addText, looksLikeTensor, type Argument } from "./request.js";
+import { addText, holdsBits, looksLikeTensor, type Argument } from "./request.js";
 import type { CpuResult, DType, GpuResult, Tensor } from "./tensor.js";
 
 const NEWEST_OPSET = 23;
@@ -81,10 +81,6 @@ function opTypeOf(id: unknown, options: Record<string, unknown>): string {
     refuse(`the kernel is 'ai.onnx.${opType}', but expectedOpId is ${describe(expectedOpId)}`);
   }
   return opType;
-}
-
-function holdsBits(value: unknown): value is Record<string, unknown> {
-  return looksLikeTensor(value) && classOf(Object(value.data) as object) === "Uint16Array";
 }
 
 /** Makes `InvStdDev` also `invStdDev`, and `running_var` also `runningVar`. */

@@ -1,10 +1,10 @@
 import type { Backend } from "./core.js";
-import { classOf, fail, optionsOf } from "./errors.js";
+import { fail, optionsOf } from "./errors.js";
 import { execute, type Executor } from "./executor.js";
 import { createKernel, type Kernel, type GetKernelOptions } from "./kernel.js";
 import { open, type InitOptions, type Opened } from "./open.js";
 import type * as Op from "./options.js";
-import { looksLikeTensor, type Argument } from "./request.js";
+import { holdsBits, looksLikeTensor, type Argument } from "./request.js";
 import type { CpuResult, CpuTensor, GpuResult, GpuTensor, Tensor } from "./tensor.js";
 
 /** The operators, on one back end. Each rejects with a `NormkitError`. */
@@ -177,7 +177,7 @@ export class Normkit {
       ],
       output: output ?? (encoder !== undefined || (isOnGpu(x) && this.device) ? "gpu" : "cpu"),
       encoder,
-      prefersBits: looksLikeTensor(x) && classOf(Object(x.data) as object) === "Uint16Array",
+      prefersBits: holdsBits(x),
     });
     return (Object.keys(results).length === 1 ? results.y : results) as T;
   }

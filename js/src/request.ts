@@ -72,6 +72,10 @@ export function looksLikeTensor(value: unknown): value is Fields {
   return "data" in value || "buffer" in value;
 }
 
+export function holdsBits(value: unknown): value is Fields {
+  return looksLikeTensor(value) && classOf(Object(value.data) as object) === "Uint16Array";
+}
+
 function isGpuBuffer(value: unknown): value is GPUBuffer {
   return typeof value === "object" && value !== null && "mapAsync" in value;
 }
