@@ -114,7 +114,7 @@ def test_an_onnx_node(block):
 
 @example("docs/onnxruntime.md", "InferenceSession")
 def test_a_session_with_the_plugin(block, tmp_path, monkeypatch, capsys):
-    from onnx_models import Model, random
+    from onnx_models import Model, plugin, random
 
     model = Model()
     y = model.LayerNormalization(model.input(random(2, 8)), random(8))
@@ -122,6 +122,7 @@ def test_a_session_with_the_plugin(block, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     run(block)
     assert capsys.readouterr().out == "[[('node0', 'LayerNormalization')]]\n"
+    assert plugin.__doc__.strip().splitlines()[-1] in block.code
 
 
 @example("docs/pytorch.md", "patch(model)")
