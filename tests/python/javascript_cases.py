@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import oracle
+from hard_cases import HARD_CASES, read_inputs
 from onnx_cases import node_cases
 
 DRAWS_PER_OPERATOR = 48
@@ -89,15 +90,8 @@ def describe_call(name, operator, x, options):
 
 
 def hard_cases():
-    def read(entry):
-        if not isinstance(entry, dict):
-            return entry
-        values = np.array(entry["data"], np.float64).reshape(entry["shape"])
-        return values.astype(numpy_dtype(entry["dtype"]))
-
-    listing = Path(__file__).parents[1] / "data" / "hard-cases.json"
-    for case in json.loads(listing.read_text())["cases"]:
-        x, *others = map(read, case["inputs"])
+    for case in HARD_CASES:
+        x, *others = read_inputs(case, numpy_dtype)
         options = dict(zip(SIGNATURES[case["op"]][0].split(), others, strict=False))
         yield describe_call(case["name"], case["op"], x, options | case["options"])
 

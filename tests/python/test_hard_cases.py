@@ -1,36 +1,27 @@
 """Small inputs of the kinds that break other libraries, with recorded results."""
 
 import dataclasses
-import json
-from pathlib import Path
 
 import numpy as np
 import oracle
 import pytest
+from hard_cases import HARD_CASES, read_inputs
 from libraries import numpy_dtype
 
 import normkit
 
-CASES = json.loads((Path(__file__).parents[1] / "data/hard-cases.json").read_text())["cases"]
-HARD_ROWS = [case for case in CASES if case["op"] in ("layer_norm", "lp_normalize")]
-
-
-def read_input(entry):
-    if not isinstance(entry, dict):
-        return entry
-    values = np.array(entry["data"], np.float64).reshape(entry["shape"])
-    return values.astype(numpy_dtype(entry["dtype"]))
+HARD_ROWS = [case for case in HARD_CASES if case["op"] in ("layer_norm", "lp_normalize")]
 
 
 def test_the_cases_cover_the_operators():
-    covered = {case["op"] for case in CASES}
+    covered = {case["op"] for case in HARD_CASES}
     assert covered >= {"layer_norm", "lp_normalize", "lrn", "normalize"}
     assert covered >= {"rms_norm", "group_norm", "instance_norm"}
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['op']}: {case['name']}")
+@pytest.mark.parametrize("case", HARD_CASES, ids=lambda case: f"{case['op']}: {case['name']}")
 def test_hard_case(backend, case):
-    inputs = [read_input(entry) for entry in case["inputs"]]
+    inputs = read_inputs(case, numpy_dtype)
     y = backend.run(getattr(normkit, case["op"]), *inputs, **case["options"])
     assert y.dtype == inputs[0].dtype
 
@@ -44,7 +35,7 @@ def test_hard_case(backend, case):
 
 @pytest.mark.parametrize("case", HARD_ROWS, ids=lambda case: f"{case['op']}: {case['name']}")
 def test_the_whole_family_meets_the_hard_rows(backend, case):
-    x = read_input(case["inputs"][0])
+    x = read_inputs(case, numpy_dtype)[0]
     rows = x.reshape(-1, x.shape[-1])
     for name, arguments, options in [
         ("rms_norm", (rows,), {}),
