@@ -22,7 +22,7 @@ set_source_files_properties(core/backend.cpp PROPERTIES
   COMPILE_DEFINITIONS NORMKIT_VERSION_STRING="${PROJECT_VERSION}")
 if(NOT EMSCRIPTEN)
   find_package(Threads REQUIRED)
-  target_link_libraries(normkit PRIVATE Threads::Threads)
+  target_link_libraries(normkit PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   add_subdirectory(backward)
   add_subdirectory(c)
 endif()

@@ -1,5 +1,7 @@
 #include "normkit/runtime.hpp"
 
+#include <atomic>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -11,21 +13,30 @@ using normkit::c::enter;
 
 namespace {
 
-// Neither list changes while a process runs, and C callers hold on to pointers into them.
-const std::vector<normkit::BackendInfo>& lasting_backends() {
-  static const std::vector<normkit::BackendInfo> list = normkit::backends();
+/// Made once and never destroyed: C callers hold on to pointers into it, even while another thread
+/// exits. It takes no lock, which the child of a fork could find held.
+template <auto kMake>
+const auto& lasting() {
+  using List = decltype(kMake());
+  static std::atomic<const List*> kept = nullptr;
+  const List* list = kept;
+  if (list != nullptr) return *list;
+  auto fresh = std::make_unique<const List>(kMake());
+  return kept.compare_exchange_strong(list, fresh.get()) ? *fresh.release() : *list;
+}
+
+std::vector<const char*> point_to_instruction_sets() {
+  const std::vector<std::string>& names = lasting<normkit::instruction_sets>();
+  std::vector<const char*> list;
+  list.reserve(names.size());
+  for (const std::string& name : names) list.push_back(name.c_str());
   return list;
 }
 
+const std::vector<normkit::BackendInfo>& lasting_backends() { return lasting<normkit::backends>(); }
+
 const std::vector<const char*>& lasting_instruction_sets() {
-  static const std::vector<std::string> names = normkit::instruction_sets();
-  static const std::vector<const char*> pointers = [] {
-    std::vector<const char*> list;
-    list.reserve(names.size());
-    for (const std::string& name : names) list.push_back(name.c_str());
-    return list;
-  }();
-  return pointers;
+  return lasting<point_to_instruction_sets>();
 }
 
 template <class T>
@@ -69,8 +80,8 @@ normkit_status normkit_get_instruction_set(const char** name) {
   return enter("get_instruction_set", [&](const Arguments& in) {
     in.require("name", name);
     const std::string current = normkit::get_instruction_set();
-    for (const char* lasting : lasting_instruction_sets()) {
-      if (current == lasting) *name = lasting;
+    for (const char* own : lasting_instruction_sets()) {
+      if (current == own) *name = own;
     }
   });
 }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <fstream>
 #include <sstream>
@@ -62,14 +63,14 @@ int cores_in_cgroups() {
 int usable_cores() { return std::max(1, std::min(cores_in_affinity_mask(), cores_in_cgroups())); }
 
 Index last_level_cache_bytes() {
-  static const Index bytes = [] {
-    Index reported = 0;
+  // Not a static's initializer, whose lock the child of a fork could find held.
+  static std::atomic<Index> known = 0;
+  if (const Index bytes = known.load(std::memory_order_relaxed)) return bytes;
+  Index reported = 0;
 #ifdef _SC_LEVEL3_CACHE_SIZE
-    reported = std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE));
+  reported = std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE));
 #endif
-    return reported > 0 ? reported : Index{16} << 20;
-  }();
-  return bytes;
+  return known = reported > 0 ? reported : Index{16} << 20;
 }
 
 std::string processor_name() {

@@ -1,5 +1,6 @@
 #include "cpu/thread_pool.hpp"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <array>
@@ -117,18 +118,28 @@ class alignas(2 * kCacheLine) Worker {
   int index_ = 0;
 };
 
+/// The workers outlive `dlclose`, and so must their code, whichever library it is linked into.
+void stay_loaded() {
+  static std::atomic<bool> is_pinned = false;
+  if (is_pinned.exchange(true)) return;
+  Dl_info own{};
+  if (dladdr(&is_pinned, &own) == 0) return;
+  // This fails in a main program, and leaves a message that is not the caller's to find.
+  if (dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) == nullptr) dlerror();
+}
+
 /// Never destroyed: other threads may still be calling while the process exits.
 class Pool {
  public:
   static Pool& instance() {
-    // The child of a fork has none of the threads, so it starts afresh.
-    static const int registered = pthread_atfork(nullptr, nullptr, [] { current_ = nullptr; });
-    (void)registered;
     Pool* pool = current_;
     if (pool != nullptr) return *pool;
+    stay_loaded();
     auto fresh = std::make_unique<Pool>();
     return current_.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
   }
+
+  static void forget() { current_ = nullptr; }
 
   /// How many workers there are, after trying to have `wanted`.
   int grow_to(int wanted) {
@@ -155,6 +166,10 @@ class Pool {
   std::atomic<int> size_ = 0;
   std::array<Worker*, kMaxThreads> workers_{};
 };
+
+// The child of a fork has none of the threads, so it starts afresh. Registering on first use would
+// race with a fork on another thread.
+[[maybe_unused]] const int kWatchesForForks = pthread_atfork(nullptr, nullptr, Pool::forget);
 
 }  // namespace
 

@@ -1,7 +1,10 @@
 #include "cuda/device.hpp"
 
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <mutex>
 
 #include "core/fail.hpp"
@@ -22,6 +25,16 @@ struct DeviceState {
 
 constinit std::array<DeviceState, kMaxDevices> states;
 constinit std::mutex setting_up;
+constinit ExitGate exit_gate;
+
+/// Called once the runtime has started, so as to act before it ends.
+void wait_for_calls_at_exit() {
+  static const pid_t process = getpid();
+  (void)std::atexit([] {
+    // The child of a fork has none of the threads that were inside.
+    if (getpid() == process) exit_gate.close();
+  });
+}
 
 /// Lets one-time set-up run while a stream of this thread is being captured.
 class OutsideCapture {
@@ -127,7 +140,9 @@ BackendInfo describe_devices() {
   return info;
 }
 
-DeviceScope::DeviceScope(std::string_view operation, Device device) {
+DeviceScope::DeviceScope(std::string_view operation, Device device) : pass_(exit_gate) {
+  if (!pass_.is_admitted())
+    fail(ErrorCode::unavailable, operation, device, " is unavailable: ", ExitGate::kRefusal);
   const bool is_ready = device.index < kMaxDevices && states[device.index].is_ready;
   if (!is_ready) require_usable(operation, device);
   DeviceState& state = states[device.index];
@@ -146,6 +161,7 @@ DeviceScope::DeviceScope(std::string_view operation, Device device) {
     const OutsideCapture relaxed;
     state.properties = {attribute(operation, cudaDevAttrMultiProcessorCount, device.index),
                         compiled_architecture(operation) >= 90};
+    wait_for_calls_at_exit();
     state.is_ready = true;
   } catch (...) {
     if (previous_ >= 0) cudaSetDevice(previous_);

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/backend.hpp"
+#include "core/exit_gate.hpp"
 
 namespace normkit::cuda {
 
@@ -40,6 +41,7 @@ class DeviceScope {
   }
 
  private:
+  ExitGate::Pass pass_;
   int previous_ = -1;
   const DeviceProperties* properties_;
 };

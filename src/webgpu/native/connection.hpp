@@ -10,6 +10,7 @@
 
 #include "webgpu/native/api.hpp"
 #include "webgpu/native/bind_groups.hpp"
+#include "webgpu/native/driver_use.hpp"
 #include "webgpu/planner/plan.hpp"
 
 namespace normkit::webgpu {
@@ -88,6 +89,7 @@ class Session {
   void call_or_lose_device(const std::function<void()>& call);
 
   std::string_view operation_;
+  DriverUse use_{operation_};
   std::shared_ptr<Connection> connection_;
   std::scoped_lock<std::mutex> lock_;
 };

@@ -6,7 +6,6 @@
 #include "core/fail.hpp"
 #include "normkit/webgpu.hpp"
 #include "webgpu/native/executor.hpp"
-#include "webgpu/native/fork.hpp"
 
 namespace normkit::webgpu {
 namespace {
@@ -27,10 +26,16 @@ Devices& devices() {
   return *instance;
 }
 
-/// For a caller that is about to lock them.
-Devices& usable_devices(std::string_view operation) {
-  if (is_forked) fail(ErrorCode::unavailable, operation, "webgpu is unavailable: ", kForked);
-  return devices();
+void settle() {
+  if (is_forked || exit_gate.is_closed() || !exit_gate.close()) return;
+  Devices& own = devices();
+  const std::scoped_lock lock(own.mutex);
+  for (const auto& [index, connection] : own.open) {
+    try {
+      Session("exit", connection).wait();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a lost device has no work.
+    }
+  }
 }
 
 /// What a request hands to its callback, which wgpu-native calls before it returns.
@@ -55,7 +60,6 @@ struct Answer {
 std::string find_adapter(Devices& own) {
   if (own.adapter != nullptr) return {};
   if (std::string obstacle = load_library(); !obstacle.empty()) return obstacle;
-  watch_for_forks();
   WGPUInstanceExtras extras{};
   extras.chain.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras);
   extras.backends = WGPUInstanceBackend_Primary;
@@ -112,7 +116,7 @@ std::shared_ptr<Connection> connect(std::string_view operation, Owned<WGPUDevice
   connection->spare_input = session.create_buffer(kSpareBytes, WGPUBufferUsage_Storage);
   connection->spare_output = session.create_buffer(kSpareBytes, WGPUBufferUsage_Storage);
   if (!portable) probe(session);
-  keep_buffers_at_exit();
+  settle_at_exit();
   return connection;
 }
 
@@ -172,7 +176,8 @@ Device add(Devices& own, std::shared_ptr<Connection> connection) {
 }  // namespace
 
 std::shared_ptr<Connection> connection_of(std::string_view operation, Device device) {
-  Devices& own = usable_devices(operation);
+  const DriverUse use(operation);
+  Devices& own = devices();
   const std::scoped_lock lock(own.mutex);
   if (device == Device::webgpu() && (!own.open.contains(0) || *own.open[0]->is_lost))
     own.open.insert_or_assign(0, open(operation, own, is_portable_by_default()));
@@ -191,7 +196,8 @@ std::shared_ptr<Connection> find_connection(Device device) noexcept {
 }
 
 BackendInfo describe_devices() {
-  if (is_forked) return {"webgpu", {}, kForked};
+  const DriverUse use;
+  if (const char* const reason = use.obstacle()) return {"webgpu", {}, reason};
   Devices& own = devices();
   const std::scoped_lock lock(own.mutex);
   if (std::string obstacle = find_adapter(own); !obstacle.empty())
@@ -199,8 +205,11 @@ BackendInfo describe_devices() {
   return {"webgpu", {{Device::webgpu(), name_of(own.adapter)}}, ""};
 }
 
+void settle_at_exit() { (void)std::atexit(settle); }
+
 Device open_device(const DeviceOptions& options) {
-  Devices& own = usable_devices("open_device");
+  const DriverUse use("open_device");
+  Devices& own = devices();
   const std::scoped_lock lock(own.mutex);
   return add(own, open("open_device", own, options.portable));
 }
@@ -209,10 +218,10 @@ Device adopt_device(WGPUDevice device) {
   constexpr std::string_view kOperation = "adopt_device";
   if (device == nullptr)
     fail(ErrorCode::invalid_value, kOperation, "device is null, but must be a WGPUDevice");
+  const DriverUse use(kOperation);
   if (const std::string obstacle = load_library(); !obstacle.empty())
     fail(ErrorCode::unavailable, kOperation, "webgpu is unavailable: ", obstacle);
-  watch_for_forks();
-  Devices& own = usable_devices(kOperation);
+  Devices& own = devices();
   const std::scoped_lock lock(own.mutex);
   api().DeviceAddRef(device);
   return add(own, connect(kOperation, Owned<WGPUDevice>(device),
@@ -220,7 +229,8 @@ Device adopt_device(WGPUDevice device) {
 }
 
 void close_device(Device device) {
-  Devices& own = usable_devices("close_device");
+  const DriverUse use("close_device");
+  Devices& own = devices();
   const std::scoped_lock lock(own.mutex);
   if (device.kind != DeviceKind::webgpu || own.open.erase(device.index) == 0)
     fail(ErrorCode::invalid_value, "close_device", "the device is ", device,

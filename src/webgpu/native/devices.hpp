@@ -19,4 +19,8 @@ std::shared_ptr<Connection> find_connection(Device device) noexcept;
 
 BackendInfo describe_devices();
 
+/// Makes `exit` wait for the calls and the work in flight before it destroys the statics that the
+/// driver has made so far.
+void settle_at_exit();
+
 }  // namespace normkit::webgpu

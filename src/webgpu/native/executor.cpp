@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "webgpu/native/devices.hpp"
+
 namespace normkit::webgpu {
 namespace {
 
@@ -48,6 +50,7 @@ Pipeline compile(Session& session, const Program& program) {
   descriptor.compute.entryPoint = to_view("main");
   result.pipeline.reset(api().DeviceCreateComputePipeline(session.device(), &descriptor));
   session.check();
+  settle_at_exit();  // A driver's compiler makes its statics as it first needs them.
   return result;
 }
 

@@ -2,7 +2,6 @@
 #include "core/fail.hpp"
 #include "normkit/webgpu.hpp"
 #include "webgpu/native/devices.hpp"
-#include "webgpu/native/fork.hpp"
 #include "webgpu/native/memory.hpp"
 
 namespace normkit::webgpu {
@@ -43,7 +42,9 @@ Recording::Recording(Device device) : device_(device) {
 }
 
 Recording::~Recording() {
-  if (encoder_ == nullptr || is_forked) return;
+  if (encoder_ == nullptr) return;
+  const DriverUse use;
+  if (use.obstacle() != nullptr) return;
   if (const std::shared_ptr<Connection> connection = find_connection(device_)) {
     const std::scoped_lock lock(connection->mutex);
     connection->open_passes.erase(encoder_);

@@ -1,12 +1,10 @@
 #include "webgpu/native/memory.hpp"
 
-#include <cstdlib>
 #include <cstring>
 #include <unordered_map>
 #include <vector>
 
 #include "core/fail.hpp"
-#include "webgpu/native/fork.hpp"
 
 namespace normkit::webgpu {
 namespace {
@@ -34,7 +32,6 @@ struct Registry {
   std::mutex mutex;
   std::unordered_map<std::uintptr_t, Entry> entries;
   std::uintptr_t next = 0;  ///< Numbers go round, so that a stale address is refused.
-  std::atomic<bool> is_exiting = false;
 };
 
 Registry& registry() {
@@ -134,15 +131,13 @@ void* remember(const Session& session, Owned<WGPUBuffer> buffer, bool is_importe
 }
 
 void forget(const void* address) noexcept {
+  const DriverUse use;
+  // A static `Buffer` may outlive the driver.
+  if (is_forked || exit_gate.is_closed()) return;
   Registry& own = registry();
-  if (own.is_exiting || is_forked) return;
   const std::scoped_lock lock(own.mutex);
   if (const auto entry = own.entries.extract(number_of(address)))
     entry.mapped().connection->bind_groups.let_go_of(entry.mapped().buffer.get());
-}
-
-void keep_buffers_at_exit() {
-  [[maybe_unused]] static const int registered = std::atexit([] { registry().is_exiting = true; });
 }
 
 void* allocate(Session& session, std::size_t bytes) {
@@ -154,6 +149,8 @@ void* allocate(Session& session, std::size_t bytes) {
 }
 
 std::optional<AddressRange> buffer_of(std::uintptr_t address) {
+  // The call is about to be refused, and the lock may be held for ever.
+  if (DriverUse().obstacle() != nullptr) return std::nullopt;
   Registry& own = registry();
   const std::scoped_lock lock(own.mutex);
   const auto found = own.entries.find(number_of(address));

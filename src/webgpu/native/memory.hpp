@@ -18,10 +18,6 @@ struct Position {
 void* remember(const Session& session, Owned<WGPUBuffer> buffer, bool is_imported);
 void forget(const void* address) noexcept;
 
-/// A static `Buffer` may outlive the driver. Called once that is loaded, so as to act before it
-/// ends.
-void keep_buffers_at_exit();
-
 void* allocate(Session& session, std::size_t bytes);
 
 /// The whole words of the buffer that `address` belongs to, if there is one.
