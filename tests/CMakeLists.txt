@@ -1,4 +1,4 @@
-# A program in C99 or C++ that is a test: it passes if it returns 0.
+# A program in C99 or C++ that is a test: it passes if it returns 0. Further arguments are its own.
 function(normkit_add_program_test name label source)
   add_executable(${name} ${source})
   normkit_compile_options(${name})
@@ -7,9 +7,14 @@ function(normkit_add_program_test name label source)
   target_link_libraries(${name} PRIVATE normkit::normkit m)
   # Building normkit_tests is then enough for every test outside tests/package.
   add_dependencies(normkit_tests ${name})
-  add_test(NAME ${name} COMMAND ${name})
+  add_test(NAME ${name} COMMAND ${name} ${ARGN})
   set_tests_properties(${name} PROPERTIES LABELS ${label})
 endfunction()
+
+# The tests of forks, exits, limits and the heap need a real Linux process, and its own allocator.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING AND NOT NORMKIT_SANITIZE)
+  set(NORMKIT_TESTS_PROCESSES ON)
+endif()
 
 add_subdirectory(cpp)
 add_subdirectory(c)

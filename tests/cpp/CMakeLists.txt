@@ -7,20 +7,32 @@ file(READ ${hard_cases_file} hard_cases)
 file(CONFIGURE OUTPUT hard_cases.inc CONTENT "R\"json(@hard_cases@)json\"\n" @ONLY)
 
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp operators/*.cpp)
-file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
-add_executable(normkit_tests ${sources} ${tests})
-normkit_compile_options(normkit_tests)
-target_include_directories(normkit_tests PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(normkit_tests PRIVATE normkit::normkit GTest::gtest_main)
-set_target_properties(normkit_tests PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-# The loops over elements are all in support/ and operators/; these files only cost compile time.
-set_source_files_properties(${tests} PROPERTIES COMPILE_OPTIONS -O0)
+add_library(normkit_test_support OBJECT ${sources})
+normkit_compile_options(normkit_test_support)
+target_include_directories(normkit_test_support PUBLIC . ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(normkit_test_support PUBLIC normkit::normkit GTest::gtest_main)
 
-if(NORMKIT_HAS_CUDA)
-  target_sources(normkit_tests PRIVATE cuda/stream_test.cpp)
-  target_link_libraries(normkit_tests PRIVATE CUDA::cudart_static)
-endif()
+function(add_test_program name pattern cuda_test)
+  file(GLOB tests CONFIGURE_DEPENDS ${pattern})
+  add_executable(${name} ${tests})
+  normkit_compile_options(${name})
+  target_link_libraries(${name} PRIVATE normkit_test_support)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  # The loops over elements are all in support/ and operators/; these files only cost compile time.
+  set_source_files_properties(${tests} ${cuda_test} PROPERTIES COMPILE_OPTIONS -O0)
+  if(NORMKIT_HAS_CUDA)
+    target_sources(${name} PRIVATE ${cuda_test})
+    target_link_libraries(${name} PRIVATE CUDA::cudart_static)
+  endif()
+endfunction()
+
+add_test_program(normkit_tests *_test.cpp cuda/stream_test.cpp)
+
+# The suites named Slow take gigabytes or minutes, or need the machine to themselves.
+function(add_slow_test name program labels)
+  add_test(NAME ${name} COMMAND ${program} --gtest_brief=1 --gtest_filter=Slow*)
+  set_tests_properties(${name} PROPERTIES LABELS "${labels};slow" RUN_SERIAL ON TIMEOUT 3600)
+endfunction()
 
 function(add_shards name shards labels)
   foreach(shard RANGE 1 ${shards})
@@ -31,16 +43,29 @@ function(add_shards name shards labels)
   endforeach()
 endfunction()
 
-set(left_out "*webgpu*")
+set(left_out "*webgpu*:Slow*")
 if(NORMKIT_SANITIZE)
   string(APPEND left_out ":*Large*")
 endif()
 add_shards(suite 4 suite "--gtest_filter=-${left_out}")
+add_slow_test(slow_suite normkit_tests suite)
+
+if(NORMKIT_TESTS_PROCESSES)
+  add_test_program(normkit_process_tests process/*.cpp cuda/memory_test.cpp)
+  add_dependencies(normkit_tests normkit_process_tests)
+  set(quick "-Slow*")
+  if(NOT NORMKIT_HAS_WEBGPU)
+    string(APPEND quick ":*webgpu*")
+  endif()
+  add_test(NAME process COMMAND normkit_process_tests --gtest_brief=1 --gtest_filter=${quick})
+  set_tests_properties(process PROPERTIES LABELS process)
+  add_slow_test(slow_process normkit_process_tests process)
+endif()
 
 if(NORMKIT_HAS_WEBGPU)
   # A software adapter takes about a second to compile each of some thousands of shaders.
   string(JOIN ":" chosen
-    "WebGpu.*" "BackwardUnavailable.*"
+    "WebGpu.*" "SharedDevice.*/webgpu" "BackwardUnavailable.*"
     "HardCases.AsGiven/webgpu*" "Memory.*/webgpu*" "BadArgument.*/webgpu*"
     "OnnxTraining.*/webgpu*" "Statistics.*/webgpu_float32"
     "Property.AnyLayout/webgpu_portable_*_float16" "Rows.WidthsOfModels/webgpu_layer_norm_*"

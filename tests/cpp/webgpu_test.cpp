@@ -3,19 +3,15 @@
 
 #include "normkit/memory.hpp"
 #include "support/fixture.hpp"
+#include "support/plain_call.hpp"
 #include "support/refusal.hpp"
-#include "support/samples.hpp"
 
 namespace normkit::test {
 namespace {
 
 Call dense_call(const Operator& op, DType dtype, const Dims& shape, const Dims& axes,
                 Random& random) {
-  Call call = {.op = &op, .options = {.axes = axes}};
-  if (&op == &kLrn) call.options.numbers["size"] = 4;
-  call.set_input("x", random_normal(dtype, shape, random));
-  call.add_y();
-  return call;
+  return plain_call(op, {.shape = shape, .axes = axes, .dtype = dtype}, random);
 }
 
 NORMKIT_SUITE(WebGpu, each_backend(DeviceKind::webgpu));

@@ -4,6 +4,9 @@ A captured graph replays only the work that went on its stream, and capture fail
 synchronizes. So a replay on new data proves both, with no timing.
 """
 
+import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -108,6 +111,27 @@ def test_a_cupy_graph_replays_on_new_data(cupy, shape, spelling):
         np.testing.assert_array_equal(replayed.get(), direct.get())
 
 
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_threads_on_their_own_streams_get_the_bits_of_lone_calls(torch, shape):
+    inputs = [torch.from_numpy(random_array(shape, seed=seed)).cuda() for seed in range(6)]
+    alone = [run_every_operator(x) for x in inputs]
+    torch.cuda.synchronize()
+    start = threading.Barrier(len(inputs))
+
+    def call_repeatedly(x):
+        start.wait()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            return [run_every_operator(x) for _ in range(5)]
+
+    with ThreadPoolExecutor(len(inputs)) as pool:
+        together = list(pool.map(call_repeatedly, inputs))
+    torch.cuda.synchronize()
+    for rounds, expected in zip(together, alone, strict=True):
+        for results in rounds:
+            for found, wanted in zip(results, expected, strict=True):
+                torch.testing.assert_close(found, wanted, rtol=0, atol=0, equal_nan=True)
+
+
 @pytest.mark.parametrize("default", [False, True])
 def test_pytorch_allocates_for_the_given_stream(torch, default):
     x = torch.ones(8, 4, device="cuda")
@@ -169,6 +193,18 @@ def test_exhausted_device_memory_is_survived(torch):
     with pytest.raises(MemoryError, match="asarray: "):
         normkit.asarray(np.broadcast_to(np.ones(4), (2**40, 4)), device="cuda")
     assert normkit.lp_normalize(x).tolist() == [0.5] * 4
+
+
+def test_results_and_failed_calls_leave_no_memory_with_pytorch(torch):
+    x = torch.from_numpy(random_array(SHAPES[1])).cuda()
+    gc.collect()
+    before = torch.cuda.memory_allocated()
+    for _ in range(100):
+        run_every_operator(x)
+        with pytest.raises(ValueError, match="eps is -1"):
+            normkit.layer_norm(x, eps=-1, return_stats=True)
+    gc.collect()
+    assert torch.cuda.memory_allocated() == before
 
 
 def test_an_array_is_shared_through_dlpack(torch):

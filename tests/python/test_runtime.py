@@ -74,12 +74,21 @@ def test_only_large_calls_release_the_gil():
     assert not lets_another_thread_run(random_array((4, 64)))
 
 
-def test_calls_from_several_threads_agree(backend):
-    inputs = [random_array((300, 1000), seed=seed) for seed in range(4)] * 3
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda x: backend.run(normkit.layer_norm, x), inputs))
-    for x, y in zip(inputs, results, strict=True):
-        np.testing.assert_array_equal(y, backend.run(normkit.layer_norm, x))
+# Whole rows, and a group so long that it needs scratch memory.
+@pytest.mark.parametrize("shape", [(300, 1000), (1, 2**19)], ids=str)
+def test_calls_from_several_threads_agree(backend, shape):
+    inputs = [backend.put(random_array(shape, seed=seed)) for seed in range(4)]
+    alone = [backend.get(normkit.layer_norm(x)) for x in inputs]
+    start = threading.Barrier(len(inputs))
+
+    def call_repeatedly(x):
+        start.wait()
+        return [normkit.layer_norm(x) for _ in range(4)]
+
+    with ThreadPoolExecutor(len(inputs)) as pool:
+        for results, expected in zip(pool.map(call_repeatedly, inputs), alone, strict=True):
+            for y in results:
+                np.testing.assert_array_equal(backend.get(y), expected)
 
 
 def test_no_optional_package_is_imported():
@@ -121,19 +130,3 @@ def test_info_as_json_follows_the_environment(monkeypatch):
     assert (info["version"], info["threads"]) == (normkit.__version__, 3)
     assert info["instruction_set"] == info["instruction_sets"][-1]
     assert [backend["name"] for backend in info["backends"]] == ["cpu", "cuda", "webgpu"]
-
-
-def test_the_interpreter_exits_while_daemon_threads_are_in_calls():
-    run_script("""
-        import threading, time
-        import numpy as np, normkit
-
-        def work():
-            x = np.ones((64, 1024), np.float32)
-            while True:
-                normkit.layer_norm(x)
-
-        for _ in range(3):
-            threading.Thread(target=work, daemon=True).start()
-        time.sleep(0.1)
-    """)

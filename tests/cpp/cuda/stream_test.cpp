@@ -9,6 +9,7 @@
 #include "normkit/memory.hpp"
 #include "support/backward_suite.hpp"
 #include "support/fixture.hpp"
+#include "support/repeatable_call.hpp"
 #include "support/samples.hpp"
 
 namespace normkit::test {
@@ -125,6 +126,21 @@ TEST_P(Streams, CallsOnSeparateStreamsShareNothing) {
       synchronize(device(), streams.at(j).get());
       EXPECT_TRUE(has_same_bits(placed.at(j).results(), expected.at(j))) << to_string(calls.at(j));
     }
+  });
+}
+
+NORMKIT_SUITE(StreamPerThread, each_backend(DeviceKind::cuda));
+
+TEST_P(StreamPerThread, LargeCallsShareNoScratch) {
+  const auto calls = calls_with_scratch(backend(), 2);
+  ASSERT_GT(calls.front().required_scratch_bytes(), 0U);
+  std::vector<Stream> streams;
+  while (streams.size() < calls.size()) streams.push_back(make_stream());
+  run_side_by_side(calls, 10, [&](const RepeatableCall& call, Index number) {
+    const Context context = {.stream = streams[number].get()};
+    // Nothing waits between these, so scratch memory is returned while its kernels are queued.
+    for (int i = 0; i < 5; ++i) call.run(context);
+    EXPECT_TRUE(call.gives_its_bits(context));
   });
 }
 

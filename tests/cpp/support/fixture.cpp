@@ -45,6 +45,13 @@ Subjects each_backend(DeviceKind kind) {
   return subjects;
 }
 
+Subjects first_of(const std::vector<DeviceKind>& kinds) {
+  Subjects subjects;
+  subjects.reserve(kinds.size());
+  for (const DeviceKind kind : kinds) subjects.push_back(each_backend(kind).front());
+  return subjects;
+}
+
 Subjects each_operator(const Subjects& subjects, AxisRule strictest) {
   std::vector<const Operator*> operators(kOperators.begin(), kOperators.end());
   std::erase_if(operators, [&](const Operator* op) { return op->axis_rule > strictest; });

@@ -29,6 +29,8 @@ using Subjects = std::vector<Subject>;
 
 Subjects each_backend();
 Subjects each_backend(DeviceKind kind);
+/// One back end of each kind: the best instruction set, or the default device.
+Subjects first_of(const std::vector<DeviceKind>& kinds);
 /// Those operators whose axis rule is no stricter than `strictest`.
 Subjects each_operator(const Subjects& subjects, AxisRule strictest = AxisRule::first);
 Subjects each_of(const std::vector<const Operator*>& operators, const Subjects& subjects);
