@@ -312,6 +312,29 @@ def test_a_faulty_peer_is_named_and_not_timed(run_bench, monkeypatch, op, functi
     assert result["untimed"]["torch"].startswith(reason)
 
 
+def test_a_peer_that_overwrites_its_input_is_named_and_spares_the_next(run_bench, monkeypatch):
+    def in_place(x):
+        return normkit.lp_normalize(np.negative(x, out=x))
+
+    peers = {"torch": FaultyPeer(in_place), "onednn": FaultyPeer(normkit.lp_normalize)}
+    monkeypatch.setattr(session, "open_peer", lambda name, *_: peers[name])
+    _, report = run_bench("--op lp_normalize --shape 4x32 --peers torch,onednn")
+    (result,) = report["results"]
+    assert result["untimed"] == {"torch": "it overwrites its inputs"}
+    assert ("onednn", "allocating") in timed(result)
+
+
+def test_the_fastest_variant_of_a_peer_counts():
+    timings = [Timing("peer", "out", [time], variant=f"{time}") for time in (3.0, 2.0, 4.0)]
+    result = Result(Workload("w", "lrn", (1, 1), "float32", {}), timings=timings)
+    assert result.timing("peer", "out").variant == result.best_peer().variant == "2.0"
+
+
+def test_a_peer_of_another_device_is_named_with_the_reason(run_bench):
+    status, report = run_bench(f"{SMALL} --peers liger")
+    assert (status, report["missing_peers"]) == (0, {"liger": "it is compared on cuda only"})
+
+
 def test_a_missing_peer_is_named_with_the_reason(run_bench, monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("NORMKIT_BENCH_ONEDNN", str(tmp_path / "libabsent.so"))
     status, report = run_bench(f"{SMALL} --peers onednn")

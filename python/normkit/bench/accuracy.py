@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from normkit.bench.gradients import GRADIENTS
-from normkit.bench.interfaces import Array, Buffers, Device, Workload
+from normkit.bench.interfaces import Array, Buffers, Device, Workload, dtype_of
 from normkit.bench.operators import OPERATORS
 
 #: Peers promise no bound. This only tells rounding from computing something else.
@@ -82,7 +82,7 @@ class GradientReference:
         for dsum in of_the_sum:
             results[0] = results[0][0] + dsum, results[0][1] + abs(dsum)
         self._expected = [
-            _Expected(value.reshape(out.shape), scale.reshape(out.shape), _dtype_of(out), device)
+            _Expected(value.reshape(out.shape), scale.reshape(out.shape), dtype_of(out), device)
             for (value, scale), out in zip(results, buffers.outputs, strict=True)
         ]
         self.tolerance = 1e-13 if workload.dtype == "float64" else 1e-5
@@ -92,7 +92,3 @@ class GradientReference:
         given = [result for result in results if result is not None]
         errors = [each.error(result) for each, result in zip(self._expected, given, strict=True)]
         return math.nan if any(map(math.isnan, errors)) else max(errors)
-
-
-def _dtype_of(array: Array) -> str:
-    return str(array.dtype).removeprefix("torch.")

@@ -8,7 +8,12 @@ import re
 from pathlib import Path
 
 DTYPES = ("float16", "bfloat16", "float32", "float64")
-PEERS = ("torch", "torch-compile", "onnxruntime", "onednn")
+DEVICE_PEERS = {
+    "cpu": ("torch", "torch-compile", "onnxruntime", "onednn"),
+    "cuda": ("torch", "torch-compile", "liger", "cudnn", "quack", "flashinfer"),
+    "webgpu": (),
+}
+PEERS = tuple(dict.fromkeys(name for names in DEVICE_PEERS.values() for name in names))
 DEFAULT_SECONDS = {"cpu": 0.3, "cuda": 0.05, "webgpu": 0.1}
 
 
@@ -40,9 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--peers",
         type=_peers,
-        default=PEERS,
         metavar="LIST",
-        help=f"all (the default), none, or some of {','.join(PEERS)}; "
+        help=f"all of the device's (the default), none, or some of {','.join(PEERS)}; "
         "NORMKIT_BENCH_ONEDNN can name oneDNN's shared library",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every figure as JSON")
@@ -88,9 +92,9 @@ def _shape(text: str) -> tuple[int, ...]:
     return tuple(parse_count(length.strip()) for length in re.split("[x×,]", text))
 
 
-def _peers(text: str) -> tuple[str, ...]:
+def _peers(text: str) -> tuple[str, ...] | None:
     if text in ("all", "none"):
-        return PEERS if text == "all" else ()
+        return None if text == "all" else ()
     names = tuple(dict.fromkeys(text.split(",")))
     for name in names:
         if name not in PEERS:

@@ -34,6 +34,10 @@ def explain(error: Exception) -> str:
     return f"{type(error).__name__}: {first_line}"
 
 
+def dtype_of(array: Array) -> str:
+    return str(array.dtype).removeprefix("torch.")
+
+
 def in_sequence(calls: Sequence[Call]) -> Call:
     """One call that makes all of them. A lone call gets no wrapper, whose cost would be timed."""
     return calls[0] if len(calls) == 1 else lambda: [call() for call in calls]
@@ -116,6 +120,8 @@ class Contender:
 
     mode: Mode
     bind: Callable[[Buffers], Call]
+    #: Tells apart a peer's kernels for one mode. The fastest counts.
+    variant: str = ""
 
 
 class Peer(Protocol):

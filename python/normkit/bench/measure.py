@@ -9,6 +9,7 @@ import normkit
 from normkit.bench import gradients
 from normkit.bench.accuracy import PEER_TOLERANCE, GradientReference, Reference
 from normkit.bench.interfaces import (
+    Array,
     Buffers,
     Call,
     Contender,
@@ -18,12 +19,16 @@ from normkit.bench.interfaces import (
     Turn,
     UnavailableError,
     Workload,
+    dtype_of,
     explain,
 )
 from normkit.bench.load import OtherLoad
 from normkit.bench.operators import OPERATORS
 from normkit.bench.results import NORMKIT, Result, Timing
 from normkit.bench.timing import interleave, shortlist
+
+#: An implementation's name, mode and variant.
+_Entry = tuple[str, Mode, str]
 
 
 def measure(
@@ -41,6 +46,8 @@ def measure(
         for mode in device.modes:
             contender = Contender(mode, partial(bind, workload, mode))
             race.enter(NORMKIT, contender, race.reference.tolerance)
+        if peers:
+            race.remember_inputs()
         for name, peer in peers.items():
             announce(f"checking {name}")
             race.enter_peer(name, peer)
@@ -67,6 +74,10 @@ def _make_buffers(workload: Workload, device: Device) -> Buffers:
     return Buffers(inputs, tuple(device.cast(array, workload.dtype) for array in like_x))
 
 
+def _label(name: str, variant: str) -> str:
+    return f"{name} ({variant})" if variant else name
+
+
 class _Race:
     """The implementations of one workload, on the same buffers."""
 
@@ -80,22 +91,37 @@ class _Race:
         self._device = device
         self._rotation = device.rotation(buffers)
         self._result = Result(workload)
-        self._turns: dict[tuple[str, Mode], Turn] = {}
-        self._errors: dict[tuple[str, Mode], float] = {}
+        self._turns: dict[_Entry, Turn] = {}
+        self._errors: dict[_Entry, float] = {}
+        self._originals: list[tuple[Array, Array]] = []
 
     def enter(self, name: str, contender: Contender, tolerance: float) -> None:
         # Or an element left unwritten would pass with an earlier result.
         self._rotation[0] = self._device.with_blank_outputs(self._rotation[0])
         calls = [contender.bind(buffers) for buffers in self._rotation]
         outputs = self._rotation[0].outputs
-        returned = calls[0]()
+        try:
+            returned = calls[0]()
+        finally:
+            self._require_intact_inputs()
         if contender.mode == "allocating":
             outputs = returned if isinstance(returned, tuple) else (returned,)
         error = self.reference.error(*outputs)
         if not error <= tolerance:
             raise UnavailableError(f"wrong result: error {error:.2g}, allowed {tolerance:.2g}")
-        self._turns[name, contender.mode] = self._device.turn(calls)
-        self._errors[name, contender.mode] = error
+        entry = name, contender.mode, contender.variant
+        self._turns[entry], self._errors[entry] = self._device.turn(calls), error
+
+    def remember_inputs(self) -> None:
+        arrays = (*self._rotation[0].inputs, *self._rotation[0].gradients)
+        self._originals = [(each, self._device.cast(each, dtype_of(each))) for each in arrays]
+
+    def _require_intact_inputs(self) -> None:
+        changed = [pair for pair in self._originals if (pair[0] != pair[1]).any()]
+        for array, original in changed:
+            array[...] = original
+        if changed:
+            raise UnavailableError("it overwrites its inputs")
 
     def enter_peer(self, name: str, peer: Peer) -> None:
         try:
@@ -107,23 +133,26 @@ class _Race:
             try:
                 self.enter(name, contender, PEER_TOLERANCE)
             except Exception as error:
-                self._result.untimed[name] = explain(error)
+                self._result.untimed[_label(name, contender.variant)] = explain(error)
 
     def run(self, seconds: float) -> Result:
         copies = shortlist(self._device.copies(self._rotation), seconds)
         turns = dict(self._turns)
         for name, turn in copies.items():
-            turns[name, "out"] = turn
+            turns[name, "out", ""] = turn
         result, load = self._result, OtherLoad()
         outcomes = interleave(turns, seconds)
         result.other_load = load.cores()
-        for (name, mode), outcome in outcomes.items():
+        for entry, outcome in outcomes.items():
+            name, mode, variant = entry
             if isinstance(outcome, Exception):
                 if name == NORMKIT or name in copies:
                     raise outcome
-                result.untimed[name] = explain(outcome)
+                result.untimed[_label(name, variant)] = explain(outcome)
                 continue
-            timing = Timing(name, mode, [1e6 * s for s in outcome], self._errors.get((name, mode)))
+            timing = Timing(
+                name, mode, [1e6 * s for s in outcome], self._errors.get(entry), variant
+            )
             if name not in copies:
                 result.timings.append(timing)
             elif not result.copy or timing.microseconds < result.copy.microseconds:

@@ -22,6 +22,8 @@ class Timing:
     rounds: list[float]
     #: Against float64, in the units of the accuracy bound. None for a copy.
     error: float | None = None
+    #: Which of a peer's kernels it is.
+    variant: str = ""
 
     @property
     def microseconds(self) -> float:
@@ -29,6 +31,10 @@ class Timing:
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "microseconds": self.microseconds}
+
+
+def _fastest(timings: Iterable[Timing]) -> Timing | None:
+    return min(timings, key=lambda timing: timing.microseconds, default=None)
 
 
 @dataclass
@@ -45,11 +51,10 @@ class Result:
     other_load: float | None = None
 
     def timing(self, name: str, mode: Mode) -> Timing | None:
-        return next((t for t in self.timings if (t.name, t.mode) == (name, mode)), None)
+        return _fastest(t for t in self.timings if (t.name, t.mode) == (name, mode))
 
     def best_peer(self, modes: Iterable[Mode] = MODES) -> Timing | None:
-        peers = (t for t in self.timings if t.name != NORMKIT and t.mode in modes)
-        return min(peers, key=lambda timing: timing.microseconds, default=None)
+        return _fastest(t for t in self.timings if t.name != NORMKIT and t.mode in modes)
 
     def of_copy(self, timing: Timing | None) -> float | None:
         """The speed of `timing` as a share of the copy's."""

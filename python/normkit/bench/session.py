@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 import normkit
-from normkit.bench.arguments import DEFAULT_SECONDS
+from normkit.bench.arguments import DEFAULT_SECONDS, DEVICE_PEERS
 from normkit.bench.cpu import Cpu, processor_name
 from normkit.bench.cuda import open_cuda
 from normkit.bench.interfaces import Device, Peer, UnavailableError, Workload, explain
@@ -58,7 +58,7 @@ def _open_device(name: str) -> Device:
 
 def _open_peers(args: argparse.Namespace) -> tuple[dict[str, Peer], dict[str, str]]:
     peers, missing = {}, {}
-    for name in args.peers:
+    for name in DEVICE_PEERS[args.device] if args.peers is None else args.peers:
         try:
             peers[name] = open_peer(name, args.device, normkit.get_num_threads())
         except Exception as error:

@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from typing import TypeVar
 
+from normkit.bench.arguments import DEVICE_PEERS
 from normkit.bench.interfaces import Peer, UnavailableError, Workload
 
 Entry = TypeVar("Entry")
 
+#: The module of each peer, and its class there.
+_CLASSES = {
+    "torch": ("pytorch", "Eager"),
+    "torch-compile": ("pytorch", "Compiled"),
+    "onnxruntime": ("onnx_runtime", "OnnxRuntime"),
+    "onednn": ("onednn", "OneDnn"),
+    "liger": ("liger", "Liger"),
+    "cudnn": ("cudnn_graphs", "Cudnn"),
+    "quack": ("quack_kernels", "Quack"),
+    "flashinfer": ("flash_infer", "FlashInfer"),
+}
+
 
 def open_peer(name: str, device: str, threads: int) -> Peer:
     """Imports a peer only when asked for, since each needs its own library."""
-    if device == "webgpu":
-        raise UnavailableError("no peer is compared on WebGPU")
-    if name in ("torch", "torch-compile"):
-        from normkit.bench.peers.pytorch import Compiled, Eager
-
-        return (Eager if name == "torch" else Compiled)(device, threads)
-    if device != "cpu":
-        raise UnavailableError("it is compared on the CPU only")
-    if name == "onnxruntime":
-        from normkit.bench.peers.onnx_runtime import OnnxRuntime
-
-        return OnnxRuntime(threads)
-    from normkit.bench.peers.onednn import OneDnn
-
-    return OneDnn(threads)
+    if name not in DEVICE_PEERS[device]:
+        devices = (each for each, names in DEVICE_PEERS.items() if name in names)
+        raise UnavailableError(f"it is compared on {' and '.join(devices)} only")
+    if device == "cuda" and not importlib.import_module("torch").cuda.is_available():
+        raise UnavailableError("PyTorch finds no GPU")
+    module, class_name = _CLASSES[name]
+    peer_class = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)
+    peer: Peer = peer_class(threads) if device == "cpu" else peer_class()
+    return peer
 
 
 def entry_for(workload: Workload, table: Mapping[str, Entry], *, backward: bool = False) -> Entry:

@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 import torch
-from torch._functorch import config as autograd_config
 from torch.nn import functional
 
 from normkit.bench.interfaces import Array, Buffers, Call, Contender, UnavailableError, Workload
 from normkit.bench.operators import EPS, LRN_ALPHA, LRN_BETA, LRN_BIAS, MVN_EPS
 from normkit.bench.peers import entry_for
-
-Function = Callable[..., Array]
+from normkit.bench.peers.tensors import Function, allocating, as_tensor, keeping_layout
 
 
 def _on_last_axes(workload: Workload, norm: Function) -> Function:
@@ -111,87 +108,25 @@ _OPERATORS: dict[str, Callable[[Workload], Function]] = {
 
 
 def _function(workload: Workload) -> Function:
-    function = entry_for(workload, _OPERATORS, backward=True)(workload)
-    if not workload.channels_last:
-        return function
-
-    def keep_channels_last(*inputs: Array) -> Array:
-        # Some operators answer channels-first. For the others this changes nothing.
-        results = function(*inputs)
-        if isinstance(results, tuple):
-            return tuple(_to_channels_last(result) for result in results)
-        return _to_channels_last(results)
-
-    return keep_channels_last
-
-
-def _to_channels_last(tensor: Array) -> Array:
-    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
-
-
-def _as_tensor(array: Array) -> Array:
-    if not isinstance(array, np.ndarray):
-        return array
-    # Through integers, because from_numpy doesn't know bfloat16.
-    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
-
-
-def _bind_allocating(function: Function, buffers: Buffers) -> Call:
-    return partial(function, *map(_as_tensor, buffers.inputs))
+    return keeping_layout(workload, entry_for(workload, _OPERATORS, backward=True)(workload))
 
 
 def _bind_out(function: Function, buffers: Buffers) -> Call:
-    outputs = tuple(map(_as_tensor, buffers.outputs))
-    return partial(function, outputs, *map(_as_tensor, buffers.inputs))
-
-
-def _record_forward(function: Function, buffers: Buffers) -> Call:
-    """Runs the forward pass, and returns what runs its backward pass, as often as it is called."""
-    x, *others = (_as_tensor(array).detach() for array in buffers.inputs)
-    parameters = others[len(others) + 1 - len(buffers.outputs) :]
-    leaves = [leaf.requires_grad_() for leaf in (x, *parameters)]
-    gradients = [_as_tensor(array) for array in buffers.gradients]
-    # The x of a fused add's backward pass is the sum already.
-    residual = [0] * (len(gradients) - 1)
-    # A compiled pass that reuses the saved tensors' memory could run only once.
-    with autograd_config.patch(donated_buffer=False):
-        results = function(x, *residual, *others)
-        backward = partial(torch.autograd.grad, results, leaves, gradients, retain_graph=True)
-        backward()
-    return backward
-
-
-def _bind_backward(workload: Workload, function: Function, buffers: Buffers) -> Call:
-    is_on_cuda = _as_tensor(buffers.inputs[0]).is_cuda
-    passes: dict[int, Call] = {}
-
-    def backward() -> tuple[Array, ...]:
-        # A backward pass runs on its forward pass's stream, which a capture needs to be its own.
-        # The call before the capture, on that stream, is the one that records it.
-        stream = torch.cuda.current_stream().cuda_stream if is_on_cuda else 0
-        if stream not in passes:
-            passes[stream] = _record_forward(function, buffers)
-        dx, *others = passes[stream]()
-        return _to_channels_last(dx) if workload.channels_last else dx, *others
-
-    return backward
-
-
-def _allocating(workload: Workload, function: Function) -> Contender:
-    bind = partial(_bind_backward, workload) if workload.backward else _bind_allocating
-    return Contender("allocating", partial(bind, function))
+    outputs = tuple(map(as_tensor, buffers.outputs))
+    return partial(function, outputs, *map(as_tensor, buffers.inputs))
 
 
 class Eager:
-    def __init__(self, device: str, threads: int) -> None:
-        if device == "cuda" and not torch.cuda.is_available():
-            raise UnavailableError("it finds no GPU")
+    """Without `threads`, it runs on CUDA."""
+
+    def __init__(self, threads: int | None = None) -> None:
         self.version = str(torch.__version__)
-        self._device = device
-        torch.set_num_threads(threads)
+        self._is_on_cpu = threads is not None
+        if threads:
+            torch.set_num_threads(threads)
 
     def contenders(self, workload: Workload) -> list[Contender]:
-        return [_allocating(workload, _function(workload))]
+        return [allocating(workload, _function(workload))]
 
 
 class Compiled(Eager):
@@ -206,8 +141,8 @@ class Compiled(Eager):
         # Without a reset, a function seen with too many shapes is no longer compiled.
         torch.compiler.reset()
         compile_static = partial(torch.compile, fullgraph=True, dynamic=False)
-        contenders = [_allocating(workload, compile_static(function))]
+        contenders = [allocating(workload, compile_static(function))]
         # A replayed CUDA graph allocates nothing, so there the second form would be the same.
-        if self._device == "cpu" and not workload.backward:
+        if self._is_on_cpu and not workload.backward:
             contenders.append(Contender("out", partial(_bind_out, compile_static(store))))
         return contenders

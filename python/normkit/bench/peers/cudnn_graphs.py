@@ -1,0 +1,168 @@
+"""cuDNN as a peer, through its frontend's graphs, with the plan that its heuristics put first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import cudnn
+import torch
+
+from normkit.bench.interfaces import (
+    Array,
+    Buffers,
+    Call,
+    Contender,
+    Mode,
+    UnavailableError,
+    Workload,
+)
+from normkit.bench.operators import EPS
+from normkit.bench.peers import entry_for
+from normkit.bench.peers.tensors import row_width
+
+
+@dataclass(frozen=True)
+class _Norm:
+    #: The graph's method.
+    method: str
+    #: Those of (N, C, H, W) along which the statistics vary.
+    statistics_axes: tuple[int, ...]
+    statistics: tuple[str, ...] = ("mean", "inv_variance")
+
+
+_OPERATORS = {
+    "layer_norm": _Norm("layernorm", (0,)),
+    "rms_norm": _Norm("rmsnorm", (0,), ("inv_variance",)),
+    "instance_norm": _Norm("instancenorm", (0, 1)),
+    "batch_norm": _Norm("batchnorm_inference", (1,)),
+    "batch_norm_training": _Norm("batchnorm", (1,)),
+}
+
+
+class _Node:
+    """A graph of one node, which is built for the first tensors that it is given."""
+
+    def __init__(self, handle: Any, method: str, **attributes: Any) -> None:
+        self._handle, self._method, self._attributes = handle, method, attributes
+        self._graph: Any = None
+
+    def bind(self, inputs: Mapping[str, Array], outputs: Sequence[Array]) -> Call:
+        if self._graph is None:
+            self._build(inputs, outputs)
+        pack = dict(zip(self._ports, (*inputs.values(), *outputs), strict=True))
+
+        def execute() -> None:
+            cudnn.set_stream(self._handle, torch.cuda.current_stream().cuda_stream)
+            self._graph.execute(pack, self._workspace, handle=self._handle)
+
+        return execute
+
+    def _build(self, inputs: Mapping[str, Array], outputs: Sequence[Array]) -> None:
+        wide = cudnn.data_type.FLOAT
+        graph = cudnn.pygraph(
+            handle=self._handle, intermediate_data_type=wide, compute_data_type=wide
+        )
+        ports = {name: graph.tensor_like(tensor, name=name) for name, tensor in inputs.items()}
+        returned = getattr(graph, self._method)(**ports, **self._attributes)
+        results = returned if isinstance(returned, list | tuple) else [returned]
+        results = [port for port in results if port is not None]
+        for port, tensor in zip(results, outputs, strict=True):
+            port.set_output(True).set_data_type(tensor.dtype)
+            port.set_dim(list(tensor.shape)).set_stride(list(tensor.stride()))
+        graph.build([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+        self._workspace = outputs[0].new_empty(graph.get_workspace_size() + 1, dtype=torch.uint8)
+        self._graph, self._ports = graph, [*ports.values(), *results]
+
+
+def _four_axes(tensor: Array, shape: Sequence[int], channels_last: bool) -> Array:
+    """A dense tensor as (N, C, H, W). cuDNN reads the strides even of axes of length 1."""
+    _, c, h, w = shape
+    strides = (h * w * c, 1, w * c, c) if channels_last else (c * h * w, h * w, w, 1)
+    return tensor.as_strided(shape, strides)
+
+
+class _Binder:
+    """One workload's calls, with its weight and bias in one type."""
+
+    def __init__(self, handle: Any, workload: Workload, norm: _Norm, dtype: str) -> None:
+        self._norm, self._dtype = norm, getattr(torch, dtype)
+        self._epsilon = torch.full((1, 1, 1, 1), EPS, dtype=torch.float32)
+        self._is_backward, self._channels_last = workload.backward, workload.channels_last
+        if "axis" in workload.options:
+            width = row_width(workload)
+            self._shape = math.prod(workload.shape) // width, width, 1, 1
+        else:
+            batch, channels, *space = workload.shape
+            self._shape = batch, channels, math.prod(space[:-1]), math.prod(space[-1:])
+
+        # Only a training pass keeps its statistics, and a batch's has no other phase.
+        self._keeps_statistics = workload.backward or norm.method == "batchnorm"
+        phases = cudnn.norm_forward_phase
+        phase = {"norm_forward_phase": phases.TRAINING if workload.backward else phases.INFERENCE}
+        self._forward = _Node(handle, norm.method, **({} if "batch" in norm.method else phase))
+        no_bias = {"has_dbias": False} if norm.method == "rmsnorm" else {}
+        self._backward = _Node(handle, f"{norm.method}_backward", **no_bias)
+
+    def bind(self, buffers: Buffers) -> Call:
+        x, y = self._like_x(buffers.inputs[0]), self._like_x(buffers.outputs[0])
+        per_channel = [self._per_channel(each.to(self._dtype)) for each in buffers.inputs[1:]]
+        if self._norm.method == "batchnorm_inference":
+            mean, variance, *per_channel = per_channel
+            constants = {"mean": mean, "inv_variance": torch.rsqrt(variance + EPS)}
+        else:
+            constants = {"epsilon": self._epsilon}
+        parameters = dict(zip(("scale", "bias"), per_channel, strict=False))
+        names = self._norm.statistics if self._keeps_statistics else ()
+        statistics = {name: self._new_statistic(x) for name in names}
+        inputs = {"input": x, **parameters, **constants}
+        forward = self._forward.bind(inputs, [y, *statistics.values()])
+        if not self._is_backward:
+            return forward
+
+        forward()
+        dy = self._like_x(buffers.gradients[0])
+        sums = [torch.empty_like(each, dtype=self._dtype) for each in buffers.outputs[1:]]
+        backward = self._backward.bind(
+            {"grad": dy, "input": x, "scale": parameters["scale"], **statistics},
+            [y, *map(self._per_channel, sums)],
+        )
+        return partial(_returning, backward, (buffers.outputs[0], *sums))
+
+    def _like_x(self, tensor: Array) -> Array:
+        return _four_axes(tensor, self._shape, self._channels_last)
+
+    def _per_channel(self, tensor: Array) -> Array:
+        return _four_axes(tensor, (1, self._shape[1], 1, 1), self._channels_last)
+
+    def _new_statistic(self, x: Array) -> Array:
+        shape = [n if a in self._norm.statistics_axes else 1 for a, n in enumerate(self._shape)]
+        return _four_axes(x.new_empty(shape, dtype=torch.float32), shape, self._channels_last)
+
+
+def _returning(call: Callable[[], None], results: tuple[Array, ...]) -> tuple[Array, ...]:
+    call()
+    return results
+
+
+class Cudnn:
+    def __init__(self) -> None:
+        self.version = f"{cudnn.backend_version_string()} (frontend {cudnn.__version__})"
+        self._handle = cudnn.create_handle()
+
+    def contenders(self, workload: Workload) -> list[Contender]:
+        norm = entry_for(workload, _OPERATORS, backward=True)
+        if workload.dtype == "float64":
+            raise UnavailableError("it has no float64 arithmetic")
+        if workload.backward and workload.op == "batch_norm":
+            raise UnavailableError("it has no backward pass with given statistics")
+        dtypes = {workload.dtype, "float32"} if "axis" in workload.options else {"float32"}
+        # The parameters' gradients may have another type than their buffers, so they are returned.
+        mode: Mode = "allocating" if workload.backward else "out"
+        return [
+            Contender(mode, _Binder(self._handle, workload, norm, dtype).bind, f"{dtype} weight")
+            for dtype in sorted(dtypes)
+        ]

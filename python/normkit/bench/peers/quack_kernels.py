@@ -1,0 +1,69 @@
+"""quack as a peer, with the configurations that it chooses without tuning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import quack
+from quack.rmsnorm import layernorm_bwd, layernorm_fwd, rmsnorm
+
+from normkit.bench.interfaces import Array, Buffers, Call, Contender, Workload
+from normkit.bench.operators import EPS
+from normkit.bench.peers import entry_for
+from normkit.bench.peers.tensors import (
+    Function,
+    allocating,
+    as_float32_vectors,
+    on_rows,
+    row_width,
+)
+
+# Its kernels are unrolled over the row, so a far wider one compiles for minutes and then fails.
+_WIDEST = 2**18
+
+
+def _bind_layer_norm(workload: Workload, width: int, buffers: Buffers) -> Call:
+    x, *parameters = buffers.inputs
+    forward = on_rows(workload, partial(layernorm_fwd, eps=EPS), width)
+    return partial(forward, x, *as_float32_vectors(*parameters))
+
+
+def _bind_layer_norm_backward(_: Workload, width: int, buffers: Buffers) -> Call:
+    x, dy = (each.view(-1, width) for each in (buffers.inputs[0], *buffers.gradients))
+    weight, bias = as_float32_vectors(*buffers.inputs[1:])
+    _y, rstd, mean = layernorm_fwd(x, weight, bias, EPS, return_rstd=True, return_mean=True)
+
+    def backward() -> tuple[Array, ...]:
+        results = zip(layernorm_bwd(x, weight, dy, rstd, mean), buffers.outputs, strict=True)
+        return tuple(result.view(out.shape) for result, out in results)
+
+    return backward
+
+
+def _layer_norm(workload: Workload, width: int) -> Contender:
+    bind = _bind_layer_norm_backward if workload.backward else _bind_layer_norm
+    return Contender("allocating", partial(bind, workload, width))
+
+
+def _add_rms_norm(x: Array, residual: Array, weight: Array) -> Array:
+    return rmsnorm(x, weight, residual=residual, eps=EPS, prenorm=True)
+
+
+def _differentiable(function: Function, workload: Workload, width: int) -> Contender:
+    return allocating(workload, on_rows(workload, function, width))
+
+
+_OPERATORS: dict[str, Callable[[Workload, int], Contender]] = {
+    "layer_norm": _layer_norm,
+    "rms_norm": partial(_differentiable, partial(rmsnorm, eps=EPS)),
+    "add_rms_norm": partial(_differentiable, _add_rms_norm),
+}
+
+
+class Quack:
+    version = str(quack.__version__)
+
+    def contenders(self, workload: Workload) -> list[Contender]:
+        contender = entry_for(workload, _OPERATORS, backward=True)
+        return [contender(workload, row_width(workload, _WIDEST))]
