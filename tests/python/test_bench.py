@@ -1,6 +1,7 @@
 """`normkit bench`. Nothing here depends on how long anything takes."""
 
 import argparse
+import contextlib
 import ctypes.util
 import json
 import multiprocessing
@@ -17,7 +18,7 @@ from needs import cuda_backend, lack_package, require_package
 
 import normkit
 from normkit import bench
-from normkit.bench import gradients, session, timing, workloads
+from normkit.bench import gradients, isolation, session, timing, workloads
 from normkit.bench.accuracy import GradientReference, Reference
 from normkit.bench.arguments import DTYPES
 from normkit.bench.chart import draw_chart
@@ -194,10 +195,15 @@ def test_every_copy_of_a_backward_pass_moves_three_tensors(threads):
         np.testing.assert_array_equal(dx, x + dy)
 
 
+def isolate(*peers):
+    options = {"device": "cpu", "threads": 1, "seconds": 1e-3, "verbose": False}
+    return IsolatedSession(argparse.Namespace(peers=peers, **options))
+
+
 def test_a_process_that_dies_costs_one_workload():
     workload = Workload("w", "rms_norm", (2, 8), "float32", {"axis": -1})
     others = set(multiprocessing.active_children())
-    isolated = IsolatedSession(argparse.Namespace(device="cpu", threads=1, seconds=1e-3, peers=()))
+    isolated = isolate()
     try:
         (worker,) = set(multiprocessing.active_children()) - others
         worker.kill()
@@ -322,6 +328,43 @@ def test_a_peer_that_overwrites_its_input_is_named_and_spares_the_next(run_bench
     (result,) = report["results"]
     assert result["untimed"] == {"torch": "it overwrites its inputs"}
     assert ("onednn", "allocating") in timed(result)
+
+
+def open_with_deadly_peers(args):
+    """Runs in the worker."""
+
+    def spoil_the_device(x):
+        Cpu.recover = lambda _: False
+        raise RuntimeError("illegal address")
+
+    functions = {
+        "torch": lambda _: os._exit(1),
+        "torch-compile": spoil_the_device,
+        "onednn": normkit.lp_normalize,
+    }
+    session.open_peer = lambda name, *_: FaultyPeer(functions[name])
+    return isolation._open(args)
+
+
+def test_a_peer_that_brings_the_process_down_is_named_and_spares_the_rest(monkeypatch):
+    monkeypatch.setattr(isolation, "_open", open_with_deadly_peers)
+    workload = Workload("w", "lp_normalize", (2, 8), "float32", {"p": 2, "axis": -1})
+    with contextlib.closing(isolate("torch", "torch-compile", "onednn")) as isolated:
+        result = isolated.measure(workload, "")
+    assert (result.failure, result.best_peer().name) == (None, "onednn")
+    assert result.untimed == {
+        "torch": "the measuring process died",
+        "torch-compile": "RuntimeError: illegal address",
+    }
+
+
+def test_verbose_gives_the_traceback_of_a_failure(tmp_path):
+    (tmp_path / "onnxruntime.py").write_text("1 / 0")
+    options = f"{SMALL} --peers onnxruntime --threads 1 --seconds 0.001 --verbose"
+    command = [sys.executable, "-m", "normkit", "bench", *options.split()]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "checking normkit" in log.stderr
+    assert 'onnxruntime.py", line 1' in log.stderr
 
 
 def test_the_fastest_variant_of_a_peer_counts():

@@ -51,6 +51,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every figure as JSON")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="write a chart as SVG")
+    parser.add_argument(
+        "--verbose", action="store_true", help="log each stage, and the traceback of each failure"
+    )
 
     own = parser.add_argument_group("a workload of your own")
     own.add_argument("--op", help="the operator, such as layer_norm")

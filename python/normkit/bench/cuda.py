@@ -6,6 +6,7 @@ import gc
 import importlib
 import math
 import statistics
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -175,7 +176,12 @@ class TorchCuda(Cuda):
             try:
                 work()
             finally:
-                graph.capture_end()
+                with warnings.catch_warnings(record=True) as caught:
+                    warnings.simplefilter("always")
+                    graph.capture_end()
+        # An empty graph would be timed as the fastest of all.
+        if any("Graph is empty" in str(warning.message) for warning in caught):
+            raise UnavailableError("it launches nothing on the current stream")
         replay: Call = graph.replay
         return replay
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,16 +20,20 @@ Traffic: TypeAlias = Sequence[tuple[Array, ...]]
 Mode: TypeAlias = Literal["out", "allocating"]
 MODES: tuple[Mode, ...] = ("out", "allocating")
 
+#: What `--verbose` shows.
+LOG = logging.getLogger("normkit.bench")
+
 
 class UnavailableError(Exception):
     """Something can't run here, for the reason that the message gives."""
 
 
 def explain(error: Exception) -> str:
-    """One line about `error`, for a report."""
+    """One line about `error`, for a report. The log gets the traceback of an unexpected one."""
     first_line = str(error).strip().partition("\n")[0]
     if isinstance(error, UnavailableError):
         return first_line
+    LOG.debug("failed", exc_info=error)
     if isinstance(error, ModuleNotFoundError):
         return f"the package {error.name} is not installed"
     return f"{type(error).__name__}: {first_line}"

@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 import argparse
+import ctypes
+import gc
 import multiprocessing
+from collections.abc import Collection
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from typing import TypeAlias
 
+from normkit.bench.arguments import PEERS
 from normkit.bench.interfaces import UnavailableError, Workload, explain
+from normkit.bench.measure import checking
 from normkit.bench.results import Report, Result
 from normkit.bench.session import Session
 
+#: What the worker is doing, in shared memory, which outlives it.
+_Stage: TypeAlias = "ctypes.Array[ctypes.c_char]"
+_PEERS_BY_STAGE = {checking(name).encode(): name for name in PEERS}
+
+_worker_stages: list[_Stage] = []
 _worker_sessions: list[Session] = []
 
 
@@ -19,9 +30,10 @@ class IsolatedSession:
 
     def __init__(self, args: argparse.Namespace) -> None:
         # Only what a session reads: the rest of a command line may not be picklable.
-        self._args = argparse.Namespace(
-            device=args.device, threads=args.threads, seconds=args.seconds, peers=args.peers
-        )
+        options = ("device", "threads", "seconds", "peers", "verbose")
+        self._args = argparse.Namespace(**{name: getattr(args, name) for name in options})
+        self._context = multiprocessing.get_context("spawn")
+        self._stage: _Stage = self._context.RawArray(ctypes.c_char, 64)
         self._worker: ProcessPoolExecutor | None = None
         self._start()
 
@@ -29,9 +41,26 @@ class IsolatedSession:
         return self._report
 
     def measure(self, workload: Workload, label: str) -> Result:
+        """Starts over without any peer that brings the process down."""
+        culprits: dict[str, str] = {}
+        while True:
+            result = self._attempt(workload, label, culprits)
+            peer = _PEERS_BY_STAGE.get(self._stage.value)
+            if not (result.failure and peer):
+                result.untimed |= culprits
+                return result
+            culprits[peer] = result.failure
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.shutdown()
+        self._worker = None
+
+    def _attempt(self, workload: Workload, label: str, without: Collection[str]) -> Result:
+        self._stage.value = b""
         try:
             worker = self._worker or self._start()
-            result, is_usable = worker.submit(_measure, workload, label).result()
+            result, is_usable = worker.submit(_measure, workload, label, without).result()
         except BrokenProcessPool:
             result, is_usable = Result(workload, failure="the measuring process died"), False
         except UnavailableError as error:
@@ -40,13 +69,8 @@ class IsolatedSession:
             self.close()
         return result
 
-    def close(self) -> None:
-        if self._worker:
-            self._worker.shutdown()
-        self._worker = None
-
     def _start(self) -> ProcessPoolExecutor:
-        self._worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._worker = ProcessPoolExecutor(1, self._context, _share, (self._stage,))
         try:
             self._report = self._worker.submit(_open, self._args).result()
         except Exception as error:
@@ -55,11 +79,20 @@ class IsolatedSession:
         return self._worker
 
 
+def _share(stage: _Stage) -> None:
+    _worker_stages.append(stage)
+
+
+def _note(stage: str) -> None:
+    _worker_stages[0].value = stage.encode()
+
+
 def _open(args: argparse.Namespace) -> Report:
     _worker_sessions.append(Session(args))
+    gc.freeze()  # Or the collection after each workload would walk all the peers' modules.
     return _worker_sessions[0].empty_report()
 
 
-def _measure(workload: Workload, label: str) -> tuple[Result, bool]:
+def _measure(workload: Workload, label: str, without: Collection[str]) -> tuple[Result, bool]:
     (session,) = _worker_sessions
-    return session.measure(workload, label), session.device.recover()
+    return session.measure(workload, label, without, _note), session.device.recover()

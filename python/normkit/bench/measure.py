@@ -40,7 +40,7 @@ def measure(
 ) -> Result:
     """Never raises: what goes wrong is recorded, so that the other workloads still run."""
     try:
-        announce("checking normkit")
+        announce(checking(NORMKIT))
         race = _Race(workload, device)
         bind = gradients.bind_normkit if workload.backward else _bind_normkit
         for mode in device.modes:
@@ -49,12 +49,17 @@ def measure(
         if peers:
             race.remember_inputs()
         for name, peer in peers.items():
-            announce(f"checking {name}")
+            announce(checking(name))
             race.enter_peer(name, peer)
         announce("timing")
         return race.run(seconds)
     except Exception as error:
         return Result(workload, failure=explain(error))
+
+
+def checking(name: str) -> str:
+    """The stage in which an implementation first runs."""
+    return f"checking {name}"
 
 
 def _bind_normkit(workload: Workload, mode: Mode, buffers: Buffers) -> Call:
@@ -133,6 +138,8 @@ class _Race:
             try:
                 self.enter(name, contender, PEER_TOLERANCE)
             except Exception as error:
+                if not isinstance(error, UnavailableError) and not self._device.recover():
+                    raise
                 self._result.untimed[_label(name, contender.variant)] = explain(error)
 
     def run(self, seconds: float) -> Result:

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 
+from normkit.bench.interfaces import LOG
 from normkit.bench.results import Result
 from normkit.bench.tables import format_ratio
 
 
+def be_verbose() -> None:
+    if not LOG.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        LOG.addHandler(handler)
+    LOG.setLevel(logging.DEBUG)
+
+
 def show_stage(label: str, stage: str) -> None:
-    if sys.stderr.isatty():
+    if LOG.isEnabledFor(logging.DEBUG):
+        LOG.debug("%s: %s", label, stage)
+    elif sys.stderr.isatty():
         print(f"\r\x1b[K{label}: {stage}", end="", file=sys.stderr, flush=True)
 
 

@@ -6,8 +6,7 @@ import argparse
 import importlib
 import importlib.util
 import platform
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
@@ -18,27 +17,39 @@ from normkit.bench.cuda import open_cuda
 from normkit.bench.interfaces import Device, Peer, UnavailableError, Workload, explain
 from normkit.bench.measure import measure
 from normkit.bench.peers import open_peer
-from normkit.bench.progress import show_stage
+from normkit.bench.progress import be_verbose, show_stage
 from normkit.bench.results import NORMKIT, Report, Result
 from normkit.bench.webgpu import open_webgpu
 
 
 class Session:
     def __init__(self, args: argparse.Namespace) -> None:
+        if args.verbose:
+            be_verbose()
         if args.threads:
             normkit.set_num_threads(args.threads)
         self.device = _open_device(args.device)
         self._kind: str = args.device
         self._seconds: float = args.seconds or DEFAULT_SECONDS[args.device]
-        self._peers, self._missing_peers = _open_peers(args)
+        self.peers, self._missing_peers = _open_peers(args)
 
     def empty_report(self) -> Report:
-        hardware, versions = _hardware(self.device), _versions(self.device, self._peers)
+        hardware, versions = _hardware(self.device), _versions(self.device, self.peers)
         return Report(self._kind, hardware, versions, self._seconds, self._missing_peers, {})
 
-    def measure(self, workload: Workload, label: str) -> Result:
-        announce = partial(show_stage, label)
-        return measure(workload, self.device, self._peers, self._seconds, announce)
+    def measure(
+        self,
+        workload: Workload,
+        label: str,
+        without: Collection[str] = (),
+        on_stage: Callable[[str], None] = lambda _: None,
+    ) -> Result:
+        def announce(stage: str) -> None:
+            on_stage(stage)
+            show_stage(label, stage)
+
+        peers = {name: peer for name, peer in self.peers.items() if name not in without}
+        return measure(workload, self.device, peers, self._seconds, announce)
 
 
 def _open_device(name: str) -> Device:

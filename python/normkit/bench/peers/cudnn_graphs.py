@@ -118,8 +118,14 @@ class _Binder:
         parameters = dict(zip(("scale", "bias"), per_channel, strict=False))
         names = self._norm.statistics if self._keeps_statistics else ()
         statistics = {name: self._new_statistic(x) for name in names}
-        inputs = {"input": x, **parameters, **constants}
-        forward = self._forward.bind(inputs, [y, *statistics.values()])
+        outputs = [y, *statistics.values()]
+        if self._norm.method == "batchnorm":
+            # The frontend has no training pass that leaves out the running statistics.
+            running = [self._new_statistic(x) for _ in range(2)]
+            constants |= {"in_running_mean": running[0], "in_running_var": running[1]}
+            constants["momentum"] = torch.full_like(self._epsilon, 0.1)
+            outputs += [self._new_statistic(x) for _ in running]
+        forward = self._forward.bind({"input": x, **parameters, **constants}, outputs)
         if not self._is_backward:
             return forward
 
@@ -140,7 +146,7 @@ class _Binder:
 
     def _new_statistic(self, x: Array) -> Array:
         shape = [n if a in self._norm.statistics_axes else 1 for a, n in enumerate(self._shape)]
-        return _four_axes(x.new_empty(shape, dtype=torch.float32), shape, self._channels_last)
+        return _four_axes(x.new_zeros(shape, dtype=torch.float32), shape, self._channels_last)
 
 
 def _returning(call: Callable[[], None], results: tuple[Array, ...]) -> tuple[Array, ...]:
