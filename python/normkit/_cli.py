@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import normkit
 from normkit import bench
-from normkit.bench import plugin
+from normkit.bench import plugin, sweep
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -31,6 +31,10 @@ def make_parser() -> argparse.ArgumentParser:
     bench_parser = commands.add_parser("bench", help="time the operators beside a copy and peers")
     bench.add_arguments(bench_parser)
     bench_parser.set_defaults(run_command=bench.run)
+
+    sweep_parser = commands.add_parser("sweep", help="look for widths at which the speed drops")
+    sweep.add_arguments(sweep_parser)
+    sweep_parser.set_defaults(run_command=sweep.run)
 
     onnx_parser = commands.add_parser(
         "onnx", help="run a model in ONNX Runtime with the plug-in and without"

@@ -482,7 +482,7 @@ def test_ratios_compare_like_with_like():
         result("alone", 2.0, **own),
     ]
     assert [each.speedup() for each in results] == [2.0, 8.0, None]
-    report = Report("cuda", {"device": "GPU"}, {"normkit": "1"}, 1.0, {}, {}, results)
+    report = Report("cuda", {"device": "GPU"}, {"normkit": "1"}, {}, 1.0, {}, results)
     assert report.geometric_means() == pytest.approx(
         {"of_copy": 1.0, "best_peer_of_copy": (0.25 * 0.125) ** 0.5, "times_best_peer": 4.0}
     )

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from normkit.bench.gradients import GRADIENTS
-from normkit.bench.interfaces import Array, Buffers, Device, Workload, dtype_of
+from normkit.bench.interfaces import Array, Buffers, Device, UnavailableError, Workload, dtype_of
 from normkit.bench.operators import OPERATORS
 
 #: Peers promise no bound. This only tells rounding from computing something else.
@@ -22,7 +22,12 @@ _SMALLEST_NORMAL = {
 _SIGNIFICANT_BITS = {"float16": 11, "bfloat16": 8}
 
 
-class _Expected:
+def require_within(error: float, tolerance: float) -> None:
+    if not error <= tolerance:
+        raise UnavailableError(f"wrong result: error {error:.2g}, allowed {tolerance:.2g}")
+
+
+class Expected:
     """One right result, and the scale of its errors."""
 
     def __init__(self, value: Array, scale: Array, dtype: str, device: Device) -> None:
@@ -58,7 +63,7 @@ class Reference:
             self._sum = x + residual  # In x's type, so that it is rounded as normkit's must be.
             inputs = [self._sum, *parameters]
         y, scale = operator.reference(workload, *map(device.widen, inputs))
-        self._y = _Expected(y, scale, workload.dtype, device)
+        self._y = Expected(y, scale, workload.dtype, device)
 
         tolerance = 2e-15 if workload.dtype == "float64" else device.tolerance
         self.tolerance = tolerance * operator.tolerance_factor
@@ -82,7 +87,7 @@ class GradientReference:
         for dsum in of_the_sum:
             results[0] = results[0][0] + dsum, results[0][1] + abs(dsum)
         self._expected = [
-            _Expected(value.reshape(out.shape), scale.reshape(out.shape), dtype_of(out), device)
+            Expected(value.reshape(out.shape), scale.reshape(out.shape), dtype_of(out), device)
             for (value, scale), out in zip(results, buffers.outputs, strict=True)
         ]
         self.tolerance = 1e-13 if workload.dtype == "float64" else 1e-5

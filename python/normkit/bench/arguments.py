@@ -14,6 +14,7 @@ DEVICE_PEERS = {
     "webgpu": (),
 }
 PEERS = tuple(dict.fromkeys(name for names in DEVICE_PEERS.values() for name in names))
+_PEER_GROUPS = {"all": PEERS, "eager": ("torch", "onnxruntime", "onednn"), "none": ()}
 DEFAULT_SECONDS = {"cpu": 0.3, "cuda": 0.05, "webgpu": 0.1}
 
 
@@ -26,15 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="workloads to run, such as ln-bert or 'l2-*' (default: all)",
     )
     parser.add_argument("--list", action="store_true", help="list the workloads and stop")
-    parser.add_argument(
-        "--device", choices=list(DEFAULT_SECONDS), default="cpu", help="default: cpu"
-    )
-    parser.add_argument(
-        "--threads",
-        type=parse_count,
-        metavar="N",
-        help="CPU threads for normkit and for each peer (default: normkit's default)",
-    )
+    add_common_arguments(parser, list(DEFAULT_SECONDS), "all")
     parser.add_argument(
         "--seconds",
         type=parse_duration,
@@ -42,18 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="time spent timing each implementation on each workload "
         f"(default: {', '.join(f'{s} on {device}' for device, s in DEFAULT_SECONDS.items())})",
     )
-    parser.add_argument(
-        "--peers",
-        type=_peers,
-        metavar="LIST",
-        help=f"all of the device's (the default), none, or some of {','.join(PEERS)}; "
-        "NORMKIT_BENCH_ONEDNN can name oneDNN's shared library",
-    )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write every figure as JSON")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="write a chart as SVG")
-    parser.add_argument(
-        "--verbose", action="store_true", help="log each stage, and the traceback of each failure"
-    )
 
     own = parser.add_argument_group("a workload of your own")
     own.add_argument("--op", help="the operator, such as layer_norm")
@@ -73,6 +55,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     own.add_argument(
         "--backward", action="store_true", default=None, help="time the operator's gradients"
     )
+
+
+def add_common_arguments(
+    parser: argparse.ArgumentParser, devices: list[str], default_peers: str
+) -> None:
+    """Those of every command that sets normkit beside its peers."""
+    parser.add_argument("--device", choices=devices, default="cpu", help="default: cpu")
+    parser.add_argument(
+        "--threads",
+        type=parse_count,
+        metavar="N",
+        help="CPU threads for normkit and for each peer (default: normkit's default)",
+    )
+    parser.add_argument(
+        "--peers",
+        type=_peers,
+        default=default_peers,
+        metavar="LIST",
+        help="all of the device's, eager (those that compile nothing), none, or some of "
+        f"{','.join(PEERS)} (default: {default_peers}); "
+        "NORMKIT_BENCH_ONEDNN can name oneDNN's shared library",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write every figure as JSON")
+    parser.add_argument(
+        "--verbose", action="store_true", help="log each stage, and the traceback of each failure"
+    )
+
+
+def chosen_peers(args: argparse.Namespace) -> tuple[str, ...]:
+    if args.peers not in _PEER_GROUPS:
+        return tuple(args.peers)
+    return tuple(name for name in DEVICE_PEERS[args.device] if name in _PEER_GROUPS[args.peers])
 
 
 def parse_count(text: str) -> int:
@@ -95,13 +109,13 @@ def _shape(text: str) -> tuple[int, ...]:
     return tuple(parse_count(length.strip()) for length in re.split("[x×,]", text))
 
 
-def _peers(text: str) -> tuple[str, ...] | None:
-    if text in ("all", "none"):
-        return None if text == "all" else ()
+def _peers(text: str) -> tuple[str, ...] | str:
+    if text in _PEER_GROUPS:
+        return text
     names = tuple(dict.fromkeys(text.split(",")))
     for name in names:
         if name not in PEERS:
             raise argparse.ArgumentTypeError(
-                f"unknown peer {name!r}; expected all, none, or some of {','.join(PEERS)}"
+                f"unknown peer {name!r}; expected all, eager, none, or some of {','.join(PEERS)}"
             )
     return names

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from html import escape
 
+from normkit.bench import svg
 from normkit.bench.results import Report
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 820, 150, 150, 92, 34
@@ -34,8 +34,8 @@ def draw_chart(report: Report) -> str:
 
     shapes = [
         f'<rect width="{_WIDTH}" height="{bottom + _BOTTOM}" fill="white"/>',
-        _text(16, 26, "Speed as a share of a copy's (longer is faster)", 'font-size="16"'),
-        _text(16, 46, report.headline()),
+        svg.text(16, 26, "Speed as a share of a copy's (longer is faster)", 'font-size="16"'),
+        svg.text(16, 46, report.headline()),
         _bar(_LEFT, 62, _BAR, _NORMKIT_COLOUR, "normkit"),
     ]
     if has_peers:
@@ -43,30 +43,26 @@ def draw_chart(report: Report) -> str:
     for tick in range(ticks + 1):
         x = _LEFT + tick * step * unit
         shapes.append(f'<path d="M{x:.1f} {_TOP - 6}V{bottom}" stroke="{_GRID}"/>')
-        shapes.append(_text(x, bottom + 16, f"{tick * step:g}", 'text-anchor="middle"'))
+        shapes.append(svg.text(x, bottom + 16, f"{tick * step:g}", 'text-anchor="middle"'))
     copy_x = _LEFT + unit
     shapes.append(
         f'<path d="M{copy_x:.1f} {_TOP - 6}V{bottom}" stroke="#8c959f" stroke-dasharray="4"/>'
     )
-    shapes.append(_text(copy_x, _TOP - 12, "copy", 'text-anchor="middle"'))
+    shapes.append(svg.text(copy_x, _TOP - 12, "copy", 'text-anchor="middle"'))
 
     for index, row in enumerate(rows):
         y = _TOP + index * row_height
         style = 'text-anchor="end"' + (' font-weight="bold"' if row.bold else "")
-        shapes.append(_text(_LEFT - 8, y + (row_height - _GAP) / 2 + 4, row.name, style))
+        shapes.append(svg.text(_LEFT - 8, y + (row_height - _GAP) / 2 + 4, row.name, style))
         if row.normkit is None:
-            shapes.append(_text(_LEFT + 5, y + _BAR - 2, "failed"))
+            shapes.append(svg.text(_LEFT + 5, y + _BAR - 2, "failed"))
         else:
             shapes.append(_bar(_LEFT, y, row.normkit * unit, _NORMKIT_COLOUR, f"{row.normkit:.2f}"))
         if row.peer is not None:
             label = f"{row.peer:.2f} {row.peer_name}"
             shapes.append(_bar(_LEFT, y + _BAR, row.peer * unit, _PEER_COLOUR, label))
 
-    size = f'width="{_WIDTH}" viewBox="0 0 {_WIDTH} {bottom + _BOTTOM}"'
-    font = f'font-family="sans-serif" font-size="12" fill="{_INK}"'
-    return "\n".join(
-        [f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>', *shapes, "</svg>\n"]
-    )
+    return svg.document(_WIDTH, bottom + _BOTTOM, _INK, shapes)
 
 
 def _rows(report: Report) -> list[_Row]:
@@ -79,10 +75,6 @@ def _rows(report: Report) -> list[_Row]:
     return [*rows, _Row("geometric mean", means["of_copy"], means["best_peer_of_copy"], bold=True)]
 
 
-def _text(x: float, y: float, content: str, style: str = "") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{escape(content)}</text>'
-
-
 def _bar(x: float, y: float, length: float, colour: str, label: str) -> str:
     rectangle = f'<rect x="{x}" y="{y}" width="{length:.1f}" height="{_BAR - 1}" fill="{colour}"/>'
-    return rectangle + _text(x + length + 5, y + _BAR - 2.5, label, 'font-size="11"')
+    return rectangle + svg.text(x + length + 5, y + _BAR - 2.5, label, 'font-size="11"')

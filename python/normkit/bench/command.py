@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 from collections.abc import Mapping
 
 from normkit.bench import workloads
 from normkit.bench.chart import draw_chart
+from normkit.bench.files import claim, write_json
 from normkit.bench.interfaces import UnavailableError, Workload
 from normkit.bench.isolation import IsolatedSession
 from normkit.bench.progress import show_outcome
@@ -23,10 +23,7 @@ def run(args: argparse.Namespace) -> int:
         if args.list:
             _list(chosen, left_out)
             return 0
-        for path in filter(None, (args.json, args.chart)):
-            # A path that can't be written should fail now, not after the first workload.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.open("a").close()
+        claim(args.json, args.chart)
         session = Session(args) if args.device == "cpu" else IsolatedSession(args)
     except (UnavailableError, OSError) as error:
         print(f"normkit bench: {error}", file=sys.stderr)
@@ -60,7 +57,6 @@ def _list(chosen: list[Workload], left_out: Mapping[str, str]) -> None:
 
 
 def _write(report: Report, args: argparse.Namespace) -> None:
-    if args.json:
-        args.json.write_text(json.dumps(report.to_json(), indent=1) + "\n", encoding="utf-8")
+    write_json(args.json, report.to_json())
     if args.chart:
         args.chart.write_text(draw_chart(report), encoding="utf-8")

@@ -88,6 +88,14 @@ class Cpu:
                 )
         return turns
 
+    def settle(self) -> None:
+        """Waits until the threads of earlier calls rest."""
+        _wait_for_idle_threads()
+
+    def time_long_call(self, call: Call, seconds: float) -> float:
+        """The median seconds of a call that has just run, and whose data exceeds the cache."""
+        return _time_batches(call, 1, seconds)
+
     def recover(self) -> bool:
         return True
 

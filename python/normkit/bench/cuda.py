@@ -123,6 +123,16 @@ class Cuda(ABC):
             for name, copy in ways.items()
         }
 
+    def settle(self) -> None:
+        """Waits until earlier calls have finished."""
+        self._record_event().synchronize()
+
+    def time_long_call(self, call: Call, seconds: float) -> float:
+        """The median seconds of a call that outlasts its launch, and so needs no graph."""
+        estimate = self._time_replays(call, 1)
+        count = min(int(seconds / estimate), 100)
+        return self._time_replays(call, count) if count > 1 else estimate
+
     def recover(self) -> bool:
         # A fault in a kernel ends the CUDA context, and a failed capture can jam the allocator.
         try:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import normkit
 from normkit.bench import gradients
-from normkit.bench.accuracy import PEER_TOLERANCE, GradientReference, Reference
+from normkit.bench.accuracy import PEER_TOLERANCE, GradientReference, Reference, require_within
 from normkit.bench.interfaces import (
     Array,
     Buffers,
@@ -42,9 +42,7 @@ def measure(
     try:
         announce(checking(NORMKIT))
         race = _Race(workload, device)
-        bind = gradients.bind_normkit if workload.backward else _bind_normkit
-        for mode in device.modes:
-            contender = Contender(mode, partial(bind, workload, mode))
+        for contender in Normkit(device.modes).contenders(workload):
             race.enter(NORMKIT, contender, race.reference.tolerance)
         if peers:
             race.remember_inputs()
@@ -62,6 +60,27 @@ def checking(name: str) -> str:
     return f"checking {name}"
 
 
+class Normkit:
+    """normkit, offered as a peer is."""
+
+    version = normkit.__version__
+
+    def __init__(self, modes: Sequence[Mode]) -> None:
+        self._modes = modes
+
+    def contenders(self, workload: Workload) -> list[Contender]:
+        bind = gradients.bind_normkit if workload.backward else _bind_normkit
+        return [Contender(mode, partial(bind, workload, mode)) for mode in self._modes]
+
+
+def run_once(contender: Contender, call: Call, buffers: Buffers) -> tuple[Array, ...]:
+    """Makes a call that is bound to `buffers`, and returns its results."""
+    returned = call()
+    if contender.mode == "out":
+        return buffers.outputs
+    return returned if isinstance(returned, tuple) else (returned,)
+
+
 def _bind_normkit(workload: Workload, mode: Mode, buffers: Buffers) -> Call:
     operator, arrays, keywords = OPERATORS[workload.op], buffers.inputs, dict(workload.options)
     if operator.keywords:
@@ -72,7 +91,7 @@ def _bind_normkit(workload: Workload, mode: Mode, buffers: Buffers) -> Call:
     return partial(getattr(normkit, operator.function or workload.op), *arrays, **keywords)
 
 
-def _make_buffers(workload: Workload, device: Device) -> Buffers:
+def make_buffers(workload: Workload, device: Device) -> Buffers:
     operator = OPERATORS[workload.op]
     inputs = operator.inputs(workload, device)
     like_x = inputs[: 2 if operator.is_fused_add else 1]
@@ -87,7 +106,7 @@ class _Race:
     """The implementations of one workload, on the same buffers."""
 
     def __init__(self, workload: Workload, device: Device) -> None:
-        buffers = (gradients.make_buffers if workload.backward else _make_buffers)(workload, device)
+        buffers = (gradients.make_buffers if workload.backward else make_buffers)(workload, device)
         self.reference = (
             GradientReference(workload, buffers, device)
             if workload.backward
@@ -104,16 +123,12 @@ class _Race:
         # Or an element left unwritten would pass with an earlier result.
         self._rotation[0] = self._device.with_blank_outputs(self._rotation[0])
         calls = [contender.bind(buffers) for buffers in self._rotation]
-        outputs = self._rotation[0].outputs
         try:
-            returned = calls[0]()
+            outputs = run_once(contender, calls[0], self._rotation[0])
         finally:
             self._require_intact_inputs()
-        if contender.mode == "allocating":
-            outputs = returned if isinstance(returned, tuple) else (returned,)
         error = self.reference.error(*outputs)
-        if not error <= tolerance:
-            raise UnavailableError(f"wrong result: error {error:.2g}, allowed {tolerance:.2g}")
+        require_within(error, tolerance)
         entry = name, contender.mode, contender.variant
         self._turns[entry], self._errors[entry] = self._device.turn(calls), error
 

@@ -32,5 +32,9 @@ def show_outcome(label: str, result: Result) -> None:
         outcome = f"{format_ratio(result.normkit_of_copy)} of a copy's speed"
         if result.best_peer():
             outcome += f", {format_ratio(result.speedup())}× the best peer"
+    show_line(f"{label}: {outcome}")
+
+
+def show_line(line: str) -> None:
     erase_stage = "\r\x1b[K" if sys.stderr.isatty() else ""
-    print(f"{erase_stage}{label}: {outcome}", file=sys.stderr, flush=True)
+    print(f"{erase_stage}{line}", file=sys.stderr, flush=True)

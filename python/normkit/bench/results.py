@@ -101,17 +101,14 @@ def geometric_mean(values: Iterable[float | None]) -> float | None:
 
 
 @dataclass
-class Report:
-    """A whole run, or as much of it as has finished."""
+class Setting:
+    """Where and beside what a command ran."""
 
     device: str
     hardware: dict[str, Any]
     versions: dict[str, str]
-    seconds: float
-    #: Reasons, by the name of the peer and of the workload.
+    #: Reasons, by the name of the peer.
     missing_peers: dict[str, str]
-    left_out: dict[str, str]
-    results: list[Result] = field(default_factory=list)
 
     def headline(self) -> str:
         hardware = self.hardware
@@ -121,6 +118,16 @@ class Report:
             f"normkit {self.versions[NORMKIT]} on {hardware['device']} "
             f"({hardware['instruction_set']}, threads: {hardware['threads']})"
         )
+
+
+@dataclass
+class Report(Setting):
+    """A whole run, or as much of it as has finished."""
+
+    seconds: float
+    #: Reasons, by the name of the workload.
+    left_out: dict[str, str] = field(default_factory=dict)
+    results: list[Result] = field(default_factory=list)
 
     def geometric_means(self) -> dict[str, float | None]:
         """Each ratio over the workloads that have it."""

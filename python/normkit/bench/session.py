@@ -11,14 +11,14 @@ from collections.abc import Callable, Collection, Mapping
 import numpy as np
 
 import normkit
-from normkit.bench.arguments import DEFAULT_SECONDS, DEVICE_PEERS
+from normkit.bench.arguments import DEFAULT_SECONDS, chosen_peers
 from normkit.bench.cpu import Cpu, processor_name
 from normkit.bench.cuda import open_cuda
 from normkit.bench.interfaces import Device, Peer, UnavailableError, Workload, explain
 from normkit.bench.measure import measure
 from normkit.bench.peers import open_peer
 from normkit.bench.progress import be_verbose, show_stage
-from normkit.bench.results import NORMKIT, Report, Result
+from normkit.bench.results import NORMKIT, Report, Result, Setting
 from normkit.bench.webgpu import open_webgpu
 
 
@@ -29,13 +29,17 @@ class Session:
         if args.threads:
             normkit.set_num_threads(args.threads)
         self.device = _open_device(args.device)
-        self._kind: str = args.device
-        self._seconds: float = args.seconds or DEFAULT_SECONDS[args.device]
-        self.peers, self._missing_peers = _open_peers(args)
+        self._args = args
+        self.peers, missing = _open_peers(args)
+        versions = _versions(self.device, self.peers)
+        self.setting = Setting(args.device, _hardware(self.device), versions, missing)
+
+    @property
+    def _seconds(self) -> float:
+        return self._args.seconds or DEFAULT_SECONDS[self._args.device]
 
     def empty_report(self) -> Report:
-        hardware, versions = _hardware(self.device), _versions(self.device, self.peers)
-        return Report(self._kind, hardware, versions, self._seconds, self._missing_peers, {})
+        return Report(**vars(self.setting), seconds=self._seconds)
 
     def measure(
         self,
@@ -69,7 +73,7 @@ def _open_device(name: str) -> Device:
 
 def _open_peers(args: argparse.Namespace) -> tuple[dict[str, Peer], dict[str, str]]:
     peers, missing = {}, {}
-    for name in DEVICE_PEERS[args.device] if args.peers is None else args.peers:
+    for name in chosen_peers(args):
         try:
             peers[name] = open_peer(name, args.device, normkit.get_num_threads())
         except Exception as error:

@@ -30,17 +30,21 @@ def format_report(report: Report) -> str:
         if report.device == "cpu" and (result.other_load or 0.0) > _MOST_OTHER_LOAD
     }
     sections += [
-        _notes("Unreliable times", disturbed),
-        _notes("Peers not timed", untimed),
-        _notes("Missing peers", {name: [why] for name, why in report.missing_peers.items()}),
+        format_notes("Unreliable times", disturbed),
+        format_notes("Peers not timed", untimed),
+        format_missing_peers(report.missing_peers),
         format_left_out(report.left_out),
-        _notes("FAILED", failures),
+        format_notes("FAILED", failures),
     ]
     return "\n\n".join(filter(None, sections))
 
 
+def format_missing_peers(missing: Mapping[str, str]) -> str:
+    return format_notes("Missing peers", {name: [why] for name, why in missing.items()})
+
+
 def format_left_out(left_out: Mapping[str, str]) -> str:
-    return _notes("Workloads left out", {name: [why] for name, why in left_out.items()})
+    return format_notes("Workloads left out", {name: [why] for name, why in left_out.items()})
 
 
 def format_ratio(ratio: float | None) -> str:
@@ -105,7 +109,7 @@ def _summary_table(results: Sequence[Result], means: Mapping[str, float | None])
     return f"normkit beside a copy, microseconds a call:\n\n{table}"
 
 
-def _notes(title: str, reasons: Mapping[str, Sequence[str]]) -> str:
+def format_notes(title: str, reasons: Mapping[str, Sequence[str]]) -> str:
     """Lists each reason once, with the names that it applies to."""
     names_by_reason: dict[str, list[str]] = {}
     for name, own_reasons in reasons.items():
