@@ -82,6 +82,11 @@ def test_a_benchmark_has_workloads(line, capsys):
     assert capsys.readouterr().out
 
 
+@for_each("normkit sweep")
+def test_normkit_sweep_takes_its_arguments(line):
+    assert _cli.make_parser().parse_args(words_of(line)[1:]).command == "sweep"
+
+
 @for_each("normkit onnx --workloads")
 def test_normkit_onnx_takes_the_workloads(line):
     assert _cli.make_parser().parse_args(words_of(line)[1:]).workloads

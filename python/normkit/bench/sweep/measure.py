@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from normkit.bench.accuracy import PEER_TOLERANCE, Reference, require_within
@@ -23,7 +24,7 @@ _PARAMETERS = {"layer_norm": 2, "rms_norm": 1, "lp_normalize": 0}
 _WIDEST_CHECKED = 2**19
 #: Random values take long to draw, so a prime number of them is repeated.
 _DISTINCT_VALUES = 1_000_003
-_RETRIES = 2
+_RETRIES = 3
 
 
 class Sweeper:
@@ -53,8 +54,10 @@ class Sweeper:
         announce(NORMKIT)
         self._measure_widths(series, NORMKIT, self._own, self._widths)
         # A moment's disturbance can make a width look slow, but not fast.
-        for _ in range(_RETRIES):
-            self._measure_widths(series, NORMKIT, self._own, [c.width for c in series.cliffs()])
+        retries: Counter[int] = Counter()
+        while doubtful := [c.width for c in series.cliffs() if retries[c.width] < _RETRIES]:
+            retries.update(doubtful)
+            self._measure_widths(series, NORMKIT, self._own, doubtful)
         for width in self._scaled_widths:
             try:
                 series.scaling.append(self._scaling(axis, width))
