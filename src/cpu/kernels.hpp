@@ -49,6 +49,11 @@ struct Tile {
   /// If set, one `Transform` of the compute type for each group, which is applied as it is.
   const void* transforms;
 
+  /// Whether weight and bias are constant along this stride, or absent.
+  [[nodiscard]] bool parameters_ignore(Index TileOperand::* stride) const {
+    return operands[kWeight].*stride == 0 && operands[kBias].*stride == 0;
+  }
+
   /// A group's kMean or kVariance, under `Statistic::given`.
   [[nodiscard]] double given(int operand, Index group) const {
     const TileOperand& from = operands[operand];

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "cpu/schedules.hpp"
 #include "cpu/scratch.hpp"
@@ -16,19 +17,23 @@ constexpr unsigned kForResults = bit(kX) | bit(kY) | bit(kWeight) | bit(kBias);
 
 /// One task merges about this many partials, which takes a few microseconds.
 constexpr Index kPartsPerMerge = 128;
+/// Too little to share among threads.
+constexpr Index kSmallBytes = Index{64} << 10;
+
+Index bytes_of_x(const Problem& problem) {
+  return problem.groups * problem.length * static_cast<Index>(size_of(problem.operands[kX].dtype));
+}
 
 class Schedule {
  public:
-  Schedule(const Problem& problem, const Context& context)
+  Schedule(const Problem& problem, const Workers& workers)
       : problem_(problem),
-        bytes_(problem.groups * problem.length *
-               static_cast<Index>(size_of(problem.operands[kX].dtype))),
-        workers_(context, bytes_),
+        workers_(workers),
         tiling_(choose_tiling(problem, workers_.count())),
         staging_bytes_(std::reduce(tiling_.staging_bytes.begin(), tiling_.staging_bytes.end())),
         streams_(tiling_.staging_bytes[kY] == 0 &&
                  problem.operands[kY].data != problem.operands[kAddend].data &&
-                 should_stream(problem.operands[kX], problem.operands[kY], bytes_)),
+                 should_stream(problem.operands[kX], problem.operands[kY], bytes_of_x(problem))),
         merges_(tiling_.pieces.count() > 1 && problem.rule.statistic != Statistic::given),
         // With bands to spare, each is finished by one thread while its cache holds it.
         bands_are_private_(workers_.count() == 1 ||
@@ -197,7 +202,6 @@ class Schedule {
   }
 
   const Problem& problem_;
-  Index bytes_;
   Workers workers_;
   Tiling tiling_;
   Index staging_bytes_;  ///< For each worker.
@@ -208,10 +212,37 @@ class Schedule {
   std::byte* scratch_ = nullptr;
 };
 
+/// A schedule would take as long as such a problem does.
+template <std::size_t... kOperands>
+void run_small_tile(const Problem& problem, std::index_sequence<kOperands...> /*all*/) {
+  const Axis<kOperandCount>& groups = problem.kept()[0];
+  const Axis<kOperandCount>& elements = problem.reduced()[0];
+  kernels_for(problem.operands[kX].dtype)
+      .rows({.groups = problem.groups,
+             .length = problem.length,
+             .run = problem.length,
+             .operands = {TileOperand{problem.operands[kOperands].data,
+                                      problem.operands[kOperands].dtype, groups.stride[kOperands],
+                                      elements.stride[kOperands]}...},
+             .rule = problem.rule,
+             .extras = problem.extras,
+             .bundle = 1,
+             .streams = false,
+             .has_fixed_width = true,
+             .partials = nullptr,
+             .partial_stride = 1,
+             .transforms = nullptr});
+}
+
 }  // namespace
 
 void run_normalization(const Problem& problem, const Job& job) {
-  Schedule schedule(problem, *job.context);
+  if (bytes_of_x(problem) <= kSmallBytes && is_one_tile(problem)) {
+    if (!job.answer_scratch_query(0))
+      run_small_tile(problem, std::make_index_sequence<kOperandCount>());
+    return;
+  }
+  Schedule schedule(problem, Workers(*job.context, bytes_of_x(problem)));
   const Index bytes = schedule.scratch_bytes();
   if (job.answer_scratch_query(bytes)) return;
   const Scratch scratch(job, bytes);

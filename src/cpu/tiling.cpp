@@ -149,6 +149,17 @@ Region distinct_part(const Problem& problem, int operand, Region region) {
   return region;
 }
 
+bool is_one_tile(const Problem& problem) {
+  if (problem.kept_rank != 1 || problem.reduced_rank != 1 || problem.length > kMaxRowPiece)
+    return false;
+  const auto& stride = problem.reduced()[0].stride;
+  const auto is_contiguous = [&](int operand) {
+    return stride[operand] == 1 || !problem.has(operand);
+  };
+  return stride[kX] == 1 && is_contiguous(kY) && is_contiguous(kWeight) && is_contiguous(kBias) &&
+         is_contiguous(kAddend) && is_contiguous(kResidual) && !problem.has_columns();
+}
+
 Tiling choose_tiling(const Problem& problem, int workers) {
   Tiling tiling{};
   tiling.columns = problem.has_columns();

@@ -61,6 +61,9 @@ struct Tiling {
 /// The part of a region that a buffer must hold: one group or element stands for all that share it.
 Region distinct_part(const Problem& problem, int operand, Region region);
 
+/// Whether one thread's tiling would be a single tile of rows, with every operand where it lies.
+bool is_one_tile(const Problem& problem);
+
 Tiling choose_tiling(const Problem& problem, int workers);
 
 /// Whether an output of this size should be written past the caches.

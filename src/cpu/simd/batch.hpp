@@ -149,6 +149,24 @@ struct Batch {
     return again;
   }
 
+  /// Lists the lanes from `begin` whose frames have moved, and gives the others their sums back.
+  /// Which they are is too random for a branch.
+  template <Statistic kStatistic>
+  NORMKIT_INLINE Index list_moved(Index begin, C* list) {
+    const Tag<C> d;
+    Index listed = 0;
+    for (Index i = begin; i < count; i += kLanes<C>) {
+      if constexpr (kStatistic == Statistic::moments) store(load(&gain[i]), &offset[i]);
+      store(load(&shift[i]), &spread[i]);
+      const auto stayed =
+          hn::And(hn::Eq(load(&scale[i]), splat<C>(1)), hn::Eq(load(&pivot[i]), splat<C>(0)));
+      listed += static_cast<Index>(
+          hn::CompressStore(hn::Add(hn::Iota(d, 0), splat(static_cast<C>(i))),
+                            hn::AndNot(stayed, first_lanes<C>(count - i)), d, list + listed));
+    }
+    return listed;
+  }
+
   NORMKIT_INLINE void take_given(const Tile& tile) {
     make_frames();
     // Spare lanes must not look like overflow.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/simd/apply.hpp"
-#include "cpu/simd/batch.hpp"
+#include "cpu/simd/stretch.hpp"
 
 NORMKIT_SIMD_BEGIN
 
@@ -55,30 +55,19 @@ class Columns {
     pool_bundles(batch);
   }
 
-  template <Affine kAffine, bool kHasFrame>
-  HWY_NOINLINE void apply(Batch<C>& batch) const {
-    const Tile tile = tile_;  // A copy, which no store can be taken to change.
-    const Index fold = kAffine == Affine::none && can_fold(kX) && can_fold(kY) ? kFold : 1;
-    if constexpr (kHasFrame) repeat(batch.scale, batch.pivot, fold);
-    repeat(batch.gain, batch.shift, fold);
-    const Lines lines = folded(batch, fold);
-    const Index ahead = ceil_div<Index>(2048, lines.width * kSize) * fold * kSize;
-    const Traffic traffic = {nullptr, ahead * tile.operands[kX].element_stride,
-                             ahead * tile.operands[kY].element_stride, tile.streams};
-    const Index first = batch.first;
-    const Tile* const given = if_given(tile_);
-    const auto apply_lines = [&](Index begin, Index end, Index width) NORMKIT_INLINE_LAMBDA {
-      with_line_kind<C>(width, kMaxShortLine<T>, [&](auto kind) NORMKIT_INLINE_LAMBDA {
-        for (Index line = begin; line < end; ++line) {
-          apply_line<T, kAffine, kHasFrame, kAlongLine, kind()>(
-              tile, given, {first, line * fold, 0}, width, traffic,
-              [&](Index i) NORMKIT_INLINE_LAMBDA { return batch.transforms_from(i); });
-        }
-      });
-    };
-    for (int last = 0; last < (lines.last_width > 0 ? 2 : 1); ++last) {
-      apply_lines(last * lines.count, lines.count + last,
-                  last == 0 ? lines.width : lines.last_width);
+  NORMKIT_INLINE void apply(Batch<C>& batch, Form wanted) const {
+    const bool is_bare = wanted.affine == Affine::none && wanted.ending == Ending::none;
+    if (!is_bare && (has_parameters_by_column() || stretches_parameters()))
+      wanted.affine = Affine::widened;
+    const auto apply_all = [&](auto form) NORMKIT_INLINE_LAMBDA { apply_in<form()>(batch); };
+    using enum Affine;
+    if constexpr (kSavesCode) {
+      with_form<T, Form{none, false}, Form{widened, true, Ending::any}, kAnyForm>(wanted,
+                                                                                  apply_all);
+    } else {
+      with_form<T, Form{none, false}, Form{none, true}, Form{widened, true},
+                Form{widened, true, Ending::silu}, Form{widened, true, Ending::check},
+                Form{constant, true}, kAnyForm>(wanted, apply_all);
     }
   }
 
@@ -94,6 +83,86 @@ class Columns {
     Index width;
     Index last_width;  ///< Of one more, shorter line.
   };
+
+  using Widened = WidenedParameters<C, Batch<C>::kCapacity>;
+
+  [[nodiscard]] NORMKIT_INLINE bool has_parameters_by_column() const {
+    return tile_.parameters_ignore(&TileOperand::element_stride);
+  }
+
+  /// Whether each line has one weight and bias, and lines are short enough to spell them out.
+  [[nodiscard]] NORMKIT_INLINE bool stretches_parameters() const {
+    const auto is_plain = [&](int operand) {
+      const Index stride = tile_.operands[operand].element_stride;
+      return stride == 0 || stride == 1;
+    };
+    return tile_.groups <= Stretcher<C>::kMaxWidth && can_fold(kX) && can_fold(kY) &&
+           tile_.parameters_ignore(kAlongLine) && is_plain(kWeight) && is_plain(kBias);
+  }
+
+  /// Spells out the weights and biases of the kFold lines from `line`.
+  HWY_NOINLINE void stretch(const Stretcher<C>& stretcher, Index line, Widened& to) const {
+    const LineParameters<T, Affine::any> from(tile_, {0, line, 0}, &TileOperand::element_stride);
+    const Index width = tile_.groups;
+    for_each_vector<C>(
+        0, std::min(kFold, tile_.length - line), [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+          const auto [weight, bias] = from.at(i, extent);
+          for (Index j = 0; j < width * kStep; j += kStep) {
+            const auto lines = stretcher.at(j);
+            to.set((i * width) + j,
+                   {hn::TableLookupLanes(weight, lines), hn::TableLookupLanes(bias, lines)});
+          }
+        });
+  }
+
+  template <Form kForm>
+  HWY_NOINLINE void apply_in(Batch<C>& batch) const {
+    constexpr bool kIsWidened = kForm.affine == Affine::widened;
+    const Writer writer(tile_);
+    const Index fold =
+        (kForm.affine == Affine::none || kIsWidened) && can_fold(kX) && can_fold(kY) ? kFold : 1;
+    if constexpr (kForm.has_frame) {
+      batch.make_frames();
+      repeat(batch.scale, batch.pivot, fold);
+    }
+    repeat(batch.gain, batch.shift, fold);
+    const Index first = batch.first;
+    const bool stretches = kIsWidened && !has_parameters_by_column();
+    Stretcher<C> stretcher;
+    Widened widened;
+    if (stretches) {
+      stretcher.prepare(tile_.groups);
+    } else if (kIsWidened) {
+      widened.template fill<T>(tile_, {first, 0, 0}, kAlongLine, batch.count, fold);
+    }
+
+    const Lines lines = folded(batch, fold);
+    const Index ahead = ceil_div<Index>(2048, lines.width * kSize) * fold * kSize;
+    const Traffic traffic = {nullptr, ahead * tile_.operands[kX].element_stride,
+                             ahead * tile_.operands[kY].element_stride, tile_.streams};
+    const auto apply_lines = [&](Index begin, Index end, Index width) NORMKIT_INLINE_LAMBDA {
+      with_line_kind<C>(width, kMaxShortLine<T>, [&](auto kind) NORMKIT_INLINE_LAMBDA {
+        for (Index line = begin; line < end; ++line) {
+          const Place place = {first, line * fold, 0};
+          const auto write = [&](const auto& parameters) NORMKIT_INLINE_LAMBDA {
+            writer.write<T, kForm, true, kind()>(
+                place, width, traffic, parameters,
+                [&](Index i) NORMKIT_INLINE_LAMBDA { return batch.transforms_from(i); });
+          };
+          if constexpr (kIsWidened) {
+            if (stretches) stretch(stretcher, place.element, widened);
+            write(widened);
+          } else {
+            write(LineParameters<T, kForm.affine>(writer.tile, place, kAlongLine));
+          }
+        }
+      });
+    };
+    for (int last = 0; last < (lines.last_width > 0 ? 2 : 1); ++last) {
+      apply_lines(last * lines.count, lines.count + last,
+                  last == 0 ? lines.width : lines.last_width);
+    }
+  }
 
   /// Gives every column the sums of its whole bundle, after which they all fare alike.
   NORMKIT_INLINE void pool_bundles(Batch<C>& batch) const {

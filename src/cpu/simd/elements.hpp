@@ -1,6 +1,8 @@
 // Loads that widen any element type to its compute type, and stores that round it back.
 #pragma once
 
+#include <bit>
+
 #include "cpu/simd/target.hpp"
 
 NORMKIT_SIMD_BEGIN
@@ -46,8 +48,16 @@ NORMKIT_INLINE auto load_stored(D d, const S* from, Whole /*extent*/) {
 
 template <class D, class S>
 NORMKIT_INLINE auto load_stored(D d, const S* from, Part part) {
-  if constexpr (kIsAvx512) {
+  if constexpr (kIsAvx512 || (kIsAvx && sizeof(S) >= 4)) {
     return hn::MaskedLoad(hn::FirstN(d, static_cast<std::size_t>(part.count)), d, from);
+  } else if constexpr (kIsAvx) {
+    // Only words can be masked. Copying the elements together in memory would stall the load.
+    const hn::Repartition<std::uint32_t, D> dw;
+    const auto count = static_cast<std::size_t>(part.count);
+    const auto words =
+        hn::MaskedLoad(hn::FirstN(dw, count / 2), dw, reinterpret_cast<const std::uint32_t*>(from));
+    const auto last = hn::IfThenElseZero(hn::FirstN(d, count), hn::Set(d, from[count - 1]));
+    return hn::IfThenElse(hn::FirstN(d, count - 1), hn::BitCast(d, words), last);
   } else {
     std::array<S, hn::MaxLanes(D())> lanes{};
     copy_few<hn::MaxLanes(D())>(from, lanes.data(), part.count);
@@ -168,6 +178,51 @@ NORMKIT_INLINE Vector<Compute<T>> load(const T* from, Extent extent = {}) {
 template <class T, class Extent = Whole>
 NORMKIT_INLINE void store(Vector<Compute<T>> v, T* to, Extent extent = {}) {
   store_stored(narrow_lanes<T>(v), StoredTag<T>(), stored(to), extent);
+}
+
+/// Two vectors' worth of bfloat16 widen and narrow fastest as their even and their odd elements,
+/// which are the halves of words.
+struct Evens {};
+struct Odds {};
+template <class T>
+inline constexpr bool kHasHalves =
+    std::is_same_v<T, BFloat16> && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128 &&
+    std::endian::native == std::endian::little;
+
+template <class T>
+NORMKIT_INLINE auto load_words(const T* from) {
+  const hn::RebindToUnsigned<Tag<Compute<T>>> du;
+  return hn::BitCast(du, hn::LoadU(hn::Repartition<Stored<T>, decltype(du)>(), stored(from)));
+}
+
+template <class T>
+NORMKIT_INLINE Vector<float> load(const T* from, Evens /*extent*/) {
+  return hn::BitCast(Tag<float>(), hn::ShiftLeft<16>(load_words(from)));
+}
+
+template <class T>
+NORMKIT_INLINE Vector<float> load(const T* from, Odds /*extent*/) {
+  const auto words = load_words(from);
+  return hn::BitCast(Tag<float>(),
+                     hn::And(words, hn::Set(hn::DFromV<decltype(words)>(), 0xFFFF0000)));
+}
+
+/// As `narrow_bfloat16`, for both halves.
+template <class V>
+NORMKIT_INLINE auto narrow_halves(V evens, V odds) {
+  const hn::RebindToUnsigned<hn::DFromV<V>> du;
+  const hn::Repartition<std::int16_t, decltype(du)> di;
+  const auto even = hn::BitCast(du, evens);
+  const auto odd = hn::BitCast(du, odds);
+  const auto high = hn::OddEven(hn::BitCast(di, odd), hn::BitCast(di, hn::ShiftRight<16>(even)));
+  const auto low = hn::OddEven(hn::BitCast(di, hn::ShiftLeft<16>(odd)), hn::BitCast(di, even));
+  // The last bit that is kept breaks a tie.
+  const auto beyond_half =
+      hn::Xor(hn::Or(low, hn::And(high, hn::Set(di, 1))), hn::Set(di, -0x8000));
+  const auto is_nan = hn::Gt(hn::And(high, hn::Set(di, 0x7FFF)), hn::Set(di, 0x7F80));
+  const auto rounds_up = hn::AndNot(is_nan, hn::Gt(beyond_half, hn::Zero(di)));
+  return hn::BitCast(hn::RebindToUnsigned<decltype(di)>(),
+                     hn::Sub(high, hn::VecFromMask(di, rounds_up)));
 }
 
 /// Calls `visit(i, extent)` for each vector of the elements from `begin` to `end`.

@@ -148,7 +148,7 @@ class Lrn {
       return hn::Mul(load(centre + i), power<kPower>(s, constants));
     };
     with_line_kind<C>(count, kMaxShortLine<T>, [&](auto kind) NORMKIT_INLINE_LAMBDA {
-      write_line<kind(), true>(y, count, traffic, value);
+      write_line<kind(), Habits{}>(y, count, traffic, value);
     });
     return hn::AllFalse(Tag<C>(), hn::AndNot(all_plain, first_lanes<C>(count)));
   }

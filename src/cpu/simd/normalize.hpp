@@ -51,20 +51,6 @@ NORMKIT_INLINE void find_transforms(const Shape& shape, const Tile& tile, Batch<
   }
 }
 
-/// Browsers download every loop, so the types that are rare there have only the general one.
-template <class T>
-inline constexpr bool kHasSpecialLoops =
-    HWY_ARCH_WASM == 0 || std::is_same_v<T, float> || std::is_same_v<T, Float16>;
-
-template <class T, bool kHasFrame, class Shape, class C>
-NORMKIT_INLINE void apply_transforms(const Shape& shape, Affine affine, Batch<C>& batch) {
-  if constexpr (kHasSpecialLoops<T>) {
-    if (affine == Affine::none) return shape.template apply<Affine::none, kHasFrame>(batch);
-    if (affine == Affine::dense) return shape.template apply<Affine::dense, kHasFrame>(batch);
-  }
-  shape.template apply<Affine::any, kHasFrame>(batch);
-}
-
 /// Leaves the sums of a batch of rows in L1, for the passes that follow.
 template <class T>
 NORMKIT_INLINE void add_rows(const Tile& tile, Index first, Index count) {
@@ -86,18 +72,14 @@ void normalize_tile(const Tile& tile) {
   const Shape shape(tile);
   const Index batch_size = shape.batch_size();
   const Affine affine = affine_of<T>(tile, Shape::kAlongLine);
+  const Ending ending = ending_of(tile);
   Batch<C> batch;
   for (batch.first = 0; batch.first < tile.groups; batch.first += batch_size) {
     batch.count = std::min(batch_size, tile.groups - batch.first);
     if (tile.operands[kResidual].data != nullptr) add_rows<T>(tile, batch.first, batch.count);
     batch.has_frames = false;
     find_transforms(shape, tile, batch);
-    if (tile.operands[kY].data == nullptr) continue;
-    if (batch.has_frames) {
-      apply_transforms<T, true>(shape, affine, batch);
-    } else {
-      apply_transforms<T, false>(shape, affine, batch);
-    }
+    if (tile.operands[kY].data != nullptr) shape.apply(batch, {affine, batch.has_frames, ending});
   }
   finish_writing(tile.streams);
 }

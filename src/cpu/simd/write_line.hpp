@@ -32,8 +32,13 @@ NORMKIT_INLINE void with_line_kind(Index n, Index max_short, const Function& fun
   }
 }
 
+struct Habits {
+  bool fetches_output = true;
+  bool takes_halves = false;  ///< The values may be asked for as `Evens` and `Odds`.
+};
+
 /// Sets y[i] onwards to `value(i, extent)`. The value may read y's own elements.
-template <LineKind kKind, bool kFetchesOutput, class T, class Value>
+template <LineKind kKind, Habits kHabits, class T, class Value>
 NORMKIT_INLINE void write_line(T* y, Index n, const Traffic& traffic, const Value& value) {
   using C = Compute<T>;
   constexpr Index kStep = kLanes<C>;
@@ -45,7 +50,22 @@ NORMKIT_INLINE void write_line(T* y, Index n, const Traffic& traffic, const Valu
                          NORMKIT_INLINE_LAMBDA { store(value(i, extent), y + i, extent); };
   const auto look_ahead = [&](Index i) NORMKIT_INLINE_LAMBDA {
     prefetch(next_input, i * kSize);
-    if constexpr (kFetchesOutput) prefetch(next_output, i * kSize);
+    if constexpr (kHabits.fetches_output) prefetch(next_output, i * kSize);
+  };
+  // Writes a constant number of elements, by `put(vector, its tag, where)`.
+  const auto write_many = [&](Index i, auto count, const auto& put) NORMKIT_INLINE_LAMBDA {
+    constexpr Index kCount = count();
+    constexpr Index kAtOnce = kHabits.takes_halves ? 2 * kStep : kStep;
+#pragma GCC unroll 4
+    for (Index k = 0; k < kCount; k += kAtOnce) {
+      const Index j = i + k;
+      if constexpr (kHabits.takes_halves) {
+        const auto both = narrow_halves(value(j, Evens()), value(j, Odds()));
+        put(both, hn::DFromV<decltype(both)>(), stored(y + j));
+      } else {
+        put(narrow_lanes<T>(value(j, Whole())), StoredTag<T>(), stored(y + j));
+      }
+    }
   };
   if constexpr (kKind == LineKind::partial) {
     look_ahead(0);
@@ -62,10 +82,8 @@ NORMKIT_INLINE void write_line(T* y, Index n, const Traffic& traffic, const Valu
       for_each_vector<C>(0, i, write);
       for (; i + kPerCacheLine <= n; i += kPerCacheLine) {
         prefetch(next_input, i * kSize);
-#pragma GCC unroll 4
-        for (Index j = 0; j < kPerCacheLine; j += kStep) {
-          hn::Stream(narrow_lanes<T>(value(i + j, Whole())), StoredTag<T>(), stored(y + i + j));
-        }
+        write_many(i, std::integral_constant<Index, kPerCacheLine>(),
+                   [](auto v, auto d, auto* to) NORMKIT_INLINE_LAMBDA { hn::Stream(v, d, to); });
       }
       if (i < n) {
         prefetch(next_input, i * kSize);
@@ -80,19 +98,24 @@ NORMKIT_INLINE void write_line(T* y, Index n, const Traffic& traffic, const Valu
   const Index last = n - kStep;
   const Vector<C> tail = value(last, Whole());
   Index i = 0;
+  const auto write_while_possible = [&](auto at_once) NORMKIT_INLINE_LAMBDA {
+    constexpr Index kCount = at_once();
+    for (const Index end = n - kCount; i < end; i += kCount) {
+#pragma GCC unroll 4
+      for (Index j = 0; j < kCount; j += kPerCacheLine) look_ahead(i + j);
+      write_many(i, at_once,
+                 [](auto v, auto d, auto* to) NORMKIT_INLINE_LAMBDA { hn::StoreU(v, d, to); });
+    }
+  };
   if constexpr (kKind == LineKind::many_vectors) {
     const Vector<C> head = value(0, Whole());
     i = traffic.aligns_stores ? ((to_boundary + kStep - 1) % kStep) + 1 : kStep;
     look_ahead(0);
-    constexpr Index kAtOnce = std::clamp(kPerCacheLine, 2 * kStep, 4 * kStep);
-    for (const Index end = n - kAtOnce; i < end; i += kAtOnce) {
-#pragma GCC unroll 4
-      for (Index j = 0; j < kAtOnce; j += kStep) {
-        if (j % kPerCacheLine == 0) look_ahead(i + j);
-        write(i + j, Whole());
-      }
-    }
+    write_while_possible(
+        std::integral_constant<Index, std::clamp(kPerCacheLine, 2 * kStep, 4 * kStep)>());
     store(head, y);
+  } else if constexpr (kIsAvx) {
+    write_while_possible(std::integral_constant<Index, 2 * kStep>());
   }
   for (; i < last; i += kStep) {
     look_ahead(i);

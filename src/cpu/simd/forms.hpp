@@ -1,0 +1,82 @@
+// Each loop that writes results is compiled in a few forms, which all give the same bits.
+#pragma once
+
+#include "cpu/simd/target.hpp"
+
+NORMKIT_SIMD_BEGIN
+
+/// What is known about weight and bias along a line.
+enum class Affine : std::uint8_t {
+  none,
+  weight,    ///< The weight varies and has x's type, and there is no bias.
+  dense,     ///< Both vary and have x's type.
+  constant,  ///< Each is constant or absent.
+  widened,   ///< Both wait in buffers of the compute type.
+  any,
+};
+
+/// What is done to a result last.
+enum class Ending : std::uint8_t {
+  none,
+  silu,
+  check,  ///< For an x̂ that has overflowed, which only given statistics allow.
+  any,
+};
+
+struct Form {
+  Affine affine;
+  bool has_frame;  ///< Otherwise the scale is 1 and the pivot 0.
+  Ending ending = Ending::none;
+
+  [[nodiscard]] constexpr bool serves(const Form& wanted) const {
+    const bool takes_affine = affine == wanted.affine || affine == Affine::any ||
+                              (affine == Affine::constant && wanted.affine == Affine::none);
+    return takes_affine && (has_frame || !wanted.has_frame) &&
+           (ending == wanted.ending || ending == Ending::any);
+  }
+};
+
+inline constexpr Form kAnyForm = {Affine::any, true, Ending::any};
+
+/// Browsers download every loop, so they get fewer, and only the last for types rare there.
+inline constexpr bool kSavesCode = HWY_ARCH_WASM != 0;
+template <class T>
+inline constexpr bool kHasOneForm =
+    kSavesCode && !std::is_same_v<T, float> && !std::is_same_v<T, Float16>;
+
+/// Calls `function` with the first of the forms that serves `wanted`, as a compile-time constant.
+/// The last must serve every wish.
+template <class T, Form kFirst, Form... kOthers, class Function>
+NORMKIT_INLINE void with_form(const Form& wanted, const Function& function) {
+  constexpr std::integral_constant<Form, kFirst> kConstant;
+  if constexpr (sizeof...(kOthers) == 0) {
+    function(kConstant);
+  } else {
+    if constexpr (!kHasOneForm<T>) {
+      if (kFirst.serves(wanted)) return function(kConstant);
+    }
+    with_form<T, kOthers...>(wanted, function);
+  }
+}
+
+/// For lines that follow the stride `along_line`.
+template <class T>
+NORMKIT_INLINE Affine affine_of(const Tile& tile, Index TileOperand::* along_line) {
+  const TileOperand& weight = tile.operands[kWeight];
+  const TileOperand& bias = tile.operands[kBias];
+  if (weight.data == nullptr && bias.data == nullptr) return Affine::none;
+  if (tile.extras.has_offset()) return Affine::any;
+  const auto is_dense = [&](const TileOperand& operand) {
+    return operand.data != nullptr && operand.dtype == kDTypeOf<T> && operand.*along_line == 1;
+  };
+  if (is_dense(weight) && bias.data == nullptr) return Affine::weight;
+  if (is_dense(weight) && is_dense(bias)) return Affine::dense;
+  return tile.parameters_ignore(along_line) ? Affine::constant : Affine::any;
+}
+
+NORMKIT_INLINE Ending ending_of(const Tile& tile) {
+  if (tile.extras.has_silu) return Ending::silu;
+  return tile.rule.statistic == Statistic::given ? Ending::check : Ending::none;
+}
+
+NORMKIT_SIMD_END

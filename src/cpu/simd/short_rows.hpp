@@ -1,0 +1,69 @@
+// Transforms rows of up to two vectors that follow one another, as whole vectors.
+#pragma once
+
+#include "cpu/simd/apply.hpp"
+#include "cpu/simd/stretch.hpp"
+
+NORMKIT_SIMD_BEGIN
+
+template <class T>
+class ShortRows {
+  using C = Compute<T>;
+  using V = Vector<C>;
+  static constexpr Index kStep = kLanes<C>;
+
+ public:
+  NORMKIT_INLINE explicit ShortRows(const Tile& tile)
+      : tile_(tile),
+        suits_(tile.groups >= kStep && tile.length < Stretcher<C>::kMaxWidth &&
+               tile.length != kStep && tile.operands[kY].data != nullptr &&
+               tile.operands[kX].group_stride == tile.length &&
+               tile.operands[kY].group_stride == tile.length &&
+               tile.parameters_ignore(&TileOperand::group_stride)) {
+    if (!suits_) return;
+    stretcher_.prepare(tile.length);
+    parameters_.template fill<T>(tile, {}, &TileOperand::element_stride, tile.length, kStep);
+  }
+
+  /// Transforms the batch's first rows, if they suit, and returns their number.
+  NORMKIT_INLINE Index apply(Batch<C>& batch, Form wanted) const {
+    if (!suits_) return 0;
+    if (wanted.affine != Affine::none || wanted.ending != Ending::none)
+      wanted.affine = Affine::widened;
+    with_form<T, Form{Affine::none, false}, Form{Affine::none, true},
+              Form{Affine::widened, true, Ending::any}>(
+        wanted, [&](auto form) NORMKIT_INLINE_LAMBDA { apply_in<form()>(batch); });
+    return batch.count / kStep * kStep;
+  }
+
+ private:
+  template <Form kForm>
+  HWY_NOINLINE void apply_in(Batch<C>& batch) const {
+    if constexpr (kForm.has_frame) batch.make_frames();
+    const Index length = tile_.length;
+    const Ending ending = ending_of(tile_);
+    const Index ahead = batch.count * length * static_cast<Index>(sizeof(T));
+    const T* x = tile_.operands[kX].at<T>(batch.first, 0);
+    T* y = tile_.operands[kY].at<T>(batch.first, 0);
+    for (Index lane = 0, count = batch.count; lane + kStep <= count; lane += kStep) {
+      const auto [scale, pivot, gain, shift] = batch.transforms_from(lane);
+      for (Index i = 0; i < length * kStep; i += kStep, x += kStep, y += kStep) {
+        prefetch(x, ahead);
+        const auto rows = stretcher_.at(i);
+        const Transform<V> transform = {
+            hn::TableLookupLanes(scale, rows), hn::TableLookupLanes(pivot, rows),
+            hn::TableLookupLanes(gain, rows), hn::TableLookupLanes(shift, rows)};
+        store(transform_lanes<kForm>(load(x), transform, parameters_.at(i, Whole()), ending,
+                                     {&tile_, batch.first + lane, i, length}),
+              y);
+      }
+    }
+  }
+
+  const Tile& tile_;
+  bool suits_;
+  Stretcher<C> stretcher_;
+  WidenedParameters<C, Stretcher<C>::kMaxWidth * kStep> parameters_;
+};
+
+NORMKIT_SIMD_END
