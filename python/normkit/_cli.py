@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import normkit
 from normkit import bench
-from normkit.bench import plugin, sweep
+from normkit.bench import hard_cases, plugin, sweep
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -35,6 +35,10 @@ def make_parser() -> argparse.ArgumentParser:
     sweep_parser = commands.add_parser("sweep", help="look for widths at which the speed drops")
     sweep.add_arguments(sweep_parser)
     sweep_parser.set_defaults(run_command=sweep.run)
+
+    accuracy_parser = commands.add_parser("accuracy", help="compare with the peers on hard inputs")
+    hard_cases.add_arguments(accuracy_parser)
+    accuracy_parser.set_defaults(run_command=hard_cases.run)
 
     onnx_parser = commands.add_parser(
         "onnx", help="run a model in ONNX Runtime with the plug-in and without"

@@ -82,9 +82,10 @@ def test_a_benchmark_has_workloads(line, capsys):
     assert capsys.readouterr().out
 
 
-@for_each("normkit sweep")
-def test_normkit_sweep_takes_its_arguments(line):
-    assert _cli.make_parser().parse_args(words_of(line)[1:]).command == "sweep"
+@for_each("normkit (sweep|accuracy)")
+def test_a_long_comparison_takes_its_arguments(line):
+    _, command, *options = words_of(line)
+    assert _cli.make_parser().parse_args([command, *options]).command == command
 
 
 @for_each("normkit onnx --workloads")

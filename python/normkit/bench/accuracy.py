@@ -22,6 +22,13 @@ _SMALLEST_NORMAL = {
 _SIGNIFICANT_BITS = {"float16": 11, "bfloat16": 8}
 
 
+def tolerance_of(workload: Workload, device: Device) -> float:
+    """That of normkit's bound on a forward pass."""
+    tolerance = 2e-15 if workload.dtype == "float64" else device.tolerance
+    tolerance *= OPERATORS[workload.op].tolerance_factor
+    return tolerance * (_ACTIVATION_TOLERANCE_FACTOR if workload.options.get("activation") else 1)
+
+
 def require_within(error: float, tolerance: float) -> None:
     if not error <= tolerance:
         raise UnavailableError(f"wrong result: error {error:.2g}, allowed {tolerance:.2g}")
@@ -64,11 +71,7 @@ class Reference:
             inputs = [self._sum, *parameters]
         y, scale = operator.reference(workload, *map(device.widen, inputs))
         self._y = Expected(y, scale, workload.dtype, device)
-
-        tolerance = 2e-15 if workload.dtype == "float64" else device.tolerance
-        self.tolerance = tolerance * operator.tolerance_factor
-        if workload.options.get("activation"):
-            self.tolerance *= _ACTIVATION_TOLERANCE_FACTOR
+        self.tolerance = tolerance_of(workload, device)
 
     def error(self, result: Array, total: Array | None = None) -> float:
         """`total`, the sum of a fused add, must be exact."""

@@ -15,7 +15,7 @@ from normkit.bench.arguments import PEERS
 from normkit.bench.interfaces import UnavailableError, Workload, explain
 from normkit.bench.measure import checking
 from normkit.bench.results import Report, Result
-from normkit.bench.session import Session
+from normkit.bench.session import Session, options_of
 
 #: What the worker is doing, in shared memory, which outlives it.
 _Stage: TypeAlias = "ctypes.Array[ctypes.c_char]"
@@ -29,9 +29,7 @@ class IsolatedSession:
     """Replaces its process when that dies, or can no longer use the device."""
 
     def __init__(self, args: argparse.Namespace) -> None:
-        # Only what a session reads: the rest of a command line may not be picklable.
-        options = ("device", "threads", "seconds", "peers", "verbose")
-        self._args = argparse.Namespace(**{name: getattr(args, name) for name in options})
+        self._args = options_of(args)
         self._context = multiprocessing.get_context("spawn")
         self._stage: _Stage = self._context.RawArray(ctypes.c_char, 64)
         self._worker: ProcessPoolExecutor | None = None

@@ -56,6 +56,13 @@ class Session:
         return measure(workload, self.device, peers, self._seconds, announce)
 
 
+def options_of(args: argparse.Namespace, **changes: object) -> argparse.Namespace:
+    """Only what a session reads, for another process: the rest may not be picklable."""
+    names = ("device", "threads", "seconds", "peers", "verbose")
+    kept = {name: value for name, value in vars(args).items() if name in names}
+    return argparse.Namespace(**kept | changes)
+
+
 def _open_device(name: str) -> Device:
     if name == "webgpu":
         return open_webgpu()
