@@ -11,6 +11,7 @@ set(NORMKIT_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,
 option(NORMKIT_AVX2 "On x86-64, build kernels for AVX2" ON)
 option(NORMKIT_AVX512 "On x86-64, build kernels for AVX-512" ON)
 option(NORMKIT_BUILD_TESTS "Build the test suite (needs GoogleTest)" OFF)
+option(NORMKIT_BUILD_FUZZER "With the tests, build the fuzzer (needs Clang and ASan)" OFF)
 option(NORMKIT_BUILD_PYTHON "Build the Python extension (needs nanobind)" OFF)
 option(NORMKIT_INSTALL "Install the library, its headers and package files" ${PROJECT_IS_TOP_LEVEL})
 option(NORMKIT_WERROR "Treat compiler warnings as errors" OFF)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scripts import cuda_toolkit, emscripten, environment, native_packages
+from scripts import cuda_toolkit, emscripten, environment, native_packages, toolchains
 from scripts.shell import DEV, IN_CI, ROOT, announce, capture, exclusively, jobs, run
+
+_CPU_ONLY = {"NORMKIT_CUDA": "OFF", "NORMKIT_WEBGPU": "OFF", "NORMKIT_ONNXRUNTIME": "OFF"}
 
 
 @dataclass(frozen=True)
@@ -51,18 +53,59 @@ def plugin_setting(*, required: bool) -> str:
     return setting
 
 
-def sanitized() -> Build:
+def address_sanitized() -> Build:
+    """With Clang it has the fuzzer too, so that one instrumented library serves both."""
+    clang = toolchains.clang()
     options = {
-        "NORMKIT_CUDA": "OFF",
-        "NORMKIT_WEBGPU": "OFF",
-        "NORMKIT_ONNXRUNTIME": "OFF",
-        "NORMKIT_SANITIZE": "address,undefined",
         "NORMKIT_AVX512": "ON" if _may_have_avx512() else "OFF",
+        "NORMKIT_BUILD_FUZZER": "ON" if clang else "OFF",
+    }
+    return _sanitized("sanitize", "address,undefined", clang, options)
+
+
+def thread_sanitized() -> Build:
+    """Threads share the work in one way, whatever the instruction set."""
+    options = {"NORMKIT_AVX2": "OFF", "NORMKIT_AVX512": "OFF", "CMAKE_CXX_FLAGS_DEBUG": "-O0 -g1"}
+    return _sanitized("sanitize-threads", "thread", toolchains.clang(), options)
+
+
+def _sanitized(
+    name: str, sanitizers: str, clang: toolchains.Compilers | None, options: Mapping[str, str]
+) -> Build:
+    settings = {
+        "NORMKIT_SANITIZE": sanitizers,
         "CMAKE_BUILD_TYPE": "Debug",
         # Instrumented SIMD code is too slow to run at -O0, and too slow to compile at -O3.
         "CMAKE_CXX_FLAGS_DEBUG": "-O1 -g1",
     }
-    return _configure_native("sanitize", options, tests=True)
+    compilers = clang.options if clang else {}
+    return _configure_native(name, {**_CPU_ONLY, **compilers, **settings, **options}, tests=True)
+
+
+def ported(
+    name: str, compilers: toolchains.Compilers, highway: Path, emulator: Sequence[str | Path]
+) -> Build:
+    """The CPU back end, with warnings as errors. Given an emulator, its tests too."""
+    _use_ccache()
+    options = {"NORMKIT_HIGHWAY_INCLUDE_DIR": str(highway), "NORMKIT_WERROR": "ON"}
+    if emulator:
+        options |= {
+            "NORMKIT_BUILD_TESTS": "ON",
+            "GTest_ROOT": str(_googletest(f"{name}-googletest", compilers)),
+            # Even for this machine's processor, so that CTest uses the emulator.
+            "CMAKE_SYSTEM_NAME": "Linux",
+            "CMAKE_CROSSCOMPILING_EMULATOR": ";".join(map(str, emulator)),
+        }
+    return _configure(name, {**_CPU_ONLY, **compilers.options, **options}, {})
+
+
+def _googletest(name: str, compilers: toolchains.Compilers) -> Path:
+    """Installs it from source, since a packaged library serves only this machine's processor."""
+    prefix = DEV / "build" / name / "installed"
+    installing = {"CMAKE_INSTALL_PREFIX": str(prefix), "CMAKE_INSTALL_MESSAGE": "NEVER"}
+    options = {**compilers.options, **installing, "BUILD_GMOCK": "OFF"}
+    _configure(name, options, {}, source=toolchains.googletest_source()).compile("install")
+    return prefix
 
 
 def wasm() -> Build:
@@ -89,22 +132,28 @@ def _configure_native(name: str, options: Mapping[str, str], *, tests: bool) -> 
     if tests:
         native_packages.provide(native_packages.GOOGLETEST)
         settings["NORMKIT_BUILD_TESTS"] = "ON"
+    _use_ccache()
+    return _configure(name, settings, {})
+
+
+def _use_ccache() -> None:
     if shutil.which("ccache"):
         # Through the environment, so that the builds that tests start use it too.
         for language in ("C", "CXX", "CUDA"):
             os.environ.setdefault(f"CMAKE_{language}_COMPILER_LAUNCHER", "ccache")
-    return _configure(name, settings, {})
 
 
-def _configure(name: str, options: Mapping[str, str], variables: Mapping[str, str]) -> Build:
+def _configure(
+    name: str, options: Mapping[str, str], variables: Mapping[str, str], source: Path = ROOT
+) -> Build:
     environment.require(*environment.BUILD)
-    settings = {**options, "NORMKIT_WERROR": "ON" if IN_CI else "OFF"}
+    settings = {"NORMKIT_WERROR": "ON" if IN_CI else "OFF", **options}
     with exclusively(f"build-{name}"):
-        return _configure_if_changed(DEV / "build" / name, settings, variables)
+        return _configure_if_changed(source, DEV / "build" / name, settings, variables)
 
 
 def _configure_if_changed(
-    folder: Path, settings: Mapping[str, str], variables: Mapping[str, str]
+    source: Path, folder: Path, settings: Mapping[str, str], variables: Mapping[str, str]
 ) -> Build:
     record = folder / "dev-settings.txt"
     definitions = [f"-D{key}={value}" for key, value in settings.items()]
@@ -112,7 +161,7 @@ def _configure_if_changed(
     if not set(definitions) <= set(previous):
         announce(f"Configuring {folder.relative_to(ROOT)}")
         # Afresh, because CMake drops the other settings when one names a new compiler.
-        command = ("cmake", "--fresh", "-S", ROOT, "-B", folder, "-G", "Ninja")
+        command = ("cmake", "--fresh", "-S", source, "-B", folder, "-G", "Ninja")
         capture(*command, *definitions, env=variables)
         record.write_text("\n".join(definitions))
     return Build(folder, variables)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 import shutil
 from pathlib import Path
 
 from scripts import node
-from scripts.native_packages import PACKAGES, fetch, unpack_debian
+from scripts.native_packages import PACKAGES, fetch, unpack_debian, write_launcher
 from scripts.shell import DevError, capture, put_on_path
 
 _FIND = "import { CHROMIUM } from './test/support/chromium.js'; console.log(CHROMIUM ?? '')"
@@ -23,21 +22,10 @@ def provide() -> None:
 
 
 def _from_debian(folder: Path) -> None:
-    unpack_debian(folder, ("chromium", "chromium-common"), with_dependencies=True)
+    unpack_debian(folder, ("chromium", "chromium-common"), dependencies="missing")
     program = folder / "usr" / "lib" / "chromium" / "chromium"
     if not program.exists():
         raise DevError("this system's chromium package holds no browser")
-    libraries = [
-        path
-        for pattern in ("lib/*-linux-*", "usr/lib/*-linux-*", "usr/lib/*-linux-*/pulseaudio")
-        for path in sorted(folder.glob(pattern))
-    ]
-    search_path = shlex.quote(":".join(map(str, (program.parent, *libraries))))
+    libraries = (program.parent, *folder.glob("usr/lib/*-linux-*/pulseaudio"))
     # Debian's own launcher names the places where all this would have been installed.
-    launcher = folder / "launcher" / "chromium"
-    launcher.parent.mkdir()
-    launcher.write_text(
-        f'#!/bin/sh\nLD_LIBRARY_PATH={search_path} exec {shlex.quote(str(program))} "$@"\n'
-    )
-    launcher.chmod(0o755)
-    capture(launcher, "--version")
+    capture(write_launcher(folder, "chromium", program, libraries=libraries), "--version")

@@ -15,9 +15,10 @@ _SCRIPTS = (".js", ".mjs", ".ts")
 _BESIDE_SCRIPTS = (".css", ".html", ".json")
 _NO_OUTPUT = ("--noEmit", "--emitDeclarationOnly", "false")
 _TYPESCRIPT_PROJECTS = ("js", "js/demo", "js/bench")
-# No native build compiles these, so there is no compile command to read.
+# The release build doesn't compile these, so there is no compile command to read.
 _OWN_FLAGS = {
     "js/core/": ("-std=c++20", "-Iinclude", "-Isrc"),
+    "tests/fuzz/": ("-std=c++20", "-Iinclude"),
     "tests/python/": ("-std=c11",),
 }
 

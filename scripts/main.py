@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 import sys
 
-from scripts import build, cuda_toolkit, environment, native_packages, node, packages
+from scripts import build, cuda_toolkit, environment, native_packages, node, packages, portability
+from scripts.fuzz import fuzz
 from scripts.lint import lint
+from scripts.outcomes import conclude
 from scripts.shell import DEV, DevError, run, status_of
 from scripts.suites import sanitize, test
 
@@ -70,7 +72,15 @@ def _parser() -> argparse.ArgumentParser:
         "only",
         nargs="?",
         choices=("host", "cuda"),
-        help="only ASan and UBSan, or only compute-sanitizer (default: both, given a GPU)",
+        help="only ASan, UBSan and TSan, or only compute-sanitizer (default: both, given a GPU)",
+    )
+    commands.add_parser(
+        "fuzz", add_help=False, help="fuzz the C interface and ONNX, with any libFuzzer arguments"
+    )
+    commands.add_parser(
+        "portability", help="test on other processors, compilers and releases of Highway"
+    ).add_argument(
+        "only", nargs="?", choices=portability.PROCESSORS, help="only this one (default: both)"
     )
     return parser
 
@@ -78,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> int:
     parser = _parser()
     args, others = parser.parse_known_args()
-    if others and args.command not in ("bench", "bench-js", "web"):
+    if others and args.command not in ("bench", "bench-js", "fuzz", "web"):
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     try:
         environment.activate()
@@ -99,6 +109,10 @@ def main() -> int:
                 lint(args.paths)
             case "sanitize":
                 sanitize(args.only)
+            case "fuzz":
+                return fuzz(others)
+            case "portability":
+                conclude(portability.test(args.only))
     except DevError as error:
         print(f"./dev {args.command}: {error}", file=sys.stderr)
         return 1

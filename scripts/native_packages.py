@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from scripts.shell import DEV, DevError, announce, capture, exclusively
 
@@ -107,22 +109,42 @@ def _compiler_finds(header: str) -> bool:
 
 
 @exclusively("apt")
-def unpack_debian(folder: Path, names: tuple[str, ...], *, with_dependencies: bool = False) -> None:
-    """`with_dependencies` adds those that the system lacks."""
+def unpack_debian(
+    folder: Path, names: tuple[str, ...], *, dependencies: Literal["missing", "all"] | None = None
+) -> None:
+    """A compiler needs all its dependencies, since it looks for its parts only beside itself."""
     # With package lists of its own, apt works for any user and changes nothing on the system.
     cache = DEV / "cache" / "apt"
     (cache / "lists" / "partial").mkdir(parents=True, exist_ok=True)
     apt = ("apt-get", "-o", f"Dir::State::Lists={cache / 'lists'}", "-o", f"Dir::Cache={cache}")
     capture(*apt, "update")
-    if with_dependencies:
-        plan = capture(*apt, "install", "--simulate", "--no-install-recommends", *names)
+    if dependencies:
+        bare = ("-o", f"Dir::State::status={os.devnull}") if dependencies == "all" else ()
+        plan = capture(*apt, *bare, "install", "--simulate", "--no-install-recommends", *names)
         needed = (line.split()[1] for line in plan.splitlines() if line.startswith("Inst "))
-        names = tuple(dict.fromkeys((*names, *needed)))
+        # The C library must be the one that the system's loader belongs to.
+        names = tuple(name for name in dict.fromkeys((*names, *needed)) if name != "libc6")
     folder.mkdir(parents=True)
     capture(*apt, "download", *names, cwd=folder)
     for archive in sorted(folder.glob("*.deb")):
         capture("dpkg-deb", "--extract", archive, folder)
         archive.unlink()
+
+
+def write_launcher(
+    folder: Path, name: str, *command: str | Path, libraries: Iterable[Path] = ()
+) -> Path:
+    """A script that runs a program of Debian's with the libraries that were unpacked beside it."""
+    patterns = ("lib/*-linux-*", "usr/lib/*-linux-*")
+    unpacked = (path for pattern in patterns for path in sorted(folder.glob(pattern)))
+    search_path = shlex.quote(":".join(map(str, (*libraries, *unpacked))))
+    launcher = folder / "launcher" / name
+    launcher.parent.mkdir(exist_ok=True)
+    launcher.write_text(
+        f'#!/bin/sh\nLD_LIBRARY_PATH={search_path} exec {shlex.join(map(str, command))} "$@"\n'
+    )
+    launcher.chmod(0o755)
+    return launcher
 
 
 @exclusively("micromamba")

@@ -15,20 +15,24 @@ from scripts import (
     native_packages,
     node,
     packages,
+    portability,
     skips,
     webgpu_adapter,
 )
-from scripts.shell import DEV, IN_CI, DevError, announce, jobs, run, status_of
+from scripts.outcomes import Outcome, conclude, ctest, fresh_report
+from scripts.shell import DEV, DevError, announce, jobs, run, status_of
 
-#: Whether a suite passed, and what it skipped.
-Outcome = tuple[bool, skips.Skips]
+# Tests of exhausted memory expect a failed allocation, where a sanitizer would abort.
+_MAY_RETURN_NULL = "allocator_may_return_null=1"
 
 
 def test(only: str | None, *, full: bool) -> None:
     outcomes = {} if only == "js" else _test_native(only, full=full)
     if only in (None, "js"):
         outcomes["JavaScript"] = _test_javascript()
-    _conclude(outcomes)
+    if full and only in (None, "cpp"):
+        outcomes |= portability.test_if_possible()
+    conclude(outcomes)
 
 
 def _test_native(only: str | None, *, full: bool) -> dict[str, Outcome]:
@@ -41,7 +45,7 @@ def _test_native(only: str | None, *, full: bool) -> dict[str, Outcome]:
     outcomes = {}
     if only != "python":
         announce("Running the C++ tests")
-        outcomes["C++"] = _ctest(built, *(() if full else ("--label-exclude", "slow")), env=webgpu)
+        outcomes["C++"] = ctest(built, *(() if full else ("--label-exclude", "slow")), env=webgpu)
     if only != "cpp":
         gpu_packages = environment.GPU_TEST if nvcc and cuda_toolkit.gpu_architecture() else ()
         environment.require(*environment.TEST, *gpu_packages)
@@ -60,7 +64,7 @@ def _test_javascript() -> Outcome:
     environment.require(*environment.JS_TEST)
     announce("Running the JavaScript tests")
     run(environment.PYTHON, "tests/python/javascript_cases.py", DEV / "js-cases.json")
-    report = _fresh_report(DEV, "js-tests.xml")
+    report = fresh_report(DEV, "js-tests.xml")
     files = sorted(map(str, node.JS.glob("test/*.test.js")))
     status = status_of(
         *("node", "--test", f"--test-concurrency={jobs()}"),
@@ -73,11 +77,7 @@ def _test_javascript() -> Outcome:
 
 def sanitize(only: str | None) -> None:
     if only != "cuda":
-        built = build.sanitized().compile("normkit_tests")
-        announce("Running the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer")
-        # Tests of exhausted memory expect a failed allocation, where ASan would abort.
-        options = {"ASAN_OPTIONS": "allocator_may_return_null=1"}
-        _conclude({"C++": _ctest(built, "--label-exclude", "package|slow", env=options)})
+        conclude({"ASan": _address_sanitizer(), "TSan": _thread_sanitizer()})
     if only != "host":
         if cuda_toolkit.gpu_architecture():
             _compute_sanitizer()
@@ -85,6 +85,18 @@ def sanitize(only: str | None) -> None:
             raise DevError("compute-sanitizer needs a GPU, and nvidia-smi finds none")
         else:
             print(f"compute-sanitizer was not run: it {skips.NO_GPU}.")
+
+
+def _address_sanitizer() -> Outcome:
+    built = build.address_sanitized().compile("normkit_tests")
+    announce("Running the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer")
+    return ctest(built, "--label-exclude", "package|slow", env={"ASAN_OPTIONS": _MAY_RETURN_NULL})
+
+
+def _thread_sanitizer() -> Outcome:
+    built = build.thread_sanitized().compile("normkit_tests")
+    announce("Running the concurrency tests under ThreadSanitizer")
+    return ctest(built, "--label-regex", "concurrency", env={"TSAN_OPTIONS": _MAY_RETURN_NULL})
 
 
 def _compute_sanitizer() -> None:
@@ -101,20 +113,8 @@ def _compute_sanitizer() -> None:
         run(sanitizer, "--tool", tool, "--error-exitcode=1", "--report-api-errors=no", *suite)
 
 
-def _ctest(built: build.Build, *selection: str, env: Mapping[str, str] | None = None) -> Outcome:
-    report = _fresh_report(built.folder, "ctest.xml")
-    status = status_of(
-        *("ctest", "--test-dir", str(built.folder), "--parallel", str(jobs()), *selection),
-        *("--no-tests=error", "--output-on-failure", "--output-junit", str(report)),
-        # The reasons for skips are in the output, which would otherwise be cut short.
-        *("--test-output-size-passed", str(2**30)),
-        env=env,
-    )
-    return status == 0, skips.from_ctest(report) if report.exists() else Counter()
-
-
 def _pytest(built: build.Build, env: Mapping[str, str]) -> Outcome:
-    report = _fresh_report(built.folder, "pytest.xml")
+    report = fresh_report(built.folder, "pytest.xml")
     options = ("-q", "-rfE", f"--junitxml={report}", "-o", f"cache_dir={built.folder / 'pytest'}")
     # Processes that share a GPU would exhaust its memory.
     workers = 0 if cuda_toolkit.gpu_architecture() else min(jobs(), 4)
@@ -124,19 +124,3 @@ def _pytest(built: build.Build, env: Mapping[str, str]) -> Outcome:
     variables.pop("LD_PRELOAD", None)
     status = status_of(environment.PYTHON, "-m", "pytest", *options, *sharing, env=variables)
     return status == 0, skips.from_pytest(report) if report.exists() else Counter()
-
-
-def _fresh_report(folder: Path, name: str) -> Path:
-    report = folder / name
-    report.unlink(missing_ok=True)
-    return report
-
-
-def _conclude(outcomes: Mapping[str, Outcome]) -> None:
-    skipped: skips.Skips = sum((each for _, each in outcomes.values()), Counter())
-    print(f"\n{skips.describe(skipped)}", flush=True)
-    if failed := [suite for suite, (passed, _) in outcomes.items() if not passed]:
-        raise DevError(f"the {' and '.join(failed)} tests failed")
-    if IN_CI and (avoidable := skips.avoidable(skipped)):
-        raise DevError(f"CI may skip only what needs a GPU. {skips.describe(avoidable)}")
-    print(f"The {' and '.join(outcomes)} tests passed.")

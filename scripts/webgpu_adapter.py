@@ -85,7 +85,7 @@ def _from_conda(folder: Path) -> None:
 
 
 def _from_debian(folder: Path) -> None:
-    unpack_debian(folder, ("mesa-vulkan-drivers", "libvulkan1"), with_dependencies=True)
+    unpack_debian(folder, ("mesa-vulkan-drivers", "libvulkan1"), dependencies="missing")
 
 
 def _driver_variables(folder: Path, driver_folder: Path, loader_folder: Path) -> dict[str, str]:

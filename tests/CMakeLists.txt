@@ -4,6 +4,9 @@ function(normkit_add_program_test name label source)
   normkit_compile_options(${name})
   set_target_properties(${name} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
   target_compile_options(${name} PRIVATE -Wpedantic)
+  if(NORMKIT_SANITIZE)  # Clang's C driver leaves out the sanitizers' C++ parts.
+    set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX)
+  endif()
   target_link_libraries(${name} PRIVATE normkit::normkit m)
   # Building normkit_tests is then enough for every test outside tests/package.
   add_dependencies(normkit_tests ${name})
@@ -19,6 +22,9 @@ endif()
 add_subdirectory(cpp)
 add_subdirectory(c)
 add_subdirectory(package)
+if(NORMKIT_BUILD_FUZZER)
+  add_subdirectory(fuzz)
+endif()
 
 file(GLOB examples CONFIGURE_DEPENDS
   ${PROJECT_SOURCE_DIR}/examples/*.c ${PROJECT_SOURCE_DIR}/examples/*.cpp)

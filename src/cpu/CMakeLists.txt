@@ -31,6 +31,8 @@ function(normkit_add_kernels name table)
   endif()
   if(NORMKIT_SANITIZE)
     target_compile_definitions(${target} PRIVATE NORMKIT_SANITIZED)
+  endif()
+  if(NORMKIT_SANITIZE MATCHES "address")
     # Tracking scopes would move every vector temporary from a register to the stack.
     target_compile_options(${target} PRIVATE -fno-sanitize-address-use-after-scope)
   endif()

@@ -26,6 +26,13 @@ function(add_test_program name pattern cuda_test)
   endif()
 endfunction()
 
+if(NORMKIT_SANITIZE STREQUAL "thread")  # The other tests would take minutes, and add little.
+  add_test_program(normkit_tests concurrency_test.cpp "")
+  add_test(NAME concurrency COMMAND normkit_tests --gtest_filter=Concurrency.*)
+  set_tests_properties(concurrency PROPERTIES LABELS concurrency)
+  return()
+endif()
+
 add_test_program(normkit_tests *_test.cpp cuda/stream_test.cpp)
 
 # The suites named Slow take gigabytes or minutes, or need the machine to themselves.
@@ -44,7 +51,7 @@ function(add_shards name shards labels)
 endfunction()
 
 set(left_out "*webgpu*:Slow*")
-if(NORMKIT_SANITIZE)
+if(NORMKIT_SANITIZE OR CMAKE_CROSSCOMPILING)
   string(APPEND left_out ":*Large*")
 endif()
 add_shards(suite 4 suite "--gtest_filter=-${left_out}")

@@ -1,0 +1,54 @@
+// The C interface's structs and arrays for a trial, each in a heap block of exactly its size.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "normkit/normkit.h"
+#include "trial.hpp"
+
+namespace normkit::fuzz {
+
+/// What a tensor is to x, which settles its shape and dtype.
+enum class Role { like_x, parameter, statistic };
+
+class Descriptors {
+ public:
+  explicit Descriptors(Trial& trial) : trial_(trial) {}
+
+  /// Each of these settles the shapes of the parameters and statistics that are drawn after it.
+  template <class Options>
+  void draw_axes(Options& options) {
+    const Dims axes = trial_.axes();
+    use_axes(axes);
+    options.axes = array(axes);
+    options.axis_count = axis_count(axes);
+  }
+  void use_channels(const Dims& statistics);
+
+  const normkit_tensor* input(Role role = Role::like_x) { return required(role, false); }
+  const normkit_tensor* output(Role role = Role::like_x) { return required(role, true); }
+  const normkit_tensor* optional_input(Role role) { return optional(role, false); }
+  const normkit_tensor* optional_output(Role role) { return optional(role, true); }
+  const normkit_tensor* describe(const Tensor& tensor);
+
+  /// Mostly as it is; otherwise null, or as another release or a careless program would pass it.
+  template <class Struct>
+  const Struct* pass(const Struct& value) {
+    return static_cast<const Struct*>(pass_bytes(&value, sizeof value));
+  }
+
+ private:
+  void use_axes(const Dims& axes);
+  std::size_t axis_count(const Dims& axes);
+  const std::int64_t* array(const Dims& values);
+  const normkit_tensor* required(Role role, bool is_output);
+  const normkit_tensor* optional(Role role, bool is_output);
+  const void* pass_bytes(const void* value, std::size_t size);
+
+  Trial& trial_;
+  Dims parameter_shape_;
+  Dims statistic_shape_;
+};
+
+}  // namespace normkit::fuzz
