@@ -3,6 +3,7 @@ target_sources(normkit PRIVATE
   backward/backend.cpp
   column_schedule.cpp
   device.cpp
+  lookahead.cpp
   lrn_schedule.cpp
   row_schedule.cpp)
 target_compile_definitions(normkit PRIVATE NORMKIT_HAS_CUDA)
@@ -15,6 +16,7 @@ add_library(normkit_kernels_cuda OBJECT
   backward/sweep.cu
   kernels/blend.cu
   kernels/columns.cu
+  kernels/grid_rows.cu
   kernels/lrn_registers.cu
   kernels/lrn_tiled.cu
   kernels/merge.cu

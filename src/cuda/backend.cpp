@@ -39,6 +39,13 @@ void run_columns(const Problem& problem, const Job& job, const Queue& queue) {
 
 void run_rows(const Problem& problem, const Job& job, const Queue& queue) {
   const RowPlan plan = plan_rows(problem, queue.device);
+  if (plan.pieces.share_grid) {
+    const Index bytes = mailbox_bytes(problem, plan);
+    if (job.answer_scratch_query(bytes)) return;
+    const Scratch scratch(job, bytes);
+    if (problem.has(kResidual) && !plan.fuses_add) launch_blend(addition_of(problem), queue);
+    return launch_grid_rows(problem, plan, scratch.data(), queue);
+  }
   run_phases(problem, plan.pieces, job, queue, [&](const Split& split) {
     if (problem.has(kResidual) && !plan.fuses_add && split.phase != Phase::apply)
       launch_blend(addition_of(problem), queue);

@@ -60,6 +60,7 @@ class Planner {
       plan_summaries();
     }
     lay_out_memory();
+    if (plan_.is_resident) plan_.lookahead = plan_lookahead(problem_, plan_.geometry(), device_);
     plan_.stages_pairs = plan_.is_packed && 2 * width_ * size_ == kPackBytes &&
                          plan_.lanes % 2 == 0 &&
                          lies_in_packs(problem_, kX, problem_.kept(), 2 * width_);

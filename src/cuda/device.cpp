@@ -159,8 +159,10 @@ DeviceScope::DeviceScope(std::string_view operation, Device device) : pass_(exit
     const std::scoped_lock lock(setting_up);
     if (state.is_ready) return;
     const OutsideCapture relaxed;
-    state.properties = {attribute(operation, cudaDevAttrMultiProcessorCount, device.index),
-                        compiled_architecture(operation) >= 90};
+    state.properties = {
+        attribute(operation, cudaDevAttrMultiProcessorCount, device.index),
+        attribute(operation, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device.index),
+        compiled_architecture(operation) >= 90};
     wait_for_calls_at_exit();
     state.is_ready = true;
   } catch (...) {

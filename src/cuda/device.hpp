@@ -12,6 +12,7 @@ namespace normkit::cuda {
 
 struct DeviceProperties {
   int multiprocessors;
+  Index shared_bytes_per_multiprocessor;
   /// Both the device and the code built for it have clusters and programmatic dependent launch.
   bool has_hopper_features;
 };

@@ -11,6 +11,10 @@ void launch_packed_rows(const Problem& problem, const RowPlan& plan, const Split
                         const Queue& queue);
 void launch_ragged_rows(const Problem& problem, const RowPlan& plan, const Split& split,
                         const Queue& queue);
+/// The scratch memory of `launch_grid_rows`.
+Index mailbox_bytes(const Problem& problem, const RowPlan& plan);
+void launch_grid_rows(const Problem& problem, const RowPlan& plan, void* mailboxes,
+                      const Queue& queue);
 void launch_short_groups(const Problem& problem, ShortGroups kind, const Queue& queue);
 void launch_columns(const Problem& problem, const ColumnPlan& plan, const Split& split,
                     const Queue& queue);

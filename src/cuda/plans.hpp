@@ -1,6 +1,7 @@
 // The shape of each kernel's launch, as plain data that the kernel reads too.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "core/problem.hpp"
@@ -12,6 +13,9 @@ inline constexpr int kMaxBlock = 1024;
 inline constexpr int kMaxCluster = 8;
 /// The widest access that a thread can make.
 inline constexpr int kPackBytes = 16;
+inline constexpr int kLineBytes = 128;  ///< Of L2.
+/// The most shared memory that a block takes beyond what it asks for.
+inline constexpr int kSharedOverhead = 1536;
 /// The packs of a row that a thread keeps in registers, or at most sums from shared memory.
 inline constexpr int kRegisterPacks = 2;
 inline constexpr int kMaxPacksPerThread = 32;
@@ -45,6 +49,14 @@ class SmallDivisor {
   std::uint64_t multiplier_ = 0;
 };
 
+struct Geometry {
+  Index blocks;
+  int threads;
+  Index shared_bytes = 0;
+  Index cluster = 1;
+  bool is_cooperative = false;  ///< All blocks must be resident at once.
+};
+
 /// What is known about weight and bias when a loop over a row is compiled. All forms give the same
 /// bits.
 enum class Affine : std::uint8_t {
@@ -70,6 +82,18 @@ struct Pieces {
   Index length = 0;
   bool form_cluster = false;
   bool need_merging = false;  ///< They are summarized in one launch, and applied in another.
+  bool share_grid = false;    ///< All are resident at once, and exchange sums through L2.
+
+  [[nodiscard]] NORMKIT_HD bool run_together() const { return form_cluster || share_grid; }
+};
+
+/// Each block asks L2 for some of x that a later block will need, so that memory is kept busy while
+/// the resident blocks compute.
+struct Lookahead {
+  const std::byte* first = nullptr;  ///< What block 0 asks for.
+  Index bytes = 0;                   ///< From there to the end of x.
+  Index bytes_per_block = 0;
+  bool is_early = false;  ///< A block asks at its start, and otherwise once it has its own x.
 };
 
 struct RowPlan {
@@ -101,6 +125,14 @@ struct RowPlan {
   int tabled_runs;  ///< Of a piece, if a table after the tile has each one's weight and bias.
   int tile_bytes;
   int table_bytes;
+  Lookahead lookahead;
+
+  [[nodiscard]] Geometry geometry(Index rows) const {
+    return {.blocks = ceil_div<Index>(rows, rows_per_block) * pieces.count,
+            .threads = block,
+            .shared_bytes = tile_bytes + table_bytes,
+            .cluster = pieces.form_cluster ? pieces.count : 1};
+  }
 };
 
 /// How groups lie that are short enough for a thread to keep several.
@@ -135,6 +167,14 @@ struct ColumnPlan {
   bool is_packed;     ///< A thread's columns are one aligned access.
   bool stages_pairs;  ///< Two threads' columns are one aligned pack of x.
   bool is_resident;   ///< The tile stays in shared memory between passes.
+  Lookahead lookahead;
+
+  [[nodiscard]] Geometry geometry() const {
+    return {.blocks = tiles * pieces.count,
+            .threads = block,
+            .shared_bytes = memory.end,
+            .cluster = pieces.form_cluster ? pieces.count : 1};
+  }
 };
 
 struct LrnPlan {

@@ -14,7 +14,20 @@ int team_of_at_least(Index threads) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(threads)));
 }
 
-Pieces cut_row(const Problem& problem, Index size, const DeviceProperties& device) {
+/// Whether all of a row's pieces can wait in shared memory, and gain by it.
+bool fits_grid(const Problem& problem, Index pieces, const DeviceProperties& device) {
+  // A piece's table can be as large as the piece.
+  const Index sure_to_fit =
+      device.shared_bytes_per_multiprocessor / ((2 * kTuning.split_piece_bytes) + kSharedOverhead);
+  // Weight and bias that vary along the row come again for each row, and must stay in L2.
+  const auto& along_run = problem.reduced()[0].stride;
+  const Index streams = 1 + (along_run[kWeight] != 0 ? 1 : 0) + (along_run[kBias] != 0 ? 1 : 0);
+  return device.has_hopper_features && problem.has(kY) &&
+         pieces * streams <=
+             device.multiprocessors * std::min(sure_to_fit, kTuning.grid_pieces_per_multiprocessor);
+}
+
+Pieces cut_row(const Problem& problem, Index size, bool is_packed, const DeviceProperties& device) {
   const Index bytes = problem.length * size;
   const bool is_given = problem.rule.statistic == Statistic::given;
   if (bytes <= (is_given ? kTuning.split_piece_bytes : kTuning.max_resident_bytes))
@@ -32,16 +45,19 @@ Pieces cut_row(const Problem& problem, Index size, const DeviceProperties& devic
         std::clamp<Index>(ceil_div(bytes, kTuning.cluster_piece_bytes), 2, kTuning.max_cluster),
         true);
   }
-  return into(ceil_div(bytes, kTuning.split_piece_bytes), false);
+  Pieces pieces = into(ceil_div(bytes, kTuning.split_piece_bytes), false);
+  pieces.share_grid = !is_given && is_packed && fits_grid(problem, pieces.count, device);
+  if (pieces.share_grid) pieces.need_merging = false;
+  return pieces;
 }
 
 /// The largest team that leaves each thread enough to do. Other sizes fill a multiprocessor badly.
 void choose_packed_team(RowPlan& plan, Index packs) {
   plan.team = 1;
   for (const int team : {2, 4, 8, 16, 32, 64, 96, 128, 192, 256, kMaxStagedTeam}) {
-    const Index least = plan.pieces.form_cluster ? kTuning.min_packs_per_thread_of_cluster
-                        : team > 2 * kWarp       ? kTuning.min_packs_per_thread_of_block
-                                                 : kTuning.min_packs_per_thread;
+    const Index least = plan.pieces.run_together() ? kTuning.min_packs_per_thread_of_cluster
+                        : team > 2 * kWarp         ? kTuning.min_packs_per_thread_of_block
+                                                   : kTuning.min_packs_per_thread;
     if (packs >= team * least) plan.team = team;
   }
   plan.packs_per_thread =
@@ -72,8 +88,8 @@ class Planner {
         width_(kPackBytes / size_) {}
 
   RowPlan plan() {
-    plan_.pieces = cut_row(problem_, size_, device_);
     plan_.is_packed = problem_.length % width_ == 0 && (run() % width_ == 0 || !has_runs());
+    plan_.pieces = cut_row(problem_, size_, plan_.is_packed, device_);
     plan_.affine = choose_affine();
     plan_.has_plain_parameters = is_plain_parameter(kWeight) && is_plain_parameter(kBias);
     plan_.fuses_add =
@@ -195,6 +211,8 @@ class Planner {
     plan_.tile_bytes = static_cast<int>(
         round_up<Index>(size_ * plan_.rows_per_block * plan_.pitch, kPackBytes) + kPackBytes);
     plan_table();
+    if (plan_.pieces.count == 1 || plan_.pieces.form_cluster)
+      plan_.lookahead = plan_lookahead(problem_, plan_.geometry(problem_.groups), device_);
   }
 
   /// Each team takes several rows in turn, unless that would leave multiprocessors idle.

@@ -15,6 +15,11 @@ RowPlan plan_rows(const Problem& problem, const DeviceProperties& device);
 /// If the plan for `Phase::whole` has pieces that need merging, it is the one that summarizes.
 ColumnPlan plan_columns(const Problem& problem, Phase phase, const DeviceProperties& device);
 
+/// For a grid whose blocks go through x from start to end. There is none unless x is dense, and its
+/// groups are compact enough to wait in L2.
+Lookahead plan_lookahead(const Problem& problem, const Geometry& grid,
+                         const DeviceProperties& device);
+
 LrnPlan plan_lrn(const LrnProblem& problem, const DeviceProperties& device);
 
 /// Whether every `width` elements along `line`, some of the layout's axes, are one aligned

@@ -23,7 +23,9 @@ struct Tuning {
   Index tile_bytes_per_thread = 128;
   Index cluster_piece_bytes = 65536;
   Index split_piece_bytes = 32768;
-  Index max_resident_bytes = 90112;  ///< Fits every supported device, and twice on most.
+  Index max_resident_bytes = 90112;          ///< Fits every supported device, and twice on most.
+  Index grid_pieces_per_multiprocessor = 3;  ///< Of one row, so that two rows overlap.
+  Index grid_blocks_per_multiprocessor = 6;
 
   // Columns.
   Index column_block = 128;
@@ -39,10 +41,16 @@ struct Tuning {
   Index max_cluster = 8;
   Index max_shared_bytes = 98304;  ///< A tile with its bookkeeping.
 
+  // Asking L2 for what later blocks will read.
+  Index resident_threads_per_multiprocessor = 768;
+  Index lookahead_percent = 40;  ///< Of the bytes that the resident blocks hold.
+  Index cluster_lookahead_bytes = 1572864;
+  Index max_interleaved_lookahead_bytes = 8388608;
+
   // LRN.
   Index lrn_block = 128;
   Index unpacked_lrn_block = 256;               ///< Its ends share sectors with the next block's.
-  Index lrn_threads_per_multiprocessor = 2048;  ///< Channels are cut until there are this many.
+  Index lrn_threads_per_multiprocessor = 8192;  ///< Channels are cut until there are this many.
 };
 
 inline constexpr Tuning kTuning;

@@ -166,5 +166,13 @@ TEST_P(LargeRowAlone, LongRowsAndBigBatches) {
   });
 }
 
+NORMKIT_SUITE(LargeAlignedRowAlone, each_operator(each_backend(DeviceKind::cuda), AxisRule::one));
+
+TEST_P(LargeAlignedRowAlone, MoreThanTheChipHoldsAtOnce) {
+  for_each_case(1, [](Index, Random& random) {
+    expect_rows_independent(draw({40, 393'216}, {-1}, Variety::dense, random), device(), random);
+  });
+}
+
 }  // namespace
 }  // namespace normkit::test

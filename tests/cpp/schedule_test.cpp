@@ -128,6 +128,27 @@ TEST_P(LargeRows, ManyLong) {
   });
 }
 
+// These wait on the chip, spread over many multiprocessors.
+NORMKIT_SUITE(LargeAlignedGroups,
+              each_dtype(each_operator(each_backend(DeviceKind::cuda), AxisRule::any)));
+
+TEST_P(LargeAlignedGroups, OfAMegabyteOrMore) {
+  for_each_case(3, [](Index i, Random& random) {
+    const std::array<Variety, 3> varieties = {Variety::dense, Variety::padded, Variety::any};
+    check(draw({2, 8 * random.between(46'000, 70'000)}, {-1}, varieties.at(i), random));
+  });
+}
+
+NORMKIT_SUITE(LargeAlignedChannels, each_dtype(each_of({&kGroupNorm, &kInstanceNorm, &kBatchNorm},
+                                                       each_backend(DeviceKind::cuda))));
+
+TEST_P(LargeAlignedChannels, OfAMegabyteOrMore) {
+  const std::array<Dims, 3> shapes = {{{2, 2, 368'648}, {1, 100'000, 8}, {40, 2, 9304}}};
+  for_each_case(shapes.size(), [&](Index i, Random& random) {
+    check(draw_in_any_dtype({.shape = shapes.at(i), .channels_last = false, .groups = 2}, random));
+  });
+}
+
 /// The operators over channels meet their columns in channel_schedule_test.cpp.
 Subjects each_operator_over_an_axis() {
   Subjects subjects = each_operator(each_backend());

@@ -52,11 +52,13 @@ class ColumnTile {
     const Strand<T, kIsPacked> x(problem_, kX, own_, first_line_);
     await_earlier_kernels();
     if (plan_.is_resident) start_staging(x);
+    look_ahead(plan_.lookahead, /*is_early=*/true);
     if (plan_.parameters == Parameters::by_line || plan_.parameters == Parameters::by_column)
       fill_table();
     const bool sums = split_.phase != Phase::apply && problem_.rule.statistic != Statistic::given;
     if (sums) {
       finish_copies();
+      look_ahead(plan_.lookahead, /*is_early=*/false);
       __syncwarp();
       summarize(x);
     }
@@ -378,12 +380,8 @@ __global__ void __launch_bounds__(kMaxColumnBlock, sizeof(T) < 8 && kIsPacked ? 
 void launch_columns(const Problem& problem, const ColumnPlan& plan, const Split& split,
                     const Queue& queue) {
   with_float_type(problem.operands[kX].dtype, [&]<class T>(T) {
-    const Geometry geometry = {.blocks = plan.tiles * plan.pieces.count,
-                               .threads = plan.block,
-                               .shared_bytes = plan.memory.end,
-                               .cluster = plan.pieces.form_cluster ? plan.pieces.count : 1};
-    launch(plan.is_packed ? normalize_columns<T, true> : normalize_columns<T, false>, geometry,
-           queue, plan, split, problem);
+    launch(plan.is_packed ? normalize_columns<T, true> : normalize_columns<T, false>,
+           plan.geometry(), queue, plan, split, problem);
   });
 }
 

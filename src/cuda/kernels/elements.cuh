@@ -153,6 +153,20 @@ NORMKIT_DEVICE void start_copy(void* shared, const void* global) {
 /// Waits for this thread's copies.
 NORMKIT_DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+/// A kernel calls this twice: at its start, which `is_early`, and once it has its own x.
+NORMKIT_DEVICE void look_ahead([[maybe_unused]] const Lookahead& lookahead,
+                               [[maybe_unused]] bool is_early) {
+#if __CUDA_ARCH__ >= 900
+  if (lookahead.bytes == 0 || lookahead.is_early != is_early || threadIdx.x != 0) return;
+  const Index start = blockIdx.x * lookahead.bytes_per_block;
+  const Index begin = start & -kLineBytes;
+  const Index end = min((start + lookahead.bytes_per_block) & -kLineBytes, lookahead.bytes);
+  if (begin >= end) return;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(lookahead.first + begin),
+               "r"(static_cast<unsigned>(end - begin)));
+#endif
+}
+
 NORMKIT_DEVICE std::byte* dynamic_shared_memory() {
   extern __shared__ uint4 memory[];  // NOLINT(*-avoid-c-arrays)
   return reinterpret_cast<std::byte*>(memory);

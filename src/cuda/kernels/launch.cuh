@@ -11,19 +11,32 @@
 
 namespace normkit::cuda {
 
-struct Geometry {
-  Index blocks;
-  int threads;
-  Index shared_bytes = 0;
-  Index cluster = 1;
-};
-
 /// Every kernel calls this before it touches global memory.
 __device__ __forceinline__ void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+template <class Kernel>
+void allow_shared_memory(Kernel* kernel, const Geometry& geometry, const Queue& queue) {
+  if (geometry.shared_bytes <= Index{40} << 10) return;
+  // Always the same limit, as other threads may be launching this kernel too.
+  constexpr int kSharedLimit = 97 << 10;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedLimit),
+        queue.operation);
+}
+
+/// How many such blocks a multiprocessor holds.
+template <class Kernel>
+Index resident_blocks(Kernel* kernel, const Geometry& geometry, const Queue& queue) {
+  allow_shared_memory(kernel, geometry, queue);
+  int count = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+            &count, kernel, geometry.threads, static_cast<std::size_t>(geometry.shared_bytes)),
+        queue.operation);
+  return count;
 }
 
 template <class... Parameters, class... Arguments>
@@ -33,12 +46,7 @@ void launch(void (*kernel)(Parameters...), const Geometry& geometry, const Queue
     fail(ErrorCode::invalid_value, queue.operation, "x needs ", geometry.blocks,
          " thread blocks, but CUDA allows 2^31 - 1");
   }
-  if (geometry.shared_bytes > Index{40} << 10) {
-    // Always the same limit, as other threads may be launching this kernel too.
-    constexpr int kSharedLimit = 97 << 10;
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedLimit),
-          queue.operation);
-  }
+  allow_shared_memory(kernel, geometry, queue);
   std::array<cudaLaunchAttribute, 2> attributes{};
   attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attributes[0].val.programmaticStreamSerializationAllowed = 1;
@@ -52,6 +60,11 @@ void launch(void (*kernel)(Parameters...), const Geometry& geometry, const Queue
   config.stream = queue.stream;
   config.attrs = attributes.data();
   config.numAttrs = !queue.device.has_hopper_features ? 0 : geometry.cluster > 1 ? 2 : 1;
+  if (geometry.is_cooperative) {
+    attributes[0].id = cudaLaunchAttributeCooperative;
+    attributes[0].val.cooperative = 1;
+    config.numAttrs = 1;
+  }
   check(cudaLaunchKernelEx(&config, kernel, arguments...), queue.operation);
 }
 

@@ -18,24 +18,24 @@ class RowTile {
   int rows;
   int length;
 
-  NORMKIT_DEVICE RowTile(const Problem& problem, const RowPlan& plan, Phase phase, const Team& team)
+  NORMKIT_DEVICE RowTile(const Problem& problem, const RowPlan& plan, const Team& team,
+                         unsigned block)
       : problem_(problem),
         plan_(plan),
         team_(team),
         span_(reinterpret_cast<T*>(dynamic_shared_memory())) {
     if (team.size <= kWarp || plan.pieces.count == 1) {
-      first_row = static_cast<Index>(blockIdx.x) * plan.rows_per_block;
+      first_row = static_cast<Index>(block) * plan.rows_per_block;
       rows = static_cast<int>(
           min(static_cast<Index>(plan.rows_per_block), problem.groups - first_row));
       length = static_cast<int>(problem.length);
     } else {
-      // The second launch starts with what the first left in L2. Outside a cluster, rows vary
-      // fastest, so that they share each piece of weight and bias while L2 holds it.
-      const unsigned block = phase == Phase::apply ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
-      const auto inner =
-          static_cast<unsigned>(plan.pieces.form_cluster ? plan.pieces.count : problem.groups);
-      piece = plan.pieces.form_cluster ? block % inner : block / inner;
-      first_row = plan.pieces.form_cluster ? block / inner : block % inner;
+      // Unless a row's pieces must run together, rows vary fastest, so that they share each piece
+      // of weight and bias while L2 holds it.
+      const bool together = plan.pieces.run_together();
+      const auto inner = static_cast<unsigned>(together ? plan.pieces.count : problem.groups);
+      piece = together ? block % inner : block / inner;
+      first_row = together ? block / inner : block % inner;
       first = piece * plan.pieces.length;
       rows = 1;
       length = static_cast<int>(min(plan.pieces.length, problem.length - first));

@@ -176,14 +176,18 @@ __global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 1 : 2)
   Cluster<C> cluster(
       may_be_cut && plan.pieces.form_cluster ? static_cast<int>(plan.pieces.count) : 1,
       reinterpret_cast<Sums<C>*>(mailboxes), 1);
-  const RowTile<T, Reader::kIsPacked> tile(problem, plan, phase, team);
+  // The second launch starts with what the first left in L2.
+  const RowTile<T, Reader::kIsPacked> tile(
+      problem, plan, team, phase == Phase::apply ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
   const C inverse_count =
       1 / static_cast<C>(cluster.blocks() > 1 ? static_cast<int>(problem.length) : tile.length);
 
   // The apply phase starts during the merge, which has itself waited for all that writes x.
   if (phase != Phase::apply) await_earlier_kernels();
+  look_ahead(plan.lookahead, /*is_early=*/true);
   tile.stage(plan.fuses_add && phase != Phase::apply,
              kAffine == Affine::any && plan.tabled_runs != 0 && phase != Phase::summarize);
+  look_ahead(plan.lookahead, /*is_early=*/false);
   if (phase == Phase::apply) await_earlier_kernels();
 #pragma unroll 1
   for (int turn = 0; turn < tile.rows; turn += tile.teams()) {
@@ -236,12 +240,8 @@ template <template <class> class Reader>
 void launch_with_reader(const Problem& problem, const RowPlan& plan, const Split& split,
                         const Queue& queue) {
   with_type_and_affine(problem, plan.affine, [&]<class T>(T, auto affine) {
-    const Geometry geometry = {
-        .blocks = ceil_div<Index>(problem.groups, plan.rows_per_block) * plan.pieces.count,
-        .threads = plan.block,
-        .shared_bytes = plan.tile_bytes + plan.table_bytes,
-        .cluster = plan.pieces.form_cluster ? plan.pieces.count : 1};
-    launch(normalize_staged_rows<T, Reader<T>, affine()>, geometry, queue, plan, split, problem);
+    launch(normalize_staged_rows<T, Reader<T>, affine()>, plan.geometry(problem.groups), queue,
+           plan, split, problem);
   });
 }
 

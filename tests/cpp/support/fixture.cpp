@@ -138,6 +138,7 @@ Call Fixture::draw_schedule(Index which, Random& random) {
       {.shape = {21, 3, 3136}, .axes = {0, 2}},
       {.shape = {2, 2500, 4, 10}, .axes = {1, 3}},
       {.shape = {11, 13, 7, 9, 17}, .axes = {0, 2, 4}, .variety = Variety::any},
+      {.shape = {1, 368'640}},
   }};
   static const std::array<Scenario, kScheduleCount> over_channels = {{
       {.shape = {300, 96, 7}, .channels_last = false, .groups = 32},
@@ -149,6 +150,7 @@ Call Fixture::draw_schedule(Index which, Random& random) {
       {.shape = {1, 160, 1500}, .channels_last = true, .groups = 2},
       {.shape = {2001, 96}, .groups = 4},
       {.shape = {11, 12, 7, 9, 17}, .variety = Variety::any},
+      {.shape = {1, 4, 92'160}, .channels_last = false, .groups = 1},
   }};
   return draw_in_any_dtype(
       (op().axis_rule == AxisRule::channels ? over_channels : scenarios).at(which), random);

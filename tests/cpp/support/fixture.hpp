@@ -61,7 +61,7 @@ class Fixture : public testing::TestWithParam<Subject> {
 
   /// One of several shapes, large enough to be divided among threads, that between them meet every
   /// schedule.
-  static constexpr Index kScheduleCount = 9;
+  static constexpr Index kScheduleCount = 10;
   static Call draw_schedule(Index which, Random& random);
 
   /// Runs the call and checks all that the contract says of one result.

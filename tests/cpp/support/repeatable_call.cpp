@@ -41,6 +41,9 @@ std::deque<RepeatableCall> calls_with_scratch(const Backend& backend, int copies
     scenarios.push_back({&kLayerNormBackward, {.shape = {150, 768}}});
     scenarios.push_back({&kGroupNormBackward, {.shape = {2, 6, 10'001}, .groups = 2}});
   }
+  // Its blocks wait for one another, and it takes all that an H100 holds.
+  if (backend.device.kind == DeviceKind::cuda)
+    scenarios.push_back({&kRmsNorm, {.shape = {7, Index{1} << 20}}});
   Random random(1);
   std::deque<RepeatableCall> calls;
   for (const auto& [op, scenario] : scenarios) {
