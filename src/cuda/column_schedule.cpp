@@ -198,21 +198,21 @@ class Planner {
 }  // namespace
 
 ShortGroups classify_short_groups(const Problem& problem) {
-  if (problem.length > kMaxShortColumn || problem.rule.statistic == Statistic::given ||
-      problem.bundle > 1 || problem.extras.has_silu || problem.has(kResidual) ||
-      !parameters_ignore(problem.kept(), kMaxRank))
+  if (problem.length > max_short_column(size_of(problem.operands[kX].dtype)) ||
+      problem.rule.statistic == Statistic::given || problem.bundle > 1 || problem.extras.has_silu ||
+      problem.has(kResidual) || !parameters_ignore(problem.kept(), kMaxRank))
     return ShortGroups::none;
   if (problem.groups_are_interleaved())
     return columns_lie_in_packs(problem) ? ShortGroups::packed_columns : ShortGroups::columns;
 
   const auto is_dense = [&](int operand) {
     return !problem.has(operand) ||
-           (problem.reduced()[0].stride[operand] == 1 &&
+           ((problem.length == 1 || problem.reduced()[0].stride[operand] == 1) &&
             problem.kept()[0].stride[operand] == problem.length &&
             reinterpret_cast<std::uintptr_t>(problem.operands[operand].data) % kPackBytes == 0);
   };
-  const bool suits = problem.length > 1 && problem.length <= kMaxShortRow &&
-                     problem.kept_rank == 1 && is_dense(kX) && is_dense(kY);
+  const bool suits =
+      problem.length <= kMaxShortRow && problem.kept_rank == 1 && is_dense(kX) && is_dense(kY);
   return suits ? ShortGroups::rows : ShortGroups::none;
 }
 

@@ -22,7 +22,7 @@ inline constexpr int kMaxPacksPerThread = 32;
 /// A ragged row has one thread, this many, or whole warps.
 inline constexpr int kSmallTeam = 8;
 /// Groups up to this long can stay in one thread's registers.
-inline constexpr int kMaxShortColumn = 8;
+constexpr int max_short_column(std::size_t element_bytes) { return element_bytes == 2 ? 32 : 16; }
 inline constexpr int kMaxShortRow = 3;
 inline constexpr int kMaxRegisterTeam = 768;
 inline constexpr int kMaxStagedTeam = 384;
@@ -103,6 +103,7 @@ struct RowPlan {
   int rows_per_block;
   bool is_packed;  ///< Rows are whole packs, and threads sum packs rather than single elements.
   bool in_registers;
+  bool prefetches;  ///< The rows are few, so L2 fetches them while the kernel before still runs.
 
   Affine affine;
   bool fuses_add;  ///< The problem has a residual, and the kernel can add it.

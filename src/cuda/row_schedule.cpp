@@ -165,6 +165,7 @@ class Planner {
     if (!plan_.in_registers) return false;
     plan_.team = team_of_at_least(team);
     choose_block(plan_, kTuning.register_block);
+    plan_.prefetches = problem_.groups <= device_.multiprocessors;
     return true;
   }
 

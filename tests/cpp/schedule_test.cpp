@@ -160,9 +160,12 @@ Subjects each_operator_over_an_axis() {
 NORMKIT_SUITE(Columns, each_dtype(each_operator_over_an_axis()));
 
 TEST_P(Columns, ShortReducedAxis) {
+  static constexpr std::array<Index, 16> kLengths = {1, 2,  3,  4,  5,  6,  7,  8,
+                                                     9, 10, 16, 17, 24, 25, 32, 33};
   for_each_case(24, [](Index i, Random& random) {
     const Index kept = random.pick<Index>({2, 3, 5, 16, 49, 64, 257, 1024, random.between(2, 700)});
-    const Dims shape = {random.between(1, 3), i < 12 ? i + 1 : random.between(13, 70), kept};
+    const Index length = i < std::ssize(kLengths) ? kLengths.at(i) : random.between(11, 70);
+    const Dims shape = {random.between(1, 3), length, kept};
     check(draw(shape, {1}, dense_or_padded(random), random));
   });
 }

@@ -7,7 +7,8 @@
 namespace normkit::cuda {
 namespace {
 
-/// A mean of this many lines is almost surely a good enough pivot.
+/// A mean of this many lines is a good enough pivot for all but a few columns in a million. A long
+/// slab samples twice as many, since all other blocks would wait for its second pass.
 constexpr int kSampleLines = 64;
 
 /// `term(0)` to `term(count - 1)`.
@@ -252,13 +253,14 @@ class ColumnTile {
     const int lines = cluster_.blocks() > 1 ? static_cast<int>(problem_.length) : lines_;
     const C inverse_count = 1 / static_cast<C>(lines * plan_.bundle);
     // A second pass over a tile that is not resident would cost memory traffic, so pass −1 samples.
+    const int sample = lines_ >= 16 * kSampleLines ? 2 * kSampleLines : kSampleLines;
     const int first_pass =
         !plan_.is_resident && rule.centres() && lines_ >= 4 * kSampleLines ? -1 : 0;
 #pragma unroll 1
     for (int pass = first_pass;; ++pass) {
       with_statistic(rule.statistic, [&](auto statistic) {
-        sum_lines<statistic()>(x, pass > first_pass, pass < 0 ? kSampleLines : lines_,
-                               pass < 0 ? ((lines_ / kSampleLines) - 1) | 1 : 1);
+        sum_lines<statistic()>(x, pass > first_pass, pass < 0 ? sample : lines_,
+                               pass < 0 ? ((lines_ / sample) - 1) | 1 : 1);
       });
       __syncthreads();
       flatten_layers();
@@ -278,7 +280,7 @@ class ColumnTile {
         if (pass >= 0) {
           again |= refine(summary, sums, inverse_count, rule, pass);
         } else if (isfinite(sums.first)) {
-          summary.pivot = sums.first / static_cast<C>(kSampleLines * plan_.bundle);
+          summary.pivot = sums.first / static_cast<C>(sample * plan_.bundle);
         }
         kept = summary;
       });

@@ -153,6 +153,12 @@ NORMKIT_DEVICE void start_copy(void* shared, const void* global) {
 /// Waits for this thread's copies.
 NORMKIT_DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+/// Asks L2 for the memory around an address. It may come before `await_earlier_kernels`, since
+/// their stores go through L2 too.
+NORMKIT_DEVICE void prefetch(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
 /// A kernel calls this twice: at its start, which `is_early`, and once it has its own x.
 NORMKIT_DEVICE void look_ahead([[maybe_unused]] const Lookahead& lookahead,
                                [[maybe_unused]] bool is_early) {

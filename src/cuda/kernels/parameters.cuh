@@ -90,6 +90,10 @@ class RowParameter {
     }
   }
 
+  NORMKIT_DEVICE void prefetch_first() const {
+    if (native_ != nullptr) prefetch(native_);
+  }
+
  private:
   [[nodiscard]] NORMKIT_DEVICE std::array<C, kWidth> load_any(int i, Index run_start) const {
     if (problem_.reduced()[0].stride[operand_] == 0)

@@ -27,6 +27,11 @@ __global__ void __launch_bounds__(sizeof(T) == 8 ? kMaxRegisterTeam / 2 : kMaxRe
   const RowParameter<T, kWidth, kAffine> bias(problem, kBias, row, first);
   const C inverse_length = 1 / static_cast<C>(static_cast<int>(problem.length));
 
+  if (plan.prefetches && end > 0) {
+    prefetch(x);
+    weight.prefetch_first();
+    bias.prefetch_first();
+  }
   await_earlier_kernels();
   Packs<kRegisterPacks, T, kWidth, kAffine> packs(x, weight, bias, Runs(), index, end);
   if (plan.fuses_add) {

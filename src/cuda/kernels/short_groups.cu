@@ -108,6 +108,24 @@ class ShortRows {
   Rows rows_;
 };
 
+template <Statistic kStatistic, class Groups, class C>
+NORMKIT_DEVICE Sums<C> sum_group(const Groups& groups, int j, const Summary<C>& frame) {
+  constexpr int kChain = 8;
+  Sums<C> total;
+#pragma unroll
+  for (int first = 0; first < Groups::kMaxLines; first += kChain) {
+    if (first > 0 && first >= groups.lines()) break;
+    Sums<C> chain;
+#pragma unroll
+    for (int line = first; line < min(first + kChain, Groups::kMaxLines); ++line) {
+      if (line < groups.lines())
+        accumulate<kStatistic>(chain, groups.at(line, j), frame.scale, frame.pivot);
+    }
+    total = first == 0 ? chain : total + chain;
+  }
+  return total;
+}
+
 template <class T, class Groups>
 __global__ void __launch_bounds__(kBlock,
                                   sizeof(T) == 8 || Groups::kMaxLines > 4 || Groups::kWidth > 4 ? 4
@@ -121,6 +139,7 @@ __global__ void __launch_bounds__(kBlock,
   await_earlier_kernels();
   groups.load();
   // Each lane of a warp fetches the weight and bias of one line, for all.
+  static_assert(Groups::kMaxLines <= kWarp);
   const bool has_affine = problem.has(kWeight) || problem.has(kBias);
   const int own_line = min(static_cast<int>(threadIdx.x) % kWarp, groups.lines() - 1);
   const C own_weight = parameter_at<T>(problem, kWeight, 0, own_line);
@@ -139,13 +158,7 @@ __global__ void __launch_bounds__(kBlock,
       int pass = 0;
 #pragma unroll 1
       do {  // NOLINT(*-avoid-do-while)
-        sums = {};
-#pragma unroll
-        for (int line = 0; line < Groups::kMaxLines; ++line) {
-          if (line < groups.lines())
-            accumulate<statistic()>(sums, groups.at(line, j), summaries[j].scale,
-                                    summaries[j].pivot);
-        }
+        sums = sum_group<statistic()>(groups, j, summaries[j]);
       } while (refine(summaries[j], sums, inverse_count, rule, pass++));
       all_plain &= find_plain_transform(rule, summaries[j], transforms[j]);
     }
@@ -180,12 +193,21 @@ void launch_for(const Problem& problem, const Queue& queue) {
          {ceil_div<Index>(problem.groups, kBlock * Groups::kWidth), kBlock}, queue, problem);
 }
 
-template <class T, bool kIsPacked>
+template <class T, bool kIsPacked, int kMostLines = 4>
 void launch_for_columns(const Problem& problem, const Queue& queue) {
-  constexpr int kFew = kMaxShortColumn / 2;
-  if (problem.length <= kFew)
-    return launch_for<T, ShortColumns<T, kIsPacked, kFew>>(problem, queue);
-  launch_for<T, ShortColumns<T, kIsPacked, kMaxShortColumn>>(problem, queue);
+  if constexpr (kMostLines < max_short_column(sizeof(T))) {
+    if (problem.length > kMostLines)
+      return launch_for_columns<T, kIsPacked, 2 * kMostLines>(problem, queue);
+  }
+  launch_for<T, ShortColumns<T, kIsPacked, kMostLines>>(problem, queue);
+}
+
+template <class T, int kLength = 1>
+void launch_for_rows(const Problem& problem, const Queue& queue) {
+  if constexpr (kLength < kMaxShortRow) {
+    if (problem.length > kLength) return launch_for_rows<T, kLength + 1>(problem, queue);
+  }
+  launch_for<T, ShortRows<T, kLength>>(problem, queue);
 }
 
 }  // namespace
@@ -194,9 +216,7 @@ void launch_short_groups(const Problem& problem, ShortGroups kind, const Queue& 
   with_float_type(problem.operands[kX].dtype, [&]<class T>(T) {
     if (kind == ShortGroups::packed_columns) return launch_for_columns<T, true>(problem, queue);
     if (kind == ShortGroups::columns) return launch_for_columns<T, false>(problem, queue);
-    static_assert(kMaxShortRow == 3);
-    (problem.length == 2 ? launch_for<T, ShortRows<T, 2>> : launch_for<T, ShortRows<T, 3>>)(problem,
-                                                                                            queue);
+    launch_for_rows<T>(problem, queue);
   });
 }
 
