@@ -1,7 +1,5 @@
 #include "cuda/device.hpp"
 
-#include <unistd.h>
-
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -25,15 +23,11 @@ struct DeviceState {
 
 constinit std::array<DeviceState, kMaxDevices> states;
 constinit std::mutex setting_up;
-constinit ExitGate exit_gate;
+constinit DriverGate driver_gate;
 
 /// Called once the runtime has started, so as to act before it ends.
 void wait_for_calls_at_exit() {
-  static const pid_t process = getpid();
-  (void)std::atexit([] {
-    // The child of a fork has none of the threads that were inside.
-    if (getpid() == process) exit_gate.close();
-  });
+  (void)std::atexit([] { driver_gate.close(); });
 }
 
 /// Lets one-time set-up run while a stream of this thread is being captured.
@@ -124,8 +118,10 @@ void check(cudaError_t status, std::string_view operation) {
 
 BackendInfo describe_devices() {
   BackendInfo info = {.name = "cuda", .devices = {}, .unavailable_reason = {}};
+  const DriverGate::Pass pass(driver_gate);
+  const char* const obstacle = pass.obstacle();
   int count = 0;
-  info.unavailable_reason = count_devices(count);
+  info.unavailable_reason = obstacle != nullptr ? obstacle : count_devices(count);
   for (int index = 0; index < std::min(count, kMaxDevices); ++index) {
     cudaDeviceProp device{};
     check(cudaGetDeviceProperties(&device, index), "backends");
@@ -140,9 +136,9 @@ BackendInfo describe_devices() {
   return info;
 }
 
-DeviceScope::DeviceScope(std::string_view operation, Device device) : pass_(exit_gate) {
-  if (!pass_.is_admitted())
-    fail(ErrorCode::unavailable, operation, device, " is unavailable: ", ExitGate::kRefusal);
+DeviceScope::DeviceScope(std::string_view operation, Device device) : pass_(driver_gate) {
+  if (const char* const obstacle = pass_.obstacle())
+    fail(ErrorCode::unavailable, operation, device, " is unavailable: ", obstacle);
   const bool is_ready = device.index < kMaxDevices && states[device.index].is_ready;
   if (!is_ready) require_usable(operation, device);
   DeviceState& state = states[device.index];

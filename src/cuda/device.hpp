@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "core/backend.hpp"
-#include "core/exit_gate.hpp"
+#include "core/driver_gate.hpp"
 
 namespace normkit::cuda {
 
@@ -42,7 +42,7 @@ class DeviceScope {
   }
 
  private:
-  ExitGate::Pass pass_;
+  DriverGate::Pass pass_;
   int previous_ = -1;
   const DeviceProperties* properties_;
 };

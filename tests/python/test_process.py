@@ -54,7 +54,9 @@ def succeeds_in_child(action):
             traceback.print_exc()
             os._exit(1)
         os._exit(0)
-    return os.waitpid(child, 0)[1] == 0
+    if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        print("the child ended with", status, file=sys.stderr)
+    return status == 0
 """
 
 

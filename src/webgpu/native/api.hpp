@@ -24,7 +24,7 @@ namespace normkit::webgpu {
   X(DeviceCreatePipelineLayout) X(DeviceCreateShaderModule) X(DeviceGetLimits) X(DeviceGetQueue) \
   X(DeviceHasFeature) X(DevicePoll) X(DevicePopErrorScope) X(DevicePushErrorScope) \
   X(DeviceRelease) X(GetVersion) X(InstanceRelease) X(InstanceRequestAdapter) \
-  X(PipelineLayoutRelease) X(QueueRelease) X(QueueSubmit) X(BufferGetMappedRange) \
+  X(PipelineLayoutRelease) X(QueueRelease) X(QueueSubmitForIndex) X(BufferGetMappedRange) \
   X(ShaderModuleRelease)
 // clang-format on
 

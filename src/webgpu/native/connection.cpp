@@ -1,11 +1,16 @@
 #include "webgpu/native/connection.hpp"
 
 #include <cstring>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "webgpu/native/abort_trap.hpp"
 
 namespace normkit::webgpu {
+
+/// At each checkpoint the host waits for the one before. Submissions that wait for the device take
+/// host memory, which wgpu-native never gives back.
+constexpr std::uint64_t kSubmissionsPerCheckpoint = 64;
 
 // Releasing a device waits for it, which fails if it is lost.
 Connection::~Connection() {
@@ -110,8 +115,13 @@ void Session::submit(Owned<WGPUCommandEncoder> encoder) {
   const Owned<WGPUCommandBuffer> commands(api().CommandEncoderFinish(encoder.get(), nullptr));
   check();
   const std::array<WGPUCommandBuffer, 1> list = {commands.get()};
-  call_or_lose_device(
-      [&] { api().QueueSubmit(connection_->queue.get(), list.size(), list.data()); });
+  call_or_lose_device([&] {
+    const WGPUSubmissionIndex index =
+        api().QueueSubmitForIndex(connection_->queue.get(), list.size(), list.data());
+    if (++connection_->submissions % kSubmissionsPerCheckpoint != 0) return;
+    if (const auto earlier = std::exchange(connection_->checkpoint, index))
+      api().DevicePoll(device(), 1, &*earlier);
+  });
 }
 
 void Session::wait() {

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_map>
 
@@ -45,6 +46,8 @@ struct Connection {
   Owned<WGPUBuffer> staging;
   Owned<WGPUBuffer> spare_input;
   Owned<WGPUBuffer> spare_output;
+  std::uint64_t submissions = 0;
+  std::optional<WGPUSubmissionIndex> checkpoint;
 };
 
 [[noreturn]] void fail_as_lost(std::string_view operation);

@@ -27,7 +27,7 @@ Devices& devices() {
 }
 
 void settle() {
-  if (is_forked || exit_gate.is_closed() || !exit_gate.close()) return;
+  if (!driver_gate.close()) return;
   Devices& own = devices();
   const std::scoped_lock lock(own.mutex);
   for (const auto& [index, connection] : own.open) {

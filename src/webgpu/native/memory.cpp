@@ -133,7 +133,7 @@ void* remember(const Session& session, Owned<WGPUBuffer> buffer, bool is_importe
 void forget(const void* address) noexcept {
   const DriverUse use;
   // A static `Buffer` may outlive the driver.
-  if (is_forked || exit_gate.is_closed()) return;
+  if (!driver_gate.is_open()) return;
   Registry& own = registry();
   const std::scoped_lock lock(own.mutex);
   if (const auto entry = own.entries.extract(number_of(address)))

@@ -62,7 +62,7 @@ TEST_P(Fork, AnotherThreadMayBeStartingThePool) {
   }
 }
 
-NORMKIT_SUITE(ForkWithDevice, first_of({DeviceKind::webgpu}));
+NORMKIT_SUITE(ForkWithDevice, first_of({DeviceKind::cuda, DeviceKind::webgpu}));
 
 TEST_P(ForkWithDevice, ChildIsRefusedWhateverLocksWereHeld) {
   const auto calls = calls_with_scratch(backend());
