@@ -19,9 +19,21 @@ constexpr unsigned kForResults = bit(kX) | bit(kY) | bit(kWeight) | bit(kBias);
 constexpr Index kPartsPerMerge = 128;
 /// Too little to share among threads.
 constexpr Index kSmallBytes = Index{64} << 10;
+/// A longer row does not stay in L2 beside a weight and a bias of its own length.
+constexpr Index kCachedRowBytes = Index{1} << 20;
 
 Index bytes_of_x(const Problem& problem) {
   return problem.groups * problem.length * static_cast<Index>(size_of(problem.operands[kX].dtype));
+}
+
+/// Whether rows taken one by one would each fetch the same weight or bias from beyond L2.
+bool has_long_parameters(const Problem& problem, const Tiling& tiling) {
+  const auto is_long = [&](int operand) {
+    return problem.has(operand) && problem.reduced()[0].stride[operand] != 0 &&
+           problem.length * static_cast<Index>(size_of(problem.operands[operand].dtype)) >
+               kCachedRowBytes;
+  };
+  return !tiling.columns && (is_long(kWeight) || is_long(kBias));
 }
 
 class Schedule {
@@ -35,15 +47,17 @@ class Schedule {
                  problem.operands[kY].data != problem.operands[kAddend].data &&
                  should_stream(problem.operands[kX], problem.operands[kY], bytes_of_x(problem))),
         merges_(tiling_.pieces.count() > 1 && problem.rule.statistic != Statistic::given),
+        bands_at_once_(std::min(tiling_.bands.count(), Index{4} * std::max(workers_.count(), 2))),
         // With bands to spare, each is finished by one thread while its cache holds it.
-        bands_are_private_(workers_.count() == 1 ||
-                           tiling_.bands.count() >= Index{4} * workers_.count()) {
+        bands_are_private_(
+            (workers_.count() == 1 || tiling_.bands.count() >= Index{4} * workers_.count()) &&
+            !has_long_parameters(problem, tiling_)) {
     const Kernels& kernels = kernels_for(problem.operands[kX].dtype);
     kernel_ = tiling_.columns ? kernels.columns : kernels.rows;
   }
 
   [[nodiscard]] Index scratch_bytes() const {
-    const Index merge_slots = bands_are_private_ ? workers_.count() : tiling_.bands.count();
+    const Index merge_slots = bands_are_private_ ? workers_.count() : bands_at_once_;
     return (workers_.count() * staging_bytes_) + (merges_ ? merge_slots * merge_slot_bytes() : 0);
   }
 
@@ -64,7 +78,8 @@ class Schedule {
       workers_.for_each(bands,
                         [&](Index band, int worker) { run_in_pieces(Workers(), band, 1, worker); });
     } else {
-      run_in_pieces(workers_, 0, bands, 0);
+      for (Index first = 0; first < bands; first += bands_at_once_)
+        run_in_pieces(workers_, first, std::min(bands_at_once_, bands - first), 0);
     }
   }
 
@@ -207,6 +222,7 @@ class Schedule {
   Index staging_bytes_;  ///< For each worker.
   bool streams_;
   bool merges_;
+  Index bands_at_once_;  ///< When the workers share them.
   bool bands_are_private_;
   void (*kernel_)(const Tile&);
   std::byte* scratch_ = nullptr;

@@ -166,6 +166,15 @@ TEST_P(LargeRowAlone, LongRowsAndBigBatches) {
   });
 }
 
+NORMKIT_SUITE(LargeRowsInTurns, each_operator(each_backend(DeviceKind::cpu), AxisRule::one));
+
+TEST_P(LargeRowsInTurns, MoreThanShareALongWeightAtOnce) {
+  for_each_case(2, [](Index i, Random& random) {
+    set_num_threads(static_cast<int>(i) + 1);
+    expect_rows_independent(draw({11, 270'001}, {-1}, Variety::dense, random), device(), random);
+  });
+}
+
 NORMKIT_SUITE(LargeAlignedRowAlone, each_operator(each_backend(DeviceKind::cuda), AxisRule::one));
 
 TEST_P(LargeAlignedRowAlone, MoreThanTheChipHoldsAtOnce) {
