@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
@@ -30,7 +31,8 @@ class UnavailableError(Exception):
 
 def explain(error: Exception) -> str:
     """One line about `error`, for a report. The log gets the traceback of an unexpected one."""
-    first_line = str(error).strip().partition("\n")[0]
+    without_colours = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    first_line = without_colours.strip().partition("\n")[0]
     if isinstance(error, UnavailableError):
         return first_line
     LOG.debug("failed", exc_info=error)
