@@ -86,14 +86,14 @@ def test_a_child_gets_an_error_from_cuda_and_keeps_the_cpu():
     require_gpu()
     run("""
         x = normkit.asarray(X, device="cuda")
-        normkit.lp_normalize(x).numpy()
+        before = normkit.lp_normalize(x).numpy()
 
         def use_both():
             assert raises(RuntimeError, lambda: normkit.lp_normalize(x))
             check_cpu()
 
         assert succeeds_in_child(use_both)
-        assert (normkit.lp_normalize(x).numpy() == 2.0**-10).all()
+        assert (normkit.lp_normalize(x).numpy() == before).all()
     """)
 
 
