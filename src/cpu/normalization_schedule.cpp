@@ -36,6 +36,15 @@ bool has_long_parameters(const Problem& problem, const Tiling& tiling) {
   return !tiling.columns && (is_long(kWeight) || is_long(kBias));
 }
 
+/// How many bands the workers share at a time. A few rows repay fetching long parameters, and more
+/// would leave the cache before their second pass.
+Index bands_at_once(const Problem& problem, const Tiling& tiling, Index workers) {
+  if (!has_long_parameters(problem, tiling)) return tiling.bands.count();
+  constexpr Index kFewRows = 8;
+  return std::min(tiling.bands.count(),
+                  std::max(kFewRows, ceil_div(4 * workers, tiling.pieces.count())));
+}
+
 class Schedule {
  public:
   Schedule(const Problem& problem, const Workers& workers)
@@ -47,7 +56,7 @@ class Schedule {
                  problem.operands[kY].data != problem.operands[kAddend].data &&
                  should_stream(problem.operands[kX], problem.operands[kY], bytes_of_x(problem))),
         merges_(tiling_.pieces.count() > 1 && problem.rule.statistic != Statistic::given),
-        bands_at_once_(std::min(tiling_.bands.count(), Index{4} * std::max(workers_.count(), 2))),
+        bands_at_once_(bands_at_once(problem, tiling_, workers_.count())),
         // With bands to spare, each is finished by one thread while its cache holds it.
         bands_are_private_(
             (workers_.count() == 1 || tiling_.bands.count() >= Index{4} * workers_.count()) &&
@@ -222,7 +231,7 @@ class Schedule {
   Index staging_bytes_;  ///< For each worker.
   bool streams_;
   bool merges_;
-  Index bands_at_once_;  ///< When the workers share them.
+  Index bands_at_once_;
   bool bands_are_private_;
   void (*kernel_)(const Tile&);
   std::byte* scratch_ = nullptr;
