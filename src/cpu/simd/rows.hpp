@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/simd/packed_rows.hpp"
+#include "cpu/simd/paired_rows.hpp"
 #include "cpu/simd/row_sums.hpp"
 #include "cpu/simd/short_rows.hpp"
 
@@ -34,10 +35,14 @@ class Rows {
   template <Statistic kStatistic, bool kHasFrame>
   HWY_NOINLINE void sum(Batch<C>& batch) const {
     const TileOperand wanted = wanted_next(batch);
-    const Index lane = with_packed_length<C>(tile_, [&](auto length) NORMKIT_INLINE_LAMBDA {
+    Index lane = with_packed_length<C>(tile_, [&](auto length) NORMKIT_INLINE_LAMBDA {
       return PackedRows<T, length()>::template sum<kStatistic, kHasFrame>(tile_, batch,
                                                                           wanted.data);
     });
+    if constexpr (PairedRows<T>::kExist) {
+      if (lane == 0 && PairedRows<T>::suit(tile_))
+        lane = PairedRows<T>::template sum<kStatistic, kHasFrame>(tile_, batch, wanted.data);
+    }
     with_line_kind<C>(tile_.length, kMaxChainedRow<C>, [&](auto kind) NORMKIT_INLINE_LAMBDA {
       if constexpr (kHasFrame) {
         sum_moved_rows<kStatistic, kind()>(batch, lane);
