@@ -509,7 +509,7 @@ NORMKIT_API normkit_status normkit_get_instruction_set(const char** name);
 
 typedef struct normkit_backend_info {
   size_t struct_size;
-  const char* name;               /**< "cpu", "cuda" */
+  const char* name;               /**< "cpu", "cuda", "webgpu" */
   size_t device_count;            /**< The usable ones. */
   const char* unavailable_reason; /**< "" unless there is no usable device. */
 } normkit_backend_info;
@@ -526,7 +526,7 @@ typedef struct normkit_device_info {
 
 #define NORMKIT_DEVICE_INFO_INIT {sizeof(normkit_device_info), NULL, NORMKIT_DEVICE_CPU, 0, 0}
 
-/** Counts every back end, usable or not. */
+/** Counts every back end, usable or not. The list is made once, so that its names stay valid. */
 NORMKIT_API normkit_status normkit_get_backend_count(size_t* count);
 
 /** These fill in as much of `info` as its `struct_size` covers; fields that the library lacks are

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "adapted_library.hpp"
 #include "array.hpp"
+#include "gil.hpp"
 #include "numpy_library.hpp"
 
 namespace normkit::python {
@@ -42,6 +44,9 @@ std::size_t ResultLayout::bytes(const char* operation) const {
 Buffer ResultLayout::allocate(const char* operation) const {
   const std::size_t size = std::max<std::size_t>(bytes(operation), 1);
   try {
+    // WebGPU may open its device first, or wait for another thread's call.
+    std::optional<ReleasedGil> released;
+    if (device.kind == DeviceKind::webgpu) released.emplace();
     return Buffer(size, device);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::out_of_memory) throw;

@@ -18,13 +18,15 @@ class DriverGate {
   /// A thread's stay in the driver, which begins before it takes any lock.
   class Pass {
    public:
-    explicit Pass(DriverGate& gate) : gate_(gate) {
-      ++gate_.inside_;
+    explicit Pass(DriverGate& gate) : gate_(gate), is_counted_(!gate.is_closed_) {
+      if (is_counted_) ++gate_.inside_;
       if (gate_.depth_of_first_use_ == kUnused) gate_.depth_of_first_use_ = fork_depth.load();
     }
     Pass(const Pass&) = delete;
     Pass& operator=(const Pass&) = delete;
-    ~Pass() { --gate_.inside_; }
+    ~Pass() {
+      if (is_counted_) --gate_.inside_;
+    }
 
     /// Why the driver must be left alone, or null. The thread that is exiting may go on.
     [[nodiscard]] const char* obstacle() const {
@@ -37,6 +39,7 @@ class DriverGate {
 
    private:
     DriverGate& gate_;
+    bool is_counted_;  ///< Or threads that retry after a refusal would hold up the exit.
   };
 
   [[nodiscard]] bool is_open() const { return !is_closed_ && !was_inherited(); }

@@ -29,7 +29,8 @@ Index bytes_of_x(const Problem& problem) {
 /// Whether rows taken one by one would each fetch the same weight or bias from beyond L2.
 bool has_long_parameters(const Problem& problem, const Tiling& tiling) {
   const auto is_long = [&](int operand) {
-    return problem.has(operand) && problem.reduced()[0].stride[operand] != 0 &&
+    return problem.has(operand) && problem.kept()[0].stride[operand] == 0 &&
+           problem.reduced()[0].stride[operand] != 0 &&
            problem.length * static_cast<Index>(size_of(problem.operands[operand].dtype)) >
                kCachedRowBytes;
   };

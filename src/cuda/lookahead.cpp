@@ -17,7 +17,7 @@ Index reach_of(const AxisSpan<kOperandCount>& axes) {
 }
 
 /// An estimate, since asking CUDA would slow every call.
-Index resident_blocks(const Geometry& grid, const DeviceProperties& device) {
+Index blocks_on_device(const Geometry& grid, const DeviceProperties& device) {
   return device.multiprocessors *
          std::min<Index>(
              device.shared_bytes_per_multiprocessor / (grid.shared_bytes + kSharedOverhead),
@@ -28,7 +28,7 @@ Index resident_blocks(const Geometry& grid, const DeviceProperties& device) {
 
 Lookahead plan_lookahead(const Problem& problem, const Geometry& grid,
                          const DeviceProperties& device) {
-  const Index resident = resident_blocks(grid, device);
+  const Index resident = blocks_on_device(grid, device);
   if (!device.has_hopper_features || grid.blocks <= resident || problem.has(kResidual)) return {};
   const auto size = static_cast<Index>(size_of(problem.operands[kX].dtype));
   const Index bytes = problem.groups * problem.length * size;

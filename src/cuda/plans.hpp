@@ -66,7 +66,7 @@ enum class Affine : std::uint8_t {
   by_run,  ///< A loop within that kernel: both are constant along each run.
 };
 
-/// A group too large for one block, or one cluster, takes two launches with a merge between them.
+/// A group too large for a cluster, or the grid, takes two launches with a merge between them.
 enum class Phase : std::uint8_t { whole, summarize, apply };
 
 /// What the phases hand on.

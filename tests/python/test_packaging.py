@@ -1,4 +1,4 @@
-"""pip installs the project from a path and from a Git URL, and the result stands on its own."""
+"""pip installs the project from a path, a Git URL and a wheel, and it stands on its own."""
 
 import json
 import os
@@ -40,7 +40,7 @@ def git(folder, *arguments):
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    """The working tree as it is now, committed elsewhere, so that both ways install the same."""
+    """The working tree as it is now, committed elsewhere, so that all ways install the same."""
     if not (ROOT / ".git").exists():
         pytest.skip("needs a Git checkout")
     copy = tmp_path_factory.mktemp("repository")
@@ -55,7 +55,18 @@ def repository(tmp_path_factory):
     return copy
 
 
-@pytest.fixture(scope="module", params=["path", "git"])
+def wheel_from_source_archive(installed, repository, folder):
+    # Elsewhere, so that the installation stays plain.
+    installed.run("pip", "install", "--target", folder / "tools", "build")
+    packer = Installation(
+        installed.folder, installed.environment | {"PYTHONPATH": str(folder / "tools")}
+    )
+    packer.run("python", "-m", "build", "--outdir", folder, repository)
+    (wheel,) = folder.glob("normkit-*.whl")
+    return wheel
+
+
+@pytest.fixture(scope="module", params=["path", "git", "wheel"])
 def installation(request, repository, tmp_path_factory):
     folder = tmp_path_factory.mktemp("venv")
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
@@ -64,7 +75,7 @@ def installation(request, repository, tmp_path_factory):
     # The kernels for AVX would only add minutes.
     environment["SKBUILD_CMAKE_DEFINE"] = "NORMKIT_AVX2=OFF;NORMKIT_AVX512=OFF"
     if shutil.which("ccache"):
-        # With the same relative paths in both builds, the second reuses the first one's objects.
+        # With the same relative paths in each build, the later ones reuse the first one's objects.
         environment |= {
             "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
             "CCACHE_BASEDIR": str(tmp_path_factory.getbasetemp()),
@@ -72,6 +83,8 @@ def installation(request, repository, tmp_path_factory):
         }
     installed = Installation(folder, environment)
     source = repository if request.param == "path" else f"git+{repository.as_uri()}"
+    if request.param == "wheel":
+        source = wheel_from_source_archive(installed, repository, tmp_path_factory.mktemp("dist"))
     installed.run("pip", "install", "--no-cache-dir", source)
     # Or the module could go on using a library that the build left there.
     shutil.rmtree(repository / ".dev", ignore_errors=True)

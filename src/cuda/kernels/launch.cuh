@@ -11,7 +11,7 @@
 
 namespace normkit::cuda {
 
-/// Every kernel calls this before it touches global memory.
+/// Every dependent launch's kernel calls this before it touches global memory.
 __device__ __forceinline__ void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

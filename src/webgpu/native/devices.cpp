@@ -60,6 +60,7 @@ struct Answer {
 std::string find_adapter(Devices& own) {
   if (own.adapter != nullptr) return {};
   if (std::string obstacle = load_library(); !obstacle.empty()) return obstacle;
+  settle_at_exit();
   WGPUInstanceExtras extras{};
   extras.chain.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras);
   extras.backends = WGPUInstanceBackend_Primary;
@@ -75,6 +76,7 @@ std::string find_adapter(Devices& own) {
   api().InstanceRequestAdapter(instance, &options,
                                answer.callback_info<WGPURequestAdapterCallbackInfo>());
   api().InstanceRelease(instance);
+  settle_at_exit();  // Again, to come before the handlers of the drivers just loaded.
   own.adapter = answer.handle;
   return own.adapter != nullptr ? "" : "no adapter was found; it needs a Vulkan or Metal driver";
 }

@@ -54,6 +54,23 @@ void call_with_width(const Buffer& buffer, Index width) {
   exit_and_linger();
 }
 
+[[noreturn]] void exit_among_retries(Device device) {
+  static std::atomic<Index> turns = 0;
+  for (int i = 0; i < 16; ++i) {
+    std::thread([device] {
+      for (;; ++turns) {
+        try {
+          call_with_width(Buffer(Index{1} << 20, device), 500);
+        } catch (const Error& error) {
+          if (error.code() != ErrorCode::unavailable) throw;
+        }
+      }
+    }).detach();
+  }
+  while (turns < 4) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  exit_and_linger();
+}
+
 class Exit : public Fixture {
  protected:
   // This starts the program afresh, where a plain fork would lose the devices.
@@ -73,6 +90,13 @@ TEST_P(Exit, OtherThreadsMayBeInsideCalls) {
     call_with_width(Buffer(Index{1} << 20, device()), 500 + turn % 1000);
   };
   EXPECT_EXIT(exit_during(call), testing::ExitedWithCode(kStatus), "");
+}
+
+NORMKIT_SUITE(ExitFromWebGpu, first_of({DeviceKind::webgpu}));
+
+TEST_P(ExitFromWebGpu, OtherThreadsMayRetryWhenRefused) {
+  testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  EXPECT_EXIT(exit_among_retries(device()), testing::ExitedWithCode(kStatus), "");
 }
 
 NORMKIT_SUITE(ExitFromC, first_of({DeviceKind::cpu}));

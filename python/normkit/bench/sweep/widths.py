@@ -7,8 +7,8 @@ import math
 
 _WIDEST_POWER = 22
 #: The bytes of a row at which the CUDA schedule changes (src/cuda/tuning.hpp): five teams of
-#: threads, the most that a block holds, and the most that a cluster does. The other boundaries of
-#: both back ends are powers of two, or three times one.
+#: threads, the most that a block holds, and the most that a cluster does. The most that the grid
+#: holds depends on the device. The other boundaries are powers of two, or three times one.
 _BOUNDARY_BYTES = (10752, 14336, 21504, 28672, 57344, 90112, 720896)
 _PACK_BYTES = 16
 
