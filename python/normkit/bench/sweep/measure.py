@@ -83,8 +83,14 @@ class Sweeper:
 
     def _scaling(self, axis: str, width: int) -> Scaling:
         count = count_for(width, self._elements)
-        few, many = (self._time(self._workload(axis, width, n * count), self._own) for n in (1, 10))
-        return Scaling(width, many / few, self._copy_scaling)
+        few = many = math.inf
+        for _ in range(1 + _RETRIES):
+            few = min(few, self._time(self._workload(axis, width, count), self._own))
+            many = min(many, self._time(self._workload(axis, width, 10 * count), self._own))
+            scaling = Scaling(width, many / few, self._copy_scaling)
+            if scaling.is_linear:
+                break
+        return scaling
 
     def _workload(self, axis: str, width: int, count: int) -> Workload:
         shape, index = ((count, width), 1) if axis == "last" else ((width, count), 0)
