@@ -43,7 +43,7 @@ class Memory {
     std::vector<Tensor> tensors = {};
   };
 
-  Block& new_block(std::size_t bytes);
+  Block& new_block(std::size_t size);
   /// For each byte of the block, how many elements of the tensor cover it.
   static std::vector<int> coverage(const Block& block, const Tensor& tensor);
 
