@@ -22,6 +22,8 @@ function(normkit_add_kernels name table)
   target_compile_definitions(${target} PRIVATE
     NORMKIT_KERNEL_TABLE=${table} NORMKIT_BACKWARD_TABLE=${table}Backward
     HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES ${ARGN})
+  # Highway's assertions would need its library, of which only the headers are used.
+  target_compile_definitions(${target} PRIVATE HWY_IS_DEBUG_BUILD=0)
   # The loops are vectorized and unrolled by hand; -O3 would only multiply them.
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
   if(EMSCRIPTEN)
