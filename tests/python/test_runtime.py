@@ -130,3 +130,13 @@ def test_info_as_json_follows_the_environment(monkeypatch):
     assert (info["version"], info["threads"]) == (normkit.__version__, 3)
     assert info["instruction_set"] == info["instruction_sets"][-1]
     assert [backend["name"] for backend in info["backends"]] == ["cpu", "cuda", "webgpu"]
+
+
+@pytest.mark.parametrize("width", [3, 7, 40, 20_000])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_group_of_nan_has_one_bit_pattern_on_the_cpu(width, axis):
+    x = np.ones((64, width), np.float32)
+    x.view(np.uint32)[::2, 1] = 0xFFC12345
+    y = normkit.layer_norm(x.T.copy(), axis=0).T if axis == 0 else normkit.layer_norm(x)
+    assert (y[::2].view(np.uint32) == np.float32("nan").view(np.uint32)).all()
+    assert (y[1::2] == 0).all()

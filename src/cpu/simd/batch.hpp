@@ -1,6 +1,8 @@
 // The statistics of a batch of groups, one group in each lane: core/statistics.hpp in vectors.
 #pragma once
 
+#include <cmath>
+
 #include "cpu/simd/elements.hpp"
 #include "cpu/simd/powers.hpp"
 
@@ -59,6 +61,7 @@ struct Batch {
   Index count;
   /// Until it is set, every scale is 1 and every pivot 0, whatever their lanes hold.
   bool has_frames;
+  bool has_nan;  ///< Whether some gain is NaN.
 
   NORMKIT_INLINE void make_frames() {
     if (has_frames) return;
@@ -83,6 +86,7 @@ struct Batch {
     pivot[lane] = transform.pivot;
     gain[lane] = transform.gain;
     shift[lane] = transform.shift;
+    has_nan = has_nan || std::isnan(transform.gain);
   }
 
   NORMKIT_INLINE Summary<double> summary_of(Index lane, const Rule& rule) const {

@@ -66,6 +66,18 @@ NORMKIT_INLINE void add_rows(const Tile& tile, Index first, Index count) {
   }
 }
 
+/// Whether a result keeps x's NaN or the gain's depends on how each loop was compiled, so a group
+/// of NaN is written again with the gain's.
+template <class T, class C>
+HWY_NOINLINE void unify_nans(const Tile& tile, const Batch<C>& batch) {
+  T nan{};
+  store(splat(std::numeric_limits<C>::quiet_NaN()), &nan, Part{1});
+  for (Index lane = 0; lane < batch.count; ++lane) {
+    if (!std::isnan(batch.gain[lane])) continue;
+    for (Index i = 0; i < tile.length; ++i) *tile.operands[kY].at<T>(batch.first + lane, i) = nan;
+  }
+}
+
 template <class T, class Shape>
 void normalize_tile(const Tile& tile) {
   using C = Compute<T>;
@@ -77,9 +89,11 @@ void normalize_tile(const Tile& tile) {
   for (batch.first = 0; batch.first < tile.groups; batch.first += batch_size) {
     batch.count = std::min(batch_size, tile.groups - batch.first);
     if (tile.operands[kResidual].data != nullptr) add_rows<T>(tile, batch.first, batch.count);
-    batch.has_frames = false;
+    batch.has_frames = batch.has_nan = false;
     find_transforms(shape, tile, batch);
-    if (tile.operands[kY].data != nullptr) shape.apply(batch, {affine, batch.has_frames, ending});
+    if (tile.operands[kY].data == nullptr) continue;
+    shape.apply(batch, {affine, batch.has_frames, ending});
+    if (batch.has_nan && tile.rule.statistic != Statistic::given) unify_nans<T>(tile, batch);
   }
   finish_writing(tile.streams);
 }
