@@ -70,11 +70,12 @@ NORMKIT_INLINE void add_rows(const Tile& tile, Index first, Index count) {
 /// of NaN is written again with the gain's.
 template <class T, class C>
 HWY_NOINLINE void unify_nans(const Tile& tile, const Batch<C>& batch) {
-  T nan{};
-  store(splat(std::numeric_limits<C>::quiet_NaN()), &nan, Part{1});
+  std::array<T, kLanes<C>> nan{};
+  store(splat(std::numeric_limits<C>::quiet_NaN()), nan.data());
   for (Index lane = 0; lane < batch.count; ++lane) {
     if (!std::isnan(batch.gain[lane])) continue;
-    for (Index i = 0; i < tile.length; ++i) *tile.operands[kY].at<T>(batch.first + lane, i) = nan;
+    for (Index i = 0; i < tile.length; ++i)
+      *tile.operands[kY].at<T>(batch.first + lane, i) = nan[0];
   }
 }
 
