@@ -56,21 +56,10 @@ class PairedRows {
         seconds[pair] = sums.second;
       }
       if constexpr (kStatistic == Statistic::moments)
-        store(sum_each_half(firsts), &batch.offset[lane]);
-      store(sum_each_half(seconds), &batch.spread[lane]);
+        store(sum_each_run<C, kHalf>(firsts), &batch.offset[lane]);
+      store(sum_each_run<C, kHalf>(seconds), &batch.spread[lane]);
     }
     return lane;
-  }
-
- private:
-  static NORMKIT_INLINE V sum_each_half(V* vectors) {
-#pragma GCC unroll 4
-    for (Index pairs = kHalf / 2; pairs > 0; pairs /= 2) {
-#pragma GCC unroll 4
-      for (Index i = 0; i < pairs; ++i)
-        vectors[i] = add_neighbours<C>(vectors[2 * i], vectors[(2 * i) + 1], pairs == 1);
-    }
-    return vectors[0];
   }
 };
 

@@ -33,25 +33,31 @@ NORMKIT_INLINE Vector<C> add_neighbours(Vector<C> low, Vector<C> high,
 #endif
 }
 
+template <class C>
+NORMKIT_INLINE void add_level(Vector<C>* vectors, Index pairs, bool is_last) {
+#pragma GCC unroll 8
+  for (Index i = 0; i < pairs; ++i)
+    vectors[i] = add_neighbours<C>(vectors[2 * i], vectors[(2 * i) + 1], is_last);
+}
+
+/// The sums of each run of kCount lanes in kCount vectors, which are used up.
+template <class C, Index kCount>
+NORMKIT_INLINE Vector<C> sum_each_run(Vector<C>* vectors) {
+#pragma GCC unroll 4
+  for (Index pairs = kCount / 2; pairs > 0; pairs /= 2) add_level<C>(vectors, pairs, pairs == 1);
+  return vectors[0];
+}
+
 /// Lane i of the result is the sum of the lanes of `vectors[i]`, added as a tree of neighbours.
 /// The array has one entry to spare, and is used up.
 template <class C>
 NORMKIT_INLINE Vector<C> sum_each_vector(Vector<C>* vectors, Index count) {
-  const auto level = [&](Index pairs, bool is_last) NORMKIT_INLINE_LAMBDA {
-#pragma GCC unroll 8
-    for (Index i = 0; i < pairs; ++i)
-      vectors[i] = add_neighbours<C>(vectors[2 * i], vectors[(2 * i) + 1], is_last);
-  };
-  if (count == kLanes<C>) {
+  if (count == kLanes<C>) return sum_each_run<C, kLanes<C>>(vectors);
 #pragma GCC unroll 4
-    for (Index pairs = kLanes<C> / 2; pairs > 0; pairs /= 2) level(pairs, pairs == 1);
-  } else {
-#pragma GCC unroll 4
-    for (Index pairs = kLanes<C> / 2; pairs > 0; pairs /= 2) {
-      vectors[count] = hn::Zero(Tag<C>());
-      count = (count + 1) / 2;
-      level(std::min(count, pairs), pairs == 1);
-    }
+  for (Index pairs = kLanes<C> / 2; pairs > 0; pairs /= 2) {
+    vectors[count] = hn::Zero(Tag<C>());
+    count = (count + 1) / 2;
+    add_level<C>(vectors, std::min(count, pairs), pairs == 1);
   }
   return vectors[0];
 }

@@ -39,35 +39,25 @@ void call_with_width(const Buffer& buffer, Index width) {
   exit_and_linger();
 }
 
-[[noreturn]] void exit_during(const std::function<void(Index turn)>& action) {
-  static std::atomic<Index> turns = 0;
-  for (int i = 0; i < 2; ++i) {
-    std::thread([action] {
-      try {
-        for (;;) action(turns++);
-      } catch (const Error& error) {
-        if (error.code() != ErrorCode::unavailable) throw;
-      }
-    }).detach();
-  }
-  while (turns < 4) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  exit_and_linger();
-}
+enum class WhenRefused : bool { stop, retry };
 
-[[noreturn]] void exit_among_retries(Device device) {
+[[noreturn]] void exit_during(const std::function<void(Index turn)>& action, int threads = 2,
+                              WhenRefused when_refused = WhenRefused::stop) {
   static std::atomic<Index> turns = 0;
-  for (int i = 0; i < 16; ++i) {
-    std::thread([device] {
-      for (;; ++turns) {
+  for (int i = 0; i < threads; ++i) {
+    std::thread([action, when_refused] {
+      for (;;) {
         try {
-          call_with_width(Buffer(Index{1} << 20, device), 500);
+          action(turns++);
         } catch (const Error& error) {
           if (error.code() != ErrorCode::unavailable) throw;
+          if (when_refused == WhenRefused::stop) return;
         }
       }
     }).detach();
   }
-  while (turns < 4) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  // Each thread begins one turn at once; any more show that calls have finished.
+  while (turns < threads + 2) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   exit_and_linger();
 }
 
@@ -96,7 +86,8 @@ NORMKIT_SUITE(ExitFromWebGpu, first_of({DeviceKind::webgpu}));
 
 TEST_P(ExitFromWebGpu, OtherThreadsMayRetryWhenRefused) {
   testing::GTEST_FLAG(death_test_style) = "threadsafe";
-  EXPECT_EXIT(exit_among_retries(device()), testing::ExitedWithCode(kStatus), "");
+  const auto call = [](Index /*turn*/) { call_with_width(Buffer(Index{1} << 20, device()), 500); };
+  EXPECT_EXIT(exit_during(call, 16, WhenRefused::retry), testing::ExitedWithCode(kStatus), "");
 }
 
 NORMKIT_SUITE(ExitFromC, first_of({DeviceKind::cpu}));
