@@ -1,6 +1,7 @@
 #include "cpu/host_memory.hpp"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <array>
@@ -21,6 +22,8 @@ constexpr std::size_t kMinMapped = std::size_t{128} << 10;
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
 constexpr std::size_t kPoolBytes = std::size_t{256} << 20;
 constexpr int kPoolBlocks = 8;
+/// For smaller blocks, telling the system would cost more than their memory is worth.
+constexpr std::size_t kMinReclaimable = std::size_t{4} << 20;
 
 struct Block {
   void* data = nullptr;
@@ -52,6 +55,14 @@ void* map(std::size_t bytes) {
   return start;
 }
 
+/// Whether a block in the pool would count against what the rest of the program can allocate.
+bool mappings_are_capped() {
+  return std::ranges::any_of(std::array{RLIMIT_AS, RLIMIT_DATA}, [](auto resource) {
+    rlimit limit{};
+    return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+  });
+}
+
 /// The blocks freed most recently. A thread that finds it in use does without it, so nothing ever
 /// blocks here, even in the child of a fork.
 class Pool {
@@ -67,7 +78,7 @@ class Pool {
   }
 
   void give(const Block& block) {
-    if (block.bytes > kPoolBytes || !try_lock()) return unmap(block);
+    if (!try_lock()) return unmap(block);
     while (count_ == kPoolBlocks || bytes_ + block.bytes > kPoolBytes) unmap(remove(0));
     blocks_[count_++] = block;
     bytes_ += block.bytes;
@@ -114,11 +125,18 @@ void* allocate_host(std::size_t bytes) noexcept {
 }
 
 void release_host(void* data, std::size_t bytes) noexcept {
-  if (bytes < kMinMapped) {
-    std::free(data);  // NOLINT(*-no-malloc)
-  } else {
-    pool.give({data, block_size(bytes)});
+  if (bytes < kMinMapped) return std::free(data);  // NOLINT(*-no-malloc)
+  const Block block = {data, block_size(bytes)};
+  if (block.bytes > kPoolBytes) return unmap(block);
+  if (block.bytes >= kMinReclaimable) {
+    if (mappings_are_capped()) {
+      pool.empty();
+      return unmap(block);
+    }
+    // The system takes these pages if it runs short, as under a container's cap.
+    madvise(block.data, block.bytes, MADV_FREE);
   }
+  pool.give(block);
 }
 
 }  // namespace normkit::cpu

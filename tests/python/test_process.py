@@ -166,6 +166,33 @@ def test_calls_survive_an_address_space_that_is_full():
     """)
 
 
+@pytest.mark.parametrize("cap", ["RLIMIT_AS", "RLIMIT_DATA"])
+def test_a_freed_result_is_usable_again_under_a_cap(cap):
+    run(f"""
+        normkit.set_num_threads(1)
+        x = np.broadcast_to(np.float32(1), (57_861, 1024))
+        field = "VmSize" if "{cap}" == "RLIMIT_AS" else "VmData"
+        with open("/proc/self/status") as lines:
+            used = next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+        resource.setrlimit(resource.{cap}, (used + x.nbytes * 3 // 2, resource.RLIM_INFINITY))
+        assert normkit.lp_normalize(x)[-1, -1] == 2.0**-5
+        assert np.empty(x.shape, x.dtype).nbytes > 237e6
+    """)
+
+
+def test_the_system_may_take_the_pages_of_a_freed_result():
+    run("""
+        def reclaimable_bytes():
+            with open("/proc/self/smaps_rollup") as lines:
+                return next(int(line.split()[1]) * 1024 for line in lines if "LazyFree" in line)
+
+        x = np.broadcast_to(np.float32(1), (2**14, 1024))
+        for _ in range(2):
+            assert normkit.lp_normalize(x)[-1, -1] == 2.0**-5
+            assert reclaimable_bytes() > 0.9 * x.nbytes
+    """)
+
+
 def test_a_million_calls_leak_nothing():
     run("""
         import gc
