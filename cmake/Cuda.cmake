@@ -11,11 +11,20 @@ if(NORMKIT_CUDA)
   endif()
 
   if(CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
+    set(chooses_architectures OFF)
     if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-      # Newer devices compile the sm_90 source when they first load it.
-      set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "CUDA architectures")
+      set(chooses_architectures ON)
     endif()
     enable_language(CUDA)
+    if(chooses_architectures)
+      # Any other device compiles the sm_90 source when it first loads it, which takes a driver as
+      # new as nvcc.
+      set(architectures 80-real 90)
+      if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+        list(APPEND architectures 100-real 120-real)
+      endif()
+      set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "CUDA architectures" FORCE)
+    endif()
     if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.0)
       message(FATAL_ERROR "normkit needs nvcc 12.0 or newer, but found "
         "${CMAKE_CUDA_COMPILER_VERSION}. Set NORMKIT_CUDA=OFF to build for the CPU alone.")

@@ -16,6 +16,14 @@ struct ParallelFor {
   int threads = 1;
 };
 
+/// Lends the host program's allocator to a call that turns out to need working memory.
+struct ScratchAllocator {
+  /// Returns memory on the tensors' device, at any alignment, or null if there is none. It must
+  /// last until the stream has done the call's work. An exception passes through the call.
+  void* (*allocate)(void* user, std::size_t bytes) = nullptr;
+  void* user = nullptr;
+};
+
 /// How a call runs. The default suits most programs.
 struct Context {
   /// The `cudaStream_t` for tensors on a CUDA device; null is the default stream. On WebGPU, the
@@ -23,7 +31,7 @@ struct Context {
   void* stream = nullptr;
 
   /// Working memory on the tensors' device, at any alignment, used by no other call at the same
-  /// time. If null, normkit allocates what it needs. Too small a buffer is an error.
+  /// time. If null, `allocator` or else normkit allocates it. Too small a buffer is an error.
   void* scratch = nullptr;
   std::size_t scratch_bytes = 0;
 
@@ -33,6 +41,7 @@ struct Context {
   std::size_t* required_scratch_bytes = nullptr;
 
   ParallelFor parallel_for{};
+  ScratchAllocator allocator{};
 };
 
 }  // namespace normkit

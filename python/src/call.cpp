@@ -22,6 +22,8 @@ Call::Call(const char* operation, const char* first_name, nb::handle first, nb::
       first_view_(library_.view(first_, scope_)) {
   const bool is_cuda = first_view_.device.kind == DeviceKind::cuda;
   must_wait_ = is_cuda && library_.must_wait();
+  // Freeing one of normkit's own arrays would wait for the device.
+  if (&library_ != &array_library()) lend_scratch_on_cuda();
   if (first_view_.device.kind == DeviceKind::webgpu) {
     if (!stream.is_none()) recording_ = read_recording(argument("stream", stream), first_name);
     require_submitted(first_, recording_.get());
@@ -88,13 +90,21 @@ MutableTensorView Call::statistic(const Dims& axes, std::optional<DType> dtype) 
                     statistics_shape(first_view_.shape, axes, first_.operation));
 }
 
-void Call::allocate_scratch(std::size_t bytes) {
-  if (bytes == 0) return;
+void* Call::allocate_scratch(void* lender, std::size_t bytes) {
+  const auto [call, released] = *static_cast<Lender*>(lender);
+  const bool was_released = released->has_value();
+  released->reset();
   const auto length = static_cast<std::int64_t>((bytes + sizeof(float) - 1) / sizeof(float));
-  const ResultLayout layout{
-      .dtype = DType::float32, .shape = {length}, .strides = {1}, .device = first_view_.device};
-  context_.scratch = allocate(layout, scratch_).data;
-  context_.scratch_bytes = bytes;
+  nb::object array;
+  void* const data = call->allocate({.dtype = DType::float32,
+                                     .shape = {length},
+                                     .strides = {1},
+                                     .device = call->first_view_.device},
+                                    array)
+                         .data;
+  call->scope_.owners.push_back(std::move(array));
+  if (was_released) released->emplace();
+  return data;
 }
 
 MutableTensorView Call::view(Library& library, const Argument& array) {

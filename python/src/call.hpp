@@ -46,9 +46,9 @@ class Call {
   /// A new result with one value for each group of the first array.
   MutableTensorView statistic(const Dims& axes, std::optional<DType> dtype = std::nullopt);
 
-  /// Gives the call scratch memory from the first array's library, whose allocator can take it
-  /// back while the work is still queued.
-  void allocate_scratch(std::size_t bytes);
+  /// Takes scratch memory from the first array's library. Its allocator can take that back while
+  /// the work is still queued, counts it in its limits, and knows what a graph has captured.
+  void lend_scratch_on_cuda() { lends_scratch_ = first_view_.device.kind == DeviceKind::cuda; }
 
   /// Calls `operate(context)`, and returns the result or a tuple of the results.
   template <class Operate>
@@ -56,6 +56,8 @@ class Call {
     {
       std::optional<ReleasedGil> released;
       if (is_long()) released.emplace();
+      Lender lender = {this, &released};
+      if (lends_scratch_) context_.allocator = {allocate_scratch, &lender};
       const std::unique_lock lock = join_recording();
       operate(context_);
       if (must_wait_) synchronize(first_view_.device, context_.stream);
@@ -72,6 +74,13 @@ class Call {
     Library* library_to_notify = nullptr;
   };
 
+  struct Lender {
+    Call* call;
+    std::optional<ReleasedGil>* released;
+  };
+
+  static void* allocate_scratch(void* lender, std::size_t bytes);
+
   MutableTensorView view(Library& library, const Argument& array);
   MutableTensorView allocate(const ResultLayout& layout);
   MutableTensorView allocate(const ResultLayout& layout, nb::object& array);
@@ -84,11 +93,11 @@ class Call {
   Library& library_;
   Scope scope_;
   bool must_wait_ = false;
+  bool lends_scratch_ = false;
   TensorView first_view_;
   std::shared_ptr<OpenRecording> recording_;
   std::optional<void*> given_stream_;
   Context context_;
-  nb::object scratch_;
   std::array<Result, kMaxResults> results_;
   int result_count_ = 0;
 };

@@ -40,12 +40,7 @@ nb::object run_node(const std::string& op_type, const std::string& domain, nb::h
   for (auto& output : outputs) {
     if (output) output = call.new_result(output->dtype, output->shape, output->strides);
   }
-  // On other devices the node allocates its own temporaries.
-  if (call.first().device.kind == DeviceKind::cuda) {
-    std::size_t bytes = 0;
-    node.run(inputs, outputs, {.required_scratch_bytes = &bytes});
-    call.allocate_scratch(bytes);
-  }
+  call.lend_scratch_on_cuda();  // Only on other devices does a node allocate its own temporaries.
   return call.run([&](const Context& context) { node.run(inputs, outputs, context); });
 }
 

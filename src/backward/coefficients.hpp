@@ -19,23 +19,27 @@ inline constexpr int kCoefficients = 6;
 /// give a norm of zeros any finite gain, so the L2 norm is measured as a root mean square.
 template <class C>
 Rule measuring_rule(const Rule& rule) {
-  if (rule.averages()) return rule;
   const bool is_l1 = rule.statistic == Statistic::l1_norm;
-  return Rule::make<C>(rule.statistic, is_l1 ? Divisor::norm : Divisor::eps_under_root, 0, true);
+  Rule measuring =
+      rule.averages()
+          ? rule
+          : Rule::make<C>(rule.statistic, is_l1 ? Divisor::norm : Divisor::eps_under_root, 0, true);
+  measuring.reports_in_frame = true;
+  return measuring;
 }
 
 NORMKIT_HD bool is_ordinary_divisor(double divisor) {
   return divisor > 0x1p-60 && divisor < 0x1p60;
 }
 
-/// x̂ = (x − mean) / divisor.
+/// x̂ = (x · scale − mean) / divisor.
 template <class C>
-NORMKIT_HD Transform<C> transform_for(double mean, double divisor) {
-  if (is_ordinary_divisor(divisor)) {
+NORMKIT_HD Transform<C> transform_for(double mean, double divisor, double scale = 1) {
+  if (scale == 1 && is_ordinary_divisor(divisor)) {
     const auto pivot = static_cast<C>(mean);
     return {1, pivot, static_cast<C>(1 / divisor), static_cast<C>((pivot - mean) / divisor)};
   }
-  return finish_carefully<C>({.pivot = mean, .spread = divisor},
+  return finish_carefully<C>({.scale = scale, .pivot = mean, .spread = divisor},
                              {.statistic = Statistic::l1_norm, .divisor = Divisor::norm})
       .transform;
 }
@@ -58,13 +62,16 @@ template <class C>
 NORMKIT_HD Coefficients<C> start_coefficients(const Rule& rule, const Report& measured,
                                               double length) {
   if (rule.statistic == Statistic::given) return {given_transform<C>(rule, measured), 0, 0};
+  const double scale = measured.variance < 0 ? -measured.variance : 1;
   if (rule.averages())
-    return {transform_for<C>(rule.centres() ? measured.mean : 0, 1 / measured.rstd), 0, 1};
-  const double norm =
-      rule.statistic == Statistic::l1_norm ? measured.variance : std::sqrt(length) / measured.rstd;
+    return {transform_for<C>(rule.centres() ? measured.mean : 0, 1 / measured.rstd, scale), 0, 1};
+  const double norm = rule.statistic != Statistic::l1_norm ? std::sqrt(length) / measured.rstd
+                      : scale == 1                         ? measured.variance
+                                                           : 1 / measured.rstd;
   // A norm that equals eps but for the rounding of its root still has its gradient.
-  const bool is_raised = norm < rule.eps * (1 - (4 * std::numeric_limits<C>::epsilon()));
-  return {transform_for<C>(0, is_raised ? rule.eps : norm), 0, is_raised ? C{0} : C{1}};
+  if (norm < rule.eps * scale * (1 - (4 * std::numeric_limits<C>::epsilon())))
+    return {transform_for<C>(0, rule.eps), 0, 0};
+  return {transform_for<C>(0, norm, scale), 0, 1};
 }
 
 /// `sums` are Σg and Σg·x̂.

@@ -26,6 +26,8 @@ const backward::Backend& backward_backend_for(const Call& call) {
   return backward::cpu_backend();
 }
 
+static_assert(Role::count <= Call::kMaxTensors);
+
 class Backward : public Grouping {
  public:
   template <class Over>
@@ -37,6 +39,7 @@ class Backward : public Grouping {
   }
 
   Extras& extras() { return problem_.extras; }
+  void take_infinite_variance_as_overflow() { infinite_variance_gives_nan_ = true; }
 
   void set_like_x(int role, const Argument& argument) {
     call().admit_like(argument, x(), false);
@@ -72,6 +75,7 @@ class Backward : public Grouping {
         (x().dtype == DType::float64 ? Rule::make<double> : Rule::make<float>)(statistic, divisor,
                                                                                options.eps, false);
     if (size_of(x().dtype) == 2) problem_.rule.max_cancelled_uncentred = kMaxCancelledOf16Bits;
+    problem_.rule.infinite_variance_gives_nan = infinite_variance_gives_nan_;
     split_channels(table_, Role::mean);
     problem_.arrange(table_);
     const bool has_work = std::ranges::any_of(
@@ -90,6 +94,7 @@ class Backward : public Grouping {
 
   AxisTable<Role::count> table_;
   backward::Gradients problem_;
+  bool infinite_variance_gives_nan_ = false;
 };
 
 void run_rms(Backward& op, const OptionalOutput& dx, const RmsNormBackwardOptions& options,
@@ -177,6 +182,7 @@ void normalize_backward(const TensorView& dy, const TensorView& x, const TensorV
   op.set_statistic(Role::gx_mean, "gx_mean", options.gx_mean);
   op.set_statistic(Role::g_sum, "g_sum", options.g_sum);
   op.set_statistic(Role::gx_sum, "gx_sum", options.gx_sum);
+  op.take_infinite_variance_as_overflow();
   op.run(dx, options, Statistic::given, Divisor::eps_under_root, context);
 }
 

@@ -46,7 +46,8 @@ class Planner {
       return std::move(stages_);
     }
 
-    coefficients_ = {take(problem_.groups * kCoefficients * compute_bytes()), problem_.groups};
+    coefficients_ = {take(problem_.groups * kCoefficients * compute_bytes()), problem_.groups,
+                     static_cast<Marks*>(take(problem_.groups * Index{sizeof(Marks)}))};
     if (!is_given) add_measuring();
     add_finish(Finish::Kind::start, group_axes_, group_axes_, {});
     if (problem_.rule.statistic == Statistic::moments && problem_.dtype() == DType::float64)
@@ -73,10 +74,18 @@ class Planner {
     }
     if (problem_.has(Role::dx))
       stages_.steps.emplace_back(sweep_over(shares ? cells : group_axes_, true));
+    if (wants_group_sums || problem_.has(Role::dx)) add_mending();
     return std::move(stages_);
   }
 
  private:
+  void add_mending() {
+    const auto is_sweep = [](const Step& step) { return std::holds_alternative<Sweep>(step); };
+    std::get<Sweep>(*std::find_if(stages_.steps.rbegin(), stages_.steps.rend(), is_sweep))
+        .sets_marks = true;
+    stages_.steps.emplace_back(Mend{problem_, coefficients_});
+  }
+
   [[nodiscard]] Index compute_bytes() const { return problem_.dtype() == DType::float64 ? 8 : 4; }
 
   void* take(Index bytes) {

@@ -10,7 +10,7 @@
 
 namespace normkit::backward {
 
-using Step = std::variant<Problem, Sweep, Finish>;
+using Step = std::variant<Problem, Sweep, Finish, Mend>;
 
 /// How many elements of a cell a back end sums as one piece. It must follow from the layout alone.
 using PieceLength = Index (*)(const Sweep& sweep);
@@ -26,10 +26,11 @@ Stages plan_stages(const Gradients& problem, PieceLength piece_length, std::byte
 /// For plain rows, whose kernel has left Σdy and Σdy·x̂ of each column in `sums`.
 Finish finish_columns(const Gradients& problem, const SumTable& sums);
 
-/// `Scratch` is the back end's, and `run(step)` takes a `Sweep` or a `Finish`.
-template <class Scratch, class Run>
+/// `allocate(bytes)` gives the back end's scratch memory, and `run(step)` takes a `Sweep`, a
+/// `Finish` or a `Mend`.
+template <class Allocate, class Run>
 void run_in_stages(const Gradients& problem, const Job& job, PieceLength piece_length,
-                   const Run& run) {
+                   const Allocate& allocate, const Run& run) {
   const normkit::Backend& forward = backend_for(job.operation, job.device);
   Context context = *job.context;
   const Job forward_job = {job.operation, job.device, &context};
@@ -43,7 +44,7 @@ void run_in_stages(const Gradients& problem, const Job& job, PieceLength piece_l
   const Index bytes = sized.table_bytes + static_cast<Index>(forward_bytes);
   if (job.answer_scratch_query(static_cast<std::size_t>(bytes))) return;
 
-  const Scratch scratch(job, bytes);
+  const auto scratch = allocate(bytes);
   context.required_scratch_bytes = nullptr;
   context.scratch = scratch.data() + sized.table_bytes;
   context.scratch_bytes = forward_bytes;
@@ -52,6 +53,7 @@ void run_in_stages(const Gradients& problem, const Job& job, PieceLength piece_l
       forward.run(*measuring, forward_job);
     if (const auto* const sweep = std::get_if<Sweep>(&step)) run(*sweep);
     if (const auto* const finish = std::get_if<Finish>(&step)) run(*finish);
+    if (const auto* const mend = std::get_if<Mend>(&step)) run(*mend);
   }
 }
 

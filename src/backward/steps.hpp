@@ -1,15 +1,39 @@
-// The two kinds of step that make up a backward pass of any layout.
+// The kinds of step that make up a backward pass of any layout.
 #pragma once
 
+#include <atomic>
+
 #include "backward/coefficients.hpp"
+#include "backward/underflow.hpp"
 #include "core/problem.hpp"
 
 namespace normkit::backward {
+
+/// What a group's elements have shown of underflow.
+struct Marks {
+  std::uint8_t has_constant_divisor;  ///< Which its b no longer tells, once that is known.
+  std::uint8_t has_tiny_term;
+  /// Of a tiny dy under a weight so large that the group's sums don't look tiny.
+  std::uint8_t has_magnified_term;
+
+  /// Any number of threads may do this at once.
+  template <class C>
+  NORMKIT_HD void note(C dy, C weight) {
+    if (!is_tiny_term(dy, weight)) return;
+    std::uint8_t& mark = std::abs(weight) > C{0x1p20} ? has_magnified_term : has_tiny_term;
+#ifdef __CUDA_ARCH__
+    mark = 1;
+#else
+    reinterpret_cast<std::atomic<std::uint8_t>&>(mark).store(1, std::memory_order_relaxed);
+#endif
+  }
+};
 
 /// Each of the `Coefficients` of all groups in turn, in x's compute type.
 struct CoefficientTable {
   void* data = nullptr;
   Index groups = 0;
+  Marks* marks = nullptr;  ///< For each group.
 
   template <class C>
   [[nodiscard]] NORMKIT_HD C* column(int number) const {
@@ -62,6 +86,7 @@ struct Sweep : Layout<8> {
   Extras extras;
   bool weighs = false;
   bool takes_signs = false;  ///< Of x, in place of x̂ in dx.
+  bool sets_marks = false;
 };
 
 /// Adds up the sums that belong to each of the layout's groups, and does the rest for that group.
@@ -128,13 +153,6 @@ struct Finish : Layout<12> {
   }
 
  private:
-  /// 0 if it is left out.
-  [[nodiscard]] NORMKIT_HD double read(int operand, Index own, Index within = 0) const {
-    if (!has(operand)) return 0;
-    return read_float<double>(operands[operand].data, operands[operand].dtype,
-                              kept().offset(operand, own) + reduced().offset(operand, within));
-  }
-
   NORMKIT_HD void store(int operand, Index own, double value) const {
     if (has(operand))
       write_float(operands[operand].data, operands[operand].dtype, kept().offset(operand, own),
@@ -149,6 +167,7 @@ struct Finish : Layout<12> {
             ? start_coefficients<C>(rule, {read(mean, own), read(variance, own), read(rstd, own)},
                                     group_length)
             : coefficients.read<C>(entry);
+    if (kind == Kind::start) coefficients.marks[entry] = {numbers.b == 0, 0, 0};
     if (kind == Kind::recentre) numbers.shift -= static_cast<C>(total.second / group_length);
     if (kind == Kind::groups) finish_coefficients(rule, total, 1 / group_length, numbers);
     if (rule.statistic == Statistic::given) {
@@ -156,6 +175,40 @@ struct Finish : Layout<12> {
       numbers.b = static_cast<C>(read(gx_mean, own));
     }
     coefficients.write(entry, numbers);
+  }
+};
+
+/// The last step: does again the groups that underflow has spoiled.
+struct Mend {
+  Gradients problem;
+  CoefficientTable coefficients;
+
+  template <class C, class Team>
+  NORMKIT_HD void redo(Index group, Team team) const {
+    mend_group(problem, group, problem.length, coefficients.read<C>(group),
+               coefficients.marks[group].has_constant_divisor != 0, team);
+  }
+
+  template <class C>
+  [[nodiscard]] NORMKIT_HD bool is_spoiled(Index group) const {
+    const Marks marks = coefficients.marks[group];
+    if (marks.has_magnified_term != 0) return true;
+    if (problem.rule.statistic != Statistic::given)
+      return marks.has_tiny_term != 0 && has_tiny_sums(coefficients.read<C>(group));
+
+    const auto is_tiny = [&](int role) {
+      return problem.has(role) && std::abs(problem.read(role, group)) < Range<C>::kTinySquare;
+    };
+    const auto has_lost_digits = [&](int role) {
+      return is_tiny(role) && problem.read(role, group) != 0;
+    };
+    // Each dx stands alone here, and shows what its g has lost only if rstd magnifies that.
+    const Coefficients<C> own = coefficients.read<C>(group);
+    const bool dx_shows = own.gain * own.scale > 8 && has_tiny_sums(own);
+    return own.gain == std::numeric_limits<C>::max() || has_lost_digits(Role::g_mean) ||
+           has_lost_digits(Role::gx_mean) ||
+           (marks.has_tiny_term != 0 &&
+            ((problem.has(Role::dx) && dx_shows) || is_tiny(Role::g_sum) || is_tiny(Role::gx_sum)));
   }
 };
 

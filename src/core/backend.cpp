@@ -22,11 +22,22 @@ void require_scratch(std::string_view operation, const Context& context, std::si
   }
 }
 
+Context with_allocated_scratch(std::string_view operation, Context context, std::size_t bytes) {
+  if (bytes == 0 || context.scratch != nullptr || context.allocator.allocate == nullptr)
+    return context;
+  context.scratch = context.allocator.allocate(context.allocator.user, bytes);
+  context.scratch_bytes = bytes;
+  if (context.scratch == nullptr)
+    fail(ErrorCode::out_of_memory, operation, "the allocator has no ", bytes, " bytes of scratch");
+  return context;
+}
+
 std::byte* Job::supplied_scratch(std::size_t bytes) const {
-  if (context->scratch == nullptr || bytes == 0) return nullptr;
-  require_scratch(operation, *context, bytes + kScratchAlignment - 1);
-  std::size_t space = context->scratch_bytes;
-  void* start = context->scratch;
+  if (bytes == 0) return nullptr;
+  std::size_t space = bytes + kScratchAlignment - 1;
+  require_scratch(operation, *context, space);
+  void* start = with_allocated_scratch(operation, *context, space).scratch;
+  if (start == nullptr) return nullptr;
   return static_cast<std::byte*>(std::align(kScratchAlignment, bytes, start, space));
 }
 

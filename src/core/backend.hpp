@@ -25,7 +25,8 @@ struct Job {
     return true;
   }
 
-  /// `bytes` of the caller's scratch memory, aligned, or null if it gave none.
+  /// `bytes` of the caller's scratch memory or from its allocator, aligned; null if it gave
+  /// neither.
   [[nodiscard]] std::byte* supplied_scratch(std::size_t bytes) const;
 
   static constexpr std::size_t kScratchAlignment = 64;
@@ -33,6 +34,9 @@ struct Job {
 
 /// Refuses scratch memory smaller than a query's answer, if the caller gave any.
 void require_scratch(std::string_view operation, const Context& context, std::size_t required);
+
+/// The context, with `bytes` from its allocator if it has one and no scratch memory.
+Context with_allocated_scratch(std::string_view operation, Context context, std::size_t bytes);
 
 /// Each WebGPU buffer has addresses for this many bytes.
 inline constexpr std::uint64_t kMaxWebGpuBuffer = std::uint64_t{1} << 39U;

@@ -133,7 +133,7 @@ void Call::admit(const Argument& argument, bool replaces) {
   if (device_.kind == DeviceKind::webgpu && argument.dtype == DType::float64)
     refuse_dtype(argument, argument.is_output ? "narrower" : "float16, bfloat16 or float32",
                  ": WebGPU has no float64");
-  Admitted& added = admitted_[count_];
+  Admitted& added = admitted_.at(count_);
   if (!measure(argument, added.footprint)) return;
   added.name = argument.name;
   added.dtype = argument.dtype;

@@ -43,6 +43,8 @@ constexpr bool is_float(DType dtype) { return dtype >= DType::float16 && dtype <
 
 class Call {
  public:
+  static constexpr int kMaxTensors = 16;
+
   /// `lead` sets the device, and is admitted first.
   Call(std::string_view operation, const Argument& lead);
 
@@ -100,7 +102,7 @@ class Call {
   const char* lead_name_;
   Device device_;
   int count_ = 0;
-  std::array<Admitted, 12> admitted_;
+  std::array<Admitted, kMaxTensors> admitted_;
 };
 
 }  // namespace normkit

@@ -52,8 +52,9 @@ void dispatch_both(const Call& call, const First& first, const Second& second,
     return;
   }
   require_scratch(call.operation(), context, required);
-  dispatch(call, first, true, context);
-  dispatch(call, second, true, context);
+  const Context supplied = with_allocated_scratch(call.operation(), context, required);
+  dispatch(call, first, true, supplied);
+  dispatch(call, second, true, supplied);
 }
 
 }  // namespace normkit

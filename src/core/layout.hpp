@@ -118,6 +118,14 @@ struct Layout {
   }
   [[nodiscard]] NORMKIT_HD bool has(int operand) const { return operands[operand].data != nullptr; }
 
+  /// One element of an operand of any float type.
+  [[nodiscard]] NORMKIT_HD double read(int operand, Index group, Index element = 0,
+                                       double absent = 0) const {
+    if (!has(operand)) return absent;
+    return read_float<double>(operands[operand].data, operands[operand].dtype,
+                              kept().offset(operand, group) + reduced().offset(operand, element));
+  }
+
   /// Writes a group's value of a statistics output, if there is that output.
   NORMKIT_HD void write(int operand, Index group, double value) const {
     if (!has(operand)) return;

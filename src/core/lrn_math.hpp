@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numbers>
 
+#include "core/extended.hpp"
 #include "core/portable.hpp"
 
 namespace normkit {
@@ -84,9 +84,9 @@ NORMKIT_HD_RARE double lrn_carefully(double x, Index taps, const GetTap tap,
     largest = magnitude > largest ? magnitude : largest;
   }
   if (x == 0) return x;
-  if (std::isinf(largest) || (formula.alpha == 0 && formula.bias == 0)) {
-    const double s = formula.alpha == 0 ? formula.bias : largest;
-    return x * std::exp2(formula.beta == 0 ? 0 : -formula.beta * std::log2(s));
+  if (std::isinf(largest)) {
+    const Extended s = formula.alpha == 0 ? formula.bias : largest;
+    return static_cast<double>(x * pow(s, -formula.beta));
   }
 
   const int unit = std::ilogb(largest);
@@ -95,27 +95,9 @@ NORMKIT_HD_RARE double lrn_carefully(double x, Index taps, const GetTap tap,
     const double scaled = std::ldexp(static_cast<double>(tap(i)), -unit);
     squares.add(scaled * scaled);
   }
-  int term_exponent = 0;
-  int bias_exponent = 0;
-  const double term = std::frexp(formula.alpha, &term_exponent) / formula.size * squares.total;
-  const double bias = std::frexp(formula.bias, &bias_exponent);
-  term_exponent += 2 * unit;
-  const bool term_leads = bias == 0 || (term != 0 && term_exponent > bias_exponent);
-  const int lead = term_leads ? term_exponent : bias_exponent;
-  const double sum =
-      std::ldexp(term, term_exponent - lead) + std::ldexp(bias, bias_exponent - lead);
-  const int extra = std::ilogb(sum * std::numbers::sqrt2);
-
-  // s = mantissa · 2^exponent, so the power is 2^(whole + rest).
-  const double exponent = lead + extra;
-  const double whole = -formula.beta * exponent;
-  const double rest = -formula.beta * std::log2(std::ldexp(sum, -extra));
-  const double shift = std::rint(whole + rest);
-  if (!(std::abs(shift) < 4096)) return x * std::exp2(whole == 0 ? rest : whole * 4096);
-  const double fraction = ((whole - shift) + rest) + std::fma(-formula.beta, exponent, -whole);
-  int x_exponent = 0;
-  const double x_mantissa = std::frexp(x, &x_exponent);
-  return std::ldexp(x_mantissa * std::exp2(fraction), x_exponent + static_cast<int>(shift));
+  const Extended s =
+      (Extended(formula.alpha) / formula.size * Extended(squares.total, 2 * unit)) + formula.bias;
+  return static_cast<double>(x * pow(s, -formula.beta));
 }
 
 }  // namespace normkit

@@ -104,6 +104,10 @@ void Normalization::run(Statistic statistic, Divisor divisor, double eps, const 
       (x().dtype == DType::float64 ? Rule::make<double> : Rule::make<float>)(statistic, divisor,
                                                                              eps, reports_tiny);
   if (size_of(x().dtype) == 2) problem_.rule.max_cancelled_uncentred = kMaxCancelledOf16Bits;
+  problem_.rule.infinite_variance_gives_nan = infinite_variance_gives_nan_;
+  // Float16 spans too little for x̂ to underflow in float32, unless eps dwarfs every square.
+  problem_.rule.guards_underflow = statistic == Statistic::l2_norm && problem_.has(kWeight) &&
+                                   (x().dtype != DType::float16 || eps > 1e50);
   split_channels(table_, kMean);
   problem_.arrange(table_);
   if (problem_.length == 0) return fill_empty_statistics(context);

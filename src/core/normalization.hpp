@@ -9,6 +9,8 @@
 
 namespace normkit {
 
+static_assert(kOperandCount <= Call::kMaxTensors);
+
 class Normalization : public Grouping {
  public:
   /// `over` is the axes, or the `Channels`.
@@ -37,6 +39,8 @@ class Normalization : public Grouping {
     if (output) set_statistic(operand, {name, *output});
   }
 
+  void take_infinite_variance_as_overflow() { infinite_variance_gives_nan_ = true; }
+
   void run(Statistic statistic, Divisor divisor, double eps, const Context& context);
 
  private:
@@ -47,6 +51,7 @@ class Normalization : public Grouping {
 
   AxisTable<kOperandCount> table_;
   Problem problem_;
+  bool infinite_variance_gives_nan_ = false;
 };
 
 /// Takes short runs that lie beside the next group's as columns, which is quicker than one by one.

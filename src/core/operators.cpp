@@ -60,6 +60,7 @@ void normalize(const TensorView& x, const TensorView& mean, const TensorView& va
   op.set_statistic(kVariance, {"variance", variance});
   set_affine_output(op, y, options);
   op.set_statistic(kRstd, "rstd", options.rstd);
+  op.take_infinite_variance_as_overflow();
   op.run(Statistic::given, Divisor::eps_under_root, options.eps, context);
 }
 

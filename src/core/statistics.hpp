@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/extended.hpp"
 #include "core/portable.hpp"
 
 namespace normkit {
@@ -70,6 +71,13 @@ struct Rule {
   double eps = 0;
   /// kMaxCancelled, for a pass with pivot 0.
   float max_cancelled_uncentred = kMaxCancelled;
+  /// A given variance that is infinite has overflowed, and is not taken to mean an x̂ of 0.
+  bool infinite_variance_gives_nan = false;
+  /// Whether x̂ can underflow, and a weight then bring it back to where y's bound is relative.
+  bool guards_underflow = false;
+  /// A group that was summed with a scale reports its mean and rstd as they are in that frame,
+  /// where they can't leave float64, and the scale, negated, in place of its variance.
+  bool reports_in_frame = false;
 
   template <class C>
   static Rule make(Statistic statistic, Divisor divisor, double eps, bool reports_tiny) {
@@ -215,12 +223,15 @@ NORMKIT_HD Sums<double> sums_of_part(const Partial& part, const Summary<double>&
   return {part.count * distance, part.count * ((distance * distance) + spread)};
 }
 
-/// A team of one thread, for `merge_parts`.
+/// A team of one thread.
 struct Alone {
   int size = 1;
   int lane = 0;
 
-  NORMKIT_HD static Sums<double> sum(Sums<double> sums) { return sums; }
+  template <class Value>
+  NORMKIT_HD static Value sum(Value value) {
+    return value;
+  }
   NORMKIT_HD static Index least(Index value) { return value; }
   NORMKIT_HD static bool any(bool value) { return value; }
 };
@@ -260,6 +271,8 @@ namespace detail {
 
 /// The divisor of x · scale. A NaN is kept.
 NORMKIT_HD double divisor_of(const Summary<double>& summary, const Rule& rule) {
+  if (rule.infinite_variance_gives_nan && std::isinf(summary.spread))
+    return std::numeric_limits<double>::quiet_NaN();
   if (rule.divisor == Divisor::eps_beside_root)
     return std::sqrt(summary.spread) + (rule.eps * summary.scale);
   if (rule.divisor ==
@@ -324,16 +337,39 @@ NORMKIT_HD_COLD Outcome<C> finish_carefully(Summary<double> summary, const Rule 
     transform.gain = 0;
     transform.shift = 0;
   }
+  if (rule.reports_in_frame && summary.scale != 1)
+    return {transform, {summary.pivot + summary.offset, -summary.scale, 1 / divisor}};
   return {transform, {mean_of(summary), variance_of(summary), summary.scale / divisor}};
 }
 
-/// One result of `Statistic::given`, for an x̂ that overflows in the compute type although a small
-/// weight may bring it back.
-NORMKIT_HD double normalize_carefully(double x, double mean, double variance, double eps,
-                                      double weight, double bias) {
-  const double weighted = (x - mean) * weight;
-  const double divisor = std::sqrt(variance + eps);
-  return (weighted == 0 && divisor == 0 ? 0 : weighted / divisor) + bias;
+/// One result of `Statistic::given`, for an x − mean or an x̂ that overflows in C although the
+/// variance or a small weight may bring it back.
+template <class C>
+NORMKIT_HD C normalize_carefully(C x, double mean, double variance, const Rule& rule, C weight,
+                                 C bias) {
+  const Wider<C> weighted = (Wider<C>(x) - mean) * weight;
+  const double divisor = detail::divisor_of({.spread = variance}, rule);
+  if (weighted == 0 && divisor == 0) return 0 + bias;
+  return static_cast<C>(static_cast<double>((weighted / divisor) + bias));
+}
+
+/// What a subnormal x̂ has lost stays well within y's bound under a weight up to this.
+inline constexpr float kMaxHarmlessWeight = 4;
+
+/// Under `Rule::guards_underflow`, whether this element needs `weigh_carefully`.
+template <class C>
+NORMKIT_HD bool has_underflowed(C x, const Transform<C>& transform, C weight) {
+  return std::abs(weight) > kMaxHarmlessWeight && x != 0 &&
+         std::abs(x * transform.scale * transform.gain) < std::numeric_limits<C>::min();
+}
+
+template <class C>
+NORMKIT_HD C weigh_carefully(C x, const Transform<C>& transform, C weight, double eps) {
+  // Only an eps far beyond any square of x can make the gain itself underflow.
+  const Wider<C> rstd = transform.gain < std::numeric_limits<C>::min()
+                            ? Wider<C>(1 / std::sqrt(eps))
+                            : Wider<C>(transform.scale) * transform.gain;
+  return static_cast<C>(static_cast<double>(rstd * x * weight));
 }
 
 }  // namespace normkit

@@ -3,15 +3,18 @@ target_sources(normkit PRIVATE
   backward/backend.cpp
   column_schedule.cpp
   device.cpp
+  driver.cpp
   lookahead.cpp
   lrn_schedule.cpp
-  row_schedule.cpp)
+  row_schedule.cpp
+  scratch.cpp)
 target_compile_definitions(normkit PRIVATE NORMKIT_HAS_CUDA)
 target_link_libraries(normkit PRIVATE CUDA::cudart_static)
 
 add_library(normkit_kernels_cuda OBJECT
   backward/finish.cu
   backward/lrn.cu
+  backward/mend.cu
   backward/rows.cu
   backward/sweep.cu
   kernels/blend.cu
@@ -21,6 +24,7 @@ add_library(normkit_kernels_cuda OBJECT
   kernels/lrn_tiled.cu
   kernels/merge.cu
   kernels/packed_rows.cu
+  kernels/probe.cu
   kernels/ragged_rows.cu
   kernels/register_rows.cu
   kernels/short_groups.cu)

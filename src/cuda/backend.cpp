@@ -2,26 +2,28 @@
 
 #include "cuda/launchers.hpp"
 #include "cuda/schedules.hpp"
+#include "cuda/scratch.hpp"
 
 namespace normkit {
 namespace cuda {
 namespace {
 
+Index transform_bytes(const Problem& problem) {
+  return problem.groups / problem.bundle * Index{sizeof(Transform<double>)};
+}
+
+Index merging_bytes(const Problem& problem, const Pieces& pieces) {
+  return transform_bytes(problem) +
+         (problem.groups / problem.bundle * pieces.count * Index{sizeof(Partial)});
+}
+
 /// Calls `launch(split)` once, or to summarize and then to apply if the pieces need merging.
 template <class Launch>
-void run_phases(const Problem& problem, const Pieces& pieces, const Job& job, const Queue& queue,
-                const Launch& launch) {
-  const bool merges = pieces.need_merging;
-  const Index groups = problem.groups / problem.bundle;
-  const Index transform_bytes = groups * static_cast<Index>(sizeof(Transform<double>));
-  const Index bytes =
-      merges ? transform_bytes + (groups * pieces.count * static_cast<Index>(sizeof(Partial))) : 0;
-  if (job.answer_scratch_query(bytes)) return;
-  if (!merges) return launch(Split{});
-
-  const Scratch scratch(job, bytes);
-  Split split = {Phase::summarize, reinterpret_cast<Partial*>(scratch.data() + transform_bytes),
-                 scratch.data()};
+void run_phases(const Problem& problem, const Pieces& pieces, std::byte* scratch,
+                const Queue& queue, const Launch& launch) {
+  if (!pieces.need_merging) return launch(Split{});
+  Split split = {Phase::summarize, reinterpret_cast<Partial*>(scratch + transform_bytes(problem)),
+                 scratch};
   launch(split);
   launch_merge(problem, pieces.count, split, queue);
   split.phase = Phase::apply;
@@ -30,7 +32,10 @@ void run_phases(const Problem& problem, const Pieces& pieces, const Job& job, co
 
 void run_columns(const Problem& problem, const Job& job, const Queue& queue) {
   const ColumnPlan plan = plan_columns(problem, Phase::whole, queue.device);
-  run_phases(problem, plan.pieces, job, queue, [&](const Split& split) {
+  const Index bytes = plan.pieces.need_merging ? merging_bytes(problem, plan.pieces) : 0;
+  if (job.answer_scratch_query(bytes)) return;
+  const Scratch scratch(job, queue, bytes);
+  run_phases(problem, plan.pieces, scratch.data(), queue, [&](const Split& split) {
     const bool applies = split.phase == Phase::apply;
     launch_columns(problem, applies ? plan_columns(problem, Phase::apply, queue.device) : plan,
                    split, queue);
@@ -38,17 +43,21 @@ void run_columns(const Problem& problem, const Job& job, const Queue& queue) {
 }
 
 void run_rows(const Problem& problem, const Job& job, const Queue& queue) {
-  const RowPlan plan = plan_rows(problem, queue.device);
-  if (plan.pieces.share_grid) {
-    const Index bytes = mailbox_bytes(problem, plan);
-    if (job.answer_scratch_query(bytes)) return;
-    const Scratch scratch(job, bytes);
-    if (problem.has(kResidual) && !plan.fuses_add) launch_blend(addition_of(problem), queue);
-    return launch_grid_rows(problem, plan, scratch.data(), queue);
+  RowPlan plan = plan_rows(problem, queue.device);
+  const Pieces& pieces = plan.pieces;
+  const Index bytes =
+      std::max(pieces.need_merging || pieces.share_grid ? merging_bytes(problem, pieces) : 0,
+               pieces.share_grid ? mailbox_bytes(problem, plan) : 0);
+  if (job.answer_scratch_query(bytes)) return;
+  const Scratch scratch(job, queue, bytes);
+  if (problem.has(kResidual) && !plan.fuses_add) launch_blend(addition_of(problem), queue);
+  if (pieces.share_grid) {
+    if (launch_grid_rows(problem, plan, scratch.data(), queue)) return;
+    DeviceProperties smaller = queue.device;
+    smaller.has_cooperative_launch = false;
+    plan = plan_rows(problem, smaller);
   }
-  run_phases(problem, plan.pieces, job, queue, [&](const Split& split) {
-    if (problem.has(kResidual) && !plan.fuses_add && split.phase != Phase::apply)
-      launch_blend(addition_of(problem), queue);
+  run_phases(problem, pieces, scratch.data(), queue, [&](const Split& split) {
     if (plan.in_registers) return launch_register_rows(problem, plan, queue);
     (plan.is_packed ? launch_packed_rows : launch_ragged_rows)(problem, plan, split, queue);
   });
@@ -57,8 +66,8 @@ void run_rows(const Problem& problem, const Job& job, const Queue& queue) {
 class CudaBackend final : public Backend {
  public:
   void run(const Problem& problem, const Job& job) const override {
-    const DeviceScope scope(job.operation, job.device);
-    const Queue queue = scope.queue_for(job);
+    const DeviceScope scope(job);
+    const Queue queue = scope.queue();
     const ShortGroups kind = classify_short_groups(problem);
     if (kind == ShortGroups::none) {
       (problem.has_columns() ? run_columns : run_rows)(problem, job, queue);
@@ -68,13 +77,13 @@ class CudaBackend final : public Backend {
   }
 
   void run(const BlendProblem& problem, const Job& job) const override {
-    const DeviceScope scope(job.operation, job.device);
-    if (!job.answer_scratch_query(0)) launch_blend(problem, scope.queue_for(job));
+    const DeviceScope scope(job);
+    if (!job.answer_scratch_query(0)) launch_blend(problem, scope.queue());
   }
 
   void run(const LrnProblem& problem, const Job& job) const override {
-    const DeviceScope scope(job.operation, job.device);
-    const Queue queue = scope.queue_for(job);
+    const DeviceScope scope(job);
+    const Queue queue = scope.queue();
     const LrnPlan plan = plan_lrn(problem, queue.device);
     const bool copies = plan.kernel == LrnPlan::Kernel::direct &&
                         problem.operands[kX].data == problem.operands[kY].data;
@@ -85,19 +94,19 @@ class CudaBackend final : public Backend {
     if (plan.kernel == LrnPlan::Kernel::sliding || plan.kernel == LrnPlan::Kernel::neighbours) {
       return launch_lrn_in_registers(problem, plan, queue);
     }
-    const Scratch scratch(job, bytes);
+    const Scratch scratch(job, queue, bytes);
     launch_lrn_tiled(problem, plan, scratch.data(), queue);
   }
 
   void run(const MergeProblem& problem, const Job& job) const override {
-    const DeviceScope scope(job.operation, job.device);
-    const Queue queue = scope.queue_for(job);
+    const DeviceScope scope(job);
+    const Queue queue = scope.queue();
     const Index bytes =
         problem.counts_on_host ? problem.length * static_cast<Index>(sizeof(double)) : 0;
     if (job.answer_scratch_query(bytes)) return;
     if (bytes == 0) return launch_merge(problem, queue);
 
-    const Scratch scratch(job, bytes);
+    const Scratch scratch(job, queue, bytes);
     launch_upload_counts(problem, reinterpret_cast<double*>(scratch.data()), queue);
     MergeProblem on_device = problem;
     on_device.operands[MergeProblem::kCounts] = {scratch.data(), DType::float64};
@@ -125,14 +134,14 @@ class CudaBackend final : public Backend {
 
   void copy(void* to, const void* from, std::size_t bytes, Device device,
             void* stream) const override {
-    const DeviceScope scope("copy_bytes", device);
+    const DeviceScope scope("copy_bytes", device, stream);
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, static_cast<cudaStream_t>(stream)),
           "copy_bytes");
     check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)), "copy_bytes");
   }
 
   void synchronize(Device device, void* stream) const override {
-    const DeviceScope scope("synchronize", device);
+    const DeviceScope scope("synchronize", device, stream);
     check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)), "synchronize");
   }
 };

@@ -122,7 +122,7 @@ class Planner {
 
   bool plan_resident() {
     const Index length = problem_.length;
-    const Index most_blocks = device_.has_hopper_features ? kTuning.max_cluster : 1;
+    const Index most_blocks = device_.max_cluster;
     if (length > most_blocks * kMaxParameterLines) return false;
     plan_.is_resident = true;
     for (Index narrowest = kTuning.line_lanes * width_ * size_; narrowest >= 64; narrowest /= 2) {

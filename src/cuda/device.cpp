@@ -3,22 +3,19 @@
 #include <array>
 #include <atomic>
 #include <cstdlib>
+#include <map>
 #include <mutex>
 
 #include "core/fail.hpp"
+#include "cuda/driver.hpp"
 #include "cuda/launchers.hpp"
 
 namespace normkit::cuda {
 namespace {
 
-constexpr int kMaxDevices = 64;
-/// Scratch memory up to this size stays in the pool between calls.
-constexpr std::uint64_t kPoolBytes = std::uint64_t{64} << 20;
-
 struct DeviceState {
-  std::atomic<bool> is_ready = false;
-  DeviceProperties properties{};
-  std::atomic<cudaMemPool_t> pool = nullptr;
+  std::atomic<bool> is_usable = false;
+  std::atomic<CUcontext> primary_context = nullptr;
 };
 
 constinit std::array<DeviceState, kMaxDevices> states;
@@ -30,17 +27,7 @@ void wait_for_calls_at_exit() {
   (void)std::atexit([] { driver_gate.close(); });
 }
 
-/// Lets one-time set-up run while a stream of this thread is being captured.
-class OutsideCapture {
- public:
-  OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  OutsideCapture(const OutsideCapture&) = delete;
-  OutsideCapture& operator=(const OutsideCapture&) = delete;
-  ~OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-
- private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
+std::string release(int version) { return join(version / 1000, ".", version % 1000 / 10); }
 
 /// Why there is no device at all, or nothing if `count` has been set.
 std::string count_devices(int& count) {
@@ -52,7 +39,7 @@ std::string count_devices(int& count) {
   cudaDriverGetVersion(&driver);
   if (driver == 0) return "no NVIDIA driver is installed";
   if (status == cudaErrorInsufficientDriver) {
-    return join("the NVIDIA driver supports CUDA ", driver / 1000, ", but this build needs CUDA ",
+    return join("the NVIDIA driver supports CUDA ", release(driver), ", but this build needs CUDA ",
                 CUDART_VERSION / 1000);
   }
   return cudaGetErrorString(status);
@@ -78,27 +65,60 @@ void require_usable(std::string_view operation, Device device) {
   }
 }
 
-cudaMemPool_t scratch_pool(std::string_view operation, int index) {
-  DeviceState& state = states[index];
-  if (cudaMemPool_t pool = state.pool) return pool;
-  const std::scoped_lock lock(setting_up);
-  if (state.pool == nullptr) {
+/// The runtime's errors have the numbers of the driver's.
+void require(CUresult status, std::string_view operation) {
+  check(static_cast<cudaError_t>(status), operation);
+}
+
+/// Retained once, and again after the program has reset the device.
+CUcontext primary_context(std::string_view operation, int index) {
+  unsigned flags = 0;
+  int is_active = 0;
+  require(driver(operation).get_primary_context_state(index, &flags, &is_active), operation);
+  CUcontext context = states[index].primary_context;
+  if (context == nullptr || is_active == 0) {
     const OutsideCapture relaxed;
-    cudaMemPoolProps properties{};
-    properties.allocType = cudaMemAllocationTypePinned;
-    properties.location.type = cudaMemLocationTypeDevice;
-    properties.location.id = index;
-    cudaMemPool_t pool = nullptr;
-    check(cudaMemPoolCreate(&pool, &properties), operation);
-    std::uint64_t threshold = kPoolBytes;
-    check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold), operation);
-    // Otherwise one stream could be made to wait for another, just to reuse its memory.
-    int allowed = 0;
-    check(cudaMemPoolSetAttribute(pool, cudaMemPoolReuseAllowInternalDependencies, &allowed),
-          operation);
-    state.pool = pool;
+    require(driver(operation).retain_primary_context(&context, index), operation);
+    states[index].primary_context = context;
   }
-  return state.pool;
+  return context;
+}
+
+DeviceProperties ask_properties(const Queue& queue, int index) {
+  const OutsideCapture relaxed;
+  const auto ask = [&](cudaDeviceAttr which) { return attribute(queue.operation, which, index); };
+  const char* const setting = std::getenv("NORMKIT_CUDA_PORTABLE");
+  const auto has = [&](cudaDeviceAttr feature) {
+    return (setting == nullptr || std::string_view(setting) != "1") && ask(feature) != 0;
+  };
+  const bool has_hopper_features = compiled_architecture(queue.operation) >= 90;
+  return {.multiprocessors = ask(cudaDevAttrMultiProcessorCount),
+          .shared_bytes_per_multiprocessor = ask(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+          .has_hopper_features = has_hopper_features,
+          // Some of the kernels' blocks have a multiprocessor to themselves.
+          .max_cluster =
+              has_hopper_features && has(cudaDevAttrClusterLaunch)
+                  ? largest_cluster(queue.operation, ask(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+                                    queue.stream)
+                  : 1,
+          .has_cooperative_launch = has(cudaDevAttrCooperativeLaunch),
+          .has_memory_pools = has(cudaDevAttrMemoryPoolsSupported)};
+}
+
+/// Those of the current context.
+const DeviceProperties& properties_of(const Queue& queue, int index) {
+  using Known = std::map<std::uint64_t, DeviceProperties>;
+  thread_local const Known::value_type* latest = nullptr;
+  if (latest != nullptr && latest->first == queue.context) return latest->second;
+  const std::scoped_lock lock(setting_up);
+  static Known& known = *new Known;  // Never destroyed: other threads may call during the exit.
+  auto found = known.find(queue.context);
+  if (found == known.end()) {
+    found = known.emplace(queue.context, ask_properties(queue, index)).first;
+    if (known.size() == 1) wait_for_calls_at_exit();
+  }
+  latest = &*found;
+  return latest->second;
 }
 
 }  // namespace
@@ -111,6 +131,14 @@ void check(cudaError_t status, std::string_view operation) {
   if (status == cudaErrorNoKernelImageForDevice) {
     fail(ErrorCode::unavailable, operation,
          "this build has no code for the device; add its architecture to CMAKE_CUDA_ARCHITECTURES");
+  }
+  if (status == cudaErrorUnsupportedPtxVersion) {
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    fail(ErrorCode::unavailable, operation,
+         "this build has no machine code for the device, and a driver for CUDA ", release(driver),
+         " can't compile what CUDA ", release(CUDART_VERSION),
+         " built; update the driver, or add the device's architecture to CMAKE_CUDA_ARCHITECTURES");
   }
   fail(ErrorCode::device_failure, operation, "CUDA reported ", cudaGetErrorName(status), ": ",
        cudaGetErrorString(status));
@@ -136,55 +164,54 @@ BackendInfo describe_devices() {
   return info;
 }
 
-DeviceScope::DeviceScope(std::string_view operation, Device device) : pass_(driver_gate) {
+DeviceScope::DeviceScope(std::string_view operation, Device device, void* stream)
+    : pass_(driver_gate), queue_{operation, static_cast<cudaStream_t>(stream), {}, 0} {
   if (const char* const obstacle = pass_.obstacle())
     fail(ErrorCode::unavailable, operation, device, " is unavailable: ", obstacle);
-  const bool is_ready = device.index < kMaxDevices && states[device.index].is_ready;
-  if (!is_ready) require_usable(operation, device);
-  DeviceState& state = states[device.index];
-  properties_ = &state.properties;
-
-  int current = 0;
-  check(cudaGetDevice(&current), operation);
-  if (current != device.index) {
-    check(cudaSetDevice(device.index), operation);
-    previous_ = current;
+  if (device.index >= kMaxDevices || !states[device.index].is_usable) {
+    require_usable(operation, device);
+    states[device.index].is_usable = true;
   }
-  if (is_ready) return;
   try {
-    const std::scoped_lock lock(setting_up);
-    if (state.is_ready) return;
-    const OutsideCapture relaxed;
-    state.properties = {
-        attribute(operation, cudaDevAttrMultiProcessorCount, device.index),
-        attribute(operation, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device.index),
-        compiled_architecture(operation) >= 90};
-    wait_for_calls_at_exit();
-    state.is_ready = true;
+    enter(device);
+    queue_.device = properties_of(queue_, device.index);
   } catch (...) {
-    if (previous_ >= 0) cudaSetDevice(previous_);
+    leave();
     throw;
   }
 }
 
-DeviceScope::~DeviceScope() {
-  if (previous_ >= 0) cudaSetDevice(previous_);
+void DeviceScope::enter(Device device) {
+  const std::string_view operation = queue_.operation;
+  const Driver& functions = driver(operation);
+  const auto is_on_device = [&] {
+    CUdevice current = -1;
+    unsigned long long id = 0;
+    const bool is_alive = functions.get_current_device(&current) == CUDA_SUCCESS &&
+                          functions.get_context_id(nullptr, &id) == CUDA_SUCCESS;
+    queue_.context = id;
+    return is_alive && current == device.index;
+  };
+  require(functions.get_current_context(&previous_), operation);
+  cudaStream_t stream = queue_.stream;
+  CUcontext wanted = nullptr;
+  if (stream != nullptr && stream != cudaStreamLegacy && stream != cudaStreamPerThread) {
+    require(functions.get_stream_context(stream, &wanted), operation);
+  } else if (previous_ != nullptr && is_on_device()) {
+    return;
+  } else {
+    wanted = primary_context(operation, device.index);
+  }
+  has_switched_ = wanted != previous_;
+  if (has_switched_) require(functions.set_current_context(wanted), operation);
+  if (!is_on_device()) {
+    fail(ErrorCode::invalid_value, operation,
+         "the stream belongs to another device, but must be one of ", device);
+  }
 }
 
-Scratch::Scratch(const Job& job, Index bytes)
-    : data_(job.supplied_scratch(static_cast<std::size_t>(bytes))),
-      stream_(static_cast<cudaStream_t>(job.context->stream)) {
-  if (data_ != nullptr || bytes == 0) return;
-  void* memory = nullptr;
-  check(cudaMallocFromPoolAsync(&memory, static_cast<std::size_t>(bytes),
-                                scratch_pool(job.operation, job.device.index), stream_),
-        job.operation);
-  data_ = static_cast<std::byte*>(memory);
-  is_owned_ = true;
-}
-
-Scratch::~Scratch() {
-  if (is_owned_) cudaFreeAsync(data_, stream_);
+void DeviceScope::leave() const {
+  if (has_switched_) driver(queue_.operation).set_current_context(previous_);
 }
 
 }  // namespace normkit::cuda

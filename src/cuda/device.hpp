@@ -1,6 +1,7 @@
 // A CUDA device: its properties, its errors, and a call's hold on it.
 #pragma once
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include <string_view>
@@ -10,12 +11,31 @@
 
 namespace normkit::cuda {
 
+/// As one context sees it, which may have only a part of the device.
 struct DeviceProperties {
   int multiprocessors;
   Index shared_bytes_per_multiprocessor;
-  /// Both the device and the code built for it have clusters and programmatic dependent launch.
+  /// Both the device and the code built for it have programmatic dependent launch and bulk
+  /// prefetch.
   bool has_hopper_features;
+  Index max_cluster;  ///< 1 without clusters.
+  bool has_cooperative_launch;
+  bool has_memory_pools;
 };
+
+/// Lets set-up run while a stream is being captured.
+class OutsideCapture {
+ public:
+  OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+  ~OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+inline constexpr int kMaxDevices = 64;
 
 /// Throws the `Error` that matches a failed `status`.
 void check(cudaError_t status, std::string_view operation);
@@ -27,40 +47,30 @@ struct Queue {
   std::string_view operation;
   cudaStream_t stream;
   DeviceProperties device;
+  std::uint64_t context;  ///< Its number, which no later context has.
 };
 
-/// Makes a device current for as long as it lives, or refuses one that can't be used.
+/// Makes the stream's context current for as long as it lives, or refuses a device that can't be
+/// used. It restores the context, where `cudaSetDevice` would create one on the previous device.
 class DeviceScope {
  public:
-  DeviceScope(std::string_view operation, Device device);
+  DeviceScope(std::string_view operation, Device device, void* stream = nullptr);
+  explicit DeviceScope(const Job& job)
+      : DeviceScope(job.operation, job.device, job.context->stream) {}
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
-  ~DeviceScope();
+  ~DeviceScope() { leave(); }
 
-  [[nodiscard]] Queue queue_for(const Job& job) const {
-    return {job.operation, static_cast<cudaStream_t>(job.context->stream), *properties_};
-  }
+  [[nodiscard]] const Queue& queue() const { return queue_; }
 
  private:
+  void enter(Device device);
+  void leave() const;
+
   DriverGate::Pass pass_;
-  int previous_ = -1;
-  const DeviceProperties* properties_;
-};
-
-/// A call's working memory: the caller's, or else taken from a pool and returned in stream order.
-class Scratch {
- public:
-  Scratch(const Job& job, Index bytes);
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch();
-
-  [[nodiscard]] std::byte* data() const { return data_; }
-
- private:
-  std::byte* data_;
-  cudaStream_t stream_;
-  bool is_owned_ = false;
+  Queue queue_;
+  CUcontext previous_ = nullptr;
+  bool has_switched_ = false;
 };
 
 }  // namespace normkit::cuda

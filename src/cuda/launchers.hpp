@@ -13,7 +13,8 @@ void launch_ragged_rows(const Problem& problem, const RowPlan& plan, const Split
                         const Queue& queue);
 /// The scratch memory of `launch_grid_rows`.
 Index mailbox_bytes(const Problem& problem, const RowPlan& plan);
-void launch_grid_rows(const Problem& problem, const RowPlan& plan, void* mailboxes,
+/// Returns false, with x and y untouched, if the context is too small to hold all the blocks.
+bool launch_grid_rows(const Problem& problem, const RowPlan& plan, void* mailboxes,
                       const Queue& queue);
 void launch_short_groups(const Problem& problem, ShortGroups kind, const Queue& queue);
 void launch_columns(const Problem& problem, const ColumnPlan& plan, const Split& split,
@@ -36,5 +37,7 @@ void launch_lrn_tiled(const LrnProblem& problem, const LrnPlan& plan, void* copy
 
 /// The architecture whose source the current device runs: 80, 90 and so on.
 int compiled_architecture(std::string_view operation);
+/// The most blocks that the current context runs as a cluster, if each takes this much memory.
+int largest_cluster(std::string_view operation, int shared_bytes, cudaStream_t stream);
 
 }  // namespace normkit::cuda

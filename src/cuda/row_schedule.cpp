@@ -22,7 +22,7 @@ bool fits_grid(const Problem& problem, Index pieces, const DeviceProperties& dev
   // Weight and bias that vary along the row come again for each row, and must stay in L2.
   const auto& along_run = problem.reduced()[0].stride;
   const Index streams = 1 + (along_run[kWeight] != 0 ? 1 : 0) + (along_run[kBias] != 0 ? 1 : 0);
-  return device.has_hopper_features && problem.has(kY) &&
+  return device.has_hopper_features && device.has_cooperative_launch && problem.has(kY) &&
          pieces * streams <=
              device.multiprocessors * std::min(sure_to_fit, kTuning.grid_pieces_per_multiprocessor);
 }
@@ -39,10 +39,9 @@ Pieces cut_row(const Problem& problem, Index size, bool is_packed, const DeviceP
                   !form_cluster && !is_given};
   };
 
-  if (!is_given && device.has_hopper_features &&
-      bytes <= kTuning.max_cluster * kTuning.max_resident_bytes) {
+  if (!is_given && bytes <= device.max_cluster * kTuning.max_resident_bytes) {
     return into(
-        std::clamp<Index>(ceil_div(bytes, kTuning.cluster_piece_bytes), 2, kTuning.max_cluster),
+        std::clamp<Index>(ceil_div(bytes, kTuning.cluster_piece_bytes), 2, device.max_cluster),
         true);
   }
   Pieces pieces = into(ceil_div(bytes, kTuning.split_piece_bytes), false);

@@ -38,7 +38,6 @@ struct Tuning {
   Index streamed_threads_per_multiprocessor = 768;
 
   // Rows and columns.
-  Index max_cluster = 8;
   Index max_shared_bytes = 98304;  ///< A tile with its bookkeeping.
 
   // Asking L2 for what later blocks will read.

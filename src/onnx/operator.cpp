@@ -156,10 +156,11 @@ void Operator::run(const Inputs& inputs, const Outputs& outputs, const Context& 
   require_scratch(op_type_, context, steps.total_bytes());
 
   const std::size_t bytes = steps.temporary_bytes();
-  Context remainder = context;
+  Context remainder = with_allocated_scratch(op_type_, context, steps.total_bytes());
+  void* const scratch = remainder.scratch;
   Buffer owned;
-  if (context.scratch != nullptr) {
-    remainder.scratch = static_cast<std::byte*>(context.scratch) + bytes;
+  if (scratch != nullptr) {
+    remainder.scratch = static_cast<std::byte*>(scratch) + bytes;
     remainder.scratch_bytes -= bytes;
   } else if (bytes != 0) {
     if (device.kind == DeviceKind::cuda) {
@@ -168,7 +169,7 @@ void Operator::run(const Inputs& inputs, const Outputs& outputs, const Context& 
     }
     owned = allocate_temporaries(op_type_, bytes, device);
   }
-  steps.begin(context.scratch != nullptr ? context.scratch : owned.data(), remainder);
+  steps.begin(scratch != nullptr ? scratch : owned.data(), remainder);
   compute(inputs, outputs, steps);
 }
 

@@ -55,23 +55,62 @@ TEST_P(BackwardHardCases, LargeMeansAndExtremeScales) {
     double spread;
     double dy;
   };
-  const std::array<Case, 9> cases = {{{DType::float32, 1e6, 1, 1},
-                                      {DType::float32, 1e7, 1, 1},
-                                      {DType::float32, 0, 1e38, 1e20},
-                                      {DType::float32, 0, 1e-30, 1e-20},
-                                      {DType::bfloat16, 2e38, 2e37, 1e20},
-                                      {DType::float16, 60'000, 100, 100},
-                                      {DType::float64, 1e15, 1, 1},
-                                      {DType::float64, 0, 1e289, 1e20},
-                                      {DType::float64, 0, 1e-285, 1e-20}}};
+  const std::array<Case, 12> cases = {{{DType::float32, 1e6, 1, 1},
+                                       {DType::float32, 1e7, 1, 1},
+                                       {DType::float32, 0, 1e38, 1e20},
+                                       {DType::float32, 0, 1e-30, 1e-20},
+                                       {DType::bfloat16, 2e38, 2e37, 1e20},
+                                       {DType::float16, 60'000, 100, 100},
+                                       {DType::float64, 1e15, 1, 1},
+                                       {DType::float64, 0, 1e289, 1e20},
+                                       {DType::float64, 0, 1e-285, 1e-20},
+                                       {DType::float64, 0, 1e-315, 1e-20},
+                                       {DType::float64, 0, 4e307, 1e100},
+                                       {DType::float32, 0, 1e-30, 1e-43}}};
   for_each_case(cases.size() * shapes().size(), [&](Index i, Random& random) {
     const auto [type, mean, spread, dy] = cases.at(i % cases.size());
-    if (&op() == &kLrnBackward && std::abs(std::log10(spread)) > 100) return;
     const Dims& shape = shapes().at(i / cases.size());
     Call call = plain_call(op(), scaled_normal(type, shape, mean, spread, random),
                            scaled_normal(type, shape, 0, dy, random));
     call.options.numbers["eps"] = 0;
     check(call);
+  });
+}
+
+TEST_P(BackwardHardCases, ProductsOfDyUnderflow) {
+  struct Case {
+    DType dtype;
+    double x;
+    double dy;
+    double weight;
+  };
+  const std::array<Case, 5> cases = {{{DType::float32, 1e-30, 1e-25, 1e-25},
+                                      {DType::bfloat16, 1e-30, 1e-25, 1e-25},
+                                      {DType::float32, 1, 1e-44, 1e30},
+                                      {DType::float64, 1e-200, 1e-200, 1e-200},
+                                      {DType::float64, 1, 1e-322, 1e200}}};
+  for_each_case(cases.size() * (shapes().size() + 1), [&](Index i, Random& random) {
+    const auto [type, x, dy, weight] = cases.at(i % cases.size());
+    const std::size_t which = i / cases.size();
+    const Dims shape = which < shapes().size() ? shapes().at(which) : Dims{2, 2, 5000};
+    Call call = plain_call(op(), scaled_normal(type, shape, 0, x, random),
+                           scaled_normal(type, shape, 0, dy, random));
+    if (call.inputs.contains("weight"))
+      call.set_input("weight", scaled_normal(type, {shape[1]}, 0, weight, random));
+    call.options.numbers["eps"] = 0;
+    check(call);
+  });
+}
+
+TEST_P(BackwardHardCases, InfiniteDyShowsWhereThereIsNothingToDivideBy) {
+  for_each_case(2 * shapes().size(), [](Index i, Random& random) {
+    const Dims& shape = shapes().at(i / 2);
+    const DType type = dtype(random);
+    Call call = plain_call(op(), Array(type, shape), random_normal(type, shape, random));
+    call.options.numbers[&op() == &kLrnBackward ? "bias" : "eps"] = 0;
+    const Index at = random.between(0, element_count(shape) - 1);
+    call.inputs.at("dy").values.set(at, i % 2 == 0 ? kInfinity : kNan);
+    EXPECT_FALSE(std::isfinite(execute(call, device()).at("dx")[at]));
   });
 }
 
@@ -166,6 +205,25 @@ TEST_P(BackwardCases, GivenStatisticsGiveADxThatIgnoresX) {
   call.set_input("mean", Array(DType::float32, {3}));
   call.set_input("variance", Array(DType::float32, {3}, {1e-4}));
   check(call);
+}
+
+TEST_P(BackwardCases, GivenStatisticsWithTinyTerms) {
+  for_each_case(3, [](Index i, Random& random) {
+    const Dims shape = {4, 40};
+    const auto of_rows = [](double value) { return Array(DType::float64, {4}, {value}); };
+    // The second rstd is beyond float32, beside a mean that leaves no room to scale x.
+    const double mean = i == 1 ? 0x1p100 : 0;
+    Call call =
+        plain_call(kNormalizeBackward, scaled_normal(DType::float32, shape, mean, 1e-20, random),
+                   scaled_normal(DType::float32, shape, 0, i == 2 ? 0 : 1e-25, random));
+    call.set_input("weight", scaled_normal(DType::float32, {40}, 0, i == 1 ? 1 : 1e-25, random));
+    call.set_input("mean", of_rows(mean));
+    call.set_input("variance", of_rows(i == 1 ? 1e-110 : 1e-40));
+    if (i == 2) call.set_input("g_mean", of_rows(1e-50));
+    for (const char* name : {"g_sum", "gx_sum"}) call.set_output(name, DType::float64, {4});
+    call.options.numbers["eps"] = 0;
+    check(call);
+  });
 }
 
 /// Columns [first, first + count) of a matrix.

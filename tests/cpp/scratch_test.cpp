@@ -69,6 +69,32 @@ TEST_P(Scratch, LargeCallsNeedWhatTheyAskForAndNoMore) {
   });
 }
 
+TEST_P(Scratch, ComesFromTheCallersAllocator) {
+  struct Lender {
+    Device device;
+    bool has_memory = false;
+    std::vector<Buffer> lent = {};
+  };
+  for_each_case(kScheduleCount, [](Index i, Random& random) {
+    const Call call = draw_schedule(i, random);
+    SCOPED_TRACE(to_string(call));
+    const PlacedCall placed(call, device());
+    if (placed.required_scratch_bytes() == 0) return;
+    Lender lender = {device()};
+    const auto allocate = [](void* user, std::size_t bytes) -> void* {
+      Lender& own = *static_cast<Lender*>(user);
+      return own.has_memory ? own.lent.emplace_back(bytes, own.device).data() : nullptr;
+    };
+    const Context context = {.allocator = {allocate, &lender}};
+    EXPECT_TRUE(is_refused(placed, ErrorCode::out_of_memory, {"allocator"}, context));
+    lender.has_memory = true;
+    placed.run(context);
+    EXPECT_TRUE(has_same_bits(placed.results(), execute(call, device())));
+    ASSERT_EQ(lender.lent.size(), 1U);
+    EXPECT_EQ(lender.lent[0].size(), placed.required_scratch_bytes());
+  });
+}
+
 TEST_P(Scratch, QueryChecksTheArguments) {
   for_each_case(1, [](Index, Random& random) {
     const Call call = draw({4, 8}, {1}, Variety::dense, random);

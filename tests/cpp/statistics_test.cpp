@@ -67,6 +67,67 @@ TEST_P(Statistics, SmallWeightBringsBackAnOverflow) {
   });
 }
 
+/// Each kernel's kind of layout, with one weight for each index of axis 1.
+const std::array<Dims, 9> kLayouts = {{{40, 2},
+                                       {40, 6},
+                                       {3, 64},
+                                       {3, 771},
+                                       {300, 4096},
+                                       {1, 400'000},
+                                       {2, 4, 64},
+                                       {2, 48, 36},
+                                       {1, 9000, 8}}};
+
+TEST_P(Statistics, LargeWeightBringsBackAnUnderflow) {
+  for_each_case(kLayouts.size(), [](Index i, Random& random) {
+    const DType type = dtype(random);
+    const DType wide = arithmetic_dtype(type);
+    const Format& format = format_of(type);
+    const Dims& shape = kLayouts.at(i);
+    // An odd period puts every kind of value into every group.
+    const double tiny = format.smallest_normal();
+    const Array x(type, shape, {format.largest() / 8, 1.3 * tiny, 0, -0.37, 77 * tiny});
+    Call call = {.op = &kRmsNorm, .options = {.axes = {1}}};
+    call.set_input("x", x);
+    call.set_input("weight", Array(wide, {shape[1]}, {format_of(wide).largest() / 64, -1e20}));
+    call.add_y();
+    if (i % 2 == 1) call.outputs.at("y").in_place_of = "x";
+    check(call);
+    if (backend().has(DType::float64)) {
+      call.options.numbers["eps"] = type == DType::float16 ? 1e75 : 1e155;
+      check(call);
+    }
+  });
+}
+
+TEST_P(Statistics, InfiniteVarianceIsNanInNormalizeAndZeroInBatchNorm) {
+  for_each_case(kWidths.size(), [](Index i, Random& random) {
+    const DType type = dtype(random);
+    const Index width = kWidths.at(i);
+    Call call = normalize_call(random_normal(type, {3, width}, random), type, 0.5, kInfinity, 1e-5);
+    call.set_output("rstd", statistics_dtype(type), {3});
+    EXPECT_TRUE(std::isnan(execute(call, device()).at("y")[width]));
+    check(call);
+
+    Call batch = {.op = &kBatchNorm};
+    batch.set_input("x", random_normal(type, {2, 3, width}, random));
+    batch.set_input("mean", Array(type, {3}, {0.5}));
+    batch.set_input("variance", Array(type, {3}, {kInfinity}));
+    batch.add_y();
+    EXPECT_EQ(execute(batch, device()).at("y")[width], 0);
+    check(batch);
+  });
+}
+
+TEST_P(Statistics, GivenMeanAtTheOtherEndOfTheRange) {
+  for_each_case(kWidths.size(), [](Index i, Random& random) {
+    const DType type = dtype(random);
+    const double largest = format_of(type).largest();
+    const Array x(type, {3, kWidths.at(i)}, {largest, largest / 3, 1});
+    check(normalize_call(x, type, -largest, largest, 1e-5));
+  });
+}
+
 TEST_P(WideStatistics, OverflowBroughtBackKeepsAFloat64Mean) {
   for_each_case(kWidths.size(), [](Index i, Random& random) {
     const DType type = dtype(random);

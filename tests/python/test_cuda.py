@@ -157,6 +157,27 @@ def test_pytorch_allocates_the_result_and_no_copy(torch):
     assert torch.cuda.memory_stats()["allocation.all.allocated"] == before + 1
 
 
+def test_pytorch_lends_the_scratch_memory(torch):
+    x = torch.ones(SHAPES[1], device="cuda")
+    before = torch.cuda.memory_stats()["allocation.all.allocated"]
+    normkit.layer_norm(x, out=x)
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] == before + 1
+
+
+def test_cupy_lends_the_scratch_memory_or_its_error(cupy):
+    x = cupy.asarray(random_array(SHAPES[1]))
+    before, pool = x.get(), cupy.cuda.MemoryPool()
+    pool.set_limit(size=512)
+    with cupy.cuda.using_allocator(pool.malloc):
+        with pytest.raises(MemoryError):
+            normkit.layer_norm(x, out=x)
+        np.testing.assert_array_equal(x.get(), before)
+        pool.set_limit(size=0)
+        normkit.layer_norm(x, out=x)
+    assert pool.total_bytes() > 512
+    oracle.layer_norm(before)[0].check(x.get())
+
+
 def test_cupy_allocates_the_result_and_no_copy(cupy):
     x = cupy.asarray(random_array((512, 1024)))[:, ::2]
     pool = cupy.cuda.MemoryPool()

@@ -16,8 +16,9 @@ class BackwardBackend final : public backward::Backend {
  public:
   void run(const backward::Gradients& problem, const Job& job) const override {
     if (run_backward_rows(problem, job)) return;
-    backward::run_in_stages<Scratch>(problem, job, sweep_piece_length,
-                                     [&](const auto& step) { run_step(step, *job.context); });
+    backward::run_in_stages(
+        problem, job, sweep_piece_length, [&](Index bytes) { return Scratch(job, bytes); },
+        [&](const auto& step) { run_step(step, *job.context); });
   }
 
   void run(const backward::LrnGradients& problem, const Job& job) const override {
@@ -47,6 +48,20 @@ void run_step(const backward::Finish& finish, const Context& context) {
   workers.for_each(ceil_div(finish.groups, per_task), [&](Index task, int /*worker*/) {
     for (Index own = task * per_task; own < std::min((task + 1) * per_task, finish.groups); ++own)
       finish.complete(own, finish.sum(own, 0, 1));
+  });
+}
+
+void run_step(const backward::Mend& mend, const Context& context) {
+  constexpr Index kGroupsPerTask = 4096;
+  const Index groups = mend.problem.groups;
+  const Workers workers(context, groups * kBytesPerScalarStep);
+  with_float_type(mend.problem.dtype(), [&]<class T>(T) {
+    workers.for_each(ceil_div(groups, kGroupsPerTask), [&](Index task, int /*worker*/) {
+      const Index end = std::min((task + 1) * kGroupsPerTask, groups);
+      for (Index group = task * kGroupsPerTask; group < end; ++group) {
+        if (mend.is_spoiled<Compute<T>>(group)) mend.redo<Compute<T>>(group, Alone());
+      }
+    });
   });
 }
 

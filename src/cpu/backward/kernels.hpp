@@ -46,6 +46,8 @@ struct BackwardKernels {
   void (*accumulate)(const Line&);
   /// Writes dx, and adds dy and dy·x̂ to the running sums if there are any.
   void (*apply)(const Line&);
+  /// Whether any element `is_tiny_term`.
+  bool (*has_tiny_terms)(const Line&);
 };
 
 /// As `KernelTable`.

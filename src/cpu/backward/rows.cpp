@@ -110,11 +110,14 @@ class BackwardRows {
     line.wanted = line.dx = row_of(Role::dx, row);
     const std::byte* const later_x = row_of(Role::x, next_measured);
     line.also_wanted = later_x;
+    const bool has_constant_divisor = own.b == 0;
     if (line.dx != nullptr)
       backward::finish_coefficients(problem_.rule, kernels_.sum(line), 1 / length, own);
     line.wanted = row_of(Role::dy, next);
     line.also_wanted = later_x + (problem_.length * element_bytes_ / 2);
     (line.dx != nullptr ? kernels_.apply : kernels_.accumulate)(line);
+    if (line.dx != nullptr && backward::has_tiny_sums(own) && kernels_.has_tiny_terms(line))
+      backward::mend_group(problem_, row, problem_.length, own, has_constant_divisor, Alone());
     line.coefficients = {};
   }
 

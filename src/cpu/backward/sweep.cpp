@@ -168,6 +168,13 @@ class Walker {
                                        : hold(coefficients_[number], at[Sweep::group], line_.length,
                                               [&](Index i) { return column[groups[i]]; });
     }
+    if (sweep_.sets_marks && kernels_.has_tiny_terms(line_)) {
+      for (Index i = 0; i < line_.length; ++i) {
+        sweep_.coefficients.marks[at[Sweep::group] + groups[i]].note(
+            widen(static_cast<const T*>(line_.dy)[i]),
+            static_cast<const C*>(line_.weight.data)[i & line_.weight.mask]);
+      }
+    }
     if (!sweep_.has(Sweep::dx)) return true;
 
     T* const dx = static_cast<T*>(sweep_.operands[Sweep::dx].data) + at[Sweep::dx];

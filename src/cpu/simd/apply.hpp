@@ -29,9 +29,28 @@ HWY_NOINLINE __attribute__((cold)) V mend_given(const Tile& tile, Index first, I
   for (Index i = 0; i < kLanes<C>; ++i) {
     if (std::isfinite(ys[i])) continue;
     const Index own = (first + ((element + i) / share)) % tile.groups;
-    ys[i] = static_cast<C>(normalize_carefully(xs[i], tile.given(kMean, own),
-                                               tile.given(kVariance, own), tile.rule.eps,
-                                               weights[i], biases[i]));
+    ys[i] = normalize_carefully(xs[i], tile.given(kMean, own), tile.given(kVariance, own),
+                                tile.rule, weights[i], biases[i]);
+  }
+  return load(ys.data());
+}
+
+/// Recomputes the lanes of y whose weight brings back an x̂ that has underflowed.
+template <class V>
+HWY_NOINLINE __attribute__((cold)) V mend_underflow(double eps, V x, V scale, V gain, V weight,
+                                                    V y) {
+  using C = hn::TFromV<V>;
+  std::array<std::array<C, kLanes<C>>, 5> lanes;
+  auto& [xs, scales, gains, weights, ys] = lanes;
+  store(x, xs.data());
+  store(scale, scales.data());
+  store(gain, gains.data());
+  store(weight, weights.data());
+  store(y, ys.data());
+  for (Index i = 0; i < kLanes<C>; ++i) {
+    const Transform<C> transform = {scales[i], 0, gains[i], 0};
+    if (has_underflowed(xs[i], transform, weights[i]))
+      ys[i] = weigh_carefully(xs[i], transform, weights[i], eps);
   }
   return load(ys.data());
 }
@@ -42,8 +61,10 @@ NORMKIT_INLINE Vector<C> transform_lanes(Vector<C> x, const Transform<Vector<C>>
                                          const WeightAndBias<C>& parameters, Ending ending,
                                          const Owners& owners) {
   const auto [weight, bias] = parameters;
-  Vector<C> y = hn::MulAdd(in_frame<kForm.has_frame>(x, transform.scale, transform.pivot),
-                           transform.gain, transform.shift);
+  const Vector<C> normalized =
+      hn::MulAdd(in_frame<kForm.has_frame>(x, transform.scale, transform.pivot), transform.gain,
+                 transform.shift);
+  Vector<C> y = normalized;
   if constexpr (kForm.affine == Affine::weight) {
     y = hn::Mul(y, weight);
   } else if constexpr (kForm.affine != Affine::none) {
@@ -52,6 +73,11 @@ NORMKIT_INLINE Vector<C> transform_lanes(Vector<C> x, const Transform<Vector<C>>
   if constexpr (kForm.ending != Ending::any) ending = kForm.ending;
   if (ending == Ending::none) return y;
   if (ending == Ending::silu) return silu<C>(y);
+  if (kForm.affine != Affine::dense && owners.tile->rule.guards_underflow) {
+    const auto is_tiny = hn::Lt(hn::Abs(normalized), splat(std::numeric_limits<C>::min()));
+    if (HWY_LIKELY(hn::AllFalse(Tag<C>(), hn::AndNot(hn::Eq(x, splat<C>(0)), is_tiny)))) return y;
+    return mend_underflow(owners.tile->rule.eps, x, transform.scale, transform.gain, weight, y);
+  }
   const auto finite = hn::Le(hn::Abs(y), splat(std::numeric_limits<C>::max()));
   if (HWY_LIKELY(hn::AllTrue(Tag<C>(), finite))) return y;
   return mend_given(*owners.tile, owners.first, owners.element, owners.share, x, weight, bias, y);
@@ -63,8 +89,8 @@ struct Writer {
   const Tile* const original;
   const Ending ending;
 
-  NORMKIT_INLINE explicit Writer(const Tile& from)
-      : tile(from), original(&from), ending(ending_of(from)) {}
+  NORMKIT_INLINE Writer(const Tile& from, Ending wanted)
+      : tile(from), original(&from), ending(wanted) {}
 
   /// Writes the `n` results of the line that starts at `place`. `transform_at(i)` gives the
   /// transforms for the vector at i, whose lanes belong to different groups if kCrossesGroups.

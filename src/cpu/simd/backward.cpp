@@ -162,7 +162,24 @@ void apply_line(const Line& line) {
 }
 
 template <class T>
-constexpr BackwardKernels kKernels = {sum_line<T>, accumulate_line<T>, apply_line<T>};
+bool has_tiny_terms(const Line& line) {
+  using C = Compute<T>;
+  const auto zero = splat<C>(0);
+  const auto tiny = splat(Range<C>::kTinySquare);
+  auto found = hn::Lt(zero, zero);
+  for_each_vector<C>(0, line.length, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+    const auto dy = hn::Abs(load(static_cast<const T*>(line.dy) + i, extent));
+    const auto weight =
+        hn::Abs(load(static_cast<const C*>(line.weight.data) + (i & line.weight.mask), extent));
+    found = hn::Or(found, hn::And(hn::Lt(hn::Min(dy, hn::Mul(dy, weight)), tiny),
+                                  hn::Gt(hn::Min(dy, weight), zero)));
+  });
+  return !hn::AllFalse(Tag<C>(), found);
+}
+
+template <class T>
+constexpr BackwardKernels kKernels = {sum_line<T>, accumulate_line<T>, apply_line<T>,
+                                      has_tiny_terms<T>};
 
 NORMKIT_SIMD_END
 

@@ -59,7 +59,8 @@ class Columns {
     const bool is_bare = wanted.affine == Affine::none && wanted.ending == Ending::none;
     if (!is_bare && (has_parameters_by_column() || stretches_parameters()))
       wanted.affine = Affine::widened;
-    const auto apply_all = [&](auto form) NORMKIT_INLINE_LAMBDA { apply_in<form()>(batch); };
+    const auto apply_all = [&](auto form)
+                               NORMKIT_INLINE_LAMBDA { apply_in<form()>(batch, wanted.ending); };
     using enum Affine;
     if constexpr (kSavesCode) {
       with_form<T, Form{none, false}, Form{widened, true, Ending::any}, kAnyForm>(wanted,
@@ -116,9 +117,9 @@ class Columns {
   }
 
   template <Form kForm>
-  HWY_NOINLINE void apply_in(Batch<C>& batch) const {
+  HWY_NOINLINE void apply_in(Batch<C>& batch, Ending ending) const {
     constexpr bool kIsWidened = kForm.affine == Affine::widened;
-    const Writer writer(tile_);
+    const Writer writer(tile_, ending);
     const Index fold =
         (kForm.affine == Affine::none || kIsWidened) && can_fold(kX) && can_fold(kY) ? kFold : 1;
     if constexpr (kForm.has_frame) {

@@ -1,7 +1,7 @@
 // Each loop that writes results is compiled in a few forms, which all give the same bits.
 #pragma once
 
-#include "cpu/simd/target.hpp"
+#include "cpu/simd/elements.hpp"
 
 NORMKIT_SIMD_BEGIN
 
@@ -19,7 +19,7 @@ enum class Affine : std::uint8_t {
 enum class Ending : std::uint8_t {
   none,
   silu,
-  check,  ///< For an x̂ that has overflowed, which only given statistics allow.
+  check,  ///< For an x̂ that has overflowed under given statistics, or else underflowed.
   any,
 };
 
@@ -74,9 +74,35 @@ NORMKIT_INLINE Affine affine_of(const Tile& tile, Index TileOperand::* along_lin
   return tile.parameters_ignore(along_line) ? Affine::constant : Affine::any;
 }
 
+template <class C, class W>
+NORMKIT_INLINE C largest_magnitude(const W* values, Index count) {
+  Vector<C> largest = splat<C>(0);
+  for_each_vector<C>(0, count, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+    // With a NaN as its first operand, Max keeps the second on x86; elsewhere it stays a NaN.
+    largest = hn::Max(hn::Abs(load_as<C>(values + i, extent)), largest);
+  });
+  return hn::GetLane(hn::MaxOfLanes(Tag<C>(), largest));
+}
+
+/// One look at a weight that all groups share costs less than a test of every x̂.
+template <class T>
+NORMKIT_INLINE bool has_harmless_weight(const Tile& tile) {
+  using C = Compute<T>;
+  const TileOperand& weight = tile.operands[kWeight];
+  if (weight.data == nullptr) return true;
+  if (weight.group_stride != 0 || weight.element_stride != 1) return false;
+  const C largest = weight.dtype == kDTypeOf<T>
+                        ? largest_magnitude<C>(weight.at<T>(0, 0), tile.length)
+                        : largest_magnitude<C>(weight.at<float>(0, 0), tile.length);
+  return largest + std::abs(tile.extras.offset) <= kMaxHarmlessWeight;
+}
+
+template <class T>
 NORMKIT_INLINE Ending ending_of(const Tile& tile) {
   if (tile.extras.has_silu) return Ending::silu;
-  return tile.rule.statistic == Statistic::given ? Ending::check : Ending::none;
+  const bool checks = tile.rule.statistic == Statistic::given ||
+                      (tile.rule.guards_underflow && !has_harmless_weight<T>(tile));
+  return checks ? Ending::check : Ending::none;
 }
 
 NORMKIT_SIMD_END

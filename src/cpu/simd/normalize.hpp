@@ -85,7 +85,7 @@ void normalize_tile(const Tile& tile) {
   const Shape shape(tile);
   const Index batch_size = shape.batch_size();
   const Affine affine = affine_of<T>(tile, Shape::kAlongLine);
-  const Ending ending = ending_of(tile);
+  const Ending ending = ending_of<T>(tile);
   Batch<C> batch;
   for (batch.first = 0; batch.first < tile.groups; batch.first += batch_size) {
     batch.count = std::min(batch_size, tile.groups - batch.first);

@@ -55,22 +55,25 @@ class Rows {
   NORMKIT_INLINE void apply(Batch<C>& batch, const Form& wanted) const {
     const Index lane = short_rows_.apply(batch, wanted);
     if (lane == batch.count) return;
-    const auto apply_rest = [&](auto form) NORMKIT_INLINE_LAMBDA { apply_in<form()>(batch, lane); };
+    const auto apply_rest = [&](auto form) NORMKIT_INLINE_LAMBDA {
+      apply_in<form()>(batch, lane, wanted.ending);
+    };
     using enum Affine;
     if constexpr (kSavesCode) {
       with_form<T, Form{none, false}, Form{weight, false}, Form{dense, false}, Form{dense, true},
                 Form{constant, true, Ending::any}, kAnyForm>(wanted, apply_rest);
     } else {
       with_form<T, Form{none, false}, Form{none, true}, Form{weight, false}, Form{weight, true},
-                Form{dense, false}, Form{dense, true}, Form{dense, true, Ending::check},
-                Form{constant, true}, Form{constant, true, Ending::silu},
-                Form{constant, true, Ending::check}, kAnyForm>(wanted, apply_rest);
+                Form{weight, true, Ending::check}, Form{dense, false}, Form{dense, true},
+                Form{dense, true, Ending::check}, Form{constant, true},
+                Form{constant, true, Ending::silu}, Form{constant, true, Ending::check}, kAnyForm>(
+          wanted, apply_rest);
     }
   }
 
  private:
   template <Form kForm>
-  HWY_NOINLINE void apply_in(Batch<C>& batch, Index lane) const {
+  HWY_NOINLINE void apply_in(Batch<C>& batch, Index lane, Ending ending) const {
     if constexpr (kForm.has_frame) batch.make_frames();
     // The next batch is fetched while this one is written.
     const bool was_summed = tile_.transforms == nullptr && tile_.rule.statistic != Statistic::given;
@@ -80,7 +83,7 @@ class Rows {
     constexpr bool kHasRuns = kForm.affine >= Affine::constant;
     const Index line = kHasRuns ? tile_.run : tile_.length;
     with_line_kind<C>(line, kMaxShortLine<T>, [&](auto kind) NORMKIT_INLINE_LAMBDA {
-      const Writer writer(tile_);
+      const Writer writer(tile_, ending);
       for (const Index first = batch.first, count = batch.count; lane < count; ++lane) {
         const Transform<V> transform = batch.transform_of(lane);
         for (Place place = {first + lane, 0, 0};; ++place.run) {

@@ -32,16 +32,15 @@ class ShortRows {
       wanted.affine = Affine::widened;
     with_form<T, Form{Affine::none, false}, Form{Affine::none, true},
               Form{Affine::widened, true, Ending::any}>(
-        wanted, [&](auto form) NORMKIT_INLINE_LAMBDA { apply_in<form()>(batch); });
+        wanted, [&](auto form) NORMKIT_INLINE_LAMBDA { apply_in<form()>(batch, wanted.ending); });
     return batch.count / kStep * kStep;
   }
 
  private:
   template <Form kForm>
-  HWY_NOINLINE void apply_in(Batch<C>& batch) const {
+  HWY_NOINLINE void apply_in(Batch<C>& batch, Ending ending) const {
     if constexpr (kForm.has_frame) batch.make_frames();
     const Index length = tile_.length;
-    const Ending ending = ending_of(tile_);
     const Index ahead = batch.count * length * static_cast<Index>(sizeof(T));
     const T* x = tile_.operands[kX].at<T>(batch.first, 0);
     T* y = tile_.operands[kY].at<T>(batch.first, 0);

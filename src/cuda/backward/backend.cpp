@@ -5,6 +5,7 @@
 #include "backward/stages.hpp"
 #include "cuda/backward/launchers.hpp"
 #include "cuda/schedules.hpp"
+#include "cuda/scratch.hpp"
 
 namespace normkit {
 namespace cuda {
@@ -92,20 +93,23 @@ void launch_step(const backward::Finish& finish, const Queue& queue) {
   if (finish.groups > 0) launch_finish(finish, queue);
 }
 
+void launch_step(const backward::Mend& mend, const Queue& queue) { launch_mend(mend, queue); }
+
 class BackwardBackend final : public backward::Backend {
  public:
   void run(const Gradients& problem, const Job& job) const override {
-    const DeviceScope scope(job.operation, job.device);
-    const Queue queue = scope.queue_for(job);
+    const DeviceScope scope(job);
+    const Queue queue = scope.queue();
     const std::optional<BackwardRowPlan> plan = plan_rows(problem, queue.device);
     if (!plan) {
-      return backward::run_in_stages<Scratch>(problem, job, sweep_piece_length,
-                                              [&](const auto& step) { launch_step(step, queue); });
+      return backward::run_in_stages(
+          problem, job, sweep_piece_length, [&](Index bytes) { return Scratch(job, queue, bytes); },
+          [&](const auto& step) { launch_step(step, queue); });
     }
     const Index pieces = problem.has_parameter_gradients() ? plan->blocks : 0;
     const Index bytes = pieces * problem.length * static_cast<Index>(sizeof(Sums<float>));
     if (job.answer_scratch_query(bytes)) return;
-    const Scratch scratch(job, bytes);
+    const Scratch scratch(job, queue, bytes);
     launch_backward_rows(problem, *plan, reinterpret_cast<Sums<float>*>(scratch.data()), queue);
     if (pieces > 0)
       launch_finish_columns(
@@ -113,8 +117,8 @@ class BackwardBackend final : public backward::Backend {
   }
 
   void run(const backward::LrnGradients& problem, const Job& job) const override {
-    const DeviceScope scope(job.operation, job.device);
-    if (!job.answer_scratch_query(0)) launch_lrn_gradients(problem, scope.queue_for(job));
+    const DeviceScope scope(job);
+    if (!job.answer_scratch_query(0)) launch_lrn_gradients(problem, scope.queue());
   }
 };
 

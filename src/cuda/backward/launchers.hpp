@@ -43,6 +43,7 @@ void launch_sweep(const backward::Sweep& sweep, const SweepPlan& plan, const Que
 void launch_finish(const backward::Finish& finish, const Queue& queue);
 /// For what `backward::finish_columns` makes of the sums that `launch_backward_rows` leaves.
 void launch_finish_columns(const backward::Finish& finish, const Queue& queue);
+void launch_mend(const backward::Mend& mend, const Queue& queue);
 void launch_lrn_gradients(const backward::LrnGradients& problem, const Queue& queue);
 
 }  // namespace normkit::cuda

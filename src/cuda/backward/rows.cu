@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backward/coefficients.hpp"
+#include "backward/underflow.hpp"
 #include "cuda/backward/launchers.hpp"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/statistic.cuh"
@@ -188,6 +189,26 @@ class RowWalker {
     return terms;
   }
 
+  /// Writes the row's dx and returns true, if underflow has spoiled it. Most rows with tiny sums
+  /// just have a dy of zeros.
+  NORMKIT_DEVICE bool mend(Index row, unsigned stage, int length, const Coefficients<float>& own,
+                           bool has_constant_divisor) {
+    bool has_tiny_term = false;
+    for_each_pack(length, [&](int pack) {
+      const Unit dy = Unit::load(slot(stage, kOfDy, pack));
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i)
+        has_tiny_term |= backward::is_tiny_term(dy[i], weights_[pack][i]);
+    });
+    const bool is_spoiled = team_.sum(Sums<float>{has_tiny_term ? 1.0F : 0.0F}).first != 0 &&
+                            backward::has_tiny_sums(own);
+    if (team_.any(is_spoiled)) {
+      backward::mend_group(problem_, is_spoiled ? row : 0, is_spoiled ? length : 0, own,
+                           has_constant_divisor, team_);
+    }
+    return is_spoiled;
+  }
+
   NORMKIT_DEVICE void run_row(Index row, unsigned stage, int length) {
     Coefficients<float> own = start(summarize(stage, length), problem_.rule);
     std::array<Terms, kPacks> kept;
@@ -206,7 +227,11 @@ class RowWalker {
     });
     if (!problem_.has(Role::dx)) return;
 
+    const bool has_constant_divisor = own.b == 0;
     backward::finish_coefficients(problem_.rule, team_.sum(sums), inverse_length_, own);
+    if (team_.any(backward::has_tiny_sums(own))) [[unlikely]] {
+      if (mend(row, stage, length, own, has_constant_divisor)) return;
+    }
     T* const dx = pinned(group_start<T>(problem_, Role::dx, length > 0 ? row : 0));
     const bool takes_signs = problem_.rule.statistic == Statistic::l1_norm;
     for_each_pack(length, [&](int pack) {

@@ -122,6 +122,8 @@ class Walker {
       const Coefficients<C>& own = coefficients_[i];
       const C normalized = fma(fma(x[i], own.scale, -own.pivot), own.gain, own.shift);
       C g = dy[i];
+      if (sweep_.sets_marks && backward::is_tiny_term(g, weights_[i])) [[unlikely]]
+        sweep_.coefficients.marks[offset_of(Sweep::group, i, group_at_)].note(g, weights_[i]);
       if (sweep_.extras.has_silu) g *= silu_slope(fma(normalized, weights_[i], biases_[i]));
       if (kApplies || sweep_.weighs) g *= weights_[i];
       sums[i] = {sums[i].first + g, fma(g, normalized, sums[i].second)};

@@ -55,16 +55,34 @@ NORMKIT_DEVICE bool may_have_overflowed(const Problem& problem, const std::array
   return !all_finite;
 }
 
+/// Whether any of kCount elements `has_underflowed`. Few weights are large enough to matter.
+template <int kCount, class XAt, class TransformAt, class WeightAt>
+NORMKIT_DEVICE bool any_has_underflowed(const Problem& problem, const XAt& x,
+                                        const TransformAt& transform, const WeightAt& weight) {
+  if (!problem.rule.guards_underflow) return false;
+  bool found = false;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) found |= fabs(weight(i)) > kMaxHarmlessWeight;
+  if (!found) [[likely]]
+    return false;
+  found = false;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) found |= has_underflowed(x(i), transform(i), weight(i));
+  return found;
+}
+
 /// One result, however extreme.
 template <class T, class C>
 NORMKIT_DEVICE T transform_element(const Problem& problem, Index group, T x,
                                    const Transform<C>& transform, C weight, C bias) {
+  if (problem.rule.guards_underflow && has_underflowed(widen(x), transform, weight))
+    return narrow<T>(weigh_carefully(widen(x), transform, weight, problem.rule.eps));
   const C result = transform_value<true>(widen(x), transform, weight, bias);
   if (!may_have_overflowed(problem, std::array{result})) [[likely]]
     return narrow<T>(problem.extras.has_silu ? silu(result) : result);
-  return narrow<T>(static_cast<C>(normalize_carefully(
-      widen(x), read_given<double>(problem, kMean, group),
-      read_given<double>(problem, kVariance, group), problem.rule.eps, weight, bias)));
+  return narrow<T>(normalize_carefully(widen(x), read_given<double>(problem, kMean, group),
+                                       read_given<double>(problem, kVariance, group), problem.rule,
+                                       weight, bias));
 }
 
 /// The general store, for any layout of y, weight and bias. `x[i]` is element `first + i` of the
@@ -139,6 +157,11 @@ class Packs {
   template <class IndexOf, class End>
   NORMKIT_DEVICE bool apply(const Problem& problem, const Transform<C>& transform, T* y,
                             const IndexOf& index, End end) const {
+    if (kAffine != Affine::none && any_has_underflowed<kCount * kWidth>(
+                                       problem, [&](int i) { return x_[i / kWidth][i % kWidth]; },
+                                       [&](int) { return transform; },
+                                       [&](int i) { return weights_[i / kWidth][i % kWidth]; }))
+      return false;
     std::array<C, kCount * kWidth> results;
 #pragma unroll
     for (int i = 0; i < kCount * kWidth; ++i) {

@@ -319,6 +319,11 @@ class ColumnTile {
       return for_each_line(
           x, plan_.is_resident, lines_, 1,
           [&](int line, const Unit& unit) {
+            if (has_affine && !has_silu &&
+                any_has_underflowed<kWidth>(
+                    problem_, [&](int j) { return unit[j]; }, [&](int j) { return transforms[j]; },
+                    [&](int j) { return parameters(line, j).weight; }))
+              return false;
             typename Unit::Values results;
 #pragma unroll
             for (int j = 0; j < kWidth; ++j) {

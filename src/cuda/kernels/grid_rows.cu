@@ -86,11 +86,12 @@ Index mailbox_bytes(const Problem& problem, const RowPlan& plan) {
   return problem.groups * kMaxPasses * plan.pieces.count * sums;
 }
 
-void launch_grid_rows(const Problem& problem, const RowPlan& plan, void* mailboxes,
+bool launch_grid_rows(const Problem& problem, const RowPlan& plan, void* mailboxes,
                       const Queue& queue) {
   check(cudaMemsetAsync(mailboxes, 0xFF, static_cast<std::size_t>(mailbox_bytes(problem, plan)),
                         queue.stream),
         queue.operation);
+  cudaError_t status = cudaSuccess;
   with_type_and_affine(problem, plan.affine, [&]<class T>(T, auto affine) {
     const auto kernel = normalize_grid_rows<T, affine()>;
     Geometry geometry = plan.geometry(problem.groups);
@@ -100,8 +101,14 @@ void launch_grid_rows(const Problem& problem, const RowPlan& plan, void* mailbox
     // With fewer blocks than a row has pieces, they would wait for ever. CUDA refuses too many.
     geometry.blocks =
         std::clamp(resident * queue.device.multiprocessors, plan.pieces.count, geometry.blocks);
-    launch(kernel, geometry, queue, plan, mailboxes, problem);
+    status = try_launch(kernel, geometry, queue, plan, mailboxes, problem);
   });
+  if (status == cudaErrorCooperativeLaunchTooLarge) {
+    cudaGetLastError();
+    return false;
+  }
+  check(status, queue.operation);
+  return true;
 }
 
 }  // namespace normkit::cuda

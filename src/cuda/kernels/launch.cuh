@@ -40,8 +40,8 @@ Index resident_blocks(Kernel* kernel, const Geometry& geometry, const Queue& que
 }
 
 template <class... Parameters, class... Arguments>
-void launch(void (*kernel)(Parameters...), const Geometry& geometry, const Queue& queue,
-            const Arguments&... arguments) {
+cudaError_t try_launch(void (*kernel)(Parameters...), const Geometry& geometry, const Queue& queue,
+                       const Arguments&... arguments) {
   if (geometry.blocks > std::numeric_limits<int>::max()) {
     fail(ErrorCode::invalid_value, queue.operation, "x needs ", geometry.blocks,
          " thread blocks, but CUDA allows 2^31 - 1");
@@ -65,7 +65,13 @@ void launch(void (*kernel)(Parameters...), const Geometry& geometry, const Queue
     attributes[0].val.cooperative = 1;
     config.numAttrs = 1;
   }
-  check(cudaLaunchKernelEx(&config, kernel, arguments...), queue.operation);
+  return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), const Geometry& geometry, const Queue& queue,
+            const Arguments&... arguments) {
+  check(try_launch(kernel, geometry, queue, arguments...), queue.operation);
 }
 
 }  // namespace normkit::cuda

@@ -94,10 +94,4 @@ void launch_upload_counts(const MergeProblem& problem, double* to, const Queue& 
   }
 }
 
-int compiled_architecture(std::string_view operation) {
-  cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, store_counts), operation);
-  return attributes.ptxVersion;
-}
-
 }  // namespace normkit::cuda

@@ -164,6 +164,17 @@ __global__ void __launch_bounds__(kBlock,
     }
   });
 
+  if (problem.rule.guards_underflow &&
+      __any_sync(kWholeWarp, fabs(own_weight) > kMaxHarmlessWeight) != 0) {
+#pragma unroll
+    for (int line = 0; line < Groups::kMaxLines; ++line) {
+      if (line >= groups.lines()) break;
+      const C weight = __shfl_sync(kWholeWarp, own_weight, line);
+#pragma unroll
+      for (int j = 0; j < kWidth; ++j)
+        all_plain &= !has_underflowed(groups.at(line, j), transforms[j], weight);
+    }
+  }
   all_plain = __all_sync(kWholeWarp, all_plain) != 0;
   if (!all_plain || problem.has_report()) {
 #pragma unroll 1

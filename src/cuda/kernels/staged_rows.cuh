@@ -182,13 +182,11 @@ __global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 1 : 2)
   const C inverse_count =
       1 / static_cast<C>(cluster.blocks() > 1 ? static_cast<int>(problem.length) : tile.length);
 
-  // The apply phase starts during the merge, which has itself waited for all that writes x.
-  if (phase != Phase::apply) await_earlier_kernels();
+  await_earlier_kernels();
   look_ahead(plan.lookahead, /*is_early=*/true);
   tile.stage(plan.fuses_add && phase != Phase::apply,
              kAffine == Affine::any && plan.tabled_runs != 0 && phase != Phase::summarize);
   look_ahead(plan.lookahead, /*is_early=*/false);
-  if (phase == Phase::apply) await_earlier_kernels();
 #pragma unroll 1
   for (int turn = 0; turn < tile.rows; turn += tile.teams()) {
     // Spare teams stay for the shuffles, with nothing to read or write.

@@ -22,15 +22,14 @@ NORMKIT_DEVICE Sums<C> sum_of_eight(int count, const Term& term) {
   return ((at(0) + at(1)) + (at(2) + at(3))) + ((at(4) + at(5)) + (at(6) + at(7)));
 }
 
-template <class C>
-NORMKIT_DEVICE Sums<C> exchange(const Sums<C>& sums, int distance) {
-  return {__shfl_xor_sync(kWholeWarp, sums.first, distance),
-          __shfl_xor_sync(kWholeWarp, sums.second, distance)};
-}
-
 template <class Value>
 NORMKIT_DEVICE Value exchange(Value value, int distance) {
-  return __shfl_xor_sync(kWholeWarp, value, distance);
+  std::array<int, sizeof(Value) / sizeof(int)> words;
+  memcpy(&words, &value, sizeof value);
+#pragma unroll
+  for (int& word : words) word = __shfl_xor_sync(kWholeWarp, word, distance);
+  memcpy(static_cast<void*>(&value), &words, sizeof value);
+  return value;
 }
 
 /// Part of a warp, if `size` is a power of two up to 32; otherwise the whole block. All threads of

@@ -1,10 +1,12 @@
 // CUDA work goes on the caller's stream, never waits, and can be captured in a graph.
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include <chrono>
 #include <future>
 #include <memory>
 #include <stdexcept>
+#include <thread>
 
 #include "normkit/memory.hpp"
 #include "support/backward_suite.hpp"
@@ -38,8 +40,11 @@ ExecutableGraph capture(const PlacedCall& placed, const Context& context) {
   cudaGraph_t captured = nullptr;
   require(cudaStreamEndCapture(stream, &captured));
   const Graph graph(captured, cudaGraphDestroy);
+  // One with allocation nodes can't be cloned. Both are gone before the executable one runs.
+  require(cudaGraphClone(&captured, graph.get()));
+  const Graph clone(captured, cudaGraphDestroy);
   cudaGraphExec_t executable = nullptr;
-  require(cudaGraphInstantiateWithFlags(&executable, graph.get(), 0));
+  require(cudaGraphInstantiateWithFlags(&executable, clone.get(), 0));
   return {executable, cudaGraphExecDestroy};
 }
 
@@ -176,6 +181,89 @@ TEST_P(StreamOrder, EachCallSeesTheOneBefore) {
     EXPECT_TRUE(has_same_bits(run_chain(false), run_chain(true)));
   });
 }
+
+#if CUDA_VERSION >= 12050
+
+template <class Function>
+Function* driver_function(const char* name) {
+  void* address = nullptr;
+  require(cudaGetDriverEntryPointByVersion(name, &address, CUDA_VERSION, cudaEnableDefault));
+  if (address == nullptr) throw std::runtime_error(std::string("the driver lacks ") + name);
+  return reinterpret_cast<Function*>(address);
+}
+#define CALL_DRIVER(name, ...) \
+  require(static_cast<cudaError_t>(driver_function<decltype(name)>(#name)(__VA_ARGS__)))
+
+/// A stream of a context with as few multiprocessors as the device allows.
+class SmallContext {
+ public:
+  SmallContext() {
+    CUdevResource whole{};
+    CUdevResource part{};
+    unsigned parts = 1;
+    CUdevResourceDesc description = nullptr;
+    CALL_DRIVER(cuDeviceGetDevResource, 0, &whole, CU_DEV_RESOURCE_TYPE_SM);
+    CALL_DRIVER(cuDevSmResourceSplitByCount, &part, &parts, &whole, nullptr,
+                CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING, 4);
+    CALL_DRIVER(cuDevResourceGenerateDesc, &description, &part, 1);
+    CALL_DRIVER(cuGreenCtxCreate, &context_, description, 0, CU_GREEN_CTX_DEFAULT_STREAM);
+    CALL_DRIVER(cuGreenCtxStreamCreate, &stream_, context_, CU_STREAM_NON_BLOCKING, 0);
+  }
+  SmallContext(const SmallContext&) = delete;
+  SmallContext& operator=(const SmallContext&) = delete;
+  ~SmallContext() {
+    cudaStreamDestroy(stream_);
+    destroy_(context_);
+  }
+
+  [[nodiscard]] cudaStream_t stream() const { return stream_; }
+
+ private:
+  decltype(cuGreenCtxDestroy)* destroy_ =
+      driver_function<decltype(cuGreenCtxDestroy)>("cuGreenCtxDestroy");
+  CUgreenCtx context_ = nullptr;
+  CUstream stream_ = nullptr;
+};
+
+NORMKIT_SUITE(Contexts, each_backend(DeviceKind::cuda));
+
+// On a whole Hopper device these take clusters of 8, and the cooperative grid.
+TEST_P(Contexts, SmallOneTakesOtherSchedules) {
+  const Buffer starts_the_device(1, device());
+  const SmallContext small;
+  const std::array<Scenario, 3> scenarios = {
+      {{.shape = {3, 160'000}}, {.shape = {2, 1'000'000}}, {.shape = {4000, 256}, .axes = {0}}}};
+  for_each_case(4 * scenarios.size(), [&](Index i, Random& random) {
+    Call call = random_call(i % 2 == 0 ? kLayerNorm : kAddRmsNorm, scenarios.at(i / 4), random);
+    SCOPED_TRACE(to_string(call));
+    const PlacedCall placed(call, device());
+    const Context context = {.stream = small.stream()};
+    if (i % 4 < 2) {
+      placed.run(context);
+    } else {
+      require(cudaGraphLaunch(capture(placed, context).get(), small.stream()));
+    }
+    synchronize(device(), small.stream());
+    EXPECT_TRUE(is_accurate(call, placed.results(), backend()));
+  });
+}
+
+// Restoring a device in its place would create a context on the first GPU.
+TEST_P(Contexts, AThreadWithoutOneIsLeftWithoutOne) {
+  for_each_case(1, [](Index, Random& random) {
+    const Call call = random_call(kLayerNorm, {.shape = {4, 768}}, random);
+    const PlacedCall placed(call, device());
+    CUcontext current = nullptr;
+    std::thread([&] {
+      placed.run({});
+      CALL_DRIVER(cuCtxGetCurrent, &current);
+    }).join();
+    EXPECT_EQ(current, nullptr);
+    EXPECT_TRUE(is_accurate(call, placed.results(), backend()));
+  });
+}
+
+#endif
 
 }  // namespace
 }  // namespace normkit::test

@@ -1,6 +1,5 @@
 #include "operators/draw_backward.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include "operators/draw.hpp"
@@ -8,27 +7,19 @@
 namespace normkit::test {
 namespace {
 
-/// Finite magnitudes above `limit` become that, and those below its reciprocal become 0.
-void confine(Array& values, double limit) {
-  for (Index i = 0; i < values.size(); ++i) {
-    const double value = values[i];
-    if (std::abs(value) < 1 / limit) values.set(i, 0);
-    if (std::abs(value) > limit && std::isfinite(value)) values.set(i, std::copysign(limit, value));
-  }
-}
-
 void make_finite(Array& values) {
   for (Index i = 0; i < values.size(); ++i) {
     if (!std::isfinite(values[i])) values.set(i, 1);
   }
 }
 
-/// The extremes bring the dx of a huge or a tiny x into range.
-double draw_gradient_scale(DType dtype, bool is_lrn, Random& random) {
+/// The extremes bring the dx of a huge or a tiny x into range, or make dy · weight underflow.
+double draw_gradient_scale(DType dtype, Random& random) {
   if (random.chance(0.6)) return 1;
   if (dtype == DType::float16) return random.pick({0x1p-8, 16.0});
-  const bool goes_far = dtype == DType::float64 && !is_lrn && random.chance(0.5);
-  return goes_far ? random.pick({1e-200, 1e200}) : random.pick({1e-15, 1e15});
+  if (dtype == DType::float64 && random.chance(0.6))
+    return random.pick({1e-320, 1e-300, 1e-200, 1e200});
+  return random.pick({1e-42, 1e-33, 1e-15, 1e15, 1e30});
 }
 
 /// Sums of values that share a sign round the same way at every step.
@@ -73,19 +64,14 @@ void draw_backward(Call& call, const Operator& forward, const BackwardTensors& t
   if (forward.axis_rule == AxisRule::channels && !scenario.channels_last)
     scenario.channels_last = random.chance(0.5);
   forward.draw(call, scenario, random);
-  const bool is_lrn = &forward == &kLrn;
   Array& x = call.inputs.at("x").values;
-  if (x.dtype == DType::float64) confine(x, is_lrn ? 1e100 : 1e290);
   // One NaN would leave nothing of dweight to judge.
   if (random.chance(0.8)) make_finite(x);
-  for (const char* name : {"weight", "bias"}) {
-    if (call.inputs.contains(name)) confine(call.inputs.at(name).values, 1e4);
-  }
 
   const Output dx = {.dtype = x.dtype, .shape = x.shape, .layout = call.outputs.at("y").layout};
   call.outputs.clear();
   if (!tensors.dweight || random.chance(0.85)) call.outputs["dx"] = dx;
-  const double scale = draw_gradient_scale(x.dtype, is_lrn, random);
+  const double scale = draw_gradient_scale(x.dtype, random);
   const auto draw_like_x = [&](const char* name) {
     const Layout layout =
         random.chance(0.4) ? dx.layout : draw_layout(scenario, Access::read, random);

@@ -23,9 +23,9 @@ struct Term {
 /// Tells the judge of one output's terms.
 class Verdicts {
  public:
-  /// Bounds are promised up to `limit`, and count as no less than its reciprocal.
-  Verdicts(const Call& call, const std::string& name, const Sinks& sinks, Real limit)
-      : sink_(sinks(name)), limit_(limit) {
+  /// A result whose bound is above `limit` may overflow. Bounds count as no less than `floor`.
+  Verdicts(const Call& call, const std::string& name, const Sinks& sinks, Real limit, Real floor)
+      : sink_(sinks(name)), limit_(limit), floor_(floor) {
     const auto output = call.outputs.find(name);
     const DType dtype = output == call.outputs.end() ? DType::float64 : output->second.dtype;
     const bool is_float64 = call.input("x").dtype == DType::float64;
@@ -35,16 +35,19 @@ class Verdicts {
     largest_ = format_of(dtype).largest();
   }
 
-  void operator()(Index index, const Term& term) const {
+  void operator()(Index index, const Term& term, bool may_overflow = false) const {
     const Real magnitude = std::abs(term.value);
-    const Real allowed = tolerance_ * std::max(term.bound, 1 / limit_) + rounding_ * magnitude;
-    const bool is_promised = !(term.bound > limit_) && !(magnitude + allowed > largest_);
-    sink_(index, is_promised ? Expected{term.value, allowed / judges_tolerance_} : kUnspecified);
+    const Real allowed = tolerance_ * std::max(term.bound, floor_) + rounding_ * magnitude;
+    const bool is_promised = !std::isinf(term.bound) && !(magnitude + allowed > largest_);
+    const Expected expected = {term.value, allowed / judges_tolerance_,
+                               may_overflow || term.bound > limit_};
+    sink_(index, is_promised ? expected : kUnspecified);
   }
 
  private:
   Sink sink_;
   Real limit_;
+  Real floor_;
   Real largest_;
   double tolerance_;
   double rounding_;
@@ -95,8 +98,10 @@ Frame frame_of(const Call& call, Divisor kind, const Group& group) {
   };
   const auto inverse = [](Real divisor) { return divisor == 0 ? 0 : 1 / divisor; };
   if (call.inputs.contains("mean")) {
+    const double variance = call.input("variance")[group.number];
+    const bool has_overflowed = call.op->name == "normalize_backward" && std::isinf(variance);
     return {.moments = {.centre = call.input("mean")[group.number]},
-            .rstd = 1 / std::sqrt(call.input("variance")[group.number] + eps)};
+            .rstd = has_overflowed ? kNan : 1 / std::sqrt(variance + eps)};
   }
   if (kind == Divisor::deviation) {
     const Moments moments = moments_of(group);
@@ -125,9 +130,9 @@ class Gradients {
         weight_(call, "weight"),
         bias_(call, "bias"),
         is_float64_(dy_.dtype == DType::float64),
-        dx_(call, "dx", sinks, is_float64_ ? 1e290 : 1e25),
-        g_sum_(call, "g_sum", sinks, sum_limit()),
-        gx_sum_(call, "gx_sum", sinks, sum_limit()),
+        dx_(call, "dx", sinks, is_float64_ ? 1e290 : 1e25, smallest_),
+        g_sum_(call, "g_sum", sinks, sum_limit(), smallest_),
+        gx_sum_(call, "gx_sum", sinks, sum_limit(), smallest_),
         dweight_(call, "dweight"),
         dbias_(call, "dbias") {}
 
@@ -138,12 +143,15 @@ class Gradients {
     for (Index i = 0; i < group.size(); ++i) take_element(group, i, frame, is_promised);
     Term g_sum;
     Term gx_sum;
+    Real unweighted = 0;
     for (const Element& one : elements_) {
+      unweighted += one.dy_bound * one.m;
       g_sum += one.g;
       gx_sum += one.times_normalized(one.g);
     }
-    g_sum_(group.number, g_sum);
-    gx_sum_(group.number, gx_sum);
+    const bool sums_overflow = std::max(unweighted, gx_sum.bound) > sum_limit();
+    g_sum_(group.number, g_sum, sums_overflow);
+    gx_sum_(group.number, gx_sum, sums_overflow);
 
     const Real a = is_given_ ? given("g_mean", group) : frame.mean_share * g_sum.value;
     const Real b = is_given_ ? given("gx_mean", group) : frame.divisor_share * gx_sum.value;
@@ -157,17 +165,17 @@ class Gradients {
       const Real shared =
           is_given_ ? std::abs(a) + m * std::abs(b) : m * frame.bound_share * gx_sum.bound;
       const double dsum = dsum_ == nullptr ? 0 : (*dsum_)[group.index(i)];
-      const bool is_in_range = !std::isinf(m) && !(is_given_ && shared > sum_limit());
+      const Real inner_bound = one.g.bound + shared;
       dx_(group.index(i),
           {frame.rstd * (one.g.value - a - direction * b) + dsum,
-           !is_promised || !is_in_range ? kInfinity
-                                        : frame.rstd * (one.g.bound + shared) + std::abs(dsum)});
+           !is_promised || std::isinf(m) ? kInfinity : frame.rstd * inner_bound + std::abs(dsum)},
+          inner_bound > sum_limit() || (sums_overflow && !is_given_));
     }
   }
 
   void report_parameters(const Sinks& sinks) const {
-    dweight_.report({call_, "dweight", sinks, sum_limit()});
-    dbias_.report({call_, "dbias", sinks, sum_limit()});
+    dweight_.report({call_, "dweight", sinks, sum_limit(), 1 / sum_limit()});
+    dbias_.report({call_, "dbias", sinks, sum_limit(), 1 / sum_limit()});
   }
 
  private:
@@ -175,6 +183,7 @@ class Gradients {
     Real normalized;
     /// max(1, |x̂|), or infinite where x̂ is not promised.
     Real m;
+    Real dy_bound;
     Term g;
 
     [[nodiscard]] Term times_normalized(const Term& term) const {
@@ -208,6 +217,7 @@ class Gradients {
       dy.value *= silu_slope(one.normalized * weight + bias);
       dy.bound = is_promised ? dy.bound * (1 + std::abs(weight) * one.m + std::abs(bias)) : one.m;
     }
+    one.dy_bound = dy.bound;
     one.g = {dy.value * weight, dy.bound * std::abs(weight)};
     dweight_.add(group, i, one.times_normalized(dy));
     dbias_.add(group, i, dy);
@@ -224,6 +234,7 @@ class Gradients {
   bool has_silu_ = call_.options.get("activation", 0) != 0;
   double offset_ = call_.inputs.contains("weight") ? call_.options.get("weight_offset", 0) : 0;
   double largest_ = format_of(arithmetic_dtype(dy_.dtype)).largest();
+  double smallest_ = format_of(arithmetic_dtype(dy_.dtype)).smallest_normal();
   Verdicts dx_;
   Verdicts g_sum_;
   Verdicts gx_sum_;
@@ -250,8 +261,8 @@ void expect_lrn_gradients(const Call& call, const Sinks& sinks) {
   const Real beta = options.get("beta", 0.75);
   const double bias = options.get("bias", 1);
   const Index below = options.get("even_window", 0) == 0 ? (size - 1) / 2 : size / 2;
-  const Real limit = dy.dtype == DType::float64 ? 1e100 : 1e25;
-  const Verdicts dx(call, "dx", sinks, limit);
+  const Verdicts dx(call, "dx", sinks, kInfinity,
+                    format_of(arithmetic_dtype(dy.dtype)).smallest_normal());
 
   for_each_group(call.input("x"), options.axes, [&](const Group& group) {
     const std::vector<double>& x = group.values;
@@ -267,7 +278,8 @@ void expect_lrn_gradients(const Call& call, const Sinks& sinks) {
       const Real through_s = s == 0 ? 0 : -beta * own * x[centre] / s;
       // With these options the neighbours take no part, so their NaN may or may not show.
       const bool is_open = group.has_infinity || (std::isnan(s) && factor * beta == 0);
-      const bool is_promised = !is_open && !(power > limit * limit) && !(std::abs(own) > limit);
+      // The oracle itself has no room for more.
+      const bool is_promised = !is_open && !(power > 1e3000L);
       terms[centre] += {own, std::abs(own)};
       for (Index i = first; i < last; ++i) {
         const Real term = through_s * 2 * factor * x[i];

@@ -65,7 +65,7 @@ double Allowance::share_used(double found, const Expected& expected) const {
   if (magnitude > format_.largest()) return 0;
   // A float32 mean of float64 data can have a tolerance that is itself beyond float32.
   if (std::isinf(found) && tolerance_ * expected.scale > format_.largest()) return 0;
-  if (!std::isfinite(found)) return kInfinity;
+  if (!std::isfinite(found)) return expected.may_overflow ? 0 : kInfinity;
 
   const Real error = std::abs(found - expected.value);
   if (error == 0) return 0;

@@ -28,6 +28,8 @@ struct Scenario {
 struct Expected {
   Real value;
   Real scale;
+  /// A step on the way may overflow, so a result that is not finite will do too.
+  bool may_overflow = false;
 };
 
 /// The contract promises nothing about a result that is not representable.

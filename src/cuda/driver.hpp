@@ -1,0 +1,23 @@
+// The few functions of CUDA's driver that its runtime lacks. They concern contexts.
+#pragma once
+
+#include <cuda.h>
+
+#include <string_view>
+
+namespace normkit::cuda {
+
+struct Driver {
+  decltype(&cuCtxGetCurrent) get_current_context;
+  decltype(&cuCtxSetCurrent) set_current_context;
+  CUresult (*get_current_device)(CUdevice*);
+  decltype(&cuCtxGetId) get_context_id;
+  decltype(&cuStreamGetCtx) get_stream_context;
+  decltype(&cuDevicePrimaryCtxRetain) retain_primary_context;
+  decltype(&cuDevicePrimaryCtxGetState) get_primary_context_state;
+};
+
+/// They come through the runtime, so that nothing links to the driver.
+const Driver& driver(std::string_view operation);
+
+}  // namespace normkit::cuda
