@@ -6,15 +6,37 @@ add_library(normkit_onnxruntime MODULE
   fusion.cpp
   graph.cpp
   group_norm.cpp
+  guard.cpp
   kernel.cpp
   matcher.cpp
   operators.cpp
   provider.cpp
   skip_norm.cpp
+  skip_sum.cpp
   tensors.cpp)
 normkit_compile_options(normkit_onnxruntime)
 target_include_directories(normkit_onnxruntime SYSTEM PRIVATE ${NORMKIT_ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(normkit_onnxruntime PRIVATE normkit::normkit)
+# It shares headers with the library, but calls only what that exports.
+target_include_directories(normkit_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR}/src)
+
+# Its own vector loops are compiled just as each of the library's sets of kernels is.
+foreach(set avx512 avx2 neon baseline)
+  if(NOT TARGET normkit_kernels_${set})
+    continue()
+  endif()
+  set(target normkit_onnxruntime_${set})
+  add_library(${target} OBJECT sum_kernels.cpp)
+  normkit_compile_options(${target})
+  foreach(property COMPILE_DEFINITIONS INCLUDE_DIRECTORIES)
+    set_property(TARGET ${target} PROPERTY ${property}
+                 $<TARGET_PROPERTY:normkit_kernels_${set},${property}>)
+  endforeach()
+  target_include_directories(${target} SYSTEM PRIVATE ${NORMKIT_HIGHWAY_INCLUDE_DIR})
+  target_sources(normkit_onnxruntime PRIVATE $<TARGET_OBJECTS:${target}>)
+  string(TOUPPER ${set} name)
+  target_compile_definitions(normkit_onnxruntime PRIVATE NORMKIT_HAS_${name})
+endforeach()
 
 # Another copy of normkit or Highway in the process must never bind to this one.
 if(APPLE)

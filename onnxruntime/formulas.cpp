@@ -9,20 +9,6 @@ namespace {
 
 using Statistic = AxisNorm::Statistic;
 
-/// The a of a Cast that loses nothing of it, or else the value itself.
-Value before_widening(Matcher& matcher, const Value& value) {
-  const Value narrow = matcher.attempt([&] {
-    const Value operand = matcher.operand_of("Cast", value);
-    if (!operand) return operand;
-    const DType from = operand.dtype().value_or(DType::int64);
-    const DType to = value.dtype().value_or(DType::int64);
-    const bool widens =
-        is_float(from) && is_float(to) && (from == to || size_of(from) < size_of(to));
-    return widens ? operand : Value();
-  });
-  return narrow ? narrow : value;
-}
-
 /// x − mean(x), which may have been widened
 std::optional<Reduction> centred(Matcher& matcher, const Value& value) {
   return matcher.attempt([&]() -> std::optional<Reduction> {
@@ -130,6 +116,19 @@ std::optional<Formula> quotient_or_product(Matcher& matcher, const Value& value)
 }
 
 }  // namespace
+
+Value before_widening(Matcher& matcher, const Value& value) {
+  const Value narrow = matcher.attempt([&] {
+    const Value operand = matcher.operand_of("Cast", value);
+    if (!operand) return operand;
+    const DType from = operand.dtype().value_or(DType::int64);
+    const DType to = value.dtype().value_or(DType::int64);
+    const bool widens =
+        is_float(from) && is_float(to) && (from == to || size_of(from) < size_of(to));
+    return widens ? operand : Value();
+  });
+  return narrow ? narrow : value;
+}
 
 std::optional<Formula> match_formula(Matcher& matcher, const Value& value) {
   return matcher.attempt([&]() -> std::optional<Formula> {

@@ -19,6 +19,9 @@ struct Formula {
   Value expansion = Value();
 };
 
+/// The a of a Cast that loses nothing of it, or else the value itself.
+Value before_widening(Matcher& matcher, const Value& value);
+
 /// The norm that `value` is, if it is one.
 std::optional<Formula> match_formula(Matcher& matcher, const Value& value);
 

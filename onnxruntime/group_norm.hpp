@@ -7,6 +7,7 @@
 
 #include "kernel.hpp"
 #include "normkit/operators.hpp"
+#include "tensors.hpp"
 
 namespace normkit::ort {
 
@@ -34,9 +35,13 @@ class GroupNorm final : public Kernel {
   template <class View>
   [[nodiscard]] View channels_first(const View& view) const;
 
-  /// A view with the shape `image` of a tensor that is shaped as x, (N, C) or (C,).
-  [[nodiscard]] TensorView spread(const char* name, const TensorView& addend,
-                                  const Dims& image) const;
+  /// An addend that is (N, C), (C,) or broadcasts to `image`, as a view with the shape `flat`, in
+  /// which the image's spatial axes are one. It may lie in `copy`.
+  [[nodiscard]] TensorView spread(const char* name, TensorView addend, const Dims& image,
+                                  const Dims& flat, std::optional<Temporary>& copy) const;
+
+  void run_on_sum(const Invocation& invocation, const TensorView& x, const MutableTensorView& y,
+                  const GroupNormOptions& options) const;
 
   Options options_;
 };

@@ -4,6 +4,7 @@
 #include <limits>
 #include <span>
 
+#include "core/element.hpp"
 #include "tensors.hpp"
 
 namespace normkit::ort {
@@ -14,7 +15,7 @@ std::optional<double> scalar_beside(const Value& value, const Value& other) {
   const std::optional<TensorView> constant = value.constant();
   if (!constant || element_count(constant->shape) != 1) return std::nullopt;
   if (constant->shape.size() > other.shape().value_or(Dims{1}).size()) return std::nullopt;
-  return element_at(*constant, 0);
+  return read_number(constant->data, constant->dtype, 0);
 }
 
 std::vector<std::int64_t> axes_of(const Node& reduction) {

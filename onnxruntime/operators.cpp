@@ -6,6 +6,7 @@
 
 #include "axis_norm.hpp"
 #include "group_norm.hpp"
+#include "guard.hpp"
 #include "normkit/error.hpp"
 #include "skip_norm.hpp"
 #include "tensors.hpp"
@@ -13,7 +14,6 @@
 namespace normkit::ort {
 namespace {
 
-constexpr int kLastOpset = 29;
 constexpr const char* kContrib = "com.microsoft";
 
 constexpr std::array<Operator, 13> kOperators = {{
@@ -184,6 +184,9 @@ PlacedKernel group_norm(const Description& node) {
 }
 
 PlacedKernel kernel_for(const Description& node) {
+  if (std::ranges::find(kGuardOperators, node.op_type) != kGuardOperators.end()) {
+    return {std::make_shared<Arithmetic>(node.op_type == "Mul"), node.inputs, node.outputs};
+  }
   if (std::optional<onnx::Node> standard = as_standard(node)) {
     return {std::make_shared<StandardKernel>(std::move(*standard)), node.inputs, node.outputs};
   }

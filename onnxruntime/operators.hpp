@@ -10,6 +10,9 @@
 
 namespace normkit::ort {
 
+/// The last of ONNX's whose operators are known.
+inline constexpr int kLastOpset = 29;
+
 struct Operator {
   const char* domain;
   const char* op_type;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <unordered_set>
 
+#include "guard.hpp"
 #include "normkit/error.hpp"
 #include "operators.hpp"
 
@@ -63,7 +64,9 @@ Owned<OrtKernelRegistry> make_kernel_registry() {
   const OrtEpApi& host = provider_api();
   Owned<OrtKernelRegistry> registry(ask<OrtKernelRegistry*>(host.CreateKernelRegistry),
                                     host.ReleaseKernelRegistry);
-  for (const Operator& known : operators()) {
+  std::vector<Operator> all(operators().begin(), operators().end());
+  for (const char* op_type : kGuardOperators) all.push_back({"", op_type, kLastOpset});
+  for (const Operator& known : all) {
     const Owned<OrtKernelDefBuilder> builder(ask<OrtKernelDefBuilder*>(host.CreateKernelDefBuilder),
                                              host.ReleaseKernelDefBuilder);
     check(host.KernelDefBuilder_SetOperatorType(builder.get(), known.op_type));
@@ -111,14 +114,21 @@ void Provider::choose_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* choice
   const IsFree is_free = [&](const Node& node) {
     return !taken.contains(node.handle()) && !node.is_assigned();
   };
+  const auto take_alone = [&](const Node& node) {
+    check(provider_api().EpGraphSupportInfo_AddSingleNode(choice, node.handle()));
+    taken.insert(node.handle());
+  };
+  std::vector<Node> guards;
   for (const Node& node : nodes_of(graph)) {
     if (!is_free(node)) continue;
     std::optional<Fusion> fusion;
     try {
       if (is_known_operator(node)) require_runnable(node);
       if (fuses_) fusion = find_fusion(node, is_free);
+      if (completes_false_norm(node, is_free)) guards.push_back(node);
     } catch (const Error& error) {
       log_left(node, error.what());
+      if (const Node addition = addition_before(node)) guards.push_back(addition);
       continue;
     }
     if (fusion) {
@@ -129,8 +139,12 @@ void Provider::choose_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* choice
       taken.insert(handles.begin(), handles.end());
       chosen_.emplace(fusion->fused.outputs[0], fusion->fused);
     } else if (is_known_operator(node)) {
-      check(provider_api().EpGraphSupportInfo_AddSingleNode(choice, node.handle()));
+      take_alone(node);
     }
+  }
+  // A node that has joined a group is as safe from the runtime.
+  for (const Node& guard : guards) {
+    if (is_free(guard) && guard.opset() <= kLastOpset) take_alone(guard);
   }
 }
 

@@ -19,12 +19,8 @@ class SkipNorm final : public Kernel {
   void run(const Invocation& invocation) const override;
 
  private:
-  struct Rows;
-
   [[nodiscard]] std::optional<TensorView> row_input(const Invocation& invocation, Input which,
                                                     const char* name, const Dims& shape) const;
-  void normalize(const Rows& rows, double eps, const Context& context) const;
-  void normalize_scaled_down(Rows row) const;
 
   std::string operation_;
   bool is_centred_;

@@ -1,35 +1,11 @@
 #include "tensors.hpp"
 
-#include <bit>
-#include <cmath>
-#include <limits>
 #include <string>
 
 #include "normkit/error.hpp"
 #include "normkit/operators.hpp"
 
 namespace normkit::ort {
-namespace {
-
-double from_float16(std::uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const int fraction = bits & 1023;
-  double magnitude = std::ldexp(fraction + 1024, exponent - 25);
-  if (exponent == 0) magnitude = std::ldexp(fraction, -24);
-  if (exponent == 31) {
-    using Limits = std::numeric_limits<double>;
-    magnitude = fraction == 0 ? Limits::infinity() : Limits::quiet_NaN();
-  }
-  return (bits >> 15) != 0 ? -magnitude : magnitude;
-}
-
-template <class Element>
-Element read(const TensorView& tensor, std::int64_t position) {
-  return static_cast<const Element*>(tensor.data)[position];
-}
-
-}  // namespace
-
 std::int64_t element_count(const Dims& shape) {
   std::int64_t count = 1;
   for (const std::int64_t length : shape) {
@@ -38,23 +14,6 @@ std::int64_t element_count(const Dims& shape) {
     }
   }
   return count;
-}
-
-double element_at(const TensorView& tensor, std::int64_t position) {
-  switch (tensor.dtype) {
-    case DType::float16:
-      return from_float16(read<std::uint16_t>(tensor, position));
-    case DType::bfloat16:
-      return std::bit_cast<float>(std::uint32_t{read<std::uint16_t>(tensor, position)} << 16);
-    case DType::float32:
-      return read<float>(tensor, position);
-    case DType::int32:
-      return read<std::int32_t>(tensor, position);
-    case DType::int64:
-      return static_cast<double>(read<std::int64_t>(tensor, position));
-    default:
-      return read<double>(tensor, position);
-  }
 }
 
 bool broadcasts_to(const Dims& shape, const Dims& target) {

@@ -21,8 +21,18 @@ inline std::int64_t length_from_end(const Dims& shape, int distance) {
 
 std::int64_t element_count(const Dims& shape);
 
-/// The element at a position in a dense tensor.
-double element_at(const TensorView& tensor, std::int64_t position);
+/// The address of the element at a position in memory, counted from the first.
+template <class View>
+void* element_address(const View& view, std::int64_t position) {
+  return reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(view.data) +
+                                 (static_cast<std::size_t>(position) * size_of(view.dtype)));
+}
+
+/// A dense tensor's elements from number `first` on, seen with another shape.
+template <class View>
+View part_of(const View& dense, std::int64_t first, const Dims& shape) {
+  return {element_address(dense, first), dense.dtype, shape};
+}
 
 bool broadcasts_to(const Dims& shape, const Dims& target);
 

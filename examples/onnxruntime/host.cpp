@@ -18,6 +18,8 @@ Ort::SessionOptions options_with_normkit(Ort::Env& env, const char* library) {
   std::erase_if(devices,
                 [](auto device) { return std::string_view(device.EpName()) != kProvider; });
   Ort::SessionOptions options;
+  // This pass comes before the plug-in, and takes for a LayerNorm what only looks like one.
+  options.AddConfigEntry("optimization.disable_specified_optimizers", "LayerNormFusionL1");
   options.AppendExecutionProvider_V2(env, devices, std::unordered_map<std::string, std::string>());
   return options;
 }

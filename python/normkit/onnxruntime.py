@@ -5,10 +5,11 @@ session = normkit.onnxruntime.InferenceSession("model.onnx")
 
 from __future__ import annotations
 
+import mmap
 import os
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,13 @@ PROVIDER = "NormkitExecutionProvider"
 _OLDEST_RUNTIME = (1, 24)
 _RECORD_ASSIGNMENT = "session.record_ep_graph_assignment_info"
 _FUSE = f"ep.{PROVIDER.lower()}.fuse"
+_DISABLED_PASSES = "optimization.disable_specified_optimizers"
+# The one fusion of norms that comes before the plug-in sees the graph, and so can't be kept from
+# what only looks like a LayerNorm. It acts from the opset that has LayerNormalization.
+_EARLY_FUSION = "LayerNormFusionL1"
+_EARLY_FUSION_OPSET = 17
+# The runtime ignores unknown names. This one tells our part of the list from the user's.
+_OUR_DISABLED_PASSES = f";{PROVIDER};{_EARLY_FUSION}"
 _loading = threading.Lock()
 
 
@@ -45,6 +53,8 @@ def register(options: Any, *, fuse: bool | None = None) -> Any:
 
     `fuse` says whether to take groups of nodes, besides single ones. The default is to, unless the
     options ask for the optimized model to be saved, which the runtime can't do with such groups.
+
+    It also adds a pass to "optimization.disable_specified_optimizers", so set that entry first.
     """
     if not isinstance(options, onnxruntime.SessionOptions):
         raise TypeError(
@@ -60,6 +70,8 @@ def register(options: Any, *, fuse: bool | None = None) -> Any:
         options.add_session_config_entry(_FUSE, setting)
     if _entry(options, _RECORD_ASSIGNMENT) is None:
         options.add_session_config_entry(_RECORD_ASSIGNMENT, "1")
+    if _OUR_DISABLED_PASSES not in (disabled := _entry(options, _DISABLED_PASSES) or ""):
+        options.add_session_config_entry(_DISABLED_PASSES, disabled + _OUR_DISABLED_PASSES)
     return options
 
 
@@ -89,7 +101,25 @@ def InferenceSession(
         )
     options = register(onnxruntime.SessionOptions() if sess_options is None else sess_options)
     keywords.setdefault("enable_fallback", False)
-    return onnxruntime.InferenceSession(path_or_bytes, options, **keywords)
+    # The keyword replaces the options' list, unless it is empty, which the provider's name prevents.
+    listed = (_entry(options, _DISABLED_PASSES) or "").replace(_OUR_DISABLED_PASSES, "")
+    disabled = {PROVIDER, *listed.split(";"), *(keywords.pop("disabled_optimizers", None) or ())}
+
+    def open_without(passes: set[str]) -> Any:
+        return onnxruntime.InferenceSession(
+            path_or_bytes, options, disabled_optimizers=passes, **keywords
+        )
+
+    session = open_without(disabled | {_EARLY_FUSION})
+    if (
+        _EARLY_FUSION in disabled
+        or options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        or not _has_only_true_layer_norms_left(session)
+        or _opset_of(path_or_bytes) < _EARLY_FUSION_OPSET
+    ):
+        return session
+    del session  # Or the weights would be in memory twice.
+    return open_without(disabled)
 
 
 def taken_nodes(session: Any) -> list[list[tuple[str, str]]]:
@@ -104,6 +134,57 @@ def taken_nodes(session: Any) -> list[list[tuple[str, str]]]:
         for group in groups
         if group.ep_name == PROVIDER
     ]
+
+
+def _has_only_true_layer_norms_left(session: Any) -> bool:
+    """Whether there may be written-out LayerNorms, and the plug-in has vouched for them all.
+
+    It takes the Mul of each that it doubts, and doesn't judge those that it makes groups of.
+    """
+    own: set[str] = set()
+    left: set[str] = set()
+    for group in session.get_provider_graph_assignment_info():
+        (own if group.ep_name == PROVIDER else left).update(n.op_type for n in group.get_nodes())
+    return left >= {"ReduceMean", "Sub", "Pow", "Sqrt", "Div"} and not own & {"Mul", "Sqrt"}
+
+
+def _opset_of(model: str | bytes | os.PathLike[str]) -> int:
+    """Return the version of ONNX's own operators that a model imports, without reading its graph."""
+    if not isinstance(model, bytes):
+        with open(model, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+            return _imported_opset(mapped)
+    return _imported_opset(model)
+
+
+def _imported_opset(model: bytes | mmap.mmap) -> int:
+    opset_import, domain, version = 8, 1, 2  # Field numbers in onnx.proto.
+    for number, start, end in _fields(model, 0, len(model)):
+        if number == opset_import:
+            fields = {n: (first, last) for n, first, last in _fields(model, start, end)}
+            if model[slice(*fields.get(domain, (0, 0)))] in (b"", b"ai.onnx") and version in fields:
+                return _varint(model, fields[version][0])[0]
+    return 0
+
+
+def _fields(data: bytes | mmap.mmap, at: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """Yield the number of each field of a Protocol Buffers message, and where its value lies."""
+    while at < end:
+        key, start = _varint(data, at)
+        number, wire_type = divmod(key, 8)
+        if wire_type == 0:
+            at = _varint(data, start)[1]
+        elif wire_type == 2:
+            length, start = _varint(data, start)
+            at = start + length
+        else:
+            at = start + (8 if wire_type == 1 else 4)
+        yield number, start, at
+
+
+def _varint(data: bytes | mmap.mmap, start: int) -> tuple[int, int]:
+    """Return the value, and where it ends."""
+    end = next(at for at in range(start, len(data)) if data[at] < 128) + 1
+    return sum((byte & 127) << 7 * i for i, byte in enumerate(data[start:end])), end
 
 
 def _entry(options: Any, key: str) -> str | None:

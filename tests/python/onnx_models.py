@@ -1,5 +1,7 @@
 """Small ONNX models, and sessions that tell where their nodes ran."""
 
+import math
+
 import numpy as np
 from needs import lack_package, require_package
 
@@ -19,6 +21,12 @@ CONTRIB = "com.microsoft"
 
 def random(*shape, dtype=np.float32, mean=0.5, seed=0):
     return np.random.default_rng([seed, *shape]).normal(mean, 1, shape).astype(dtype)
+
+
+def exact_sum(*terms):
+    """The broadcast sum, rounded only once, to float64."""
+    add = np.vectorize(lambda *values: math.fsum(values), otypes=[np.float64])
+    return add(*(term.astype(np.float64) for term in terms))
 
 
 def element_type(dtype):

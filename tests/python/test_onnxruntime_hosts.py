@@ -11,6 +11,8 @@ import pytest
 from needs import lack_package
 from onnx_models import Model, onnxruntime, plugin
 
+import normkit
+
 TESTS = Path(__file__).parent
 
 
@@ -32,9 +34,17 @@ def test_the_suite_passes_on_the_oldest_runtime(tmp_path):
     environment = environment_with_runtime("1.24.1", tmp_path)
     version = run_python(environment, "-c", "import onnxruntime as o; print(o.__version__)")
     assert version.stdout.strip() == "1.24.1"
-    files = [TESTS / f"test_onnxruntime_{part}.py" for part in ("nodes", "fusion", "sessions")]
+    files = sorted(set(TESTS.glob("test_onnxruntime_*.py")) - {Path(__file__)})
     options = ("-q", "-p", "no:cacheprovider", "-k", "not command")
     suite = run_python(environment, "-m", "pytest", *options, *files)
+    assert suite.returncode == 0, suite.stdout
+
+
+@pytest.mark.parametrize("name", normkit.instruction_sets()[1:])
+def test_the_sums_are_right_with_other_instruction_sets(name):
+    environment = os.environ | {"NORMKIT_INSTRUCTION_SET": name}
+    file = TESTS / "test_onnxruntime_sums.py"
+    suite = run_python(environment, "-m", "pytest", "-q", "-p", "no:cacheprovider", file)
     assert suite.returncode == 0, suite.stdout
 
 

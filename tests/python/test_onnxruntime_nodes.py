@@ -11,6 +11,7 @@ from onnx_models import (
     InvalidArgument,
     Model,
     element_type,
+    exact_sum,
     onnx,
     open_session,
     random,
@@ -140,7 +141,7 @@ def test_simplified_layer_normalization(dtype, outputs, weight_shape):
 def test_skip_forms(dtype, skip_shape, has_bias, is_centred):
     x, skip = random(3, 5, 48, dtype=dtype), random(*skip_shape, dtype=dtype, mean=300, seed=1)
     gamma, beta, bias = (random(48, dtype=dtype, seed=seed) for seed in range(3))
-    total = oracle.rounded_sum(oracle.rounded_sum(x, bias) if has_bias else x, skip)
+    total = exact_sum(x, skip, *[bias] * has_bias).astype(np.float32)
     if is_centred:
         op_type, parameters = "SkipLayerNormalization", [gamma, beta]
         y, mean, rstd = oracle.layer_norm(total, gamma, beta, eps=SKIP_EPS)
@@ -155,7 +156,7 @@ def test_skip_forms(dtype, skip_shape, has_bias, is_centred):
         results = model.run(*names)
         y.check(results[0])
         if len(results) > 1:
-            np.testing.assert_array_equal(results[-1], total)
+            np.testing.assert_array_equal(results[-1], total.astype(dtype))
         if len(results) > 2:
             oracle.check_all((mean, rstd), results[1:3])
     if dtype == np.float32:  # The runtime's own kernel agrees on the meaning.
@@ -169,7 +170,6 @@ def test_skip_forms_go_round_the_skip_and_beyond_float16(op_type, batches):
     x[-1, 1] = skip[:, 1] = np.arange(8) * 4096 + 2**15
     gamma = random(8, dtype=np.float16)
     total = x.astype(np.float32) + np.resize(skip, x.shape)
-    total[total < 65504] = total[total < 65504].astype(np.float16)
     model = Model()
     operands = (model.input(x), model.input(skip), gamma)
     names = model.node(op_type, *operands, outputs=(1, 0, 1), domain=CONTRIB)
@@ -189,13 +189,13 @@ def test_skip_layer_normalization_takes_a_bias_without_beta():
     model = Model()
     operands = (model.input(x), model.input(skip), gamma, "", bias)
     (y,) = model.run(model.SkipLayerNormalization(*operands, domain=CONTRIB))
-    oracle.layer_norm(x + bias + skip, gamma, eps=SKIP_EPS)[0].check(y)
+    oracle.layer_norm(exact_sum(x, skip, bias), gamma, eps=SKIP_EPS)[0].check(y)
 
 
 @pytest.mark.parametrize(("dtype", "parameter_type"), [("f2", "f2"), ("f2", "f4"), ("f4", "f2")])
 @pytest.mark.parametrize("layout", [{}, {"channels_last": 0}])
 @pytest.mark.parametrize("activation", [0, 1])
-@pytest.mark.parametrize("skip_shape", [None, (2, 12, 3, 5), (2, 12, 1, 1), (2, 12)])
+@pytest.mark.parametrize("skip_shape", [None, (2, 12, 3, 5), (2, 12, 1, 1), (2, 12), (1, 1, 1, 5)])
 def test_group_norm_forms(dtype, parameter_type, layout, activation, skip_shape):
     def stored(array):
         return array if layout or array.ndim < 4 else np.moveaxis(array, 1, -1).copy()
@@ -207,8 +207,8 @@ def test_group_norm_forms(dtype, parameter_type, layout, activation, skip_shape)
     if skip_shape:
         skip, bias = random(*skip_shape, dtype=dtype, seed=1), random(12, dtype=dtype, seed=2)
         operands += [model.input(stored(skip)), bias]
-        total = oracle.rounded_sum(x, skip if skip.ndim == 4 else skip[:, :, None, None])
-        total = oracle.rounded_sum(total, bias[:, None, None])
+        skip = skip if skip.ndim == 4 else skip[:, :, None, None]
+        total = exact_sum(x, skip, bias[:, None, None])
     op_type, outputs = ("SkipGroupNorm", (1, activation)) if skip_shape else ("GroupNorm", (1,))
     attributes = {"groups": 4, "activation": activation, "domain": CONTRIB, **layout}
     y, *sums = model.run(*model.node(op_type, *operands, outputs=outputs, **attributes))
@@ -216,7 +216,7 @@ def test_group_norm_forms(dtype, parameter_type, layout, activation, skip_shape)
     exact = oracle.group_norm(total, 4, gamma, beta, eps=EPS, activation=silu)[0]
     exact.check(y if layout else np.moveaxis(y, -1, 1))
     for each in sums:
-        np.testing.assert_array_equal(each, stored(total))
+        np.testing.assert_array_equal(each, stored(total).astype(np.float32).astype(dtype))
 
 
 @pytest.mark.parametrize(
@@ -245,6 +245,12 @@ def test_a_node_that_normkit_cannot_run_is_left(build):
                 x, m.input(random(3, 5)), random(4), domain=CONTRIB
             ),
             r"SkipLayerNormalization: skip has shape \(3, 5\), but must have the last two",
+        ),
+        (
+            lambda m, x: m.SkipGroupNorm(
+                x, random(4), random(4), x, groups=3, activation=0, domain=CONTRIB
+            ),
+            "groups is 3",
         ),
         (
             lambda m, x: m.GroupNorm(

@@ -1,0 +1,43 @@
+// The vector loops of `SkipSum`, which are compiled once for each of normkit's instruction sets.
+#pragma once
+
+#include <array>
+
+#include "core/portable.hpp"
+
+namespace normkit::ort {
+
+/// A matrix whose rows are each dense, or else one element repeated.
+struct Lines {
+  void* data = nullptr;  ///< Null if absent.
+  Index row_stride = 0;
+  bool repeats = false;
+};
+
+struct SumBlock {
+  Index rows;
+  Index length;
+  Lines x;
+  Lines skip;
+  Lines bias;
+  Lines sum;
+};
+
+/// For one element type.
+struct SumKernels {
+  /// Stores x + skip + bias densely in `wide`, and in `sum`. Returns whether all of it is finite;
+  /// if not, what it has stored is unspecified.
+  bool (*add)(const SumBlock& block, float* wide);
+  void (*widen)(const void* from, Index length, float* to);
+  void (*narrow)(const float* from, Index rows, Index length, const Lines& to);
+};
+
+/// For float16, bfloat16 and float32.
+using SumKernelTable = std::array<SumKernels, 3>;
+
+extern const SumKernelTable kAvx512Kernels;
+extern const SumKernelTable kAvx2Kernels;
+extern const SumKernelTable kNeonKernels;
+extern const SumKernelTable kBaselineKernels;
+
+}  // namespace normkit::ort
