@@ -1,5 +1,6 @@
 #include "skip_norm.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -50,6 +51,22 @@ void SkipNorm::run(const Invocation& invocation) const {
   if (!is_centred_ && mean) {
     std::memset(mean->data, 0, static_cast<std::size_t>(count) * size_of(mean->dtype));
   }
+  // Two float32 terms need no wider sum, so the library's fused kernels will do, unless it
+  // overflows.
+  if (x.dtype == DType::float32 && !bias && sum && broadcasts_to(skip.shape, x.shape)) {
+    std::optional<Temporary> unwanted;
+    const MutableTensorView scales = rstd ? *rstd : unwanted.emplace(x.dtype, statistics).view();
+    const TensorView residual = broadcast(operation_, "skip", skip, x.shape);
+    const Context context = invocation.context();
+    if (is_centred_) {
+      add_layer_norm(x, residual, y, *sum, {gamma, beta, {-1}, eps_, mean, scales}, context);
+    } else {
+      add_rms_norm(x, residual, y, *sum, {.weight = gamma, .eps = eps_, .rstd = scales}, context);
+    }
+    const auto* const first = static_cast<const float*>(scales.data);
+    if (std::all_of(first, first + count, [](float scale) { return scale > 0; })) return;
+  }
+
   std::vector<float> wide_gamma;
   std::vector<float> wide_beta;
   if (gamma) gamma = as_float32(*gamma, wide_gamma);

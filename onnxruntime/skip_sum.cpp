@@ -22,7 +22,7 @@ constexpr Index kTileElements = 8192;
 /// Fewer take no longer than handing them over does.
 constexpr Index kElementsPerThread = 16384;
 /// Narrower tiles would use only parts of cache lines.
-constexpr Index kLeastTileWidth = 32;
+constexpr Index kLeastTileWidth = 64;
 
 const SumKernels& sum_kernels_for(DType dtype) {
   [[maybe_unused]] const std::string set = get_instruction_set();
@@ -98,7 +98,8 @@ class TileWorker {
             .x = lines_of(whole_.x, tile),
             .skip = lines_of(whole_.skip, tile),
             .bias = whole_.bias ? lines_of(*whole_.bias, tile) : Lines(),
-            .sum = whole_.sum ? lines_of(*whole_.sum, tile) : Lines()};
+            .sum = whole_.sum ? lines_of(*whole_.sum, tile) : Lines(),
+            .y = lines_of(whole_.y, tile)};
   }
 
   /// Gives up, and returns false, if some of the sum isn't finite.
@@ -107,12 +108,11 @@ class TileWorker {
     auto* const wide = static_cast<float*>(wide_.view().data);
     if (block.length > 0 && !kernels_.add(block, wide)) return false;
     const MutableTensorView sum(wide, {block.rows, block.length});
-    const Lines y = lines_of(whole_.y, tile);
     if (whole_.y.dtype == DType::float32) {
-      normalize_(tile, sum, {y.data, DType::float32, sum.shape, {y.row_stride, 1}});
+      normalize_(tile, sum, {block.y.data, DType::float32, sum.shape, {block.y.row_stride, 1}});
     } else {
       normalize_(tile, sum, sum);
-      kernels_.narrow(wide, block.rows, block.length, y);
+      kernels_.narrow(block, wide);
     }
     return true;
   }
@@ -141,7 +141,7 @@ class TileWorker {
     };
     if (whole_.sum) store(block.sum);
     normalize_(tile, memory.view(), memory.view());
-    store(lines_of(whole_.y, tile));
+    store(block.y);
   }
 
   DefaultFloatMode float_mode_;

@@ -21,6 +21,7 @@ struct SumBlock {
   Lines skip;
   Lines bias;
   Lines sum;
+  Lines y;
 };
 
 /// For one element type.
@@ -28,8 +29,9 @@ struct SumKernels {
   /// Stores x + skip + bias densely in `wide`, and in `sum`. Returns whether all of it is finite;
   /// if not, what it has stored is unspecified.
   bool (*add)(const SumBlock& block, float* wide);
+  /// Rounds `wide` into y.
+  void (*narrow)(const SumBlock& block, const float* wide);
   void (*widen)(const void* from, Index length, float* to);
-  void (*narrow)(const float* from, Index rows, Index length, const Lines& to);
 };
 
 /// For float16, bfloat16 and float32.

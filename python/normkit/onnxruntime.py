@@ -101,7 +101,7 @@ def InferenceSession(
         )
     options = register(onnxruntime.SessionOptions() if sess_options is None else sess_options)
     keywords.setdefault("enable_fallback", False)
-    # The keyword replaces the options' list, unless it is empty, which the provider's name prevents.
+    # The keyword replaces the options' list only if it isn't empty, hence the provider's name.
     listed = (_entry(options, _DISABLED_PASSES) or "").replace(_OUR_DISABLED_PASSES, "")
     disabled = {PROVIDER, *listed.split(";"), *(keywords.pop("disabled_optimizers", None) or ())}
 
@@ -114,6 +114,7 @@ def InferenceSession(
     if (
         _EARLY_FUSION in disabled
         or options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        or _entry(options, _RECORD_ASSIGNMENT) != "1"
         or not _has_only_true_layer_norms_left(session)
         or _opset_of(path_or_bytes) < _EARLY_FUSION_OPSET
     ):
@@ -149,11 +150,13 @@ def _has_only_true_layer_norms_left(session: Any) -> bool:
 
 
 def _opset_of(model: str | bytes | os.PathLike[str]) -> int:
-    """Return the version of ONNX's own operators that a model imports, without reading its graph."""
-    if not isinstance(model, bytes):
-        with open(model, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
-            return _imported_opset(mapped)
-    return _imported_opset(model)
+    """Return the version of ONNX's own operators that a model imports. It skips the graph."""
+    if isinstance(model, bytes):
+        return _imported_opset(model)
+    with Path(model).open("rb") as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with mapped:
+        return _imported_opset(mapped)
 
 
 def _imported_opset(model: bytes | mmap.mmap) -> int:

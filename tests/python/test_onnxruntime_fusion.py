@@ -306,9 +306,11 @@ def test_branches_have_their_own_groups_and_count_as_users(condition):
     model.nodes = list(filter(None, model.nodes))
     session = open_session(model.serialize(y, outer), takes_all=False)
     groups = [sorted([*LAYER_NORM, "Mul"]), sorted(RMS_NORM)]
-    taken = taken_operators(session)
-    assert all(group in groups for group in taken)
-    assert len(taken) == (1 if onnxruntime.__version__ in ("1.24.1", "1.24.2", "1.24.3") else 2)
+    if onnxruntime.__version__ in ("1.24.1", "1.24.2", "1.24.3"):
+        # Only one branch gets its group. In the other the weight might enlarge a dynamic x.
+        assert sorted(taken_operators(session)) in (groups[:1], [groups[1], ["Mul"]])
+    else:
+        assert sorted(taken_operators(session)) == sorted(groups)
     for own, theirs in zip(session.run(None, model.feed), model.run_stock(y, outer), strict=True):
         np.testing.assert_allclose(own, theirs, atol=2e-5)
 

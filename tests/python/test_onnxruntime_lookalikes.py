@@ -146,13 +146,14 @@ def test_a_true_norm_excuses_no_false_one(opset, opener, tmp_path):
 @pytest.mark.parametrize("opener", OPENERS)
 @pytest.mark.parametrize("source", [np.int32, np.float64])
 def test_a_cast_that_changes_x_stays(opener, source, tmp_path):
-    written = Written(18, (CUBE * 10 + 2**25).astype(source))
+    # The Cast rounds these to multiples of 8, whose means float32 holds exactly.
+    x = np.array([[1, 7], [-1, 17]]) + 2**25 + 64
+    written = Written(18, x.astype(source))
     written.given = written.model.Cast(written.given, to=element_type(np.float32))
     written.x = written.x.astype(np.float32)
-    y, exact = written.norm()
+    y, exact = written.norm(weight=WEIGHT[:2], bias=BIAS[:2])
     session = OPENERS[opener](written.model.serialize(y), tmp_path)
-    assert session.run(None, written.model.feed)[0].shape == exact.shape
-    assert ["LayerNormalization"] not in taken_operators(session)
+    assert_close(session.run(None, written.model.feed)[0], exact)
 
 
 @pytest.mark.parametrize("opener", OPENERS)
@@ -184,6 +185,14 @@ def test_without_groups_the_runtime_fuses_a_true_norm(opset, centres, fused, is_
     session = plugin.InferenceSession(path if is_file else path.read_bytes(), options)
     assert operators_in(tmp_path / "saved.onnx") == [fused]
     assert taken_operators(session) == ([[fused]] if centres and opset == 18 else [])
+    assert_close(session.run(None, written.model.feed)[0], exact)
+
+
+def test_a_session_may_record_no_assignment():
+    written, options = Written(18), quiet_options()
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "0")
+    y, exact = written.norm(power=4)
+    session = plugin.InferenceSession(written.model.serialize(y), options)
     assert_close(session.run(None, written.model.feed)[0], exact)
 
 
