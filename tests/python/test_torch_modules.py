@@ -1,9 +1,12 @@
 """`normkit.torch`'s modules, and `patch`."""
 
 import copy
+import functools
 import pickle
 
 import pytest
+from needs import require_package
+from stored_model import SpelledRMSNorm
 from torch_cases import torch
 
 import normkit.torch as nt
@@ -77,15 +80,10 @@ class ChannelsFirstNorm(nn.LayerNorm):
         return super().forward(x.mT).mT
 
 
-class LlamaNorm(nn.Module):
+class LlamaNorm(SpelledRMSNorm):
     def __init__(self, width):
-        super().__init__()
-        self.weight = nn.Parameter(torch.randn(width))
-        self.eps = 1e-3
-
-    def forward(self, x):
-        wide = x.float()
-        return self.weight * (wide * torch.rsqrt((wide**2).mean(-1, True) + self.eps)).type_as(x)
+        super().__init__(width)
+        randomized(self)
 
 
 class EpsOutsideNorm(LlamaNorm):
@@ -153,6 +151,60 @@ def test_unpatch_gives_the_class_back(kind):
     assert nt.unpatch(module).replaced == {"": kind.__name__}
     assert type(module) is kind
     assert list(nt.unpatch(nt.ShardedRMSNorm(8)).left) == [""]
+
+
+def runs_on_normkit(call, x):
+    return call(x).grad_fn.name().startswith("Normkit")
+
+
+@pytest.mark.parametrize("kind", [nn.LayerNorm, Renamed, LlamaNorm, nn.BatchNorm1d])
+@pytest.mark.parametrize("keeps_hooks", [True, False])
+def test_unpatch_restores_a_model_that_accelerate_offloads(torch_device, kind, keeps_hooks):
+    accelerate = require_package("accelerate")
+    model, x = nn.Sequential(randomized(kind(8))), torch.randn(4, 8, device=torch_device)
+    expected = copy.deepcopy(model).to(torch_device)(x.requires_grad_())
+    nt.patch(model)
+    accelerate.cpu_offload(model, torch.device(torch_device))
+    assert runs_on_normkit(model, x)
+    if not keeps_hooks:
+        accelerate.hooks.remove_hook_from_module(model, recurse=True)
+        model.to(torch_device)
+    assert nt.unpatch(model) == nt.PatchReport(replaced={"0": kind.__name__})
+    assert not runs_on_normkit(model, x)
+    assert torch.equal(model(x), expected)
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda norm: norm.forward,
+        lambda norm: functools.partial(norm.forward),
+        lambda norm: functools.partial(type(norm).forward, norm),
+        lambda norm: functools.partial(lambda x, inner: inner(x), inner=norm.forward),
+    ],
+)
+def test_unpatch_restores_methods_that_the_model_keeps(keep):
+    model, x = nn.Sequential(nn.LayerNorm(8)), torch.randn(4, 8)
+    nt.patch(model)
+    model.normalize, model[0].forward = keep(model[0]), keep(model[0])
+    assert nt.unpatch(model) == nt.PatchReport(replaced={"0": "LayerNorm"})
+    assert not runs_on_normkit(model, x)
+    assert not runs_on_normkit(model.normalize, x)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda inner: lambda x: inner(x), lambda inner: functools.cache(inner).__call__]
+)
+def test_unpatch_leaves_a_module_whose_method_is_out_of_reach(wrap):
+    model, x = nn.Sequential(LlamaNorm(8), LlamaNorm(8)), torch.randn(4, 8)
+    expected = model(x)
+    nt.patch(model)
+    model[0].forward = wrap(model[0].forward)
+    report = nt.unpatch(model)
+    assert (list(report.left), list(report.replaced)) == (["0"], ["1"])
+    torch.testing.assert_close(model(x), expected)
+    del model[0].forward
+    assert nt.unpatch(model) == nt.PatchReport(replaced={"0": "LlamaNorm"})
 
 
 def test_a_training_call_leaves_the_gradients_of_an_earlier_evaluation():

@@ -13,6 +13,7 @@ from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.nn.utils.parametrize import is_parametrized
 
 from normkit.torch import _modules
+from normkit.torch._bound_methods import find_pinned, rebind
 from normkit.torch._distributed import ShardedLayerNorm, ShardedRMSNorm, SyncBatchNorm
 from normkit.torch._functional import last_axis_rms_norm
 from normkit.torch._handover import hand_over, is_foreign
@@ -79,18 +80,30 @@ def unpatch(model: nn.Module) -> PatchReport:
     """Give the modules that `patch` replaced their classes back, in place.
 
     A module that was made as one of `normkit.torch`'s gets `torch.nn`'s, if it derives from that.
+    Bound methods that the model keeps, as accelerate's hooks do, become the original ones too. A
+    module with one that can't be replaced, as in a closure, is left, and reported.
     """
     _require_module("unpatch", model)
     report = PatchReport()
-    for name, module in model.named_modules():
-        if not _runs_on_normkit(module):
-            continue
-        kind = type(module)
-        if original := vars(kind).get("_original") or _ORIGINALS.get(kind):
-            module.__class__ = original
-            report.replaced[name] = kind.__name__
+    own = {name: module for name, module in model.named_modules() if _runs_on_normkit(module)}
+    originals = {
+        module: original
+        for module in own.values()
+        if (original := vars(type(module)).get("_original") or _ORIGINALS.get(type(module)))
+    }
+    pinned = find_pinned(model, originals)
+    for name, module in own.items():
+        kind = type(module).__name__
+        if module not in originals:
+            report.left[name] = f"{kind}: patch didn't give it this class"
+        elif module in pinned:
+            report.left[name] = f"{kind}: a wrapper holds a method of normkit's; remove it first"
+            del originals[module]
         else:
-            report.left[name] = f"{kind.__name__}: patch didn't give it this class"
+            report.replaced[name] = kind
+    rebind(model, originals)
+    for module, original in originals.items():
+        module.__class__ = original
     return report
 
 
