@@ -94,7 +94,8 @@ def make_steps() -> list[Step]:
 
     affine = model.weight, model.bias
     normalized = normkit.layer_norm(model.table, *affine, eps=model.eps)
-    mean, variance = normkit.moments(model.table)
+    # With float64 statistics, NumPy's version would do all of its arithmetic in float64.
+    mean, variance = normkit.moments(model.table, dtype=np.float32)
     print("LRN runs on generated activations, shaped like those of AlexNet's first layer")
     activations = 30 * random.standard_normal((8, 96, 55, 55), dtype=np.float32).clip(min=0)
     return [

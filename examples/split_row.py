@@ -18,8 +18,8 @@ def main() -> None:
     cuts = np.cumsum(PART_WIDTHS)[:-1]
     parts, part_weights = np.split(x, cuts, axis=-1), np.split(weight, cuts)
 
-    # A float32 mean near 1e6 would be off by up to 0.03, and so would every result.
-    means, variances = zip(*(normkit.moments(part, dtype="float64") for part in parts), strict=True)
+    # They are float64: a float32 mean near 1e6 would be off by up to 0.03, as would every result.
+    means, variances = zip(*(normkit.moments(part) for part in parts), strict=True)
     # The empty part's moments are NaN, but a part with count 0 is ignored.
     mean, variance = normkit.merge_moments(np.stack(means), np.stack(variances), PART_WIDTHS)
     normalized = [

@@ -37,4 +37,6 @@ void* AdaptedLibrary::current_stream(Device device) {
   return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(handle));
 }
 
+bool AdaptedLibrary::has_float64() const { return nb::cast<bool>(adapter_.attr("has_float64")()); }
+
 }  // namespace normkit::python

@@ -20,6 +20,7 @@ class AdaptedLibrary : public Library {
   nb::object allocate(const Argument& first, const ResultLayout& layout,
                       std::optional<void*> stream) override;
   void* current_stream(Device device) override;
+  [[nodiscard]] bool has_float64() const override;
   [[nodiscard]] bool is_immutable() const override { return is_immutable_; }
   [[nodiscard]] bool must_wait() const override { return must_wait_; }
 

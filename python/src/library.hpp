@@ -62,6 +62,9 @@ class Library {
 
   virtual void* current_stream(Device /*device*/) { return nullptr; }
 
+  /// Whether it can make a float64 array at present.
+  [[nodiscard]] virtual bool has_float64() const { return true; }
+
   /// Whether `out=` is refused.
   [[nodiscard]] virtual bool is_immutable() const { return false; }
 

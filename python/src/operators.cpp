@@ -68,7 +68,12 @@ nb::object call_moments(handle x, handle axis, handle dtype, handle stream) {
   Call call("moments", "x", x, stream);
   const MomentsOptions options{.axes = read_axes(call.argument("axis", axis))};
   std::optional<DType> result_dtype;
-  if (!dtype.is_none()) result_dtype = read_statistics_dtype(call.argument("dtype", dtype));
+  if (!dtype.is_none()) {
+    result_dtype = read_statistics_dtype(call.argument("dtype", dtype));
+  } else if (call.first().device.kind != DeviceKind::webgpu &&
+             library_of(call.argument("x", x)).has_float64()) {
+    result_dtype = DType::float64;
+  }
   const MutableTensorView mean = call.statistic(options.axes, result_dtype);
   const MutableTensorView variance = call.statistic(options.axes, result_dtype);
   return call.run(
@@ -224,6 +229,18 @@ nb::object call_batch_norm(handle x, handle mean, handle variance, handle weight
   return call.run([&](const Context& context) { batch_norm(call.first(), y, options, context); });
 }
 
+// From the batch's own statistics, which it returns as float64.
+nb::object call_batch_norm_with_moments(handle x, handle weight, handle bias, handle eps,
+                                        handle stream) {
+  Call call("batch_norm", "x", x, stream);
+  auto options = read_channel_options<BatchNormOptions>(call, weight, bias, eps);
+  const MutableTensorView y = call.output(nb::none());
+  const Dims shape = {length_of(call.first(), 1)};
+  options.used_mean = call.new_result(DType::float64, shape);
+  options.used_variance = call.new_result(DType::float64, shape);
+  return call.run([&](const Context& context) { batch_norm(call.first(), y, options, context); });
+}
+
 nb::object call_mean_variance_normalize(handle x, handle axis, handle out, handle stream) {
   Call call("mean_variance_normalize", "x", x, stream);
   const MeanVarianceNormalizeOptions options{.axes = read_axes(call.argument("axis", axis))};
@@ -247,6 +264,7 @@ void bind_operators(nb::module_& module) {
   bind(module, "group_norm", call_group_norm);
   bind(module, "instance_norm", call_instance_norm);
   bind(module, "batch_norm", call_batch_norm);
+  bind(module, "batch_norm_with_moments", call_batch_norm_with_moments);
   bind(module, "mean_variance_normalize", call_mean_variance_normalize);
 }
 

@@ -2,9 +2,12 @@
 // the adapter.
 #include "torch_library.hpp"
 
+#include <algorithm>
 #include <array>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "adapted_library.hpp"
 #include "dlpack.hpp"
@@ -29,6 +32,33 @@ void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std::size_t
 #endif
 }
 
+std::size_t element_size(const dlpack::Tensor& tensor) { return tensor.dtype.bits / CHAR_BIT; }
+
+// From the first element to the last. PyTorch has no negative strides.
+std::size_t elements_spanned(const dlpack::Tensor& tensor) {
+  std::size_t spanned = 1;
+  for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
+    if (tensor.shape[axis] == 0) return 0;
+    const std::size_t stride = tensor.strides != nullptr ? tensor.strides[axis] : spanned;
+    spanned += (tensor.shape[axis] - 1) * stride;
+  }
+  return spanned;
+}
+
+// One of the four that the kernels take.
+bool has_float_type(const dlpack::Tensor& tensor) {
+  using Code = nb::dlpack::dtype_code;
+  const auto code = static_cast<Code>(tensor.dtype.code);
+  return (code == Code::Float || code == Code::Bfloat) && element_size(tensor) >= 2;
+}
+
+bool is_expanded(const dlpack::Tensor& tensor) {
+  for (int axis = 0; tensor.strides != nullptr && axis < tensor.ndim; ++axis) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] == 0) return true;
+  }
+  return false;
+}
+
 class TorchLibrary final : public AdaptedLibrary {
  public:
   TorchLibrary() : AdaptedLibrary("torch") {}
@@ -36,7 +66,10 @@ class TorchLibrary final : public AdaptedLibrary {
   MutableTensorView view(const Argument& array, Scope& scope) override {
     if (scope.torch_is_direct || is_ordinary(array.value, scope)) {
       dlpack::Tensor tensor;
-      if (describe(array.value, scope, tensor)) return dlpack::view_tensor(array, tensor);
+      if (describe(array.value, scope, tensor) &&
+          (array.value.is(scope.new_result) || is_within_storage(array.value, tensor))) {
+        return dlpack::view_tensor(array, tensor);
+      }
     }
     return AdaptedLibrary::view(array, scope);
   }
@@ -59,6 +92,27 @@ class TorchLibrary final : public AdaptedLibrary {
     Scope scope;
     dlpack::Tensor tensor;
     return has_type_of(argument) && !describe(argument, scope, tensor);
+  }
+
+  // The result's shape and strides must not be read.
+  [[nodiscard]] std::optional<dlpack::Tensor> plainly_stored(nb::handle argument) const {
+    Scope scope;
+    dlpack::Tensor tensor;
+    if (is_plain_type(argument) && describe(argument, scope, tensor) &&
+        is_within_storage(argument, tensor)) {
+      return tensor;
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] std::optional<Extent> extent(nb::handle argument) const {
+    Scope scope;
+    dlpack::Tensor tensor;
+    if (!is_plain_type(argument) || !describe(argument, scope, tensor)) return std::nullopt;
+    const auto begin = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
+    return Extent{.begin = begin,
+                  .end = begin + (elements_spanned(tensor) * element_size(tensor)),
+                  .is_expanded = is_expanded(tensor)};
   }
 
   nb::object allocate(const Argument& first, const ResultLayout& layout,
@@ -99,6 +153,15 @@ class TorchLibrary final : public AdaptedLibrary {
     }
     PyErr_Clear();
     return false;
+  }
+
+  // A storage can be shrunk or freed under its tensors, and DLPack says nothing of that.
+  [[nodiscard]] bool is_within_storage(nb::handle array, const dlpack::Tensor& tensor) const {
+    const nb::object storage = checked(PyObject_CallOneArg(untyped_storage_.ptr(), array.ptr()));
+    const nb::object offset = checked(PyObject_CallOneArg(storage_offset_.ptr(), array.ptr()));
+    const std::size_t elements = nb::cast<std::size_t>(offset) + elements_spanned(tensor);
+    const nb::object bytes = checked(PyObject_CallOneArg(storage_bytes_.ptr(), storage.ptr()));
+    return elements * element_size(tensor) <= nb::cast<std::size_t>(bytes);
   }
 
   [[nodiscard]] bool is_plain_type(nb::handle tensor) const {
@@ -168,6 +231,9 @@ class TorchLibrary final : public AdaptedLibrary {
   nb::handle new_empty_strided_ = interned("new_empty_strided");
   nb::handle current_level_ = interned("_current_level");
   nb::handle is_neg_ = immortal(array_type().attr("is_neg"));
+  nb::handle untyped_storage_ = immortal(array_type().attr("untyped_storage"));
+  nb::handle storage_offset_ = immortal(array_type().attr("storage_offset"));
+  nb::handle storage_bytes_ = immortal(import_member("torch", "UntypedStorage").attr("nbytes"));
   nb::handle requires_grad_ = interned("requires_grad");
 };
 
@@ -186,6 +252,24 @@ TorchRoute torch_route(std::span<const nb::handle> arguments) {
 bool is_torch_tensor(nb::handle value) { return torch_library().has_type_of(value); }
 
 bool lacks_torch_memory(nb::handle value) { return torch_library().lacks_memory(value); }
+
+bool is_plainly_stored(nb::handle value) {
+  return torch_library().plainly_stored(value).has_value();
+}
+
+bool are_plain_floats(nb::handle first, const nb::args& others) {
+  const std::optional<dlpack::Tensor> lead = torch_library().plainly_stored(first);
+  if (!lead || !has_float_type(*lead)) return false;
+  const nb::dlpack::device device = lead->device;
+  return std::all_of(others.begin(), others.end(), [&](nb::handle other) {
+    if (other.is_none()) return true;
+    const std::optional<dlpack::Tensor> tensor = torch_library().plainly_stored(other);
+    return tensor && has_float_type(*tensor) && tensor->device.device_type == device.device_type &&
+           tensor->device.device_id == device.device_id;
+  });
+}
+
+std::optional<Extent> torch_extent(nb::handle value) { return torch_library().extent(value); }
 
 std::unique_ptr<AdaptedLibrary> load_torch_library() { return std::make_unique<TorchLibrary>(); }
 

@@ -1,22 +1,39 @@
 #include "torch_running.hpp"
 
+#include <algorithm>
 #include <cmath>
-#include <type_traits>
+#include <cstddef>
+#include <optional>
 
 #include "binding.hpp"
+#include "torch_library.hpp"
 
 namespace normkit::python {
 namespace {
 
-// With the roundings of `torch.lerp`, which a traced call uses.
-template <class T>
-T lerp(T start, T end, double momentum) {
-  const T weight = T(momentum);
-  return std::abs(weight) < T(0.5) ? std::fma(weight, end - start, start)
-                                   : std::fma(weight - 1, end - start, end);
+std::optional<Extent> writable_extent(nb::handle tensor) {
+  static const nb::handle is_inference = interned("is_inference");
+  const std::optional<Extent> extent = torch_extent(tensor);
+  if (!extent || extent->is_expanded || tensor.attr(is_inference)().is(Py_True)) {
+    return std::nullopt;
+  }
+  return extent;
 }
 
 }  // namespace
+
+bool are_plainly_writable(nb::handle mean, nb::handle variance, nb::handle x, nb::handle weight,
+                          nb::handle bias) {
+  const std::optional<Extent> first = writable_extent(mean);
+  const std::optional<Extent> second = writable_extent(variance);
+  if (!first || !second || first->meets(*second)) return false;
+  const auto is_apart = [one = *first, other = *second](nb::handle tensor) {
+    if (tensor.is_none()) return true;
+    const std::optional<Extent> read = torch_extent(tensor);
+    return read && !read->meets(one) && !read->meets(other);
+  };
+  return is_apart(x) && is_apart(weight) && is_apart(bias);
+}
 
 RunningStatistics::RunningStatistics(Call& call, nb::handle mean, nb::handle variance,
                                      nb::handle momentum)
@@ -34,37 +51,35 @@ bool RunningStatistics::can_follow(const TensorView& x) const {
   return x.device == Device::cpu() && fits(mean_) && fits(variance_);
 }
 
-void RunningStatistics::follow(const TensorView& means, const TensorView& variances,
+bool RunningStatistics::follow(std::span<const double> means, std::span<const double> variances,
                                std::int64_t count) const {
-  update(mean_, means, 1, 1);
-  update(variance_, variances, count, count - 1);
+  if (std::ranges::any_of(variances, [](double each) { return std::isinf(each); })) return false;
+  update(mean_, means, 1);
+  update(variance_, variances, static_cast<double>(count) / static_cast<double>(count - 1));
   static nb::handle increment_version;
   if (!increment_version.is_valid()) {
     increment_version = import_member("torch.autograd.graph", "increment_version");
   }
   increment_version(tensors_);
+  return true;
 }
 
-void RunningStatistics::update(const TensorView& running, const TensorView& batch,
-                               std::int64_t times, std::int64_t over) const {
-  const auto from = [&]<class Batch>(const Batch* values) {
-    const auto into = [&]<class Running>(Running* kept) {
-      const std::int64_t samples = batch.shape[0];
-      const std::int64_t channels = batch.shape[1];
-      for (std::int64_t channel = 0; channel < channels; ++channel) {
-        Batch sum = 0;
-        for (std::int64_t i = 0; i < samples; ++i) sum += values[i * channels + channel];
-        const Batch target = sum / Batch(samples) * Batch(times) / Batch(over);
-        kept[channel] =
-            Running(lerp<std::common_type_t<Batch, Running>>(kept[channel], target, momentum_));
-      }
-    };
-    void* data = const_cast<void*>(running.data);
-    running.dtype == DType::float64 ? into(static_cast<double*>(data))
-                                    : into(static_cast<float*>(data));
+// The arithmetic of `normkit.torch._running`, which says why it is in this order.
+void RunningStatistics::update(const TensorView& running, std::span<const double> batch,
+                               double correction) const {
+  const auto channels = static_cast<std::size_t>(running.shape[0]);
+  const std::size_t samples = batch.size() / channels;
+  const double share = momentum_ / static_cast<double>(samples) * correction;
+  const auto into = [&]<class Running>(Running* kept) {
+    for (std::size_t channel = 0; channel < channels; ++channel) {
+      double term = 0;
+      for (std::size_t i = channel; i < batch.size(); i += channels) term += batch[i] * share;
+      kept[channel] = Running(momentum_ == 1 ? term : term + ((1 - momentum_) * kept[channel]));
+    }
   };
-  batch.dtype == DType::float64 ? from(static_cast<const double*>(batch.data))
-                                : from(static_cast<const float*>(batch.data));
+  void* data = const_cast<void*>(running.data);
+  running.dtype == DType::float64 ? into(static_cast<double*>(data))
+                                  : into(static_cast<float*>(data));
 }
 
 }  // namespace normkit::python

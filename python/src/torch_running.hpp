@@ -1,10 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "call.hpp"
 
 namespace normkit::python {
+
+/// Whether both can be written, and lie apart from each other and from the call's other tensors.
+/// False where that takes a closer look.
+bool are_plainly_writable(nb::handle mean, nb::handle variance, nb::handle x, nb::handle weight,
+                          nb::handle bias);
 
 /// Running statistics that are updated here rather than by several of PyTorch's operators.
 class RunningStatistics {
@@ -13,12 +19,13 @@ class RunningStatistics {
 
   [[nodiscard]] bool can_follow(const TensorView& x) const;
 
-  /// Takes dense (samples, channels) statistics, each of `count` values.
-  void follow(const TensorView& means, const TensorView& variances, std::int64_t count) const;
+  /// Takes statistics of `count` values each, as dense (samples, channels). If a variance has
+  /// overflowed it writes nothing, and returns false.
+  [[nodiscard]] bool follow(std::span<const double> means, std::span<const double> variances,
+                            std::int64_t count) const;
 
  private:
-  void update(const TensorView& running, const TensorView& batch, std::int64_t times,
-              std::int64_t over) const;
+  void update(const TensorView& running, std::span<const double> batch, double correction) const;
 
   nb::object tensors_;
   TensorView mean_;

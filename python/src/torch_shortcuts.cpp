@@ -2,6 +2,7 @@
 // returns None unless the call is an ordinary and valid one, and Python then takes it from there.
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <type_traits>
 #include <vector>
 
@@ -167,22 +168,24 @@ nb::object try_batch_norm(handle x, handle mean, handle variance, handle weight,
 // Returns True if it has updated them.
 nb::object try_update_running(handle running_mean, handle running_variance, handle means,
                               handle variances, handle count, handle momentum) {
-  return attempt(
-      "update_running", Order::as_given, {means, variances, running_mean, running_variance},
-      [&](Call& call) -> nb::object {
-        const RunningStatistics running(call, running_mean, running_variance, momentum);
-        TensorView first = call.first();
-        TensorView second = call.input("variances", variances);
-        if (first.shape != second.shape || first.dtype != second.dtype ||
-            first.dtype != statistics_dtype(first.dtype) || first.device != second.device ||
-            first.strides != row_major_strides(first.shape) || first.strides != second.strides) {
-          return nb::none();
-        }
-        if (first.shape.size() == 1) first.shape = second.shape = {1, first.shape[0]};
-        if (!running.can_follow(first)) return nb::none();
-        running.follow(first, second, read_integer(call.argument("count", count)));
-        return nb::bool_(true);
-      });
+  return attempt("update_running", Order::as_given,
+                 {means, variances, running_mean, running_variance}, [&](Call& call) -> nb::object {
+                   const RunningStatistics running(call, running_mean, running_variance, momentum);
+                   TensorView first = call.first();
+                   const TensorView second = call.input("variances", variances);
+                   const auto size = static_cast<std::size_t>(element_count(first));
+                   if (size == 0 || first.shape != second.shape || first.dtype != DType::float64 ||
+                       second.dtype != DType::float64 || first.device != second.device ||
+                       first.strides != row_major_strides(first.shape) ||
+                       first.strides != second.strides) {
+                     return nb::none();
+                   }
+                   if (first.shape.size() == 1) first.shape = {1, first.shape[0]};
+                   return nb::bool_(running.can_follow(first) &&
+                                    running.follow({static_cast<const double*>(first.data), size},
+                                                   {static_cast<const double*>(second.data), size},
+                                                   read_integer(call.argument("count", count))));
+                 });
 }
 
 nb::object try_batch_norm_training(handle x, handle running_mean, handle running_variance,
@@ -205,16 +208,17 @@ nb::object try_batch_norm_training(handle x, handle running_mean, handle running
         if (running_mean.is_none() && running_variance.is_none()) return normalize();
 
         const RunningStatistics running(call, running_mean, running_variance, momentum);
-        if (!running.can_follow(call.first())) return nb::none();
-        const DType dtype = statistics_dtype(call.first().dtype);
-        const std::size_t bytes = static_cast<std::size_t>(channels) * size_of(dtype);
-        std::vector<std::byte> statistics(2 * bytes);
-        options.used_mean = MutableTensorView(statistics.data(), dtype, {channels});
-        options.used_variance = MutableTensorView(statistics.data() + bytes, dtype, {channels});
-        nb::object y = normalize();
-        running.follow({options.used_mean->data, dtype, {1, channels}},
-                       {options.used_variance->data, dtype, {1, channels}}, count);
-        return y;
+        if (!running.can_follow(call.first()) ||
+            !are_plainly_writable(running_mean, running_variance, x, weight, bias)) {
+          return nb::none();
+        }
+        std::vector<double> statistics(2 * static_cast<std::size_t>(channels));
+        const std::span means = std::span(statistics).first(statistics.size() / 2);
+        const std::span variances = std::span(statistics).last(means.size());
+        options.used_mean = MutableTensorView(means.data(), DType::float64, {channels});
+        options.used_variance = MutableTensorView(variances.data(), DType::float64, {channels});
+        const nb::object y = normalize();
+        return running.follow(means, variances, count) ? y : nb::none();
       });
 }
 
@@ -238,6 +242,10 @@ void bind_torch_shortcuts(nb::module_& module) {
   module.attr("TORCH_AUTOGRAD") = static_cast<int>(TorchRoute::autograd);
   module.attr("TORCH_DISPATCHER") = static_cast<int>(TorchRoute::dispatcher);
   module.def("torch_route", find_route);
+  module.def("torch_is_plainly_stored", is_plainly_stored);
+  module.def("torch_are_plain_floats", are_plain_floats, nb::arg().none(), nb::arg("others"));
+  module.def("torch_are_plainly_writable", are_plainly_writable, nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none(), nb::arg().none());
   bind(module, "torch_layer_norm", try_layer_norm);
   bind(module, "torch_rms_norm", try_rms_norm);
   bind(module, "torch_last_axis_rms_norm", try_last_axis_rms_norm);

@@ -32,11 +32,21 @@ def test_every_operator_returns_the_same_kind_of_array(library, dtype):
     oracle.lrn(x, 5).check(library.run(normkit.lrn, x, 5))
 
     given = library.run(normkit.moments, x)
-    oracle.check_all(oracle.moments(x), given)
+    for exact, result in zip(oracle.moments(x), given, strict=True):
+        exact.check(result, computed_in=dtype)
     results = library.run(normkit.normalize, x, *given, return_stats=True)
     oracle.check_all(oracle.normalize(x, *given), results)
     results = library.run(normkit.merge_moments, *given, [20, 20, 20])
     oracle.check_all(oracle.merge_moments(*given, [20, 20, 20]), results)
+
+
+@pytest.mark.parametrize(("mean", "spread"), [(1e7, 1), (0, 1e20), (0, 1e-30)])
+def test_the_default_moments_give_layer_norm(library, mean, spread):
+    x = random_array((3, 20)) * np.float32(spread) + np.float32(mean)
+    given = library.run(normkit.moments, x)
+    assert [each.dtype for each in given] == [np.float64] * 2
+    oracle.layer_norm(x, eps=0)[0].check(library.run(normkit.normalize, x, *given, eps=0))
+    assert library.run(normkit.moments, x, dtype="float32")[0].dtype == np.float32
 
 
 @pytest.mark.parametrize("dtype", FLOAT_TYPES)

@@ -53,6 +53,7 @@ def test_narrowed_results_and_sharded_input_are_refused():
 
         x = jax.device_put(np.ones((2, 4), np.float32), jax.devices()[1])
         assert normkit.layer_norm(x).devices() == x.devices()
+        assert normkit.moments(x)[0].dtype == np.float32
         with pytest.raises(TypeError, match="moments: .* set jax_enable_x64"):
             normkit.moments(x, dtype="float64")
 

@@ -137,10 +137,10 @@ def test_normalize(backend, draws):
 @for_random_draws
 def test_moments(backend, draws):
     x = draws.x()
-    axis, dtype = draws.axis(x), draws.one_of(None, backend.float_types[-1])
+    axis, dtype = draws.axis(x), draws.one_of(None, statistics_dtype(x))
     results = run_on_views(backend, normkit.moments, x, axis=axis, dtype=dtype)
     for exact, result in zip(oracle.moments(x, axis=axis), results, strict=True):
-        assert result.dtype == (dtype or statistics_dtype(x))
+        assert result.dtype == (dtype or backend.float_types[-1])
         exact.check(result, computed_in=x.dtype.name)
 
 

@@ -1,10 +1,13 @@
 """Groups that are split over two Gloo processes, each of which runs this file."""
 
+import itertools
 import subprocess
 import sys
 import warnings
 from datetime import timedelta
+from decimal import Decimal, localcontext
 
+import numpy as np
 from torch_cases import F, assert_within_rounding, torch
 
 import normkit.torch as nt
@@ -67,6 +70,91 @@ def check_sync_batch_norm(split, mean, device):
     assert_within_rounding([*found, module.running_mean, module.running_var, y, dx], exact)
 
 
+def extreme_rows(dtype):
+    """Each is normalized by itself, so one call has them all."""
+    noise, limits = torch.randn(12, dtype=torch.float64), torch.finfo(dtype)
+    huge, tiny = (1e160, 1e-170) if dtype == torch.float64 else (1e20, 1e-30)
+    first = torch.arange(12) < 6
+    rows = [noise * size for size in (1, huge, tiny, huge**0.75, tiny**0.5, limits.tiny / 64)]
+    rows += [noise + 1e7, (noise + 1e5) * huge, (noise + 1e5) * tiny]
+    rows += [noise.sign() * limits.max, (noise > -1).double().mul(2).sub(1) * limits.max]
+    rows += [(noise * huge).where(first, noise * other) for other in (1, tiny)]
+    rows += [(noise * tiny).where(first, 0), 1 + (noise == noise.max()).double() * limits.eps]
+    rows += [torch.full_like(noise, value) for value in (0, 777.7, tiny, huge, limits.max)]
+    return torch.stack(rows).to(dtype)
+
+
+def as_decimals(tensor):
+    return np.vectorize(Decimal, [object])(tensor.detach().cpu().double().numpy())
+
+
+def exact_rows(x, dy, eps, is_centred):
+    """y and dx, each with the scale of its bound, and the mean and variance."""
+    mean = x.mean(1, keepdims=True) * is_centred
+    variance = ((x - mean) ** 2).mean(1, keepdims=True)
+    rstd = np.vectorize(lambda each: 1 / each.sqrt() if each else each)(variance + Decimal(eps))
+    y = (x - mean) * rstd
+    size = np.maximum(1, abs(y))
+    dx = rstd * (dy - dy.mean(1, keepdims=True) * is_centred - y * (dy * y).mean(1, keepdims=True))
+    dx_scale = rstd * (abs(dy) + size * (abs(dy) * size).mean(1, keepdims=True))
+    return (y, size if is_centred else abs(y)), (dx, dx_scale), mean[:, 0], variance[:, 0]
+
+
+def assert_within_bound(found, exact, scale, tolerance):
+    limits = torch.finfo(found.dtype)
+    is_held = abs(exact) + scale * Decimal(tolerance) <= Decimal(limits.max)
+    error = abs(as_decimals(found)[is_held] - exact[is_held])
+    assert (error <= scale[is_held] * Decimal(tolerance) + Decimal(limits.tiny)).all()
+
+
+def check_extremes(name, split, dtype, eps, device):
+    x = extreme_rows(dtype)
+    dy, is_centred = torch.randn_like(x), name != "sharded_rms_norm"
+    shard = own_part(x, split, 1, device).requires_grad_()
+    weight, running = shard.new_ones(shard.shape[1], requires_grad=True), shard.new_zeros(2, len(x))
+    if name == "sync_batch_norm":
+        y = nt.sync_batch_norm(shard.T, *running, momentum=2.0**-60, eps=eps).T
+    else:
+        y = getattr(nt, name)(shard, weight.shape, weight, eps=eps)
+    y.backward(own_part(dy, split, 1, device))
+
+    forward, backward = (2e-15, 1e-13) if dtype == torch.float64 else (1e-6, 1e-5)
+    own = np.split(np.arange(12), split[:1])[dist.get_rank()]
+    with localcontext(prec=800):  # The sum of any row is exact.
+        upstream = as_decimals(dy)
+        exact_y, exact_dx, mean, variance = exact_rows(as_decimals(x), upstream, eps, is_centred)
+        assert_within_bound(y, *[each[:, own] for each in exact_y], forward)
+        # The range within which gradients have a bound.
+        reach = Decimal("1e290" if dtype == torch.float64 else "1e25")
+        rows = [all(each == 0 or 1 / reach < each < reach for each in row) for row in exact_dx[1]]
+        assert_within_bound(shard.grad[rows], *[each[rows][:, own] for each in exact_dx], backward)
+        if name == "sync_batch_norm":
+            share = Decimal(2.0**-60)
+            spread, unbiased = np.sqrt(variance), variance * share * 12 / 11
+            assert_within_bound(running[0], mean * share, (abs(mean) + spread) * share, forward)
+            assert_within_bound(running[1], unbiased, 2 * unbiased, forward)
+        else:
+            terms = upstream * exact_y[0], abs(upstream) * np.maximum(1, abs(exact_y[0]))
+            assert_within_bound(weight.grad, *[each.sum(0)[own] for each in terms], backward)
+
+
+def check_running_statistics(device):
+    from torch.utils.checkpoint import checkpoint
+
+    module = nt.SyncBatchNorm(1, device=device).half()
+    for values in ([-900, 900], [1, 3]):
+        module(module.weight.new_tensor([[values[dist.get_rank()]]]))
+    assert module.running_var.isinf()
+
+    module = nt.SyncBatchNorm(1, momentum=None, device=device)
+    for values in ([1, 3], [2, 8], [10, 12]):
+        x = module.weight.new_tensor([[values[dist.get_rank()]]])
+        checkpoint(module, x, use_reentrant=False).sum().backward()
+    torch.testing.assert_close(
+        torch.cat([module.running_mean, module.running_var]).cpu(), torch.tensor([6, 22 / 3])
+    )
+
+
 def check_data_parallel_training(device):
     def build():
         torch.manual_seed(1)
@@ -101,6 +189,10 @@ def main(store, device, rank):
             check_sharded_rows(nt.ShardedLayerNorm, F.layer_norm, split, mean, device)
             check_sharded_rows(nt.ShardedRMSNorm, F.rms_norm, split, mean, device)
             check_sync_batch_norm(split, mean, device)
+        for options in itertools.product((torch.float64, torch.float32), (1e-5, 0.0)):
+            for name in ("sharded_layer_norm", "sharded_rms_norm", "sync_batch_norm"):
+                check_extremes(name, split, *options, device)
+    check_running_statistics(device)
     check_data_parallel_training(device)
     if device == "cpu":
         check_sequence_parallel()

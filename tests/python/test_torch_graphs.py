@@ -25,21 +25,25 @@ class OperatorCalls(torch.utils._python_dispatch.TorchDispatchMode):
         return operator(*arguments, **(options or {}))
 
 
-def test_every_operator_passes_opcheck(torch_device):
+def a_call_of_every_operator(device):
     with OperatorCalls() as calls:
         for case in CASES.values():
-            results_and_gradients(partial(case.call, nt), case.tensors(torch_device, torch.float32))
-        x = torch.randn(3, 8, device=torch_device)
+            results_and_gradients(partial(case.call, nt), case.tensors(device, torch.float32))
+        x = torch.randn(3, 8, device=device)
         operators = torch.ops.normkit
         mean, variance = operators.moments(x, [1])
+        operators.batch_norm_training(x, None, None, 1e-5)
         operators.merge_moments(mean, variance, mean.new_ones(3))
         operators.normalize(x, x[0], None, mean, variance, [1], 1e-5)
         operators.normalize_backward_sums(x, x, x[0], mean, variance, [1], 1e-5, [True] * 4)
         operators.normalize_backward(x, x, None, mean, variance, mean, mean, [1], 1e-5)
     registered = {name for name in torch._C._dispatch_get_all_op_names() if "normkit::" in name}
     assert {operator.name() for operator in calls.first} == registered
+    return calls.first.items()
 
-    for operator, arguments in calls.first.items():
+
+def test_every_operator_passes_opcheck(torch_device):
+    for operator, arguments in a_call_of_every_operator(torch_device):
         is_forward = "backward" not in operator.name()
         torch.library.opcheck(
             operator,
@@ -50,6 +54,51 @@ def test_every_operator_passes_opcheck(torch_device):
                 for each in arguments
             ],
         )
+
+
+def by_dual(function, x):
+    with torch.autograd.forward_ad.dual_level():
+        function(torch.autograd.forward_ad.make_dual(x, x.clone()))
+
+
+def by_jvp(function, x):
+    torch.func.jvp(function, (x,), (x,))
+
+
+def by_outer_jvp(function, x):
+    by_jvp(lambda x: torch.func.jvp(lambda factor: function(x)[0] * factor, (x,), (x,))[1], x)
+
+
+def call_with(operator, arguments, place, tensor):
+    return operator(*arguments[:place], tensor, *arguments[place + 1 :])
+
+
+@pytest.mark.parametrize("differentiate", [by_dual, by_jvp, by_outer_jvp])
+def test_no_operator_drops_a_tangent(torch_device, differentiate):
+    for operator, given in a_call_of_every_operator(torch_device):
+        arguments = [each.detach() if isinstance(each, torch.Tensor) else each for each in given]
+        for place, argument in enumerate(arguments):
+            if isinstance(argument, torch.Tensor):
+                with pytest.raises(NotImplementedError, match="no forward-mode derivatives"):
+                    differentiate(partial(call_with, operator, arguments, place), argument.clone())
+
+
+class Residual(torch.nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("differentiate", [by_dual, by_jvp])
+def test_an_exported_or_traced_model_refuses_forward_mode(torch_device, differentiate):
+    model = Residual(torch.nn.LayerNorm(8), torch.nn.Tanh()).to(torch_device).requires_grad_(False)
+    x = torch.randn(3, 8, device=torch_device)
+    nt.patch(model)
+    for graph in (torch.export.export(model, (x,)).module(), torch.jit._trace.trace(model, x)):
+        with pytest.raises(RuntimeError, match="no forward-mode derivatives"):
+            differentiate(graph, x)
+        with torch.autograd.forward_ad.dual_level():
+            torch.testing.assert_close(graph(x), model(x))
 
 
 def every_case(*tensors):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from types import SimpleNamespace
 
 from needs import require_package
@@ -123,3 +124,9 @@ def assert_within_rounding(found, exact):
         torch.testing.assert_close(
             one.to("cpu", torch.float64), other, rtol=0, atol=tolerance * max(largest, 1)
         )
+
+
+def exact_moments(values):
+    """The mean and the variance, as fractions."""
+    mean = sum(map(Fraction, values)) / len(values)
+    return mean, sum((Fraction(each) - mean) ** 2 for each in values) / len(values)

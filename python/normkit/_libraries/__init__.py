@@ -13,6 +13,8 @@ in the extension module stands in for one:
 `empty(operation, like, shape, strides, dtype, stream)`
     A new array on the device of `like`. Strides count elements, and `dtype` is a name. `stream` is
     the handle of the stream that will write it, or None for the library's current one.
+`has_float64()`
+    Whether `empty` can make a float64 array at present.
 `current_stream(device_index)`
     The handle of the library's current CUDA stream.
 """

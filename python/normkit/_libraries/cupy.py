@@ -37,6 +37,11 @@ def empty(
         return cupy.ndarray(shape, element, dense.data, byte_strides)
 
 
+def has_float64() -> bool:
+    """Return True: CuPy has it on every device."""
+    return True
+
+
 def current_stream(device_index: int) -> int:
     """Return the handle of CuPy's current stream on a device."""
     handle: int = cupy.cuda.get_current_stream(device_index).ptr

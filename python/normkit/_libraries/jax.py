@@ -59,6 +59,11 @@ def empty(
             ) from error
 
 
+def has_float64() -> bool:
+    """Return whether `jax_enable_x64` is set."""
+    return bool(jax.dtypes.canonicalize_dtype("float64") == "float64")
+
+
 def current_stream(_device_index: int) -> int:
     """Return the handle of the default stream."""
     return 0

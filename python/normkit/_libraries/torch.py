@@ -23,6 +23,7 @@ class OutOfMemoryError(MemoryError, torch.cuda.OutOfMemoryError):  # type: ignor
 
 def export(subject: str, tensor: torch.Tensor) -> object:
     """Return a DLPack capsule, if the tensor's memory holds all that there is to it."""
+    require_within_storage(subject, tensor)
     _require_plain_memory(subject, tensor)
     if tensor.is_neg():
         raise ValueError(f"{subject} is a lazily negated view; pass its resolve_neg()")
@@ -41,8 +42,38 @@ def export(subject: str, tensor: torch.Tensor) -> object:
     return torch.utils.dlpack.to_dlpack(tensor)
 
 
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """Return the storage of a strided tensor, unless it only stands for one that has memory."""
+    if _is_wrapper(tensor) or tensor.is_meta or tensor.is_nested or tensor._is_zerotensor():
+        return None
+    try:
+        storage = tensor.untyped_storage()
+        storage.data_ptr()
+    except RuntimeError:
+        return None
+    return storage
+
+
+def require_within_storage(subject: str, tensor: torch.Tensor) -> None:
+    """Refuse a tensor whose storage was freed or shrunk, as sharding and offloading do."""
+    storage = storage_of(tensor)
+    if storage is None or 0 in tensor.shape:
+        return
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    last = tensor.storage_offset() + sum((length - 1) * stride for length, stride in steps)
+    if (needed := (last + 1) * tensor.element_size()) > storage.nbytes():
+        raise ValueError(
+            f"{subject} has a storage of {storage.nbytes()} bytes, but its elements need {needed}; "
+            "the storage was freed or shrunk"
+        )
+
+
+def _is_wrapper(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
 def _require_plain_memory(subject: str, tensor: torch.Tensor) -> None:
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    if _is_wrapper(tensor):
         kind = f"a {type(tensor).__name__}"
     elif tensor.is_nested:
         kind = "a nested tensor"
@@ -60,10 +91,8 @@ def _require_plain_memory(subject: str, tensor: torch.Tensor) -> None:
 
 
 def _has_memory(tensor: torch.Tensor) -> bool:
-    try:
-        return bool(tensor.untyped_storage().data_ptr()) or not tensor.numel()
-    except RuntimeError:
-        return False
+    storage = storage_of(tensor)
+    return storage is not None and bool(storage.data_ptr() or not tensor.numel())
 
 
 def empty(
@@ -93,6 +122,11 @@ def _use_stream(handle: int, device: torch.device) -> torch.cuda.StreamContext:
     if handle in _LEGACY_STREAMS:
         return torch.cuda.stream(torch.cuda.default_stream(device))
     return torch.cuda.stream(torch.cuda.ExternalStream(handle, device))
+
+
+def has_float64() -> bool:
+    """Return True: PyTorch has it on the CPU and CUDA alike."""
+    return True
 
 
 def current_stream(device_index: int) -> int:

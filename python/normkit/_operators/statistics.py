@@ -16,8 +16,9 @@ def moments(
         x: A float16, bfloat16, float32 or float64 array with any strides.
         axis: The axis or axes to reduce.
         dtype: The results' type, float32 or float64, in any library's spelling. The default is
-            float32, or float64 for a float64 x. A float32 mean can't hold the centre of a row
-            whose spread is small beside it.
+            float64, except on WebGPU and for JAX without `jax_enable_x64`, which lack it. A float32
+            mean can't hold the centre of a row whose spread is small beside it, nor a float32
+            variance that of values from about 2e19 on.
         stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
             x's library.
 

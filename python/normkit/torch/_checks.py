@@ -8,6 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from normkit._libraries.torch import require_within_storage
+from normkit._native import torch_are_plain_floats
 
 _KERNEL_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -37,9 +41,14 @@ def _require_tensor(operation: str, name: str, value: object) -> None:
             f"{operation}: {name} has dtype {value.dtype}, but must be float16, bfloat16, float32 "
             "or float64"
         )
+    if not is_dynamo_compiling():
+        # The kernels check this too, but PyTorch's copies and casts on the way to them don't.
+        require_within_storage(f"{operation}: {name}", value)
 
 
 def require_tensors(operation: str, x: Tensor, **optional: Tensor | None) -> None:
+    if not is_dynamo_compiling() and torch_are_plain_floats(x, *optional.values()):
+        return
     _require_tensor(operation, "input", x)
     device = x.device
     for name, value in optional.items():

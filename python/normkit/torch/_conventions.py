@@ -1,10 +1,7 @@
-"""PyTorch's rules for types, layouts and running statistics."""
+"""PyTorch's rules for types and layouts."""
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
-
-from normkit import _native
 
 _16_BIT_TYPES = (torch.float16, torch.bfloat16)
 
@@ -90,33 +87,3 @@ def _has_channels_last(x: Tensor) -> bool:
                 return False
             least = x.stride(axis) * x.shape[axis]
     return True
-
-
-def follow_batch(
-    running_mean: Tensor,
-    running_var: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    count: int,
-    momentum: float,
-) -> None:
-    """Update both from statistics of `count` values: the batch's, or each sample's on axis 0."""
-    if (
-        not is_dynamo_compiling()
-        and mean.is_cpu
-        and _native.torch_update_running(running_mean, running_var, mean, variance, count, momentum)
-    ):
-        return
-    if mean.dim() > 1:
-        mean, variance = mean.mean(0).flatten(), variance.mean(0).flatten()
-    update_running(running_mean, mean, momentum)
-    update_running(running_var, variance * count / (count - 1), momentum)
-
-
-def update_running(running: Tensor, batch: Tensor, momentum: float) -> None:
-    """running = (1 − momentum) · running + momentum · batch, rounded once."""
-    if running.dtype == batch.dtype:
-        running.lerp_(batch, momentum)
-    else:
-        dtype = torch.promote_types(running.dtype, batch.dtype)
-        running.copy_(torch.lerp(running.to(dtype), batch.to(dtype), momentum))

@@ -6,16 +6,17 @@ may be uneven or empty, but every rank must make the call, and run its backward 
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from normkit.torch import _backward, _forward
+from normkit.torch import _backward, _forward, _frames
 from normkit.torch._checks import (
     as_number,
+    read_real,
     require_channels,
     require_one_per_channel,
     require_tensors,
@@ -26,21 +27,58 @@ from normkit.torch._conventions import (
     as_autocast_would,
     default_rms_eps,
     in_image_order,
-    update_running,
 )
 from normkit.torch._modules import BatchNormBase
+from normkit.torch._running import add_terms, include_update_in_recomputation, require_updatable
 
 
-def _whole_moments(x: Tensor, axes: Sequence[int], group: Any) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the mean, the variance and the length of each group, over all ranks."""
-    mean, variance = _forward.moments(x.detach(), axes)
-    count = mean.new_full((1,), math.prod([x.shape[axis] for axis in axes]))
-    own = torch.cat([count, mean.flatten(), variance.flatten()])
+def _gather(statistics: Sequence[Tensor], count: int, group: Any) -> tuple[list[Tensor], Tensor]:
+    """Return each statistic, and the count, of all ranks stacked on axis 0."""
+    first = statistics[0]
+    own = torch.cat([first.new_full((1,), count), *[each.flatten() for each in statistics]])
     parts = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
     dist.all_gather(parts, own, group=group)
-    counts, means, variances = torch.stack(parts).split([1, mean.numel(), mean.numel()], dim=1)
-    whole_mean, whole_variance = _forward.merge_moments(means, variances, counts[:, 0])
-    return whole_mean.view(mean.shape), whole_variance.view(mean.shape), counts.sum()
+    counts, *stacked = torch.stack(parts).split([1, *[first.numel()] * len(statistics)], dim=1)
+    return [each.view(len(parts), *first.shape) for each in stacked], counts[:, 0]
+
+
+class _Whole(NamedTuple):
+    """The groups' statistics over all ranks. If there is a `scale`, it is in `variance` twice."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    scale: Tensor | None = None
+
+
+def _normalize_shard(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    axes: Sequence[int],
+    eps: float,
+    group: Any,
+    *,
+    is_centred: bool = True,
+) -> tuple[Tensor, _Whole]:
+    own_count = math.prod([x.shape[axis] for axis in axes])
+    if x.dtype == torch.float64:
+        parts, counts = _gather(_frames.measure(x.detach(), axes), own_count, group)
+        frame = _frames.merge(_frames.Frame(*parts), counts)
+        centre = frame.pivot + frame.remainder / frame.scale
+        whole = _Whole(counts.sum(), centre, frame.variance, frame.scale)
+        x, mean, variance = _frames.reframe(
+            x, frame if is_centred else _frames.about_zero(frame), eps
+        )
+        eps = 0.0
+    else:
+        parts, counts = _gather(_forward.moments(x.detach(), axes), own_count, group)
+        mean, variance = _forward.merge_moments(*parts, counts)
+        whole = _Whole(counts.sum(), mean, variance)
+        if not is_centred:
+            mean, variance = torch.zeros_like(mean), variance.addcmul(mean, mean)
+    statistics = (mean, variance, whole.count)
+    return _NormalizeShard.apply(x, weight, bias, *statistics, axes, eps, is_centred, group), whole
 
 
 class _NormalizeShard(torch.autograd.Function):
@@ -68,6 +106,10 @@ class _NormalizeShard(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, mean, variance, count = ctx.saved_tensors
         needs_dx, needs_dweight, needs_dbias = ctx.needs_input_grad[:3]
+        # 0/0 normalizes to 0 and has no slope, but the kernels can't know that of given statistics.
+        is_flat = variance == 0 if ctx.eps == 0 else None
+        if is_flat is not None:
+            variance = variance.masked_fill(is_flat, 1.0)
         given = (dy, x, weight, mean, variance)
         wanted = (needs_dweight, needs_dbias, ctx.is_centred, True)
         dweight, dbias, g_sum, gx_sum = _backward.normalize_sums(*given, ctx.axes, ctx.eps, wanted)
@@ -79,6 +121,8 @@ class _NormalizeShard(torch.autograd.Function):
             means = sums / count
             g_mean = means[0] if ctx.is_centred else None
             dx = _backward.normalize(*given, g_mean, means[-1], ctx.axes, ctx.eps)
+            if is_flat is not None:
+                dx = dx.masked_fill_(is_flat, 0.0)
         return (dx, dweight if needs_dweight else None, dbias if needs_dbias else None, *[None] * 7)
 
 
@@ -96,9 +140,8 @@ def sharded_layer_norm(
     axes = trailing_axes("sharded_layer_norm", input, normalized_shape, weight, bias)
     x = as_autocast_would(input, "layer_norm").contiguous()
     weight, bias = affine_parameters(x, weight, bias)
-    eps = as_number(eps)
-    mean, variance, count = _whole_moments(x, axes, group)
-    return _NormalizeShard.apply(x, weight, bias, mean, variance, count, axes, eps, True, group)
+    eps = read_real("sharded_layer_norm", "eps", eps)
+    return _normalize_shard(x, weight, bias, axes, eps, group)[0]
 
 
 def sharded_rms_norm(
@@ -114,10 +157,8 @@ def sharded_rms_norm(
     axes = trailing_axes("sharded_rms_norm", input, normalized_shape, weight)
     x = as_autocast_would(input, "rms_norm").contiguous()
     weight, _ = affine_parameters(x, weight, None)
-    eps = default_rms_eps(x) if eps is None else as_number(eps)
-    mean, variance, count = _whole_moments(x, axes, group)
-    zero, mean_square = torch.zeros_like(mean), variance.addcmul(mean, mean)
-    return _NormalizeShard.apply(x, weight, None, zero, mean_square, count, axes, eps, False, group)
+    eps = default_rms_eps(x) if eps is None else read_real("sharded_rms_norm", "eps", eps)
+    return _normalize_shard(x, weight, None, axes, eps, group, is_centred=False)[0]
 
 
 def sync_batch_norm(
@@ -145,19 +186,25 @@ def sync_batch_norm(
         bias=bias,
     )
     require_channels("sync_batch_norm", input, running_mean, running_var)
+    if running_mean is not None:
+        require_updatable("sync_batch_norm", input, running_mean, running_var, weight, bias)
     x = in_image_order(input)
     weight, bias = affine_parameters(x, weight, bias)
     if weight is None and bias is not None:  # The weight gives the bias's gradient its shape.
         weight = torch.ones_like(bias)
     weight, bias = _along_channels(x, "weight", weight), _along_channels(x, "bias", bias)
     axes = (0, *range(2, x.dim()))
-    eps, momentum = as_number(eps), as_number(momentum)
-    mean, variance, count = _whole_moments(x, axes, group)
-    y = _NormalizeShard.apply(x, weight, bias, mean, variance, count, axes, eps, True, group)
+    y, whole = _normalize_shard(
+        x, weight, bias, axes, read_real("sync_batch_norm", "eps", eps), group
+    )
     if running_mean is not None:
-        unbiased = variance * (count / (count - 1))
-        for running, batch in ((running_mean, mean), (running_var, unbiased)):
-            update_running(running, torch.where(count > 1, batch.flatten(), running), momentum)
+        momentum = as_number(momentum)
+        spread = whole.variance * (whole.count / (whole.count - 1) * momentum)
+        if whole.scale is not None:
+            spread = spread / whole.scale / whole.scale
+        terms = (whole.mean * momentum).flatten(), spread.flatten()
+        add_terms((running_mean, running_var), terms, momentum, whole.count > 1)
+        include_update_in_recomputation(y)
     return y
 
 
@@ -223,11 +270,12 @@ class SyncBatchNorm(BatchNormBase):
     def _check_input_dim(self, input: Tensor) -> None:
         """Any rank will do that the functions take."""
 
-    def _train_on(self, input: Tensor) -> Tensor:
+    def _train_with(
+        self, input: Tensor, mean: Tensor | None, variance: Tensor | None, momentum: float
+    ) -> Tensor:
         group = self.process_group
         if not (dist.is_available() and dist.is_initialized() and dist.get_world_size(group) > 1):
-            return super()._train_on(input)
-        mean, variance, momentum = self._count_batch()
+            return super()._train_with(input, mean, variance, momentum)
         return sync_batch_norm(
             input, mean, variance, self.weight, self.bias, momentum, self.eps, group=group
         )

@@ -3,7 +3,7 @@
 The backward kernels find the statistics again, so only x (or a fused sum) and the weight are saved.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -145,29 +145,43 @@ batch_norm = Operator(
 )
 
 
-def _fake_batch_norm_training(x: Tensor, *others: object) -> tuple[Tensor, Tensor, Tensor]:
-    mean = x.new_empty(x.shape[1], dtype=torch.promote_types(x.dtype, torch.float32))
-    return torch.empty_like(x), mean, torch.empty_like(mean)
-
-
 def _save_batch_norm_training(ctx: Any, arguments: Sequence[Any], results: Any) -> None:
     x, weight, _, ctx.eps = arguments
     ctx.save_for_backward(x, weight)
     ctx.mark_non_differentiable(*results[1:])
 
 
-#: From the batch's statistics, which it returns too.
-batch_norm_training = Operator(
-    "batch_norm_training(Tensor x, Tensor? weight, Tensor? bias, float eps) "
-    "-> (Tensor, Tensor, Tensor)",
+def _batch_norm_training(name: str, kernel: Callable[..., Any], least: torch.dtype) -> Operator:
+    """From the batch's statistics, which it returns too, in the wider of x's type and `least`."""
+
+    def fake(x: Tensor, *others: object) -> tuple[Tensor, Tensor, Tensor]:
+        mean = x.new_empty(x.shape[1], dtype=torch.promote_types(x.dtype, least))
+        return torch.empty_like(x), mean, torch.empty_like(mean)
+
+    return Operator(
+        f"{name}(Tensor x, Tensor? weight, Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)",
+        kernel,
+        fake,
+        _save_batch_norm_training,
+        lambda ctx, dy, dmean, dvariance: _backward.batch_norm(
+            dy, *ctx.saved_tensors, None, None, ctx.eps, ctx.needs_input_grad[:3]
+        ),
+    )
+
+
+batch_norm_with_moments = _batch_norm_training(
+    "batch_norm_with_moments",
+    lambda x, weight, bias, eps: _native.batch_norm_with_moments(x, weight, bias, eps, AS_PYTORCH),
+    torch.float64,
+)
+
+# Only programs that normkit 0.1 exported call this one, and they count on its float32.
+_batch_norm_training(
+    "batch_norm_training",
     lambda x, weight, bias, eps: _native.batch_norm(
         x, None, None, weight, bias, eps, True, None, AS_PYTORCH
     ),
-    _fake_batch_norm_training,
-    _save_batch_norm_training,
-    lambda ctx, dy, dmean, dvariance: _backward.batch_norm(
-        dy, *ctx.saved_tensors, None, None, ctx.eps, ctx.needs_input_grad[:3]
-    ),
+    torch.float32,
 )
 
 lrn = Operator(

@@ -28,10 +28,10 @@ from normkit.torch._conventions import (
     affine_parameters,
     as_autocast_would,
     default_rms_eps,
-    follow_batch,
     in_image_order,
     is_widened_by_autocast,
 )
+from normkit.torch._running import follow_batch, include_update_in_recomputation, require_updatable
 
 
 def layer_norm(
@@ -285,11 +285,14 @@ def batch_norm(
             f"batch_norm: input has shape {tuple(input.shape)}, but training needs more than 1 "
             "value per channel"
         )
-    y, mean, variance = _forward.batch_norm_training(
+    y, mean, variance = _forward.batch_norm_with_moments(
         x, *affine_parameters(x, weight, bias), as_number(eps)
     )
-    if running_mean is not None and count > 0:
-        follow_batch(running_mean, running_var, mean, variance, count, as_number(momentum))
+    if running_mean is not None and x.numel() > 0:
+        require_updatable("batch_norm", *tensors)
+        axes = (0, *range(2, x.dim()))
+        follow_batch((running_mean, running_var), x, axes, (mean, variance), as_number(momentum))
+        include_update_in_recomputation(y)
     return y
 
 
@@ -329,8 +332,11 @@ def instance_norm(
         )
     y = _forward.instance_norm(x, *affine_parameters(x, weight, bias), as_number(eps))
     if running_mean is not None and x.numel() > 0:
-        mean, variance = _forward.moments(x.detach(), tuple(range(2, x.dim())))
-        follow_batch(running_mean, running_var, mean, variance, count, as_number(momentum))
+        require_updatable("instance_norm", *tensors)
+        axes = tuple(range(2, x.dim()))
+        moments = _forward.moments(x.detach(), axes)
+        # After the last saved tensor, as in PyTorch: a checkpoint that ends here updates only once.
+        follow_batch((running_mean, running_var), x, axes, moments, as_number(momentum))
     return y
 
 

@@ -1,6 +1,7 @@
 """`torch.nn`'s normalization modules on normkit. They add no state, so `patch` can swap classes."""
 
 from torch import Tensor, fx, nn
+from torch.compiler import is_dynamo_compiling
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
@@ -13,6 +14,7 @@ from normkit.torch._functional import (
     rms_norm,
 )
 from normkit.torch._handover import hand_over, is_foreign, trace_as_leaf
+from normkit.torch._running import require_writable
 
 
 class LayerNorm(nn.LayerNorm):
@@ -63,19 +65,27 @@ class BatchNormBase(_BatchNorm):
         return batch_norm(input, mean, variance, self.weight, self.bias, uses_batch, 0.0, self.eps)
 
     def _train_on(self, input: Tensor) -> Tensor:
-        mean, variance, momentum = self._count_batch()
-        return batch_norm(input, mean, variance, self.weight, self.bias, True, momentum, self.eps)
-
-    def _count_batch(self) -> tuple[Tensor | None, Tensor | None, float]:
-        """Return the running statistics that this batch updates, and its share in them."""
         if not self.track_running_stats:
-            return None, None, 0.0
-        momentum = self.momentum
-        if self.num_batches_tracked is not None:
-            self.num_batches_tracked.add_(1)
-            if momentum is None:  # The plain average of all batches.
-                momentum = 1.0 / float(self.num_batches_tracked)
-        return self.running_mean, self.running_var, 0.0 if momentum is None else momentum
+            return self._train_with(input, None, None, 0.0)
+        running, batches = (self.running_mean, self.running_var), self.num_batches_tracked
+        if batches is None:
+            return self._train_with(input, *running, self.momentum or 0.0)
+        if not is_dynamo_compiling():
+            require_writable("batch_norm", "num_batches_tracked", batches)
+        # First, as in PyTorch, since a checkpoint's second pass may end within the call.
+        batches.add_(1)
+        # None asks for the plain average of all batches.
+        momentum = 1.0 / float(batches) if self.momentum is None else self.momentum
+        try:
+            return self._train_with(input, *running, momentum)
+        except (TypeError, ValueError, RuntimeError, MemoryError):
+            batches.sub_(1)
+            raise
+
+    def _train_with(
+        self, input: Tensor, mean: Tensor | None, variance: Tensor | None, momentum: float
+    ) -> Tensor:
+        return batch_norm(input, mean, variance, self.weight, self.bias, True, momentum, self.eps)
 
 
 class BatchNorm1d(BatchNormBase, nn.BatchNorm1d):

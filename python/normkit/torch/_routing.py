@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._library.autograd import Info, make_autograd_impl
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -75,10 +76,18 @@ class Operator:
         _LIBRARY.impl(name, _without_none(kernel), "CompositeExplicitAutograd")
         qualified = f"normkit::{name}"
         torch.library.register_fake(qualified, _without_none(checked_fake), lib=_LIBRARY)
-        torch.library.register_autograd(
-            qualified, backward, setup_context=setup_context, lib=_LIBRARY
-        )
         self._registered = registered = getattr(torch.ops.normkit, name).default
+
+        # What `torch.library.register_autograd` would register. By itself it drops the tangents of
+        # an exported or traced graph, whose calls don't come through this object.
+        record = make_autograd_impl(registered, Info(backward, setup_context))
+
+        def record_unless_dual(keyset: Any, *arguments: Any) -> Any:
+            if forward_ad._current_level >= 0 and any(map(_is_dual, arguments)):
+                raise self._forward_mode_error()
+            return record(keyset, *arguments)
+
+        _LIBRARY.impl(name, record_unless_dual, "Autograd", with_keyset=True)
 
         self._eager = _autograd_function(name, forward=eager_forward, backward=backward)
         # torch.func needs a separate `setup_context`, which makes each call several times dearer.
@@ -98,12 +107,11 @@ class Operator:
             return self._kernel(*arguments)
         if route == TORCH_AUTOGRAD:
             return self._eager.apply(*arguments)
-        is_transformed = torch._C._are_functorch_transforms_active()
-        if forward_ad._current_level >= 0 and (is_transformed or any(map(_is_dual, arguments))):
+        if not torch._C._are_functorch_transforms_active():
+            return self._registered(*arguments)
+        if forward_ad._current_level >= 0:
             raise self._forward_mode_error()
-        if is_transformed:
-            return self._transformable.apply(*arguments)
-        return self._registered(*arguments)
+        return self._transformable.apply(*arguments)
 
     def _forward_mode_error(self) -> NotImplementedError:
         return NotImplementedError(
