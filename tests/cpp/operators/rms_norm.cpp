@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "operators/draw.hpp"
@@ -42,6 +43,7 @@ void oracle(const Call& call, const Sinks& sinks) {
   const Parameter weight(call, "weight");
   const double eps = call.options.get("eps", 1e-5);
   const Real offset = call.inputs.contains("weight") ? call.options.get("weight_offset", 0) : 0;
+  const double smallest = format_of(arithmetic_dtype(call.input("x").dtype)).smallest_normal();
   for_each_group(call.input("x"), call.options.axes, [&](const Group& group) {
     const std::vector<double>& x = group.values;
     if (!group.is_finite()) {
@@ -56,7 +58,10 @@ void oracle(const Call& call, const Sinks& sinks) {
       if (x[i] == 0) return {.value = 0, .scale = 0};
       const Real normalized = x[i] * factor;
       const Real gain = weight.at(group, i, 1) + offset;
-      return {.value = normalized * gain, .scale = std::abs(normalized * gain)};
+      // A weight may magnify the rounding of a subnormal x̂ to a few steps of a subnormal y.
+      const double floor = std::abs(gain) > 1 ? smallest : 0;
+      return {.value = normalized * gain,
+              .scale = std::max<Real>(std::abs(normalized * gain), floor)};
     };
     for (Index i = 0; i < group.size(); ++i) y(group.index(i), expected(i));
   });
