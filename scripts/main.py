@@ -4,8 +4,19 @@ from __future__ import annotations
 
 import argparse
 import sys
+from pathlib import Path
 
-from scripts import build, cuda_toolkit, environment, native_packages, node, packages, portability
+from scripts import (
+    build,
+    cuda_toolkit,
+    environment,
+    native_packages,
+    node,
+    packages,
+    portability,
+    speeds,
+    webgpu_adapter,
+)
 from scripts.fuzz import fuzz
 from scripts.lint import lint
 from scripts.outcomes import conclude
@@ -28,6 +39,13 @@ def bench(arguments: list[str]) -> int:
         variables |= native_packages.onednn_variables()
     command = ("-m", "normkit", "bench", *defaults, *arguments)
     return status_of(environment.PYTHON, *command, env=variables)
+
+
+def hashes(arguments: list[str]) -> int:
+    package = _python_package()
+    environment.require("ml_dtypes", "torch")
+    variables = package.python_path | webgpu_adapter.variables(package.python_path)
+    return status_of(environment.PYTHON, "scripts/hashes.py", *arguments, env=variables)
 
 
 def run_script(script: str, arguments: list[str]) -> int:
@@ -62,6 +80,12 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser(
         "bench-js", add_help=False, help="run the npm package's benchmark with any arguments"
     )
+    commands.add_parser(
+        "hashes", add_help=False, help="record the bits of all results, or compare with a record"
+    )
+    commands.add_parser("speeds", help="compare the JSON of two benchmark runs").add_argument(
+        "files", nargs=2, type=Path, metavar="FILE", help="the earlier run, then the later"
+    )
     commands.add_parser("pack", help="write the npm and Python packages into dist/").add_argument(
         "only", nargs="?", choices=("npm", "python"), help="only this one (default: both)"
     )
@@ -88,7 +112,7 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> int:
     parser = _parser()
     args, others = parser.parse_known_args()
-    if others and args.command not in ("bench", "bench-js", "fuzz", "web"):
+    if others and args.command not in ("bench", "bench-js", "fuzz", "hashes", "web"):
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     try:
         environment.activate()
@@ -103,6 +127,10 @@ def main() -> int:
                 return bench(others)
             case "bench-js":
                 return run_script("bench/run.js", others)
+            case "hashes":
+                return hashes(others)
+            case "speeds":
+                speeds.compare(*args.files)
             case "pack":
                 packages.pack(args.only)
             case "lint":
