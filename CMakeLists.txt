@@ -10,6 +10,7 @@ set(NORMKIT_ONNXRUNTIME AUTO CACHE STRING
 set(NORMKIT_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
 option(NORMKIT_AVX2 "On x86-64, build kernels for AVX2" ON)
 option(NORMKIT_AVX512 "On x86-64, build kernels for AVX-512" ON)
+option(NORMKIT_BASELINE "Beside AVX kernels, build those for processors without AVX2" ON)
 option(NORMKIT_BUILD_TESTS "Build the test suite (needs GoogleTest)" OFF)
 option(NORMKIT_BUILD_FUZZER "With the tests, build the fuzzer (needs Clang and ASan)" OFF)
 option(NORMKIT_BUILD_PYTHON "Build the Python extension (needs nanobind)" OFF)

@@ -24,7 +24,7 @@ struct InstructionSet {
   bool (*is_supported)();
 };
 
-bool always() { return true; }
+[[maybe_unused]] bool always() { return true; }
 
 #ifdef __x86_64__
 // Every feature that Highway enables for its target of this name.
@@ -53,7 +53,7 @@ constexpr std::array kInstructionSets = {
 #endif
 #ifdef __aarch64__
     InstructionSet{"neon", &cpu::kNeonKernels, &cpu::kNeonKernelsBackward, always},
-#else
+#elif !defined(NORMKIT_WITHOUT_BASELINE)
     InstructionSet{"baseline", &cpu::kBaselineKernels, &cpu::kBaselineKernelsBackward, always},
 #endif
 };
@@ -117,6 +117,10 @@ std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
   for (const InstructionSet& set : kInstructionSets) {
     if (set.is_supported()) names.emplace_back(set.name);
+  }
+  if (names.empty()) {
+    fail(ErrorCode::unavailable, "normkit", "this build has no kernels for this processor, ",
+         "because NORMKIT_BASELINE was OFF");
   }
   return names;
 }
