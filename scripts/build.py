@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scripts import cuda_toolkit, emscripten, environment, native_packages, toolchains
-from scripts.shell import DEV, IN_CI, ROOT, announce, capture, exclusively, jobs, run
+from scripts import cuda_toolkit, emscripten, environment, native_packages, parts, toolchains
+from scripts.shell import DEV, IN_CI, ROOT, DevError, announce, capture, exclusively, jobs, run
 
 _CPU_ONLY = {"NORMKIT_CUDA": "OFF", "NORMKIT_WEBGPU": "OFF", "NORMKIT_ONNXRUNTIME": "OFF"}
 
@@ -33,16 +33,53 @@ class Build:
 
 def release(nvcc: Path | None, *, tests: bool) -> Build:
     """The library and its Python package. Once asked for, the tests stay configured."""
-    options = {"NORMKIT_BUILD_PYTHON": "ON", "Python_EXECUTABLE": str(environment.PYTHON)}
+    wanted = IN_CI or os.environ.get("NORMKIT_AVX512") == "ON"
+    options = {
+        **parts.kernel_options(parts.ALL if wanted else parts.runnable_instruction_sets()),
+        "NORMKIT_WEBGPU": "ON" if IN_CI else os.environ.get("NORMKIT_WEBGPU", "AUTO"),
+        "NORMKIT_ONNXRUNTIME": plugin_setting(required=IN_CI),
+    }
+    return _with_python("cuda" if nvcc else "cpu", nvcc, options, tests=tests)
+
+
+def partial(chosen: Sequence[str], *, tests: bool) -> Build:
+    """Each choice of parts has a folder, and ccache shares the objects among them."""
+    nvcc = cuda_toolkit.nvcc() if "cuda" in chosen else None
+    if "cuda" in chosen and not nvcc:
+        raise DevError("CUDA can't be compiled: no nvcc, or NORMKIT_CUDA=OFF")
+    options = {
+        **parts.kernel_options(chosen),
+        "NORMKIT_WEBGPU": "ON" if "webgpu" in chosen else "OFF",
+        "NORMKIT_ONNXRUNTIME": plugin_setting(required=True) if "onnxruntime" in chosen else "OFF",
+    }
+    return _with_python("+".join(chosen), nvcc, options, tests=tests)
+
+
+def demo(nvcc: Path | None) -> Build:
+    options = {
+        **_CPU_ONLY,
+        **parts.kernel_options(parts.runnable_instruction_sets()[:1]),
+        # This halves the time to compile all but the kernels, which set their own level.
+        "CMAKE_CXX_FLAGS_RELEASE": "-O1 -DNDEBUG",
+    }
+    return _with_python("demo", nvcc, options, tests=False)
+
+
+def _with_python(name: str, nvcc: Path | None, options: Mapping[str, str], *, tests: bool) -> Build:
+    settings = {
+        **options,
+        "NORMKIT_BUILD_PYTHON": "ON",
+        "Python_EXECUTABLE": str(environment.PYTHON),
+        "NORMKIT_CUDA": "ON" if nvcc else "OFF",
+        # An edited kernel then relinks only the library.
+        "CMAKE_LINK_DEPENDS_NO_SHARED": "ON",
+    }
     if nvcc:
-        options["CMAKE_CUDA_COMPILER"] = str(nvcc)
-        options["CMAKE_CUDA_ARCHITECTURES"] = cuda_toolkit.architectures()
-    options["NORMKIT_CUDA"] = "ON" if nvcc else "OFF"
-    options["NORMKIT_WEBGPU"] = "ON" if IN_CI else os.environ.get("NORMKIT_WEBGPU", "AUTO")
-    if options["NORMKIT_WEBGPU"] != "OFF":
+        settings["CMAKE_CUDA_COMPILER"] = str(nvcc)
+        settings["CMAKE_CUDA_ARCHITECTURES"] = cuda_toolkit.architectures()
+    if settings["NORMKIT_WEBGPU"] != "OFF":
         environment.require(environment.WGPU)
-    options["NORMKIT_ONNXRUNTIME"] = plugin_setting(required=IN_CI)
-    return _configure_native("cuda" if nvcc else "cpu", options, tests=tests)
+    return _configure_native(name, settings, tests=tests)
 
 
 def plugin_setting(*, required: bool) -> str:
@@ -53,11 +90,11 @@ def plugin_setting(*, required: bool) -> str:
     return setting
 
 
-def address_sanitized() -> Build:
+def address_sanitized(*, full: bool = False) -> Build:
     """With Clang it has the fuzzer too, so that one instrumented library serves both."""
     clang = toolchains.clang()
     options = {
-        "NORMKIT_AVX512": "ON" if _may_have_avx512() else "OFF",
+        **parts.kernel_options(parts.runnable_instruction_sets()[: None if full else 1]),
         "NORMKIT_BUILD_FUZZER": "ON" if clang else "OFF",
     }
     return _sanitized("sanitize", "address,undefined", clang, options)
@@ -65,7 +102,7 @@ def address_sanitized() -> Build:
 
 def thread_sanitized() -> Build:
     """Threads share the work in one way, whatever the instruction set."""
-    options = {"NORMKIT_AVX2": "OFF", "NORMKIT_AVX512": "OFF", "CMAKE_CXX_FLAGS_DEBUG": "-O0 -g1"}
+    options = {**parts.kernel_options(["baseline"]), "CMAKE_CXX_FLAGS_DEBUG": "-O0 -g1"}
     return _sanitized("sanitize-threads", "thread", toolchains.clang(), options)
 
 
@@ -117,12 +154,6 @@ def wasm() -> Build:
         "CMAKE_CXX_COMPILER_LAUNCHER": "",
     }
     return _configure("wasm", options | emscripten.highway_options(), variables)
-
-
-def _may_have_avx512() -> bool:
-    """Instrumented kernels that can't run here aren't worth minutes of compiling."""
-    listing = Path("/proc/cpuinfo")
-    return not listing.exists() or "avx512f" in listing.read_text()
 
 
 def _configure_native(name: str, options: Mapping[str, str], *, tests: bool) -> Build:

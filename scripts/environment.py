@@ -46,6 +46,9 @@ def activate() -> None:
     put_on_path(PYTHON.parent)
     for variable, folder in _CACHES.items():
         os.environ.setdefault(variable, str(DEV / "cache" / folder))
+    # Without bytecode, each process that imports PyTorch or JAX compiles them again.
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(DEV / "cache" / "bytecode"))
     # Lets the build folders share compiled objects.
     os.environ.setdefault("CCACHE_BASEDIR", str(ROOT))
     os.environ.setdefault("CCACHE_IGNOREOPTIONS", "-Werror")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from scripts import build, cuda_toolkit, environment, node
+from scripts import build, changes, cuda_toolkit, environment, node
 from scripts.shell import DEV, ROOT, DevError, announce, capture, jobs, status_of
 
 _SOURCES = (".c", ".cpp", ".cu")
@@ -15,6 +15,8 @@ _SCRIPTS = (".js", ".mjs", ".ts")
 _BESIDE_SCRIPTS = (".css", ".html", ".json")
 _NO_OUTPUT = ("--noEmit", "--emitDeclarationOnly", "false")
 _TYPESCRIPT_PROJECTS = ("js", "js/demo", "js/bench")
+# A change to one of these can find faults in any file.
+_SETTINGS = {".clang-format", ".clang-tidy", "ruff.toml", "js/.prettierrc", "js/eslint.config.js"}
 # The release build doesn't compile these, so there is no compile command to read.
 _OWN_FLAGS = {
     "js/core/": ("-std=c++20", "-Iinclude", "-Isrc"),
@@ -23,13 +25,16 @@ _OWN_FLAGS = {
 }
 
 
-def lint(paths: Sequence[str]) -> None:
+def lint(paths: Sequence[str], *, everything: bool) -> None:
     environment.require(*environment.LINT, *environment.BUILD)
-    files = _project_files(paths)
+    files = changes.project_files(paths)
+    if not (paths or everything):
+        files = _affected(files)
+        announce(f"Checking the {len(files)} files that a change affects; --all checks every file")
     python = [file for file in files if file.endswith((".py", ".pyi")) or file == "dev"]
     native = [file for file in files if file.endswith(_SOURCES + _HEADERS)]
     web = [f for f in files if f.startswith("js/") and f.endswith(_SCRIPTS + _BESIDE_SCRIPTS)]
-    if not (python or native or web):
+    if paths and not (python or native or web):
         raise DevError(f"no source file is in {', '.join(paths)}")
 
     checks: dict[str, tuple[str, ...]] = {}
@@ -54,11 +59,13 @@ def lint(paths: Sequence[str]) -> None:
     print("No faults found.")
 
 
-def _project_files(paths: Sequence[str]) -> list[str]:
-    """Tracked files, and new ones that aren't ignored."""
-    wanted = (Path(path).resolve() for path in paths)
-    listing = capture("git", "ls-files", "-z", "-c", "-o", "--exclude-standard", "--", *wanted)
-    return [file for file in listing.split("\0") if (ROOT / file).is_file()]
+def _affected(files: list[str]) -> list[str]:
+    changed = changes.changed_files()
+    if changed & _SETTINGS:
+        return files
+    headers, sources = ([f for f in files if f.endswith(kind)] for kind in (_HEADERS, _SOURCES))
+    affected = changed | changes.includers(changed, headers, sources)
+    return [file for file in files if file in affected]
 
 
 def _javascript_checks(files: Sequence[str]) -> dict[str, tuple[str, ...]]:

@@ -13,6 +13,7 @@ from scripts import (
     native_packages,
     node,
     packages,
+    parts,
     portability,
     speeds,
     webgpu_adapter,
@@ -20,12 +21,12 @@ from scripts import (
 from scripts.fuzz import fuzz
 from scripts.lint import lint
 from scripts.outcomes import conclude
-from scripts.shell import DEV, DevError, run, status_of
-from scripts.suites import sanitize, test
+from scripts.shell import DEV, IN_CI, DevError, run, status_of
+from scripts.suites import sanitize, test, test_some
 
 
 def demo() -> None:
-    package = _python_package()
+    package = build.demo(_nvcc_for_this_machine()).compile("normkit_python")
     environment.require(*environment.DEMO)
     run(environment.PYTHON, "examples/demo.py", env=package.python_path)
 
@@ -55,9 +56,12 @@ def run_script(script: str, arguments: list[str]) -> int:
 
 
 def _python_package() -> build.Build:
-    """Compiles CUDA, which takes minutes, only if there is a GPU to run it on."""
-    nvcc = cuda_toolkit.nvcc() if cuda_toolkit.gpu_architecture() else None
-    return build.release(nvcc, tests=False).compile("normkit_python")
+    return build.release(_nvcc_for_this_machine(), tests=False).compile("normkit_python")
+
+
+def _nvcc_for_this_machine() -> Path | None:
+    """CUDA takes minutes to compile, which only a GPU to run it on is worth."""
+    return cuda_toolkit.nvcc() if cuda_toolkit.gpu_architecture() else None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -69,7 +73,22 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     commands.add_parser("demo", help="run the operators on a real model's data")
     commands.add_parser("web", add_help=False, help="serve the npm package's demo page")
-    tests = commands.add_parser("test", help="run the tests, and list what was skipped")
+    tests = commands.add_parser(
+        "test",
+        allow_abbrev=False,
+        help="run the tests, and list what was skipped",
+        epilog="Further arguments select tests: a GoogleTest filter after cpp, pytest's arguments "
+        "after python, and those of `node --test` after js. Only this processor's best kernels "
+        "are then built, and the parts that the arguments name.",
+    )
+    tests.add_argument(
+        "--with",
+        dest="also",
+        action="append",
+        default=[],
+        choices=parts.ALL,
+        help="build this part too, for the selected tests; may be repeated",
+    )
     tests.add_argument("--full", action="store_true", help="also those that take too long for CI")
     tests.add_argument(
         "only", nargs="?", choices=("cpp", "python", "js"), help="only this part (default: all)"
@@ -89,10 +108,12 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("pack", help="write the npm and Python packages into dist/").add_argument(
         "only", nargs="?", choices=("npm", "python"), help="only this one (default: both)"
     )
-    commands.add_parser("lint", help="check the format, types and style of all code").add_argument(
-        "paths", nargs="*", metavar="PATH", help="only these files or folders (default: all)"
-    )
-    commands.add_parser("sanitize", help="run the C++ tests under sanitizers").add_argument(
+    linter = commands.add_parser("lint", help="check the format, types and style of changed code")
+    linter.add_argument("--all", action="store_true", help="every file, as in CI")
+    linter.add_argument("paths", nargs="*", metavar="PATH", help="all of these files or folders")
+    sanitizer = commands.add_parser("sanitize", help="run the C++ tests under sanitizers")
+    sanitizer.add_argument("--full", action="store_true", help="on every instruction set")
+    sanitizer.add_argument(
         "only",
         nargs="?",
         choices=("host", "cuda"),
@@ -112,8 +133,12 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> int:
     parser = _parser()
     args, others = parser.parse_known_args()
-    if others and args.command not in ("bench", "bench-js", "fuzz", "hashes", "web"):
+    selects_tests = args.command == "test" and args.only and others
+    passes_them_on = selects_tests or args.command in ("bench", "bench-js", "fuzz", "hashes", "web")
+    if others and not passes_them_on:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
+    if args.command == "test" and args.also and not selects_tests:
+        parser.error("--with needs a selection of tests; without one, everything is built")
     try:
         environment.activate()
         match args.command:
@@ -121,6 +146,8 @@ def main() -> int:
                 demo()
             case "web":
                 return run_script("demo/serve.js", others)
+            case "test" if selects_tests:
+                test_some(args.only, others, args.also, full=args.full)
             case "test":
                 test(args.only, full=args.full)
             case "bench":
@@ -134,9 +161,9 @@ def main() -> int:
             case "pack":
                 packages.pack(args.only)
             case "lint":
-                lint(args.paths)
+                lint(args.paths, everything=args.all or IN_CI)
             case "sanitize":
-                sanitize(args.only)
+                sanitize(args.only, full=args.full)
             case "fuzz":
                 return fuzz(others)
             case "portability":

@@ -1,10 +1,11 @@
-"""Runs CTest, and sums up how several suites ended."""
+"""Runs CTest or GoogleTest, and sums up how several suites ended."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from xml.etree import ElementTree
 
 from scripts import build, skips
 from scripts.shell import IN_CI, DevError, jobs, status_of
@@ -23,6 +24,30 @@ def ctest(built: build.Build, *selection: str, env: Mapping[str, str] | None = N
         env=env,
     )
     return status == 0, skips.from_ctest(report) if report.exists() else Counter()
+
+
+def googletest(
+    built: build.Build, arguments: Sequence[str], left_out: Sequence[str], env: Mapping[str, str]
+) -> Outcome:
+    """Runs every test program. `arguments` are a filter, and then any of GoogleTest's options."""
+    wanted, _, unwanted = arguments[0].partition("-")
+    options = ("--gtest_brief=1", f"--gtest_filter={wanted}-{':'.join([unwanted, *left_out])}")
+    passed, matched = True, 0
+    skipped: skips.Skips = Counter()
+    for program in sorted(built.folder.glob("tests/normkit*_tests")):
+        report = fresh_report(built.folder, "googletest.xml")
+        status = status_of(
+            program, *options, f"--gtest_output=xml:{report}", *arguments[1:], env=env
+        )
+        passed = passed and status == 0
+        if report.exists():
+            matched += int(ElementTree.parse(report).getroot().attrib["tests"])
+            skipped += skips.from_googletest(report)
+    if passed and not matched:
+        raise DevError(
+            f"no test matches {arguments[0]}, with {', '.join(left_out) or 'none'} left out"
+        )
+    return passed, skipped
 
 
 def fresh_report(folder: Path, name: str) -> Path:

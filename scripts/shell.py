@@ -6,6 +6,7 @@ import fcntl
 import os
 import shlex
 import subprocess
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 DEV = ROOT / ".dev"
 IN_CI = os.environ.get("CI") == "true"
+_START = time.monotonic()
 
 
 class DevError(Exception):
@@ -20,7 +22,8 @@ class DevError(Exception):
 
 
 def announce(step: str) -> None:
-    print(f"==> {step}", flush=True)
+    minutes, seconds = divmod(int(time.monotonic() - _START), 60)
+    print(f"==> [{minutes}:{seconds:02}] {step}", flush=True)
 
 
 @contextmanager

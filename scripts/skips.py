@@ -29,6 +29,12 @@ def from_ctest(report: Path) -> Skips:
     return skips
 
 
+def from_googletest(report: Path) -> Skips:
+    """A skip's message is its file and line, and then its reason."""
+    messages = (each.get("message", "") for each in ElementTree.parse(report).iter("skipped"))
+    return Counter(("C++", text.partition("\n")[2].strip() or _NO_REASON) for text in messages)
+
+
 def from_pytest(report: Path) -> Skips:
     skips: Skips = Counter()
     for case in ElementTree.parse(report).iter("testcase"):

@@ -1,5 +1,7 @@
+import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import oracle
@@ -62,3 +64,10 @@ def torch_device(request: pytest.FixtureRequest) -> str:
     torch = require_torch_with_cuda() if request.param == "cuda" else require_package("torch")
     torch.manual_seed(0)
     return request.param
+
+
+@pytest.fixture
+def script(monkeypatch: pytest.MonkeyPatch) -> Callable[[str], Any]:
+    """Imports a module of ./dev."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    return lambda name: importlib.import_module(f"scripts.{name}")

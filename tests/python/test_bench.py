@@ -405,8 +405,12 @@ def test_a_missing_peer_is_named_with_the_reason(run_bench, monkeypatch, tmp_pat
             ("torch", f"{line} --channels-last --backward", {"allocating"})
             for line in OVER_CHANNELS
         ),
-        ("torch-compile", "--op add_rms_norm", {"out", "allocating"}),
-        ("torch-compile", "--op layer_norm --backward", {"allocating"}),
+        pytest.param(
+            "torch-compile", "--op add_rms_norm", {"out", "allocating"}, marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "torch-compile", "--op layer_norm --backward", {"allocating"}, marks=pytest.mark.slow
+        ),
         *(("onnxruntime", line, {"out", "allocating"}) for line in OVER_CHANNELS),
         ("onnxruntime", "--op rms_norm", {"out", "allocating"}),
         ("onnxruntime", "--op add_layer_norm --shape 6x40", {"out", "allocating"}),

@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import subprocess
 import sys
 
 import numpy as np
@@ -56,7 +55,7 @@ def test_a_comparison_of_no_hashes_fails(hashes, tmp_path):
     assert hashes("--compare", tmp_path / "none.json") == 1
 
 
-def test_speeds_are_compared_by_workload(tmp_path):
+def test_speeds_are_compared_by_workload(tmp_path, script, capsys):
     earlier, later = tmp_path / "earlier.json", tmp_path / "later.json"
     quickly = ["--peers", "none", "--seconds", "0.001"]
     assert _cli.main(["bench", "ln-minilm", *quickly, "--json", str(earlier)]) == 0
@@ -64,7 +63,7 @@ def test_speeds_are_compared_by_workload(tmp_path):
     for timing in report["results"][0]["timings"]:
         timing["microseconds"] *= 1.5 if timing["mode"] == "out" else 1
     later.write_text(json.dumps(report))
-    command = [sys.executable, ROOT / "dev", "speeds", earlier, later]
-    *_, unchanged, worst, mean = subprocess.check_output(command, text=True).splitlines()
+    script("speeds").compare(earlier, later)
+    *_, unchanged, worst, mean = capsys.readouterr().out.splitlines()
     assert [line.split()[-1] for line in (unchanged, worst, mean)] == ["+0.0%", "+50.0%", "+22.5%"]
     assert worst.startswith("ln-minilm, out")

@@ -108,20 +108,17 @@ def test_normkit_onnx_measures_a_model(line, tmp_path, monkeypatch, capsys):
 
 
 @for_each(r"\./dev ")
-def test_dev_takes_its_arguments(line, monkeypatch):
+def test_dev_takes_its_arguments(line, monkeypatch, script):
     class ParsedError(Exception):
         pass
 
     def stop():
         raise ParsedError
 
-    monkeypatch.syspath_prepend(ROOT)
-    from scripts import environment, main
-
-    monkeypatch.setattr(environment, "activate", stop)
+    monkeypatch.setattr(script("environment"), "activate", stop)
     monkeypatch.setattr(sys, "argv", words_of(line))
     with pytest.raises(ParsedError):
-        main.main()
+        script("main").main()
 
 
 @for_each(r"(\w+=\S+ )?pip install")

@@ -28,6 +28,7 @@ def run_python(environment, *arguments):
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_suite_passes_on_the_oldest_runtime(tmp_path):
     environment = environment_with_runtime("1.24.1", tmp_path)
     version = run_python(environment, "-c", "import onnxruntime as o; print(o.__version__)")

@@ -66,14 +66,19 @@ def wheel_from_source_archive(installed, repository, folder):
     return wheel
 
 
-@pytest.fixture(scope="module", params=["path", "git", "wheel"])
+# A wheel that is built from the source archive can lack the most, so that way always runs.
+WAYS = [*(pytest.param(way, marks=pytest.mark.slow) for way in ("path", "git")), "wheel"]
+
+
+@pytest.fixture(scope="module", params=WAYS)
 def installation(request, repository, tmp_path_factory):
     folder = tmp_path_factory.mktemp("venv")
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     environment |= {"NORMKIT_CUDA": "OFF", "TMPDIR": str(tmp_path_factory.mktemp("pip"))}
-    # The kernels for AVX would only add minutes.
-    environment["SKBUILD_CMAKE_DEFINE"] = "NORMKIT_AVX2=OFF;NORMKIT_AVX512=OFF"
+    # The kernels for AVX, and optimizing the rest in full, would only add minutes.
+    defines = ["NORMKIT_AVX2=OFF", "NORMKIT_AVX512=OFF", "CMAKE_CXX_FLAGS_RELEASE=-O1 -DNDEBUG"]
+    environment["SKBUILD_CMAKE_DEFINE"] = ";".join(defines)
     if shutil.which("ccache"):
         # With the same relative paths in each build, the later ones reuse the first one's objects.
         environment |= {
