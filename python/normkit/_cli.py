@@ -2,12 +2,35 @@
 
 import argparse
 import dataclasses
+import importlib
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import normkit
-from normkit import bench
-from normkit.bench import hard_cases, plugin, sweep
+
+#: The module of each command that has one, with its `add_arguments` and `run`, and a summary.
+_COMMANDS = {
+    "bench": ("normkit.bench", "time the operators beside a copy and peers"),
+    "sweep": ("normkit.bench.sweep", "look for widths at which the speed drops"),
+    "accuracy": ("normkit.bench.hard_cases", "compare with the peers on hard inputs"),
+    "onnx": ("normkit.bench.plugin", "run a model in ONNX Runtime with the plug-in and without"),
+}
+
+
+class _CommandParser(argparse.ArgumentParser):
+    """Imports its command's module only once that command is chosen."""
+
+    def __init__(self, *, module: str | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self._module = module
+
+    def parse_known_args(self, *arguments: Any, **options: Any) -> Any:
+        if self._module:
+            command, self._module = importlib.import_module(self._module), None
+            command.add_arguments(self)
+            self.set_defaults(run_command=command.run)
+        return super().parse_known_args(*arguments, **options)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,29 +45,16 @@ def make_parser() -> argparse.ArgumentParser:
         prog="normkit", description="Fast and accurate normalization operators."
     )
     parser.add_argument("--version", action="version", version=f"normkit {normkit.__version__}")
-    commands = parser.add_subparsers(title="commands", dest="command", required=True)
+    commands = parser.add_subparsers(
+        title="commands", dest="command", required=True, parser_class=_CommandParser
+    )
 
     info_parser = commands.add_parser("info", help="show what this build can do on this machine")
     info_parser.add_argument("--json", action="store_true", help="print JSON")
     info_parser.set_defaults(run_command=_show_info)
 
-    bench_parser = commands.add_parser("bench", help="time the operators beside a copy and peers")
-    bench.add_arguments(bench_parser)
-    bench_parser.set_defaults(run_command=bench.run)
-
-    sweep_parser = commands.add_parser("sweep", help="look for widths at which the speed drops")
-    sweep.add_arguments(sweep_parser)
-    sweep_parser.set_defaults(run_command=sweep.run)
-
-    accuracy_parser = commands.add_parser("accuracy", help="compare with the peers on hard inputs")
-    hard_cases.add_arguments(accuracy_parser)
-    accuracy_parser.set_defaults(run_command=hard_cases.run)
-
-    onnx_parser = commands.add_parser(
-        "onnx", help="run a model in ONNX Runtime with the plug-in and without"
-    )
-    plugin.add_arguments(onnx_parser)
-    onnx_parser.set_defaults(run_command=plugin.run)
+    for name, (module, summary) in _COMMANDS.items():
+        commands.add_parser(name, help=summary, module=module)
     return parser
 
 

@@ -1,10 +1,13 @@
 find_package(GTest REQUIRED)
 
 # Built in, so that the binary needs no file beside it.
-set(hard_cases_file ${PROJECT_SOURCE_DIR}/tests/data/hard-cases.json)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${hard_cases_file})
-file(READ ${hard_cases_file} hard_cases)
-file(CONFIGURE OUTPUT hard_cases.inc CONTENT "R\"json(@hard_cases@)json\"\n" @ONLY)
+function(embed_json name file)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
+  file(READ ${PROJECT_SOURCE_DIR}/${file} json)
+  file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"json(@json@)json\"\n" @ONLY)
+endfunction()
+embed_json(hard_cases tests/data/hard-cases.json)
+embed_json(tolerances python/normkit/bench/oracle/tolerances.json)
 
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp operators/*.cpp)
 add_library(normkit_test_support OBJECT ${sources})

@@ -32,9 +32,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 @pytest.fixture(params=[*normkit.instruction_sets(), "cuda", "webgpu"])
 def backend(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[Library]:
     """NumPy arrays on each instruction set, and normkit's own on CUDA and WebGPU."""
-    if request.param == "webgpu":
-        monkeypatch.setattr(oracle, "tolerance", 4e-6)
     if request.param in ("cuda", "webgpu"):
+        monkeypatch.setattr(oracle.Expected, "backend", request.param)
         yield open_library("normkit", request.param)
         return
     before = normkit.get_instruction_set()

@@ -59,17 +59,12 @@ def encode(value):
 def encode_exact(exact, dtype):
     """Two float64 hold a long double."""
     value = exact.value.astype(np.float64, order="C")
-    parts = {"value": value, "rest": exact.value - value, "scale": exact.scale}
+    parts = {"value": value, "rest": exact.value - value, "scale": exact.factor * exact.scale}
     tensors = {name: encode(np.array(part, np.float64, order="C")) for name, part in parts.items()}
     return {"dtype": dtype, **tensors}
 
 
 def exact_results(operator, x, options):
-    if operator.startswith("add_"):
-        options = dict(options)
-        total = oracle.rounded_sum(x, options.pop("residual"))
-        y, *statistics = exact_results(operator.removeprefix("add_"), total, options)
-        return y, oracle.Expected(oracle.widen(total), np.zeros(total.shape)), *statistics
     results = getattr(oracle, operator)(x, **options)
     return results if isinstance(results, tuple) else (results,)
 

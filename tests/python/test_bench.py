@@ -19,7 +19,7 @@ from needs import cuda_backend, lack_package, require_package
 import normkit
 from normkit import bench
 from normkit.bench import gradients, isolation, session, timing, workloads
-from normkit.bench.accuracy import GradientReference, Reference
+from normkit.bench.accuracy import Reference
 from normkit.bench.arguments import DTYPES
 from normkit.bench.chart import draw_chart
 from normkit.bench.cpu import Cpu
@@ -71,6 +71,13 @@ def test_importing_it_loads_no_peer_and_no_harness():
     code = "import sys, normkit.bench; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "onnxruntime", "normkit.bench.command"} & set(modules)
+
+
+def test_normkit_info_does_not_import_it():
+    code = "import sys; from normkit import _cli; _cli.main(['info']); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "normkit._cli" in modules
+    assert "normkit.bench" not in modules
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -136,7 +143,7 @@ def test_the_sum_of_a_fused_add_must_be_exact():
     cpu = Cpu(threads=1)
     workload = Workload("w", "add_rms_norm", (4, 50), "float32", {"axis": -1})
     inputs = OPERATORS[workload.op].inputs(workload, cpu)
-    reference = Reference(workload, inputs, cpu)
+    reference = Reference(workload, Buffers(inputs, inputs[:2]), cpu)
     y, total = normkit.add_rms_norm(*inputs)
     assert reference.error(y, total) <= reference.tolerance
     total.view(np.uint32)[3, 49] += 1
@@ -176,7 +183,7 @@ def test_each_gradient_is_checked(wrong, factor):
     cpu = Cpu(threads=1)
     workload = Workload("w", "layer_norm", (4, 50), "float32", {"axis": -1}, backward=True)
     buffers = gradients.make_buffers(workload, cpu)
-    reference = GradientReference(workload, buffers, cpu)
+    reference = Reference(workload, buffers, cpu)
     results = gradients.bind_normkit(workload, "allocating", buffers)()
     assert reference.error(*results) <= reference.tolerance
     results[wrong][...] *= factor
@@ -288,7 +295,7 @@ def test_the_check_allows_rounding_but_not_a_whole_ulp(dtype):
     cpu = Cpu(threads=1)
     workload = Workload("w", "lp_normalize", (4, 50), dtype, {"p": 2, "axis": -1})
     (x,) = OPERATORS[workload.op].inputs(workload, cpu)
-    reference = Reference(workload, [x], cpu)
+    reference = Reference(workload, Buffers((x,), (x,)), cpu)
     wide = x.astype(np.float64)
     rounded = cpu.cast(wide / np.linalg.norm(wide, axis=-1, keepdims=True), dtype)
     assert reference.error(rounded) <= reference.tolerance

@@ -213,7 +213,7 @@ def test_groups_and_windows_that_span_bindings(monkeypatch):
         import sys
         sys.path.insert(0, {str(Path(__file__).parent)!r})
         import numpy as np, normkit, oracle
-        oracle.tolerance = 4e-6
+        oracle.Expected.backend = "webgpu"
 
         # Repeats of a short pattern, so that all 144 MB are checked against a small oracle.
         pattern = np.random.default_rng(0).normal(1, 1, (3, 997)).astype(np.float32)

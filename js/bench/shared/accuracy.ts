@@ -1,5 +1,6 @@
 // Errors and tolerances, as normkit's accuracy promise defines them.
 import type { Backend } from "normkit";
+import tolerances from "../../../python/normkit/bench/oracle/tolerances.json";
 import { halfUlp } from "./precision.js";
 import type { Outputs } from "./problem.js";
 import type { Expected } from "./reference.js";
@@ -11,7 +12,8 @@ export function toleranceOf(
   backend: Backend,
   { op, activation }: Pick<Workload, "op" | "activation">,
 ): number {
-  return (backend === "wasm" ? 1e-6 : 4e-6) * (op === "lrn" || activation ? 4 : 1);
+  const { forward, factor } = tolerances;
+  return forward[backend] * (op === "lrn" ? factor.lrn : 1) * (activation ? factor.activation : 1);
 }
 
 /** The largest error in units of the scale, beyond the rounding of a float16 result. Or NaN. */

@@ -1,4 +1,5 @@
-// The documented error bounds, as `Expected.check` of tests/python/oracle.py applies them.
+// The documented error bounds, as `Expected.check` of the Python oracle applies them.
+import tolerances from "../../../python/normkit/bench/oracle/tolerances.json" with { type: "json" };
 import { equal, ok } from "./assert.js";
 import { decode, valuesOf } from "./tensors.js";
 
@@ -8,11 +9,10 @@ const SIXTEEN_BIT_FORMATS = { float16: [11, -14], bfloat16: [8, -126] };
 const SMALLEST = { float16: 0, bfloat16: 2 ** -126, float32: 2 ** -126, float64: 2 ** -1022 };
 
 function boundOf(backend, dtype, value, scale) {
-  const tolerance = dtype === "float64" ? 2e-15 : backend === "wasm" ? 1e-6 : 4e-6;
-  const bound = tolerance * scale;
+  const bound = tolerances.forward[dtype === "float64" ? dtype : backend] * scale;
   if (!(dtype in SIXTEEN_BIT_FORMATS)) return bound + SMALLEST[dtype];
   const [bits, lowest] = SIXTEEN_BIT_FORMATS[dtype];
-  const exponent = Math.max(Math.floor(Math.log2(Math.abs(value) + bound)), lowest);
+  const exponent = Math.max(Math.floor(Math.log2(Math.abs(value))), lowest);
   return bound + 2 ** (exponent - bits) + SMALLEST[dtype];
 }
 

@@ -3,11 +3,17 @@ import { CASE_FILE } from "./cases.js";
 import { launch } from "./chromium.js";
 import { serve } from "./server.js";
 
+/** Where the judge's import leads in a browser. It lies outside the folder that is served. */
+const TOLERANCES = "/python/normkit/bench/oracle/tolerances.json";
+
 /** A page that can import normkit. `complaints` gathers its uncaught errors and its warnings. */
 export async function openPage(options) {
   const browser = await launch(options);
   const root = fileURLToPath(new URL("../..", import.meta.url));
-  const server = await serve(root, { "/cases.json": CASE_FILE });
+  const server = await serve(root, {
+    "/cases.json": CASE_FILE,
+    [TOLERANCES]: `${root}..${TOLERANCES}`,
+  });
   const close = async () => {
     server.close();
     await browser.close();

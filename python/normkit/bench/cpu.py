@@ -33,7 +33,7 @@ class Cpu:
     """`torch`, if given, adds its copy, whose spinning threads start sooner than Python's."""
 
     xp: Any = np
-    tolerance = 1e-6
+    backend = "cpu"
     modes = MODES
 
     def __init__(self, threads: int, torch: Any = None) -> None:
@@ -59,10 +59,8 @@ class Cpu:
         result[...] = array
         return result
 
-    def widen(self, array: Array) -> Array:
-        if not isinstance(array, np.ndarray):
-            return array.double().numpy()  # A PyTorch result, which may be bfloat16.
-        return array.astype(np.longdouble if array.dtype == np.float64 else np.float64)
+    def readable(self, result: Array) -> Array:
+        return result
 
     def rotation(self, buffers: Buffers) -> list[Buffers]:
         return [buffers]

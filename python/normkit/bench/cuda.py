@@ -33,7 +33,7 @@ class Cuda(ABC):
 
     name: str
     xp: Any
-    tolerance = 1e-6
+    backend = "cuda"
     modes = MODES
     _l2_bytes: int
 
@@ -60,8 +60,8 @@ class Cuda(ABC):
     @abstractmethod
     def _milliseconds(self, start: Any, end: Any) -> float: ...
 
-    def widen(self, array: Array) -> Array:
-        return self.cast(array, "float64")
+    def readable(self, result: Array) -> Array:
+        return result
 
     def rotation(self, buffers: Buffers) -> list[Buffers]:
         streamed = 1 if buffers.gradients else len(buffers.outputs)

@@ -41,10 +41,6 @@ def explain(error: Exception) -> str:
     return f"{type(error).__name__}: {first_line}"
 
 
-def dtype_of(array: Array) -> str:
-    return str(array.dtype).removeprefix("torch.")
-
-
 def in_sequence(calls: Sequence[Call]) -> Call:
     """One call that makes all of them. A lone call gets no wrapper, whose cost would be timed."""
     return calls[0] if len(calls) == 1 else lambda: [call() for call in calls]
@@ -78,14 +74,6 @@ class Workload:
     def trailing(self) -> bool:
         """Whether the normalized axes are the last ones."""
         return self.axes[0] == len(self.shape) - len(self.axes)
-
-    def along_axes(self, parameter: Array) -> Array:
-        """Reshapes a weight or a bias so that it broadcasts against x."""
-        return parameter.reshape([n if a in self.axes else 1 for a, n in enumerate(self.shape)])
-
-    def along_channels(self, parameter: Array) -> Array:
-        """The same for a weight, a bias or a statistic of shape (C,)."""
-        return parameter.reshape([n if a == 1 else 1 for a, n in enumerate(self.shape)])
 
     def describe(self) -> str:
         options = "".join(f", {key}={value}" for key, value in self.options.items())
@@ -146,8 +134,8 @@ class Device(Protocol):
     name: str
     #: The array library's module.
     xp: Any
-    #: That of the accuracy bound, for every type but float64.
-    tolerance: float
+    #: normkit's name for it, which selects the tolerance.
+    backend: str
     #: The ways in which normkit is timed.
     modes: tuple[Mode, ...]
 
@@ -157,8 +145,8 @@ class Device(Protocol):
     def cast(self, array: Array, dtype: str) -> Array:
         """A new array with the same values, in the same memory order."""
 
-    def widen(self, array: Array) -> Array:
-        """The same values in float64, or wider where float64 values are to be checked."""
+    def readable(self, result: Array) -> Array:
+        """The same values, where the inputs were made and in an array that the oracle takes."""
 
     def rotation(self, buffers: Buffers) -> list[Buffers]:
         """The sets of buffers that timed calls cycle through, `buffers` first."""

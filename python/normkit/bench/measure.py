@@ -7,7 +7,7 @@ from functools import partial
 
 import normkit
 from normkit.bench import gradients
-from normkit.bench.accuracy import PEER_TOLERANCE, GradientReference, Reference, require_within
+from normkit.bench.accuracy import PEER_TOLERANCE, Reference, require_within
 from normkit.bench.interfaces import (
     Array,
     Buffers,
@@ -19,11 +19,11 @@ from normkit.bench.interfaces import (
     Turn,
     UnavailableError,
     Workload,
-    dtype_of,
     explain,
 )
 from normkit.bench.load import OtherLoad
-from normkit.bench.operators import OPERATORS
+from normkit.bench.operators import OPERATORS, bind
+from normkit.bench.oracle import dtype_of
 from normkit.bench.results import NORMKIT, Result, Timing
 from normkit.bench.timing import interleave, shortlist
 
@@ -69,8 +69,8 @@ class Normkit:
         self._modes = modes
 
     def contenders(self, workload: Workload) -> list[Contender]:
-        bind = gradients.bind_normkit if workload.backward else _bind_normkit
-        return [Contender(mode, partial(bind, workload, mode)) for mode in self._modes]
+        binder = gradients.bind_normkit if workload.backward else _bind_normkit
+        return [Contender(mode, partial(binder, workload, mode)) for mode in self._modes]
 
 
 def run_once(contender: Contender, call: Call, buffers: Buffers) -> tuple[Array, ...]:
@@ -82,13 +82,8 @@ def run_once(contender: Contender, call: Call, buffers: Buffers) -> tuple[Array,
 
 
 def _bind_normkit(workload: Workload, mode: Mode, buffers: Buffers) -> Call:
-    operator, arrays, keywords = OPERATORS[workload.op], buffers.inputs, dict(workload.options)
-    if operator.keywords:
-        keywords.update(zip(operator.keywords, arrays[1:], strict=True))
-        arrays = arrays[:1]
-    if mode == "out":
-        keywords["out"] = buffers.outputs if operator.is_fused_add else buffers.outputs[0]
-    return partial(getattr(normkit, operator.function or workload.op), *arrays, **keywords)
+    out = buffers.outputs if OPERATORS[workload.op].is_fused_add else buffers.outputs[0]
+    return bind(normkit, workload, buffers.inputs, **({"out": out} if mode == "out" else {}))
 
 
 def make_buffers(workload: Workload, device: Device) -> Buffers:
@@ -107,11 +102,7 @@ class _Race:
 
     def __init__(self, workload: Workload, device: Device) -> None:
         buffers = (gradients.make_buffers if workload.backward else make_buffers)(workload, device)
-        self.reference = (
-            GradientReference(workload, buffers, device)
-            if workload.backward
-            else Reference(workload, buffers.inputs, device)
-        )
+        self.reference = Reference(workload, buffers, device)
         self._device = device
         self._rotation = device.rotation(buffers)
         self._result = Result(workload)

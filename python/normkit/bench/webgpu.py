@@ -28,7 +28,7 @@ _FEWEST_CALLS, _MOST_CALLS = 8, 1024  # In a submission.
 class WebGpu:
     """Inputs and references are made by `host`, since WebGPU has no array library or float64."""
 
-    tolerance = 4e-6
+    backend = "webgpu"
     # A recording keeps every result that it allocates, so a long one would exhaust the memory.
     modes: tuple[Mode, ...] = ("out",)
 
@@ -43,13 +43,10 @@ class WebGpu:
     def cast(self, array: Array, dtype: str) -> Array:
         return self._host.cast(array, dtype)
 
-    def widen(self, array: Array) -> Array:
-        if isinstance(array, normkit.Array):
-            if isinstance(self._host, Cpu):
-                array = array.numpy()
-            else:
-                array = self.xp.from_dlpack(normkit.asarray(array, device="cpu")).cuda()
-        return self._host.widen(array)
+    def readable(self, result: Array) -> Array:
+        if isinstance(self._host, Cpu):
+            return result.numpy()
+        return self.xp.from_dlpack(normkit.asarray(result, device="cpu")).cuda()
 
     def rotation(self, buffers: Buffers) -> list[Buffers]:
         on_cpu = [each if isinstance(self._host, Cpu) else each.cpu() for each in buffers.inputs]

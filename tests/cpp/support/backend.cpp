@@ -4,6 +4,7 @@
 
 #include "normkit/runtime.hpp"
 #include "normkit/webgpu.hpp"
+#include "support/judge.hpp"
 
 namespace normkit::test {
 namespace {
@@ -29,18 +30,22 @@ std::string select_webgpu() {
 std::vector<Backend> list_backends() {
   std::vector<Backend> list;
   for (const std::string& name : instruction_sets()) {
-    list.push_back({.name = name, .device = Device::cpu(), .select = [name] {
+    list.push_back({.name = name,
+                    .device = Device::cpu(),
+                    .tolerance = documented_tolerance("forward", "cpu"),
+                    .select = [name] {
                       set_instruction_set(name);
                       return std::string();
                     }});
   }
-  list.push_back({.name = "cuda", .device = Device::cuda(), .select = [] {
-                    return why_unavailable("cuda", "needs a GPU: ");
-                  }});
+  list.push_back({.name = "cuda",
+                  .device = Device::cuda(),
+                  .tolerance = documented_tolerance("forward", "cuda"),
+                  .select = [] { return why_unavailable("cuda", "needs a GPU: "); }});
   for (const int index : {0, 1}) {
     list.push_back({.name = index == 0 ? "webgpu" : "webgpu_portable",
                     .device = Device::webgpu(index),
-                    .tolerance = 4e-6,
+                    .tolerance = documented_tolerance("forward", "webgpu"),
                     .has_all_numbers = false,
                     .select = select_webgpu});
   }

@@ -14,7 +14,7 @@ struct Backend {
   std::string name;
   Device device;
   /// The contract's, for types narrower than float64.
-  double tolerance = 1e-6;
+  double tolerance = 0;
   /// WebGPU has no float64, and may read a subnormal float32 or bfloat16 as zero.
   bool has_all_numbers = true;
   /// Makes this the back end of calls on `device`. Returns why it can't be used here, or nothing.

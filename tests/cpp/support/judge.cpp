@@ -6,12 +6,15 @@
 #include <iomanip>
 #include <sstream>
 
+#include "support/json.hpp"
 #include "support/stored_tensor.hpp"
 
 namespace normkit::test {
 namespace {
 
-constexpr double kFloat64Tolerance = 2e-15;
+constexpr const char* kTolerances =
+#include "tolerances.inc"
+    ;
 
 /// The verdict on one output.
 struct Tally {
@@ -53,9 +56,15 @@ void report(std::ostream& text, const std::string& name, const Array& found, con
 
 }  // namespace
 
+double documented_tolerance(const std::string& section, const std::string& name) {
+  static const Json tolerances = Json::parse(kTolerances);
+  return tolerances[section][name].number;
+}
+
 Allowance::Allowance(const Backend& backend, DType input, DType output)
-    : tolerance_(input == DType::float64 && output == DType::float64 ? kFloat64Tolerance
-                                                                     : backend.tolerance),
+    : tolerance_(input == DType::float64 && output == DType::float64
+                     ? documented_tolerance("forward", "float64")
+                     : backend.tolerance),
       dtype_(output),
       format_(format_of(output)) {}
 

@@ -8,6 +8,10 @@
 
 namespace normkit::test {
 
+/// An entry of tolerances.json, which Python and JavaScript read too: ("forward", "cuda"),
+/// ("gradient", "float64"), ("factor", "lrn").
+double documented_tolerance(const std::string& section, const std::string& name);
+
 /// What the contract allows in an output of one type.
 class Allowance {
  public:

@@ -8,14 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from normkit.bench.accuracy import PEER_TOLERANCE, Expected, tolerance_of
-from normkit.bench.cpu import Cpu
+from normkit.bench.accuracy import PEER_TOLERANCE, exact_results
 from normkit.bench.hard_cases.cases import Case
 from normkit.bench.interfaces import Array, Buffers, Contender, Device, Peer, explain
 from normkit.bench.measure import make_buffers, run_once
-from normkit.bench.operators import OPERATORS
-
-_HOST = Cpu(threads=1)
+from normkit.bench.oracle import Expected
 
 
 @dataclass(frozen=True)
@@ -44,9 +41,9 @@ def _severity(verdict: Verdict) -> tuple[bool, float]:
 def _judge_contender(case: Case, contender: Contender, device: Device) -> Verdict:
     try:
         buffers = _buffers(case, device)
-        inputs = [_download(each, device) for each in buffers.inputs]
+        inputs = tuple(map(_download, buffers.inputs))
         (result,) = run_once(contender, contender.bind(buffers), buffers)
-        return _judge_result(case, inputs, _download(result, device), device)
+        return _judge_result(case, inputs, _download(result), device)
     except Exception as error:
         return Verdict("not run", reason=explain(error))
 
@@ -60,28 +57,19 @@ def _buffers(case: Case, device: Device) -> Buffers:
     return device.with_blank_outputs(buffers)
 
 
-def _download(array: Array, device: Device) -> Array:
-    """In float64, which holds the square of any float32."""
-    return np.array(device.widen(array).tolist())
+def _download(array: Array) -> Array:
+    return np.array(array.tolist(), np.float64)
 
 
-def _judge_result(case: Case, inputs: list[Array], result: Array, device: Device) -> Verdict:
-    exact, scale = OPERATORS[case.op].reference(case.workload, *inputs)
-    tolerance, error = tolerance_of(case.workload, device), _error(case, result, exact, scale)
+def _judge_result(case: Case, inputs: tuple[Array, ...], result: Array, device: Device) -> Verdict:
+    exact = exact_results(case.workload, inputs)[0]
+    tolerance = exact.tolerance(device.backend, case.dtype)
+    error = float(exact.errors(result, case.dtype).max())
     if error <= tolerance:
         return Verdict("right", error)
     for name, formula in case.conventions.items():
         other = formula(inputs[0])
-        if _error(case, result, other, abs(other)) <= tolerance:
+        if Expected(other, abs(other)).errors(result, case.dtype).max() <= tolerance:
             return Verdict("convention", error, name)
     outcome: Literal["inexact", "wrong"] = "inexact" if error <= PEER_TOLERANCE else "wrong"
     return Verdict(outcome, error if math.isfinite(error) else None)
-
-
-def _error(case: Case, result: Array, exact: Array, scale: Array) -> float:
-    is_number = ~np.isnan(exact)
-    if not np.isnan(result[~is_number]).all():
-        return math.inf
-    expected = Expected(exact[is_number], scale[is_number], case.dtype, _HOST)
-    with np.errstate(over="ignore"):
-        return expected.error(result[is_number])

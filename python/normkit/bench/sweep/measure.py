@@ -113,7 +113,9 @@ class Sweeper:
     def _check(self, workload: Workload, buffers: Buffers, result: Array, *, is_own: bool) -> None:
         x = _last_group(workload, buffers.inputs[0])
         group = dataclasses.replace(workload, shape=tuple(x.shape))
-        reference = Reference(group, (x, *buffers.inputs[1:]), self._device)
+        reference = Reference(
+            group, Buffers((x, *buffers.inputs[1:]), buffers.outputs), self._device
+        )
         tolerance = reference.tolerance if is_own else PEER_TOLERANCE
         require_within(reference.error(_last_group(workload, result)), tolerance)
 
