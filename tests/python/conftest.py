@@ -1,5 +1,7 @@
+import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import oracle
@@ -30,9 +32,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 @pytest.fixture(params=[*normkit.instruction_sets(), "cuda", "webgpu"])
 def backend(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[Library]:
     """NumPy arrays on each instruction set, and normkit's own on CUDA and WebGPU."""
-    if request.param == "webgpu":
-        monkeypatch.setattr(oracle, "tolerance", 4e-6)
     if request.param in ("cuda", "webgpu"):
+        monkeypatch.setattr(oracle.Expected, "backend", request.param)
         yield open_library("normkit", request.param)
         return
     before = normkit.get_instruction_set()
@@ -62,3 +63,10 @@ def torch_device(request: pytest.FixtureRequest) -> str:
     torch = require_torch_with_cuda() if request.param == "cuda" else require_package("torch")
     torch.manual_seed(0)
     return request.param
+
+
+@pytest.fixture
+def script(monkeypatch: pytest.MonkeyPatch) -> Callable[[str], Any]:
+    """Imports a module of ./dev."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    return lambda name: importlib.import_module(f"scripts.{name}")
