@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "../../src/webgpu/native/exit.hpp"
 #include "gil.hpp"
 
 namespace normkit::python {
@@ -58,6 +59,8 @@ void bind_webgpu(nb::module_& module) {
       .def("__exit__", leave, nb::arg().none(), nb::arg().none(), nb::arg().none());
   recording.attr("__module__") = "normkit.webgpu";
 
+  // It runs when the interpreter has finished, and daemon threads may still be inside a driver.
+  (void)Py_AtExit(close_drivers);
   module.def(
       "synchronize_webgpu", [] { synchronize(Device::webgpu()); }, nb::call_guard<ReleasedGil>());
   module.def("set_wgpu_library_path",

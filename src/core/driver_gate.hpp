@@ -2,6 +2,8 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -9,23 +11,20 @@
 
 namespace normkit {
 
-/// How many forks lie between the process that loaded the library and this one.
-inline std::atomic<int> fork_depth = 0;
-inline const int kCountsForks = pthread_atfork(nullptr, nullptr, [] { ++fork_depth; });
-
+/// Each driver has its own. They all close together.
 class DriverGate {
  public:
-  /// A thread's stay in the driver, which begins before it takes any lock.
+  /// A thread's stay in the driver, which begins before it takes any lock or loads the driver.
   class Pass {
    public:
-    explicit Pass(DriverGate& gate) : gate_(gate), is_counted_(!gate.is_closed_) {
-      if (is_counted_) ++gate_.inside_;
+    explicit Pass(DriverGate& gate) : gate_(gate), is_counted_(!are_closed) {
+      if (is_counted_) ++inside;
       if (gate_.depth_of_first_use_ == kUnused) gate_.depth_of_first_use_ = fork_depth.load();
     }
     Pass(const Pass&) = delete;
     Pass& operator=(const Pass&) = delete;
     ~Pass() {
-      if (is_counted_) --gate_.inside_;
+      if (is_counted_) --inside;
     }
 
     /// Why the driver must be left alone, or null. The thread that is exiting may go on.
@@ -34,7 +33,7 @@ class DriverGate {
         return "this process was forked from one that had used it; start it afresh instead, as "
                "multiprocessing's 'spawn' does";
       }
-      return gate_.is_closed_ && !is_exiting_thread ? "the process is exiting" : nullptr;
+      return are_closed && !is_exiting_thread ? "the process is exiting" : nullptr;
     }
 
    private:
@@ -42,17 +41,27 @@ class DriverGate {
     bool is_counted_;  ///< Or threads that retry after a refusal would hold up the exit.
   };
 
-  [[nodiscard]] bool is_open() const { return !is_closed_ && !was_inherited(); }
+  [[nodiscard]] bool is_open() const { return !are_closed && !was_inherited(); }
 
-  /// At exit: whether it was open, and those inside have left. The wait is bounded, since a signal
-  /// handler may call `exit` on a thread that is inside itself.
-  bool close() {
-    if (!is_open()) return false;
+  /// At exit: turns other threads away, and waits for those inside. The wait is bounded, since a
+  /// signal handler may call `exit` on a thread that is inside itself.
+  static void close_all() {
     is_exiting_thread = true;
-    is_closed_ = true;
-    for (int patience = 10'000; inside_ > 0 && patience > 0; --patience)
+    if (are_closed.exchange(true)) return;
+    for (int patience = 10'000; inside > 0 && patience > 0; --patience)
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    return inside_ == 0;
+  }
+
+  /// The same. True only once, and only if this thread may now finish the driver's queued work.
+  bool close() {
+    close_all();
+    return !was_inherited() && !has_been_closed_.exchange(true) && inside == 0;
+  }
+
+  /// Those inside are threads that the child doesn't have.
+  static void note_fork() {
+    ++fork_depth;
+    inside = 0;
   }
 
  private:
@@ -63,10 +72,29 @@ class DriverGate {
     return depth != kUnused && depth != fork_depth;
   }
 
+  /// How many forks lie between the process that loaded the library and this one.
+  static inline std::atomic<int> fork_depth = 0;
+  static inline std::atomic<int> inside = 0;
+  static inline std::atomic<bool> are_closed = false;
   static inline thread_local bool is_exiting_thread = false;
-  std::atomic<int> inside_ = 0;
   std::atomic<int> depth_of_first_use_ = kUnused;
-  std::atomic<bool> is_closed_ = false;
+  std::atomic<bool> has_been_closed_ = false;
 };
+
+inline const int kCountsForks = pthread_atfork(nullptr, nullptr, DriverGate::note_fork);
+
+#ifdef __GLIBC__
+/// No handler from `atexit` comes before the statics that a driver has made since, as one does
+/// while it is loaded. But `exit` first destroys its thread's own objects, and in glibc nothing
+/// else destroys the main thread's.
+inline const bool kWatchesMainThread = [] {
+  if (syscall(SYS_gettid) != getpid()) return false;
+  struct Watch {
+    ~Watch() { DriverGate::close_all(); }
+  };
+  static thread_local const Watch watch;
+  return true;
+}();
+#endif
 
 }  // namespace normkit

@@ -1,5 +1,5 @@
 if(NOT EMSCRIPTEN)  # js/core/gpu_backend.cpp stands in for native/.
-  target_sources(normkit PRIVATE native/left_out.cpp)
+  target_sources(normkit PRIVATE native/exit.cpp native/left_out.cpp)
   if(NOT NORMKIT_HAS_WEBGPU)
     return()
   endif()

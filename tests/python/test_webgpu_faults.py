@@ -1,4 +1,4 @@
-"""A lost device and exhausted memory, brought about beneath wgpu-native by faulty_vulkan.c."""
+"""An untimely exit; a lost device and exhausted memory, brought about by faulty_vulkan.c."""
 
 import ctypes
 import subprocess
@@ -115,4 +115,35 @@ def test_the_programs_own_abort_is_left_alone(run_with_faults):
         check(x)
         signal.raise_signal(signal.SIGABRT)
         assert seen
+    """)
+
+
+def test_a_lost_device_leaves_the_signal_mask_as_it_was(run_with_faults):
+    run_with_faults("""
+        import signal
+        blocked = {signal.SIGABRT, signal.SIGUSR1}
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        with failing_to("submit"), pytest.raises(RuntimeError, match="device is lost"):
+            normkit.lp_normalize(x)
+        assert signal.pthread_sigmask(signal.SIG_BLOCK, []) == blocked
+    """)
+
+
+@pytest.mark.parametrize("loaded", ["libwgpu_native", "libvulkan.so"])
+@pytest.mark.parametrize("first", ["import normkit", ""], ids=["main_imports", "daemon_imports"])
+def test_the_interpreter_exits_during_a_daemons_first_call(first, loaded):
+    require_webgpu()
+    run_script(f"""
+        import pathlib, signal, threading, time
+        import numpy as np
+        signal.alarm(120)
+        {first}
+
+        def call():
+            import normkit
+            normkit.layer_norm(normkit.asarray(np.ones(8, np.float32), device="webgpu")).numpy()
+
+        threading.Thread(target=call, daemon=True).start()
+        while {loaded!r} not in pathlib.Path("/proc/self/maps").read_text():
+            time.sleep(0.001)
     """)

@@ -32,11 +32,16 @@ class Trap {
   explicit Trap(sigjmp_buf* place) {
     [[maybe_unused]] static const int created = pthread_key_create(&place_key, nullptr);
     pthread_setspecific(place_key, place);
+    // Some systems' `abort` would not run the handler of a blocked signal.
+    sigset_t abort_alone;
+    sigemptyset(&abort_alone);
+    sigaddset(&abort_alone, SIGABRT);
+    pthread_sigmask(SIG_UNBLOCK, &abort_alone, &callers_mask_);
     const std::scoped_lock lock(mutex);
     if (trapping_threads++ > 0) return;
     struct sigaction own{};
     own.sa_sigaction = on_abort;
-    own.sa_flags = SA_SIGINFO | SA_NODEFER;  // So that the jump has no mask to restore.
+    own.sa_flags = SA_SIGINFO | SA_NODEFER;  // So that a signal passed on is raised at once.
     struct sigaction found{};
     sigaction(SIGABRT, &own, &found);
     if (found.sa_sigaction != on_abort) previous = found;
@@ -45,6 +50,7 @@ class Trap {
   Trap& operator=(const Trap&) = delete;
 
   ~Trap() {
+    pthread_sigmask(SIG_SETMASK, &callers_mask_, nullptr);
     pthread_setspecific(place_key, nullptr);
     const std::scoped_lock lock(mutex);
     if (--trapping_threads > 0) return;
@@ -53,6 +59,9 @@ class Trap {
     // The program has set a handler of its own meanwhile.
     if (found.sa_sigaction != on_abort) sigaction(SIGABRT, &found, nullptr);
   }
+
+ private:
+  sigset_t callers_mask_{};  ///< Apple's `abort` blocks every other signal before it raises.
 };
 
 }  // namespace

@@ -2,6 +2,8 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
+#include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "normkit/normkit.h"
@@ -88,6 +90,46 @@ TEST_P(ExitFromWebGpu, OtherThreadsMayRetryWhenRefused) {
   testing::GTEST_FLAG(death_test_style) = "threadsafe";
   const auto call = [](Index /*turn*/) { call_with_width(Buffer(Index{1} << 20, device()), 500); };
   EXPECT_EXIT(exit_during(call, 16, WhenRefused::retry), testing::ExitedWithCode(kStatus), "");
+}
+
+bool has_loaded(const std::string& library) {
+  std::ostringstream maps;
+  maps << std::ifstream("/proc/self/maps").rdbuf();
+  return maps.view().find(library) != std::string::npos;
+}
+
+/// Exits a little after the call has loaded `library`, or has turned out not to.
+[[noreturn]] void exit_during_first_use(Device device, const std::string& library, int delay) {
+  static std::atomic<bool> has_ended = false;
+  std::thread([device] {
+    try {
+      call_with_width(Buffer(Index{1} << 20, device), 500);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unavailable) throw;
+    }
+    has_ended = true;
+  }).detach();
+  while (!has_ended && !has_loaded(library))
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  std::this_thread::sleep_for(std::chrono::milliseconds(delay));
+  exit_and_linger();
+}
+
+// Not a `Fixture`, which would load the driver beforehand. The parameter is in milliseconds.
+class ExitInFirstUse : public testing::TestWithParam<int> {
+ protected:
+  ExitInFirstUse() { testing::GTEST_FLAG(death_test_style) = "threadsafe"; }
+};
+INSTANTIATE_TEST_SUITE_P(, ExitInFirstUse, testing::Values(0, 15, 40, 60, 100));
+
+TEST_P(ExitInFirstUse, OfWebGpu) {
+  EXPECT_EXIT(exit_during_first_use(Device::webgpu(), "libvulkan.so", GetParam()),
+              testing::ExitedWithCode(kStatus), "");
+}
+
+TEST_P(ExitInFirstUse, OfCuda) {
+  EXPECT_EXIT(exit_during_first_use(Device::cuda(), "libcuda.so", GetParam()),
+              testing::ExitedWithCode(kStatus), "");
 }
 
 NORMKIT_SUITE(ExitFromC, first_of({DeviceKind::cpu}));

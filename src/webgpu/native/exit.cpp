@@ -1,0 +1,9 @@
+#include "webgpu/native/exit.hpp"
+
+#include "core/driver_gate.hpp"
+
+namespace normkit {
+
+void close_drivers() { DriverGate::close_all(); }
+
+}  // namespace normkit
