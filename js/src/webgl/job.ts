@@ -8,7 +8,10 @@ const TEXEL_BYTES = 16;
 /** Timers are too coarse for a call that takes less than this. */
 const EAGER_MILLISECONDS = 4;
 
-/** A list of texels, in rows as wide as the device allows. */
+/**
+ * A list of texels, in rows as wide as the device allows. It holds the bits of floats as integers,
+ * since a device may read a subnormal float as zero.
+ */
 export interface Texture {
   readonly handle: WebGLTexture;
   readonly width: number;
@@ -42,15 +45,17 @@ export class Job {
   }
 
   /** One element to a texel. `name` is for the message if there are too many. */
-  upload(name: string, data: Float32Array): Texture {
+  upload(name: string, floats: Float32Array): Texture {
     const gl = this.#gl;
-    const texture = this.#create(name, gl.R32F, data.length);
+    const data = new Uint32Array(floats.buffer, floats.byteOffset, floats.length);
+    const texture = this.#create(name, gl.R32UI, data.length);
+    const format = [gl.RED_INTEGER, gl.UNSIGNED_INT] as const;
     const { width } = texture;
     const rows = Math.floor(data.length / width);
     const rest = data.length % width;
-    gl.texSubImage2D(gl.TEXTURE_2D, 0, 0, 0, width, rows, gl.RED, gl.FLOAT, data, 0);
+    gl.texSubImage2D(gl.TEXTURE_2D, 0, 0, 0, width, rows, ...format, data, 0);
     if (rest > 0) {
-      gl.texSubImage2D(gl.TEXTURE_2D, 0, 0, rows, rest, 1, gl.RED, gl.FLOAT, data, rows * width);
+      gl.texSubImage2D(gl.TEXTURE_2D, 0, 0, rows, rest, 1, ...format, data, rows * width);
     }
     return texture;
   }
@@ -58,7 +63,7 @@ export class Job {
   /** Runs a program for each texel of a new texture. */
   draw(name: ProgramName, texels: number, values: Uniforms): Texture {
     const gl = this.#gl;
-    const target = this.#create("a result", gl.RGBA32F, texels);
+    const target = this.#create("a result", gl.RGBA32UI, texels);
     const { handle, uniforms } = this.#device.program(name);
     gl.useProgram(handle);
     let unit = 0;
@@ -92,7 +97,7 @@ export class Job {
     this.#buffers.push(buffer);
     gl.bindBuffer(gl.PIXEL_PACK_BUFFER, buffer);
     gl.bufferData(gl.PIXEL_PACK_BUFFER, width * height * TEXEL_BYTES, gl.STREAM_READ);
-    gl.readPixels(0, 0, width, height, gl.RGBA, gl.FLOAT, 0);
+    gl.readPixels(0, 0, width, height, gl.RGBA_INTEGER, gl.UNSIGNED_INT, 0);
     gl.bindBuffer(gl.PIXEL_PACK_BUFFER, null);
     return () => {
       const elements = new Float32Array(count);
@@ -153,7 +158,7 @@ export class Job {
     this.#textures.push(handle);
     gl.bindTexture(gl.TEXTURE_2D, handle);
     gl.texStorage2D(gl.TEXTURE_2D, 1, format, width, height);
-    // A float texture that would be filtered reads as zeros.
+    // An integer texture that would be filtered reads as zeros.
     gl.texParameteri(gl.TEXTURE_2D, gl.TEXTURE_MIN_FILTER, gl.NEAREST);
     gl.texParameteri(gl.TEXTURE_2D, gl.TEXTURE_MAG_FILTER, gl.NEAREST);
     return { handle, width, height };

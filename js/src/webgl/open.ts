@@ -31,6 +31,5 @@ function nameOf(gl: WebGL2RenderingContext): string {
 export function openWebGl(core: Core, given: WebGL2RenderingContext | undefined): Executor {
   const gl = given ?? createContext();
   if (gl.isContextLost()) fail("device_failure", "init", "the WebGL context is lost");
-  if (!gl.getExtension("EXT_color_buffer_float")) refuse("there is no EXT_color_buffer_float");
   return new WebGlExecutor(core, gl, nameOf(gl), given === undefined);
 }

@@ -38,7 +38,7 @@ export interface Program {
 export function compile(gl: WebGL2RenderingContext, name: ProgramName, rowBits: number): Program {
   const header = [
     "#version 300 es",
-    ...["float", "int", "sampler2D"].map((type) => `precision highp ${type};`),
+    ...["float", "int", "usampler2D"].map((type) => `precision highp ${type};`),
     ...Object.entries({ FAN_IN, MAX_AXES, ROW_BITS: rowBits }).map(
       (constant) => `#define ${constant.join(" ")}`,
     ),

@@ -1,8 +1,8 @@
 // The caller's statistics, as the summaries of summarize.glsl.
-uniform sampler2D mean;
-uniform sampler2D variance;
+uniform usampler2D mean;
+uniform usampler2D variance;
 
 void main() {
   ivec4 place = place_of(own_texel());
-  result = vec4(0, load(mean, place.x).x, 0, load(variance, place.y).x);
+  result = uvec4(0, load_bits(mean, place.x).x, 0, load_bits(variance, place.y).x);
 }

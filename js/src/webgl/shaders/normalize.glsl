@@ -1,9 +1,9 @@
 // An element of y, of the mean or of rstd, from its group's summary. The operands of a place are
 // x, weight, bias and the summary.
-uniform sampler2D x;
-uniform sampler2D weight;
-uniform sampler2D bias;
-uniform sampler2D summaries;
+uniform usampler2D x;
+uniform usampler2D weight;
+uniform usampler2D bias;
+uniform usampler2D summaries;
 uniform int statistic;
 uniform int group_length;
 uniform int written;
@@ -19,8 +19,9 @@ Wide root(Wide value) {
   return wide(sqrt(scaled(value.x, value.y - 2.0 * exponent)), exponent);
 }
 
-Wide divisor_of(vec4 summary) {
-  if (statistic > L2_NORM) return root(add(wide(summary.w, 2.0 * summary.x), eps));
+Wide divisor_of(uvec4 bits) {
+  vec4 summary = uintBitsToFloat(bits);
+  if (statistic > L2_NORM) return root(add(wide_from_bits(bits.w, 2.0 * summary.x), eps));
   float sum = summary.w * float(group_length);
   Wide norm = statistic == L1_NORM ? wide(sum, summary.x) : root(wide(sum, 2.0 * summary.x));
   return eps.y > norm.y || eps.y == norm.y && eps.x > norm.x ? eps : norm;
@@ -28,15 +29,18 @@ Wide divisor_of(vec4 summary) {
 
 float element(int number) {
   ivec4 place = place_of(number);
-  vec4 summary = load(summaries, place.w);
+  // Given statistics may be subnormal.
+  uvec4 bits = load_bits(summaries, place.w);
+  vec4 summary = uintBitsToFloat(bits);
   if (written == MEAN) return scaled(summary.y + summary.z, summary.x);
 
   // Of a divisor of 0 this is beyond any range, but has a finite mantissa: 0/0 normalizes to 0.
-  Wide divisor = divisor_of(summary);
+  Wide divisor = divisor_of(bits);
   Wide rstd = wide(divisor.y == EXPONENT_OF_ZERO ? 1.0 : 1.0 / divisor.x, -divisor.y);
   if (written == RSTD) return narrow(rstd);
 
-  Wide centred = add(add(load_wide(x, place.x), wide(-summary.y, summary.x)), wide(-summary.z, summary.x));
+  Wide pivot = wide_from_bits(bits.y, summary.x);
+  Wide centred = add(add(load_wide(x, place.x), Wide(-pivot.x, pivot.y)), wide(-summary.z, summary.x));
   Wide weighted = multiply(multiply(centred, rstd), load_wide(weight, place.y));
   return narrow(add(weighted, load_wide(bias, place.z)));
 }

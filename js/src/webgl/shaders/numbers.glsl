@@ -36,6 +36,13 @@ Wide wide(float value, float exponent) {
   return Wide(scaled(value, -own), mix(own + exponent, EXPONENT_OF_ZERO, own == -127.0));
 }
 
+// The same for a number that may be subnormal, which only its bits are sure to keep.
+Wide wide_from_bits(uint bits, float exponent) {
+  bool is_subnormal = (bits & 0x7f800000u) == 0u;
+  uint lifted = bits & 0x80000000u | floatBitsToUint(float(bits & 0x7fffffu));
+  return wide(uintBitsToFloat(is_subnormal ? lifted : bits), exponent - 149.0 * float(is_subnormal));
+}
+
 float narrow(Wide value) {
   return scaled(value.x, value.y);
 }

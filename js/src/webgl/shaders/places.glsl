@@ -6,18 +6,22 @@ uniform int sizes[MAX_AXES];
 uniform ivec4 strides[MAX_AXES];
 uniform ivec4 origins;
 
-out vec4 result;
+out uvec4 result;
 
 int own_texel() {
   return int(gl_FragCoord.y) << ROW_BITS | int(gl_FragCoord.x);
 }
 
-vec4 load(sampler2D list, int index) {
+uvec4 load_bits(usampler2D list, int index) {
   return texelFetch(list, ivec2(index & ((1 << ROW_BITS) - 1), index >> ROW_BITS), 0);
 }
 
-Wide load_wide(sampler2D list, int index) {
-  return wide(load(list, index).x, 0.0);
+vec4 load(usampler2D list, int index) {
+  return uintBitsToFloat(load_bits(list, index));
+}
+
+Wide load_wide(usampler2D list, int index) {
+  return wide_from_bits(load_bits(list, index).x, 0.0);
 }
 
 // The offsets of the element with this number. Numbers past the last element wrap around.

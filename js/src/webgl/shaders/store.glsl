@@ -2,5 +2,5 @@
 void main() {
   vec4 elements = vec4(0);
   for (int i = 0; i < 4; i++) elements = vec4(elements.yzw, element(own_texel() * 4 + i));
-  result = elements;
+  result = floatBitsToUint(elements);
 }

@@ -5,7 +5,7 @@
 // rest of the mean. The spread is the variance, the mean square or the mean magnitude.
 
 // x itself if `span` is 1, and otherwise the level below.
-uniform sampler2D source;
+uniform usampler2D source;
 uniform int statistic;
 uniform int group_length;
 uniform int span;
@@ -13,8 +13,7 @@ uniform int span;
 const int L1_NORM = 0;
 const int MOMENTS = 2;
 
-vec4 summary_of(float value) {
-  Wide x = wide(value, 0.0);
+vec4 summary_of(Wide x) {
   if (statistic == MOMENTS) return vec4(x.y, x.x, 0, 0);
   return vec4(x.y, 0, 0, statistic == L1_NORM ? abs(x.x) : x.x * x.x);
 }
@@ -38,7 +37,7 @@ void main() {
   float exponent = EXPONENT_OF_ZERO;
   for (int i = 0; i < count; i++) {
     int number = group * parts + first + i;
-    own[i] = span == 1 ? summary_of(load(source, place_of(number).x).x) : load(source, number);
+    own[i] = span == 1 ? summary_of(load_wide(source, place_of(number).x)) : load(source, number);
     exponent = max(exponent, own[i].x);
   }
 
@@ -64,5 +63,5 @@ void main() {
     offset = fence(distances.x / float(elements));
     mean_square = fence(squares.x / float(elements));
   }
-  result = vec4(exponent, pivot, offset, mean_square - offset * offset);
+  result = floatBitsToUint(vec4(exponent, pivot, offset, mean_square - offset * offset));
 }

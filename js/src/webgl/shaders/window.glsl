@@ -3,8 +3,8 @@
 // A wide window is summed in passes, one for each digit of its length in base FAN_IN. After each, an
 // element's texel holds the sum over the `span` channels from its own on (xy), and the sum over as
 // much of its window as the digits so far cover (zw).
-uniform sampler2D x;
-uniform sampler2D sums;
+uniform usampler2D x;
+uniform usampler2D sums;
 uniform int span;
 uniform int channels;
 uniform int below;
