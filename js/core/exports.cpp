@@ -101,8 +101,9 @@ void check_node(Reader& request, Writer& /*reply*/) {
 
 void configure(Reader& request, Writer& reply) {
   const auto next = [&] { return static_cast<std::uint64_t>(request.number()); };
-  const webgpu::Limits limits = {next(), next(), next(), next(), next(), next(), next()};
-  state().capabilities = webgpu::capabilities_from("init", limits, next() != 0);
+  const webgpu::Limits limits = {next(), next(), next(), next(), next(),      next(),     next(),
+                                 next(), next(), next(), next(), next() != 0, next() != 0};
+  state().capabilities = webgpu::capabilities_from("init", limits);
   Arena& arena = state().arena = Arena(Device::webgpu());
   add_probe(arena.add("init", sizeof(webgpu::ProbeResult)));
   add_work({}, reply);
@@ -110,7 +111,7 @@ void configure(Reader& request, Writer& reply) {
 
 void settle(Reader& request, Writer& /*reply*/) {
   const auto next = [&] { return static_cast<std::uint32_t>(request.number()); };
-  webgpu::settle(state().capabilities, {next(), next()});
+  webgpu::settle(state().capabilities, {next(), next(), next()});
 }
 
 void source(Reader& request, Writer& reply) {

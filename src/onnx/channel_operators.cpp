@@ -1,4 +1,6 @@
 // The ONNX operators whose first input is (N, C, ...).
+#include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "normkit/operators.hpp"
@@ -206,6 +208,22 @@ class BatchNormalization final : public ChannelOperator {
     batch_norm(with_unit_axis(x, 1), with_unit_axis(y, 1), options, steps.next_context());
   }
 
+  /// A power of two, under which x's variance is finite if `share` times the true one is.
+  static double scale_for(double share) {
+    return std::ldexp(0.5, std::ilogb(std::clamp(std::abs(share), 0x1p-128, 1.0)) / 2);
+  }
+
+  /// The batch's moments of x · scale, which is kept in y unless that is x.
+  void moments_of_scaled(const TensorView& x, double scale, const MutableTensorView& y,
+                         const MutableTensorView& mean, const MutableTensorView& variance,
+                         Steps& steps) const {
+    const MutableTensorView scaled = y.data == x.data ? steps.temporary(x.dtype, x.shape) : y;
+    steps.blend({&x, scale}, {}, scaled);
+    MomentsOptions options{.axes = {0}};
+    for (int axis = 2; is_spatial_ && axis < x.shape.size(); ++axis) options.axes.push_back(axis);
+    moments(scaled, mean, variance, options, steps.next_context());
+  }
+
   void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const override {
     const TensorView& x = required_at(inputs, kInput);
     const TensorView& old_mean = required_at(inputs, kOldMean);
@@ -221,18 +239,30 @@ class BatchNormalization final : public ChannelOperator {
     if (first_extra_output() == nullptr) return normalize_batch(x, y, options, steps);
 
     // A batch's variance may be beyond float32 although the running one is not.
-    const DType dtype = x.device.kind == DeviceKind::webgpu ? DType::float32 : DType::float64;
+    const bool has_float64 = x.device.kind != DeviceKind::webgpu;
+    const DType dtype = has_float64 ? DType::float64 : DType::float32;
     const MutableTensorView mean = steps.temporary(dtype, old_mean.shape);
     const MutableTensorView variance = steps.temporary(dtype, old_mean.shape);
+    const auto new_variance = optional_at(outputs, kNewVariance);
+    BlendTerm batch_term = {nullptr, 1 - momentum_};
+    TensorView batch_variance = variance;
+    if (new_variance && !has_float64 && x.dtype != DType::float16) {
+      const double scale = scale_for(batch_term.factor);
+      const MutableTensorView shrunk = steps.temporary(dtype, old_mean.shape);
+      moments_of_scaled(x, scale, y, mean, shrunk, steps);
+      batch_variance = shrunk;
+      batch_term.factor /= scale * scale;
+    }
+    batch_term.tensor = &batch_variance;
+
     options.used_mean = mean;
     options.used_variance = variance;
     normalize_batch(x, y, options, steps);
     if (const auto to = optional_at(outputs, kNewMean)) {
-      steps.average(old_mean, mean, momentum_, *to);
+      const TensorView batch_mean = mean;
+      steps.blend({&old_mean, momentum_}, {&batch_mean, 1 - momentum_}, *to);
     }
-    if (const auto to = optional_at(outputs, kNewVariance)) {
-      steps.average(old_variance, variance, momentum_, *to);
-    }
+    if (new_variance) steps.blend({&old_variance, momentum_}, batch_term, *new_variance);
     if (const auto to = optional_at(outputs, kSavedMean)) steps.convert(mean, *to);
     if (const auto to = optional_at(outputs, kSavedVariance)) steps.convert(variance, *to);
   }

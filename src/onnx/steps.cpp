@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/blend.hpp"
 #include "core/fail.hpp"
 
 namespace normkit::onnx {
@@ -93,13 +92,8 @@ MutableTensorView Steps::temporary(DType dtype, const Dims& shape, const Dims& s
   return {data, dtype, shape, strides, device_};
 }
 
-void Steps::convert(const TensorView& from, const MutableTensorView& to) {
-  blend(op_type_, {&from}, {}, to, next_context());
-}
-
-void Steps::average(const TensorView& old, const TensorView& recent, double momentum,
-                    const MutableTensorView& to) {
-  blend(op_type_, {&old, momentum}, {&recent, 1 - momentum}, to, next_context());
+void Steps::blend(const BlendTerm& a, const BlendTerm& b, const MutableTensorView& to) {
+  normkit::blend(op_type_, a, b, to, next_context());
 }
 
 TensorView Steps::as_parameter(const TensorView& parameter, DType dtype) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "core/blend.hpp"
 #include "normkit/context.hpp"
 #include "normkit/onnx.hpp"
 
@@ -34,11 +35,10 @@ class Steps {
   /// A dense tensor that lasts until the node has run. It is row-major unless `strides` say.
   MutableTensorView temporary(DType dtype, const Dims& shape, const Dims& strides = {});
 
-  void convert(const TensorView& from, const MutableTensorView& to);
+  /// to = a + b, each times its factor.
+  void blend(const BlendTerm& a, const BlendTerm& b, const MutableTensorView& to);
 
-  /// to = old · momentum + recent · (1 − momentum)
-  void average(const TensorView& old, const TensorView& recent, double momentum,
-               const MutableTensorView& to);
+  void convert(const TensorView& from, const MutableTensorView& to) { blend({&from}, {}, to); }
 
   /// `parameter` in a type that the operators accept beside an x of `dtype`.
   TensorView as_parameter(const TensorView& parameter, DType dtype);

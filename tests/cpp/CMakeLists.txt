@@ -75,7 +75,7 @@ endif()
 if(NORMKIT_HAS_WEBGPU)
   # A software adapter takes about a second to compile each of some thousands of shaders.
   string(JOIN ":" chosen
-    "WebGpu.*" "SharedDevice.*/webgpu" "BackwardUnavailable.*"
+    "WebGpu.*" "WebGpuRange.*/webgpu" "SharedDevice.*/webgpu" "BackwardUnavailable.*"
     "HardCases.AsGiven/webgpu*" "Memory.*/webgpu*" "BadArgument.*/webgpu*"
     "OnnxTraining.*/webgpu*" "Statistics.*/webgpu_float32"
     "Property.AnyLayout/webgpu_portable_*_float16" "Rows.WidthsOfModels/webgpu_layer_norm_*"

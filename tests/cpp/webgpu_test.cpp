@@ -1,6 +1,8 @@
 // What only WebGPU has: limits on bindings and buffers, shared words, pipelines and encoders.
 #include "normkit/webgpu.hpp"
 
+#include <cmath>
+
 #include "normkit/memory.hpp"
 #include "support/fixture.hpp"
 #include "support/plain_call.hpp"
@@ -100,6 +102,19 @@ TEST_P(WebGpu, WorksOnTheCallersDeviceAndBuffer) {
   webgpu::close_device(adopted);
   EXPECT_TRUE(throws([&] { lp_normalize(middle, middle); }, ErrorCode::invalid_value,
                      {"open webgpu device"}));
+}
+
+// The portable device is never probed, so it widens them in integers.
+TEST_P(WebGpu, EveryFiniteFloat16IsReadExactly) {
+  std::vector<double> values;
+  for (double value = 0; value <= 65504; value += format_of(DType::float16).ulp(value))
+    values.insert(values.end(), {value, -value});
+  const Array x(DType::float16, {std::ssize(values), 1}, values);
+  Call call = {.op = &kMoments};
+  call.set_input("x", x);
+  for (const char* name : {"mean", "variance"}) call.set_output(name, DType::float32, x.shape);
+  const Array means = execute(call, device(), {}).at("mean");
+  for (Index i = 0; i < x.size(); ++i) ASSERT_EQ(means[i], values[i]);
 }
 
 // Strides spread a small tensor over 200 MB, which the default limit cuts along each axis in turn.

@@ -160,13 +160,12 @@ def test_what_makes_batch_normalization_train(backend, opset, options, trains):
 
 
 @pytest.mark.parametrize("momentum", [float(np.float32(0.999)), 1.0])
-@pytest.mark.parametrize("statistics", ["float64"])
-def test_a_running_variance_survives_a_batch_variance_beyond_float32(backend, momentum, statistics):
+def test_a_running_variance_survives_a_batch_variance_beyond_float32(backend, momentum):
     x = np.array([[1e20], [-1e20]], np.float32)
     one = np.ones(1, np.float32)
     options = {"outputs": "abc", "training_mode": 1, "momentum": momentum}
     *_, variance = run(backend, "BatchNormalization", 15, x, one, one, one, one, **options)
-    exact = momentum + x.astype(statistics).var() * (1 - momentum)
+    exact = momentum + x.astype(np.float64).var() * (1 - momentum)
     np.testing.assert_allclose(variance, [exact], rtol=2e-6)
 
 

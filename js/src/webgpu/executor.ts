@@ -71,7 +71,7 @@ export class WebGpuExecutor implements Executor {
   }
 
   /** Tells the planner what the device can do, which it must try in part. */
-  async probe(): Promise<void> {
+  async probe(isMetal: boolean): Promise<void> {
     const { limits, features } = this.device;
     const facts = [
       limits.maxStorageBufferBindingSize,
@@ -81,7 +81,12 @@ export class WebGpuExecutor implements Executor {
       limits.maxComputeWorkgroupsPerDimension,
       limits.maxStorageBuffersPerShaderStage,
       limits.maxComputeWorkgroupStorageSize,
+      limits.maxBindingsPerBindGroup,
+      limits.maxUniformBufferBindingSize,
+      limits.minStorageBufferOffsetAlignment,
+      limits.minUniformBufferOffsetAlignment,
       Number(features.has("subgroups")),
+      Number(isMetal),
     ];
     const plan = this.core.during(() =>
       readReply(this.core.ask("init", "configure", facts), readDispatch),

@@ -8,6 +8,7 @@ const WANTED_LIMITS = [
   "maxStorageBufferBindingSize",
   "maxComputeInvocationsPerWorkgroup",
   "maxComputeWorkgroupSizeX",
+  "maxComputeWorkgroupStorageSize",
 ] as const;
 
 async function requestDevice(): Promise<GPUDevice> {
@@ -26,9 +27,11 @@ async function requestDevice(): Promise<GPUDevice> {
   }
 }
 
-function nameOf(device: GPUDevice): string {
-  // Browsers before 2025 have none.
-  const info = device.adapterInfo as GPUAdapterInfo | undefined;
+function isMetal(info: GPUAdapterInfo | undefined): boolean {
+  return /apple|metal/i.test([info?.vendor, info?.architecture, info?.description].join());
+}
+
+function nameOf(info: GPUAdapterInfo | undefined): string {
   const parts = new Set([info?.vendor, info?.architecture, info?.device].filter(Boolean));
   const name = [...parts].join(" ") || "an unnamed adapter";
   return info?.isFallbackAdapter ? `${name} (a software adapter)` : name;
@@ -37,9 +40,11 @@ function nameOf(device: GPUDevice): string {
 /** On the caller's device, within its limits and features, or else on a new one. */
 export async function openWebGpu(core: Core, given: GPUDevice | undefined): Promise<Executor> {
   const device = given ?? (await requestDevice());
-  const executor = new WebGpuExecutor(core, device, nameOf(device), given === undefined);
+  // Browsers before 2025 have none.
+  const info = device.adapterInfo as GPUAdapterInfo | undefined;
+  const executor = new WebGpuExecutor(core, device, nameOf(info), given === undefined);
   try {
-    await executor.probe();
+    await executor.probe(isMetal(info));
   } catch (error) {
     executor.dispose();
     throw error;

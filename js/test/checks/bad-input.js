@@ -80,6 +80,22 @@ export default function badInput(test, { backend }) {
 
   if (!hasMethod(backend, "mergeMoments")) return;
 
+  if (backend === "webgpu") {
+    test("a negative count in a GPUBuffer gives NaN", async ({ nk }) => {
+      const means = float32([1, 4], [2, 1]);
+      for (const data of [
+        Float32Array.of(1, -1),
+        Int32Array.of(1, -1),
+        BigInt64Array.of(1n, -1n),
+      ]) {
+        const counts = await nk.upload({ data, shape: [2] });
+        const { mean, variance } = await nk.mergeMoments(means, { variances: means, counts });
+        counts.destroy();
+        equal([...mean.data, ...variance.data], [NaN, NaN]);
+      }
+    });
+  }
+
   test("counts on the CPU are checked in every form", async ({ nk }) => {
     const means = float32([1, 4], [2, 1]);
     const merge = (counts) => nk.mergeMoments(means, { variances: means, counts });

@@ -6,14 +6,16 @@ export const FEATURES = ["shader-f16", "subgroups"];
 /** It must outlive its devices. */
 let gpu;
 
-async function requestAdapter() {
+export async function requestAdapter() {
   gpu ??= (await import("webgpu")).create([]);
   return gpu.requestAdapter();
 }
 
-/** With default limits. */
-export async function requestDevice(requiredFeatures = []) {
-  return (await requestAdapter()).requestDevice({ requiredFeatures });
+/** With default limits, but for those that are `raised` to the adapter's. */
+export async function requestDevice(requiredFeatures = [], raised = []) {
+  const adapter = await requestAdapter();
+  const requiredLimits = Object.fromEntries(raised.map((name) => [name, adapter.limits[name]]));
+  return adapter.requestDevice({ requiredFeatures, requiredLimits });
 }
 
 /** Why there can be no device with these features, or false. */

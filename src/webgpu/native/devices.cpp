@@ -12,6 +12,13 @@ namespace {
 
 constexpr auto kSubgroups = static_cast<WGPUFeatureName>(WGPUNativeFeature_Subgroup);
 
+// An adopted device doesn't tell its driver, and Apple's Vulkan is a layer over Metal.
+#ifdef __APPLE__
+constexpr bool kIsMetal = true;
+#else
+constexpr bool kIsMetal = false;
+#endif
+
 /// Never destroyed: drivers don't survive being used while the process exits.
 struct Devices {
   std::mutex mutex;
@@ -103,8 +110,13 @@ Capabilities capabilities_of(std::string_view operation, WGPUDevice device) {
                             .workgroup_width = limits.maxComputeWorkgroupSizeX,
                             .workgroups = limits.maxComputeWorkgroupsPerDimension,
                             .storage_buffers = limits.maxStorageBuffersPerShaderStage,
-                            .workgroup_bytes = limits.maxComputeWorkgroupStorageSize},
-                           api().DeviceHasFeature(device, kSubgroups) != 0);
+                            .workgroup_bytes = limits.maxComputeWorkgroupStorageSize,
+                            .bindings = limits.maxBindingsPerBindGroup,
+                            .uniform_bytes = limits.maxUniformBufferBindingSize,
+                            .storage_alignment = limits.minStorageBufferOffsetAlignment,
+                            .uniform_alignment = limits.minUniformBufferOffsetAlignment,
+                            .has_subgroups = api().DeviceHasFeature(device, kSubgroups) != 0,
+                            .is_metal = kIsMetal});
 }
 
 std::shared_ptr<Connection> connect(std::string_view operation, Owned<WGPUDevice> device,

@@ -32,7 +32,8 @@ Wide to_wide(double value) {
   constexpr std::int32_t kExponentOfZero = -100000;
   if (value == 0) return {0, kExponentOfZero};
   const int exponent = std::ilogb(value);
-  return {std::min(static_cast<float>(std::ldexp(value, -exponent)), std::nextafter(2.0F, 0.0F)),
+  const float largest = std::nextafter(2.0F, 0.0F);
+  return {std::clamp(static_cast<float>(std::ldexp(value, -exponent)), -largest, largest),
           exponent};
 }
 
@@ -43,6 +44,7 @@ Dispatch& Builder::add(const Shape& shape, Launch launch) {
                              {"IS_FLOAT32", launch.dtype == DType::float32},
                              {"WORKGROUP", static_cast<int>(launch.workgroup)},
                              {"PACKS_TO_NEAREST_EVEN", capabilities().packs_to_nearest_even},
+                             {"UNPACKS_SUBNORMALS", capabilities().unpacks_subnormals},
                              {"BINDS_X", program.accesses[0].role == Role::x}});
 
   const Index layers = ceil_div(launch.workgroups, capabilities().max_workgroups);
@@ -66,15 +68,23 @@ void Builder::add_blend(Shape shape, const std::array<double, 2>& factors) {
     return static_cast<std::uint64_t>(std::abs(dimension.stride[Role::y])) - 1;
   });
   const DType dtype = shape.tensor(Role::y).dtype;
+  const Index workgroup = capabilities().usual_workgroup();
+  const bool has_factors = factors != std::array{1.0, 1.0};
+  const Wide first = to_wide(factors[0]);
+  const Wide second = to_wide(factors[1]);
   for (const Box& box : cut_into_boxes(shape, fitting_sizes(shape, capabilities()))) {
     Launch launch = {.program = {.files = {"store", "blend"},
+                                 .constants = {{"HAS_FACTORS", has_factors}},
                                  .accesses = {{Role::y, unit_for_elements(dtype), true},
                                               {Role::addend, Unit::word},
                                               {Role::residual, Unit::word}}},
                      .dtype = dtype,
-                     .workgroups = ceil_div(box.shape.groups(), 2 * kWorkgroup)};
-    launch.uniforms.factor = static_cast<float>(factors[0]);
-    launch.uniforms.second_factor = static_cast<float>(factors[1]);
+                     .workgroup = workgroup,
+                     .workgroups = ceil_div(box.shape.groups(), 2 * workgroup)};
+    launch.uniforms.factor_mantissa = first.mantissa;
+    launch.uniforms.factor_exponent = first.exponent;
+    launch.uniforms.second_mantissa = second.mantissa;
+    launch.uniforms.second_exponent = second.exponent;
     add(box.shape, std::move(launch));
   }
 }

@@ -5,9 +5,6 @@
 
 namespace normkit::webgpu {
 
-/// What every device allows.
-inline constexpr Index kWorkgroup = 256;
-
 /// GCC 12 sees an overflow in `insert`.
 template <class Value>
 void append(std::vector<Value>& list, std::initializer_list<std::type_identity_t<Value>> more) {
@@ -29,7 +26,7 @@ inline Unit unit_for_elements(DType dtype) {
 struct Launch {
   Program program;  ///< Without the files and constants that every kernel has.
   DType dtype = DType::float32;
-  Index workgroup = kWorkgroup;
+  Index workgroup = 0;
   Index workgroups = 0;
   Uniforms uniforms = {};  ///< Without those that follow from the shape.
 };

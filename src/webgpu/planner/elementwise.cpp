@@ -11,10 +11,11 @@ namespace {
 /// The channels that one invocation writes.
 constexpr int kOutputs = 8;
 constexpr Index kMaxRegisterTaps = 11;
-/// How much of x is copied aside at a time.
-constexpr Index kStagedBytes = Index{32} << 20;
 
 float bounded(float value) { return std::clamp(value, -1e30F, 1e30F); }
+
+/// Whether the power can exceed 1, and so make a normal number of a subnormal x.
+bool magnifies(const LrnFormula& formula) { return formula.beta < 0 || formula.bias < 1; }
 
 Uniforms uniforms_of(const LrnProblem& problem) {
   const LrnConstants<float>& constants = problem.narrow_constants;
@@ -62,8 +63,9 @@ void add_lrn(const LrnProblem& problem, const Shape& outputs, const Shape& whole
   const int taps = problem.taps() <= kMaxRegisterTaps ? static_cast<int>(problem.taps()) : 0;
   const Index pixels = shape.groups() / sides;
   const Index pieces = ceil_div<Index>(outputs.length(), kOutputs);
-  const bool are_adjacent = pixels < kWorkgroup || std::abs(channels.stride[Role::y]) <
-                                                       std::abs(shape.kept[0].stride[Role::y]);
+  const Index workgroup = builder.capabilities().usual_workgroup();
+  const bool are_adjacent = pixels < workgroup || std::abs(channels.stride[Role::y]) <
+                                                      std::abs(shape.kept[0].stride[Role::y]);
   Uniforms& uniforms =
       builder
           .add(shape,
@@ -72,6 +74,8 @@ void add_lrn(const LrnProblem& problem, const Shape& outputs, const Shape& whole
                      .constants = {{"IS_PAIRED", is_paired},
                                    {"SIDES", sides},
                                    {"POWER", static_cast<int>(problem.narrow_constants.power)},
+                                   {"MAGNIFIES",
+                                    dtype != DType::float16 && magnifies(problem.formula)},
                                    {"TAPS", taps},
                                    {"BELOW", taps == 0 ? 0 : static_cast<int>(problem.below)},
                                    {"OUTPUTS", kOutputs},
@@ -81,8 +85,9 @@ void add_lrn(const LrnProblem& problem, const Shape& outputs, const Shape& whole
                                   {Role::y, is_paired ? Unit::word : unit_for_elements(dtype),
                                    true}}},
                 .dtype = dtype,
-                .workgroups = are_adjacent ? ceil_div(pixels * pieces, kWorkgroup)
-                                           : ceil_div(pixels, kWorkgroup) * pieces,
+                .workgroup = workgroup,
+                .workgroups = are_adjacent ? ceil_div(pixels * pieces, workgroup)
+                                           : ceil_div(pixels, workgroup) * pieces,
                 .uniforms = uniforms_of(problem)})
           .uniforms;
   uniforms.axes[0].of[Role::x] = static_cast<std::int32_t>(channels.stride[Role::x]);
@@ -136,7 +141,7 @@ Plan plan(const LrnProblem& problem, const Target& target) {
     return builder.finish();
   }
 
-  const Index room = kStagedBytes / shape.tensor(Role::x).element_bytes;
+  const Index room = target.capabilities.scratch_room() / shape.tensor(Role::x).element_bytes;
   for (const Box& box : cut_into_boxes(shape, slab_sizes(shape, room / problem.length))) {
     const Shape staged = copy_aside(box.shape, builder);
     sizes = fitting_sizes(staged, target.capabilities);
@@ -159,12 +164,14 @@ Plan plan_probe(const void* result, const Target& target) {
   shape.tensors[Role::y] = {target.locate(result), DType::int32, kWordBytes};
   shape.kept = {{sizeof(ProbeResult) / kWordBytes}};
   shape.kept[0].stride[Role::y] = 1;
+  const Index workgroup = target.capabilities.usual_workgroup();
   Builder builder(target);
   builder.add(shape,
               {.program = {.files = {"probe"},
                            .constants = {{"HAS_SUBGROUPS", target.capabilities.has_subgroups}},
                            .accesses = {{Role::y, Unit::atomic_word, true}}},
-               .workgroups = kFloat16Patterns / kWorkgroup});
+               .workgroup = workgroup,
+               .workgroups = kFloat16Patterns / workgroup});
   return builder.finish();
 }
 

@@ -1,5 +1,6 @@
 // Plans reduce-then-transform problems.
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "webgpu/planner/builder.hpp"
@@ -11,8 +12,6 @@ namespace {
 /// Beside fewer lines, a partial for each column would be too much memory.
 constexpr Index kMinBundledLines = 64;
 constexpr Index kPartsPerMember = 4;
-/// Well within the least binding, which must hold all the partials of a group.
-constexpr Index kSplitScratchBytes = Index{32} << 20;
 
 struct Units {
   Unit x;
@@ -48,6 +47,28 @@ void add_combine(const Shape& shape, Launch launch, Builder& builder) {
     launch.workgroups = ceil_div(box.shape.groups() * team, launch.workgroup);
     builder.add(box.shape, launch);
   }
+}
+
+/// In two parts, as the weight may cancel the first. Unless it is scaled, neither is subnormal.
+void set_offset(double offset, Uniforms& uniforms) {
+  if (offset != 0 && std::abs(offset) < 0x1p-60) uniforms.offset_exponent = std::ilogb(offset);
+  const double scaled = std::ldexp(offset, -uniforms.offset_exponent);
+  uniforms.offset_head = static_cast<float>(scaled);
+  uniforms.offset_tail = static_cast<float>(scaled - uniforms.offset_head);
+}
+
+/// Only their ratios matter, which float32 may hold where it can't hold the counts.
+std::vector<float> relative_counts(const MergeProblem& problem) {
+  const Operand& given = problem.operands[MergeProblem::kCounts];
+  const Index stride = problem.reduced()[0].stride[MergeProblem::kCounts];
+  const auto count_at = [&](Index i) { return read_number(given.data, given.dtype, i * stride); };
+  double largest = 0;
+  for (Index i = 0; i < problem.length; ++i) largest = std::max(largest, count_at(i));
+  const int exponent = to_wide(largest).exponent - 126;
+  std::vector<float> counts(problem.length);
+  for (Index i = 0; i < problem.length; ++i)
+    counts[i] = static_cast<float>(std::ldexp(count_at(i), -exponent));
+  return counts;
 }
 
 class Planner {
@@ -104,8 +125,9 @@ class Planner {
       box_length *= sizes[shape_.kept.size() + i];
     }
     const Index pieces = boxes * ceil_div(box_length, tiling_of(Phase::summarize).piece_length);
-    const Index columns = std::max(kSplitScratchBytes / ((pieces + 1) * kQuadBytes),
-                                   is_bundled_ ? shape_.kept[0].size : 1);
+    const Index columns =
+        std::max(builder_.capabilities().scratch_room() / ((pieces + 1) * kQuadBytes),
+                 is_bundled_ ? shape_.kept[0].size : 1);
     for (Box& slab : cut_into_boxes(shape_, slab_sizes(shape_, columns))) {
       shape_ = std::move(slab.shape);
       add_split(sizes);
@@ -176,8 +198,7 @@ class Planner {
       uniforms.plain_floor = rule.narrow_floor;
     uniforms.eps_mantissa = eps.mantissa;
     uniforms.eps_exponent = eps.exponent;
-    uniforms.offset_head = problem_.extras.narrow_offset;
-    uniforms.offset_tail = problem_.extras.narrow_offset_tail;
+    set_offset(problem_.extras.offset, uniforms);
     return launch;
   }
 
@@ -303,10 +324,7 @@ Plan plan(const MergeProblem& problem, const Target& target) {
   MergeProblem on_device = problem;
   std::vector<float> counts;
   if (problem.counts_on_host) {
-    const auto [data, dtype] = problem.operands[MergeProblem::kCounts];
-    const Index stride = problem.reduced()[0].stride[MergeProblem::kCounts];
-    for (Index i = 0; i < problem.length; ++i)
-      counts.push_back(static_cast<float>(read_number(data, dtype, i * stride)));
+    counts = relative_counts(problem);
     on_device.drop(MergeProblem::kCounts);
   }
   if (problem.length == 0) {

@@ -1,7 +1,6 @@
 #include "webgpu/planner/shape.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <numeric>
 
 namespace normkit::webgpu {
@@ -118,7 +117,11 @@ BoxSizes fitting_sizes(const Shape& shape, const Capabilities& capabilities) {
       furthest = halve(furthest);
     }
   }
-  while (std::reduce(sizes.begin(), sizes.end(), Index{1}, std::multiplies()) > kMaxBoxElements) {
+  // No kernel has more workgroups than elements, or than groups if those are empty.
+  const Index most =
+      std::min(kMaxBoxElements, capabilities.max_workgroups * capabilities.max_workgroups);
+  const auto times = [](Index count, Index size) { return count * std::max<Index>(size, 1); };
+  while (std::accumulate(sizes.begin(), sizes.end(), Index{1}, times) > most) {
     Index& longest = *std::ranges::max_element(sizes);
     longest = halve(longest);
   }

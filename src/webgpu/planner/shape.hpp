@@ -78,7 +78,7 @@ Shape shape_of(const Layout<kOperands>& layout,
 /// The largest size of a box along each dimension, the kept ones first.
 using BoxSizes = std::vector<Index>;
 
-/// Sizes with which each tensor fits a binding, and 32 bits count the elements of a box.
+/// Sizes with which each tensor fits a binding, and a box fits a dispatch and 32-bit counts.
 BoxSizes fitting_sizes(const Shape& shape, const Capabilities& capabilities);
 
 /// Sizes for boxes of whole groups: at most so many, but at least one.

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "webgpu/planner/builder.hpp"
-
 namespace normkit::webgpu {
 namespace {
 
@@ -50,7 +48,8 @@ Tiling tile_rows(const Shape& shape, Phase phase, const Capabilities& capabiliti
   const Index per_quad = kQuadBytes / shape.tensor(Role::x).element_bytes;
   const Index quads = ceil_div(shape.length(), per_quad);
   const auto held_by = [&](Index team, Index slots) -> Tiling {
-    return {slots, std::max(team, kRowWorkgroup), team, team * slots * per_quad};
+    const Index workgroup = std::max(team, std::min(kRowWorkgroup, capabilities.max_workgroup));
+    return {slots, workgroup, team, team * slots * per_quad};
   };
   const auto team_for = [&](Index slots) {
     // Two neighbours fill a 32-byte sector, and four the pair in which memory is read.
@@ -67,7 +66,7 @@ Tiling tile_rows(const Shape& shape, Phase phase, const Capabilities& capabiliti
     return walking(round, ceil_div(length, round.piece_length));
   }
   const Index slots = phase == Phase::summarize ? kFewSlots : 2;
-  const Tiling round = held_by(std::min(team_for(slots), kWorkgroup), slots);
+  const Tiling round = held_by(std::min(team_for(slots), capabilities.usual_workgroup()), slots);
   if (phase != Phase::summarize) return round;
   const Index rounds = shape.length() / (round.piece_length * kEnoughPieces);
   return walking(round, std::clamp<Index>(rounds, 1, kMaxRounds));
@@ -75,19 +74,20 @@ Tiling tile_rows(const Shape& shape, Phase phase, const Capabilities& capabiliti
 
 Tiling tile_columns(const Shape& shape, Phase phase, const Capabilities& capabilities) {
   const Index length = shape.length();
+  const Index usual = capabilities.usual_workgroup();
   if (length <= kLinesPerSlot && phase != Phase::summarize)
-    return {1, kWorkgroup, 1, kLinesPerSlot, phase == Phase::whole};
-  const bool holds_few = length <= kFewLines * kWorkgroup / kLanes || shape.reduced.size() > 1;
+    return {1, usual, 1, kLinesPerSlot, phase == Phase::whole};
+  const bool holds_few = length <= kFewLines * usual / kLanes || shape.reduced.size() > 1;
   const Index lines = holds_few || phase != Phase::whole ? kFewLines : kManyLines;
   const Index team = ceil_to_power_of_two(ceil_div(length, lines));
   if (phase == Phase::whole) {
-    const Index workgroup = std::clamp(team * kLanes, kWorkgroup, capabilities.max_workgroup);
+    const Index workgroup = std::clamp(team * kLanes, usual, capabilities.max_workgroup);
     if (team * kLanes <= 2 * workgroup)
       return {lines / kLinesPerSlot, workgroup, team, team * lines};
   }
   const Index lanes = std::min(kLanes, ceil_to_power_of_two(shape.groups()));
-  const Index fewer = std::min(team, kWorkgroup / (phase == Phase::whole ? kLanes : lanes));
-  const Tiling round = {lines / kLinesPerSlot, kWorkgroup, fewer, fewer * lines};
+  const Index fewer = std::min(team, usual / (phase == Phase::whole ? kLanes : lanes));
+  const Tiling round = {lines / kLinesPerSlot, usual, fewer, fewer * lines};
   if (phase != Phase::summarize) return round;
   const Index workgroups = ceil_div(shape.groups(), lanes) * ceil_div(length, round.piece_length);
   return walking(round, std::clamp<Index>(workgroups / kEnoughWorkgroups, 1, 2 * kMaxRounds));

@@ -76,8 +76,10 @@ struct Uniforms {
 
   float addend_mantissa = 0;
   std::int32_t addend_exponent = 0;
-  float second_factor = 1;
-  std::array<std::uint32_t, 2> padding{};
+  float second_mantissa = 0;
+  std::int32_t second_exponent = 0;
+
+  std::int32_t offset_exponent = 0;
 
   Place origin;
   Place types;

@@ -32,20 +32,6 @@ fn silu(given: vec4<f32>) -> vec4<f32> {
   return max(y, y * small) * (1.0 / (1.0 + small));
 }
 
-#if IS_GIVEN
-// The normalized value may overflow although a small weight brings it back.
-fn normalize_carefully(distance: f32, gain: Wide, weight: f32, bias: f32) -> f32 {
-  let rstd = wide(gain.mantissa, gain.exponent);
-  let d = wide(distance, 0);
-  let w = wide(weight, 0);
-  let exponent = clamp(d.exponent + w.exponent + rstd.exponent, -1000, 1000);
-  // So may the bias.
-  let room = i32(exponent > 120);
-  let product = fence(scaled(d.mantissa * w.mantissa * rstd.mantissa, exponent - room));
-  return scaled(product + scaled(bias, -room), room);
-}
-#endif
-
 fn moved(x: vec4<f32>, transform: Transform) -> vec4<f32> {
   return fence4(fma(x, vec4(transform.scale), vec4(-transform.pivot)));
 }
@@ -55,22 +41,68 @@ fn is_unmoved(transform: Transform) -> bool {
   return (IS_GIVEN == 0u) & (transform.scale == 1.0) & (bitcast<u32>(transform.pivot) == 0u);
 }
 
-// d is x, `moved`. The result still lacks `poison_of(transform)`.
-fn apply(d: vec4<f32>, transform: Transform, weight: vec4<f32>, bias: vec4<f32>) -> vec4<f32> {
-  let factor = with_offset(weight);
-  var y = fma(fma(d, vec4(transform.gain), vec4(transform.shift)), factor, bias);
-#if IS_GIVEN
-  let larger = max(abs(d.xy), abs(d.zw));
-  if bitcast<u32>(max(larger.x, larger.y)) >= transform.least_extreme {
-    for (var i = 0; i < 4; i++) {
-      if magnitude_of(d[i]) >= transform.least_extreme {
-        y[i] = normalize_carefully(d[i], transform.rstd, factor[i], bias[i]);
-      }
-    }
-  }
-#endif
+fn affine(d: vec4<f32>, transform: Transform, weight: vec4<f32>, bias: vec4<f32>) -> vec4<f32> {
+  return fma(fma(d, vec4(transform.gain), vec4(transform.shift)), with_offset(weight), bias);
+}
+
+fn activated(y: vec4<f32>) -> vec4<f32> {
 #if HAS_SILU
-  y = silu(y);
-#endif
+  return silu(y);
+#else
   return y;
+#endif
+}
+
+// Whether `affine` can have lost nothing to an overflow or to a subnormal number.
+fn is_plain(x: vec4<f32>, transform: Transform, weight: vec4<f32>, y: vec4<f32>) -> bool {
+  // No float16 is small enough as x, nor as a result unless the statistics are given.
+  if X_TYPE == FLOAT16 && IS_GIVEN == 0u { return transform.least_plain <= rank_above(-24); }
+  // A subnormal bias matters only beside a tiny weight, and an ordinary offset swamps one.
+  let has_plain_weight = (HAS_OFFSET != 0u) | (least_rank(bitcast<vec4<u32>>(weight)) >= rank_above(-100));
+#if CENTRES
+  return has_plain_weight & (transform.least_plain == 0u) & (magnitude_of(fence(sum_of(abs(y)))) < INFINITY);
+#else
+  return has_plain_weight & (least_rank(bitcast<vec4<u32>>(x)) >= transform.least_plain);
+#endif
+}
+
+// Unless it is plain, each element must go through `apply_carefully` instead. Kernels leave that
+// to one loop after their unrolled code, where it costs the usual case neither time nor registers.
+struct Applied {
+  y: vec4<f32>,
+  is_plain: bool,
+}
+
+// d is x, `moved`. The result still lacks `poison_of(transform)`.
+fn apply(x: vec4<f32>, d: vec4<f32>, transform: Transform, weight: vec4<f32>, bias: vec4<f32>) -> Applied {
+  let y = affine(d, transform, weight, bias);
+  return Applied(activated(y), is_plain(x, transform, weight, y));
+}
+
+// `moved` and `affine`, with exponents kept apart so that nothing overflows or underflows on the way.
+fn affine_wide(x: f32, transform: Transform, weight: f32, bias: f32) -> Wide {
+  let gain = wide(transform.gain, transform.exponent);
+  var factor = wide(weight, 0);
+#if HAS_OFFSET
+  factor = add_wide(add_wide(factor, wide(u.offset_head, u.offset_exponent)),
+                    wide(u.offset_tail, u.offset_exponent));
+#endif
+  let scaled_x = wide(x, exponent_of(bitcast<u32>(transform.scale)));
+#if CENTRES
+  let pivot = wide(transform.pivot, 0);
+  let d = add_wide(scaled_x, Wide(-pivot.mantissa, pivot.exponent));
+  let normalized = add_wide(multiply_wide(d, gain), wide(transform.shift, transform.exponent));
+  return add_wide(multiply_wide(normalized, factor), wide(bias, 0));
+#else
+  return multiply_wide(multiply_wide(scaled_x, gain), factor);
+#endif
+}
+
+// A plain element keeps its bits, since which others share its quad depends on the row's address.
+fn apply_carefully(x: f32, transform: Transform, weight: f32, bias: f32) -> f32 {
+  var y = affine(moved(vec4(x), transform), transform, vec4(weight), vec4(bias)).x;
+  if !is_plain(vec4(x), transform, vec4(weight), vec4(y, 0.0, 0.0, 0.0)) {
+    y = tamed(bits_of(affine_wide(x, transform, weight, bias)));
+  }
+  return activated(vec4(y)).x;
 }

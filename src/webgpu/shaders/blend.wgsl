@@ -4,11 +4,19 @@
 fn blended(at: vec4<i32>) -> u32 {
   let types = u.types.helpers;
   let bits = bits_in(addend_word(word_of(at.x, types.x)), at.x, types.x);
-  if types.y == ABSENT && types.x == X_TYPE && u.factor == 1.0 { return bits; }
-  var value = u.factor * widen(bits, types.x);
-  if types.y != ABSENT {
-    value += u.second_factor * element_in(residual_word(word_of(at.y, types.y)), at.y, types.y);
-  }
+#if !HAS_FACTORS
+  if types.y == ABSENT && types.x == X_TYPE { return bits; }
+#endif
+  var value = widen(bits, types.x);
+  var residual = bitcast<f32>(SIGN | u.zero);
+  if types.y != ABSENT { residual = element_in(residual_word(word_of(at.y, types.y)), at.y, types.y); }
+#if HAS_FACTORS
+  let first = multiply_wide(wide(value, 0), Wide(u.factor_mantissa, u.factor_exponent));
+  let second = multiply_wide(wide(residual, 0), Wide(u.second_mantissa, u.second_exponent));
+  value = bitcast<f32>(bits_of(add_wide(first, second)));
+#else
+  value = add_two(value, residual);
+#endif
   return narrow_two(vec2(tamed(bitcast<u32>(value)))).x;
 }
 

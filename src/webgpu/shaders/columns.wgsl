@@ -103,7 +103,7 @@ fn column_at(place: Place, transform: Transform) -> Column {
   return Column(place, transform, weight_at(place.tensors.z), bias_at(place.tensors.w));
 }
 
-fn results_of(column: Column, x: vec4<f32>, lines: vec4<u32>) -> vec4<f32> {
+fn results_of(column: Column, x: vec4<f32>, lines: vec4<u32>) -> Applied {
   var weight = vec4(column.weight);
   var bias = vec4(column.bias);
 #if PARAMETERS_VARY
@@ -115,25 +115,50 @@ fn results_of(column: Column, x: vec4<f32>, lines: vec4<u32>) -> vec4<f32> {
   }
 #end
 #endif
-  return apply(moved(x, column.transform), column.transform, weight, bias);
+  return apply(x, moved(x, column.transform), column.transform, weight, bias);
 }
 
-fn store_slot(left: Column, right: Column, words: vec4<u32>, lines: vec4<u32>) {
-  if lines.x >= slab.filled { return; }
+fn poison_of_pair(left: Column, right: Column) -> u32 {
+  return (poison_of(left.transform) & 0xffffu) | (poison_of(right.transform) & 0xffff0000u);
+}
+
+// Returns false, and stores nothing, if the slot needs care.
+fn store_slot(left: Column, right: Column, words: vec4<u32>, lines: vec4<u32>) -> bool {
+  if lines.x >= slab.filled { return true; }
   let exist = lines < vec4(slab.filled);
   let to = vec4(place_of_line(left.place, lines.x).y, place_of_line(left.place, lines.y).y,
                 place_of_line(left.place, lines.z).y, place_of_line(left.place, lines.w).y);
-  let y = results_of(left, values_of(words, 0u), lines);
+  let own = results_of(left, values_of(words, 0u), lines);
 #if IS_PAIRED
   let beside = results_of(right, values_of(words, 1u), lines);
-  let poison = (poison_of(left.transform) & 0xffffu) | (poison_of(right.transform) & 0xffff0000u);
+  if !(own.is_plain & beside.is_plain) { return false; }
+  let poison = poison_of_pair(left, right);
 #for i 4
-  if exist[$i] { set_y_word(to[$i], narrow_pair(vec2(y[$i], beside[$i]), X_TYPE) | poison); }
+  if exist[$i] { set_y_word(to[$i], narrow_pair(vec2(own.y[$i], beside.y[$i]), X_TYPE) | poison); }
 #end
 #else
+  if !own.is_plain { return false; }
   let poison = vec2(poison_of(left.transform) >> (16u * (PER_WORD - 1u)));
-  write_two_y(to.xy, narrow_two(y.xy) | poison, exist.y);
-  if exist.z { write_two_y(to.zw, narrow_two(y.zw) | poison, exist.w); }
+  write_two_y(to.xy, narrow_two(own.y.xy) | poison, exist.y);
+  if exist.z { write_two_y(to.zw, narrow_two(own.y.zw) | poison, exist.w); }
+#endif
+  return true;
+}
+
+fn careful_result_of(column: Column, x: f32, number: u32) -> f32 {
+  let at = place_of_line(column.place, number);
+  return apply_carefully(x, column.transform, weight_at(at.z), bias_at(at.w));
+}
+
+fn store_line_carefully(left: Column, right: Column, number: u32) {
+  let at = place_of_line(left.place, number);
+#if IS_PAIRED
+  let x = widen_pair(x_word(at.x), X_TYPE);
+  let y = vec2(careful_result_of(left, x.x, number), careful_result_of(right, x.y, number));
+  set_y_word(at.y, narrow_pair(y, X_TYPE) | poison_of_pair(left, right));
+#else
+  let y = careful_result_of(left, widen(read_x(at.x), X_TYPE), number);
+  write_y(at.y, narrow_two(vec2(y)).x | (poison_of(left.transform) >> (16u * (PER_WORD - 1u))));
 #endif
 }
 
@@ -194,12 +219,15 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
   // Or the compiler would keep what it has worked out for every line in registers.
   slab.line ^= u.zero;
   slab.filled ^= u.zero;
-#for slot SLOTS
-#if IS_PAIRED
-  store_slot(column0, column1, held[$slot], lines_of($slotu));
-#else
-  store_slot(column0, column0, held[$slot], lines_of($slotu));
+#if !IS_PAIRED
+  let column1 = column0;
 #endif
+  var pending = 0u;  // A bit for each line.
+#for slot SLOTS
+  pending |= select(0xfu << (4u * $slotu), 0u, store_slot(column0, column1, held[$slot], lines_of($slotu)));
 #end
+  for (; firstTrailingBit(pending) < slab.filled; pending &= pending - 1u) {
+    store_line_carefully(column0, column1, firstTrailingBit(pending));
+  }
 #endif
 }

@@ -11,32 +11,70 @@ var<private> member: u32;
 
 #if MERGES_MOMENTS
 
-// x holds the means, the addend the variances, and the residual the counts. The variances are
-// averaged apart from the means, beside whose squares they might underflow.
-var<private> takes_variances = false;
+// x holds the means, the addend the variances, and the residual the counts.
+
+// Counts are taken relative to the largest, as they may be of any size.
+var<private> count_exponent = 0;
 
 fn count_at(at: i32) -> f32 {
   let dtype = u.types.helpers.y;
   if dtype == INT32 { return f32(bitcast<i32>(residual_word(at))); }
   if dtype == INT64 {
-    return f32(bitcast<i32>(residual_word(2 * at + 1))) * 4294967296.0 + f32(residual_word(2 * at));
+    let high = f32(bitcast<i32>(residual_word(2 * at + 1)));
+    // Rounding the low word could cancel a negative high one.
+    return select(high * 4294967296.0 + f32(residual_word(2 * at)), high, high < 0.0);
   }
   return element_in(residual_word(word_of(at, dtype)), at, dtype);
 }
 
+fn find_count_exponent(team: Team) -> i32 {
+  var largest = 0u;
+  for (var number = member; number < u.length; number += u.team) {
+    largest = max(largest, magnitude_of(count_at(place_of_element(group, number).helpers.y)));
+  }
+  return exponent_of(sum_across(team, 1u, Sums(0.0, 0.0, largest), true).magnitude);
+}
+
 fn part_at(number: u32) -> Part {
   let place = place_of_element(group, number);
-  let count = count_at(place.helpers.y);
+  let count = wide(count_at(place.helpers.y), -count_exponent);
   // Counts on a device could not be checked.
-  if magnitude_of(count) >= INFINITY || count < 0.0 { return Part(Summary(NAN, 0.0, 0.0, 0.0), 0, 1.0); }
-  if count == 0.0 { return Part(); }
-  var bits = read_x(place.tensors.x);
-  var dtype = X_TYPE;
-  if takes_variances {
-    dtype = u.types.helpers.x;
-    bits = bits_in(addend_word(word_of(place.helpers.x, dtype)), place.helpers.x, dtype);
+  if magnitude_of(count.mantissa) >= INFINITY || count.mantissa < 0.0 {
+    return Part(Summary(NAN, 0.0, 0.0, 0.0), 0, 1.0);
   }
-  return Part(Summary(widened_magnitude(bits, dtype), widen(bits, dtype), 0.0, 0.0), 0, count);
+  if is_zero(count) { return Part(); }
+  let bits = read_x(place.tensors.x);
+  let mean = wide(widen(bits, X_TYPE), 0);
+  return Part(Summary(widened_magnitude(bits, X_TYPE), mean.mantissa, 0.0, 0.0), mean.exponent,
+              scaled(count.mantissa, count.exponent));
+}
+
+// A part's count times its mean square about the whole's mean.
+fn squares_at(number: u32, means: Summary) -> Wide {
+  let place = place_of_element(group, number);
+  let count = wide(count_at(place.helpers.y), -count_exponent);
+  if is_zero(count) { return count; }
+  let frame = frame_exponent(means.magnitude);
+  let mean = wide(widen(read_x(place.tensors.x), X_TYPE), 0);
+  let distance = add_wide(add_wide(mean, wide(-means.pivot, frame)), wide(-means.offset, frame));
+  let at = place.helpers.x;
+  let variance = element_in(addend_word(word_of(at, u.types.helpers.x)), at, u.types.helpers.x);
+  return multiply_wide(count, add_wide(wide(variance, 0), multiply_wide(distance, distance)));
+}
+
+// In a frame of their own: in that of the means, the variances or a rare part's squares might underflow.
+fn sum_squares(team: Team, means: Summary) -> Wide {
+  var height = 0u;  // Of the largest exponent, above that of zero.
+  for (var number = member; number < u.length; number += u.team) {
+    height = max(height, u32(squares_at(number, means).exponent - EXPONENT_OF_ZERO));
+  }
+  let lead = i32(sum_across(team, 1u, Sums(0.0, 0.0, height), true).magnitude) + EXPONENT_OF_ZERO;
+  var sums = LongSum();
+  for (var number = member; number < u.length; number += u.team) {
+    let squares = squares_at(number, means);
+    sums = add_long(sums, vec2(0.0, scaled(squares.mantissa, squares.exponent - lead)));
+  }
+  return wide(sum_across(team, 1u, Sums(0.0, sums.total.y, 0u), false).second, lead);
 }
 
 #else
@@ -109,28 +147,25 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
   member = invocation & (u.team - 1u);
   let leads = number < u.groups && member == 0u;
   let team = Team(invocation, 1u);
+#if MERGES_MOMENTS
+  count_exponent = find_count_exponent(team);
+#endif
   let whole = merge(team);
 
 #if MERGES_MOMENTS
-  takes_variances = true;
   let means = whole.summary;
-  let variances = merge(team).summary;
+  let squares = sum_squares(team, means);
   if !leads { return; }
   let frame = frame_exponent(means.magnitude);
-  let within = wide(variances.pivot + variances.offset, frame_exponent(variances.magnitude));
-  let variance = add_wide(wide(max(means.spread, 0.0), 2 * frame), within);
   let poison = select(0u, NAN, is_poisoned(means));
   if u.types.statistics.x != ABSENT {
     set_mean_word(group.statistics.x, scaled_bits(means.pivot + means.offset, frame) | poison);
   }
   if u.types.statistics.y != ABSENT {
-    set_variance_word(group.statistics.y, scaled_bits(variance.mantissa, variance.exponent) | poison |
-                                          select(0u, NAN, is_poisoned(variances)));
+    set_variance_word(group.statistics.y, scaled_bits(squares.mantissa / whole.count, squares.exponent) | poison);
   }
 #else
   if !leads { return; }
-  let transform = finish(group, whole.summary, whole.count, true);
-  set_transforms_quad(group.helpers.w, bitcast<vec4<u32>>(
-      vec4(transform.scale, transform.pivot, transform.gain, transform.shift)));
+  set_transforms_quad(group.helpers.w, pack_transform(finish(group, whole.summary, whole.count, true)));
 #endif
 }

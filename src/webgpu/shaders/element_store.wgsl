@@ -32,7 +32,11 @@ fn store_piece(transform: Transform) {
       to[$i] = at.y;
     }
 #end
-    let y = apply(moved(x, transform), transform, weight, bias);
+    let applied = apply(x, moved(x, transform), transform, weight, bias);
+    var y = applied.y;
+    for (var i = select(0u, 4u, applied.is_plain); i < 4u; i++) {
+      y[i] = apply_carefully(x[i], transform, weight[i], bias[i]);
+    }
     let poison = vec2(poison_of(transform) >> (16u * (PER_WORD - 1u)));
     write_two_y(to.xy, narrow_two(y.xy) | poison, numbers.x >= 0 && numbers.y <= last);
     if numbers.z <= last { write_two_y(to.zw, narrow_two(y.zw) | poison, numbers.w <= last); }

@@ -17,8 +17,19 @@ fn bits_in(word: u32, at: i32, dtype: i32) -> u32 {
   return select((word >> (16u * u32(at & 1))) & 0xffffu, word, dtype == FLOAT32);
 }
 
+fn widen_float16(bits: u32) -> f32 {
+  let own = bits & 0x7fffu;
+  let normal = (own << 13u) + select(0x38000000u, 0x70000000u, own >= 0x7c00u);
+  let subnormal = bitcast<u32>(f32(i32(own)) * 0x1p-24f);
+  return bitcast<f32>(((bits & 0x8000u) << 16u) | select(normal, subnormal, own < 0x400u));
+}
+
 fn widen_pair(word: u32, dtype: i32) -> vec2<f32> {
+#if UNPACKS_SUBNORMALS
   if dtype == FLOAT16 { return unpack2x16float(word); }
+#else
+  if dtype == FLOAT16 { return vec2(widen_float16(word), widen_float16(word >> 16u)); }
+#endif
   return bitcast<vec2<f32>>(vec2(word << 16u, word & 0xffff0000u));
 }
 
@@ -33,12 +44,13 @@ fn widen(bits: u32, dtype: i32) -> f32 {
 
 fn element_in(word: u32, at: i32, dtype: i32) -> f32 { return widen(bits_in(word, at, dtype), dtype); }
 
-// The magnitude of the widened element, with no float operation on a NaN or an infinity.
+// The magnitude of the widened element, with no float operation on a NaN or an infinity. A subnormal
+// one counts as the least normal number, so that the exponent alone tells it from zero.
 fn widened_magnitude(bits: u32, dtype: i32) -> u32 {
-  if dtype == FLOAT32 { return bits & ~SIGN; }
   let own = bits & 0x7fffu;
-  if dtype == BFLOAT16 { return own << 16u; }
-  return select(bitcast<u32>(unpack2x16float(own).x), NAN, own >= 0x7c00u);
+  if dtype == FLOAT16 { return select(bitcast<u32>(widen(own, FLOAT16)), NAN, own >= 0x7c00u); }
+  let magnitude = select(own << 16u, bits & ~SIGN, dtype == FLOAT32);
+  return max(magnitude, select(LEAST_NORMAL, 0u, magnitude == 0u));
 }
 
 // Keeps a NaN's payload from carrying when a result that has it is rounded to bfloat16.
@@ -90,6 +102,13 @@ fn narrow_two(values: vec2<f32>) -> vec2<u32> {
   return vec2(word & 0xffffu, word >> 16u);
 #endif
 }
+
+// A quad with these bits as its element `i`, and zeros elsewhere.
+fn alone_in_quad(bits: u32, i: u32) -> vec4<u32> {
+  return select(vec4(0u), vec4(bits << (16u * (i % PER_WORD))), vec4(0u, 1u, 2u, 3u) == vec4(i / PER_WORD));
+}
+
+fn element_of_quad(quad: vec4<u32>, i: u32) -> f32 { return element_in(quad[i / PER_WORD], i32(i), X_TYPE); }
 
 #if BINDS_X
 fn read_x(at: i32) -> u32 { return bits_in(x_word(word_of(at, X_TYPE)), at, X_TYPE); }

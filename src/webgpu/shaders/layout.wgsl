@@ -49,7 +49,10 @@ struct Uniforms {
 
   addend_mantissa: f32,
   addend_exponent: i32,
-  second_factor: f32,
+  second_mantissa: f32,      // Of a blend's second factor.
+  second_exponent: i32,
+
+  offset_exponent: i32,      // Scales the offset's head and tail; 0 unless they need care.
 
   origin: Place,             // In elements, from the start of each operand's binding.
   types: Place,              // FLOAT16 and so on, or ABSENT.

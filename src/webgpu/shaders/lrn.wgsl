@@ -32,8 +32,9 @@ fn power_of(base: Wide) -> Wide {
 
 fn base_of(squares: f32) -> f32 { return fma(squares, u.factor, u.addend); }
 
-fn is_ordinary(base: f32) -> bool {
-  return (bitcast<u32>(base) >= u.least_base) & (bitcast<u32>(base) <= u.greatest_base);
+fn is_ordinary(x: f32, base: f32) -> bool {
+  let may_be_flushed = (MAGNIFIES != 0u) & (rank_of(bitcast<u32>(x)) < rank_above(-126));
+  return (bitcast<u32>(base) >= u.least_base) & (bitcast<u32>(base) <= u.greatest_base) & !may_be_flushed;
 }
 
 // For an ordinary base.
@@ -57,10 +58,11 @@ fn result_carefully(channel: u32, side: u32) -> f32 {
   for (var tap = first; tap < end; tap++) { largest = max(largest, magnitude_of(load_channel(tap)[side])); }
   if largest >= INFINITY { return bitcast<f32>(NAN | u.zero); }
 
-  let unit = clamp(exponent_of(largest), -126, 126);
+  let unit = exponent_of(largest);
   var squares = LongSum();
   for (var tap = first; tap < end; tap++) {
-    let value = fence(load_channel(tap)[side] * power_of_two(-unit));
+    let own = wide(load_channel(tap)[side], -unit);
+    let value = scaled(own.mantissa, own.exponent);
     squares = add_long(squares, vec2(value * value, 0.0));
   }
   let base = add_wide(wide(squares.total.x * u.factor_mantissa, 2 * unit + u.factor_exponent),
@@ -68,7 +70,7 @@ fn result_carefully(channel: u32, side: u32) -> f32 {
   let x = wide(load_channel(channel)[side], 0);
   var power = power_of(base);
   if is_zero(base) { power = Wide(1.0, -1000 * i32(sign(u.exponent))); }
-  return scaled(x.mantissa * power.mantissa, x.exponent + power.exponent);
+  return bitcast<f32>(scaled_bits(x.mantissa * power.mantissa, x.exponent + power.exponent));
 }
 
 // Two channels, the second of which may not exist.
@@ -87,7 +89,7 @@ fn store_channels(channel: u32, first: vec2<f32>, second: vec2<f32>) {
 fn quick_results(x: vec2<f32>, squares: vec2<f32>, all_ordinary: ptr<function, bool>) -> vec2<f32> {
   var y = vec2(0.0);
 #for side SIDES
-  *all_ordinary &= is_ordinary(base_of(squares[$side]));
+  *all_ordinary &= is_ordinary(x[$side], base_of(squares[$side]));
   y[$side] = x[$side] * quick_power(base_of(squares[$side]));
 #end
   return y;
@@ -103,7 +105,11 @@ fn results_from_memory(channel: u32) -> vec2<f32> {
   var y = vec2(0.0);
   for (var side = 0u; side < SIDES; side++) {
     let base = base_of(squares.total[side]);
-    if is_ordinary(base) { y[side] = x[side] * quick_power(base); } else { y[side] = result_carefully(channel, side); }
+    if is_ordinary(x[side], base) {
+      y[side] = x[side] * quick_power(base);
+    } else {
+      y[side] = result_carefully(channel, side);
+    }
   }
   return y;
 }

@@ -86,7 +86,15 @@ struct Chains {
 }
 
 fn distances(x: vec4<f32>, frame: Frame) -> vec4<f32> {
-  return fma(x, vec4(power_of_two(-frame.exponent)), vec4(-frame.pivot));
+  var d = fma(x, vec4(power_of_two(-frame.exponent)), vec4(-frame.pivot));
+  // In any other frame, a subnormal number is negligible beside the largest.
+  if X_TYPE != FLOAT16 && frame.exponent < -90 {
+    let bits = bitcast<vec4<u32>>(x);
+    let whole = bitcast<vec4<f32>>(vec4(lifted(bits.x), lifted(bits.y), lifted(bits.z), lifted(bits.w)));
+    d = select(d, fma(whole, vec4(power_of_two(-149 - frame.exponent)), vec4(-frame.pivot)),
+               (bits & vec4(INFINITY)) == vec4(0u));
+  }
+  return d;
 }
 
 fn extend(chains: Chains, d: vec4<f32>) -> Chains {

@@ -1,8 +1,10 @@
-// Finds out what WGSL leaves open. Each invocation tries the numbers round one float16 tie.
+// Finds out what WGSL leaves open. Each invocation tries the numbers round one float16 tie, and
+// widens one float16.
 
 // The words of y that it sets.
 const PACK_ROUNDS_OTHERWISE = 0;
-const SUBGROUPS_ARE_SCATTERED = 1;
+const UNPACK_FLUSHES = 1;
+const SUBGROUPS_ARE_SCATTERED = 2;
 
 @compute @workgroup_size(WORKGROUP)
 fn main(@builtin(global_invocation_id) id: vec3<u32>,
@@ -20,6 +22,10 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>,
     let wanted = round_to_float16(value);
     let agrees = select(packed == wanted * 0x10001u, (packed & 0x7fffu) > 0x7c00u, magnitude == 0x7fffu);
     if !agrees { set_y_word(PACK_ROUNDS_OTHERWISE, 1u); }
+  }
+  let unpacked = bitcast<vec2<u32>>(unpack2x16float(id.x * 0x10001u));
+  if magnitude < 0x7c00u && any(unpacked != vec2(bitcast<u32>(widen_float16(id.x)))) {
+    set_y_word(UNPACK_FLUSHES, 1u);
   }
 #if HAS_SUBGROUPS
   for (var distance = 1u; distance < subgroup_size; distance *= 2u) {

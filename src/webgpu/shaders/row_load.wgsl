@@ -80,21 +80,51 @@ fn add_quads(a: vec4<u32>, b: vec4<u32>) -> vec4<u32> {
 #endif
 }
 
-fn add_round() {
+fn are_plain_terms(a: vec4<u32>, b: vec4<u32>) -> bool {
+  if X_TYPE == FLOAT16 { return true; }
+  if X_TYPE == FLOAT32 { return least_rank(a | b) >= LEAST_PLAIN_TERMS; }
+  return min(least_rank((a | b) << vec4(16u)), least_rank((a | b) & vec4(0xffff0000u))) >= LEAST_PLAIN_TERMS;
+}
+
+struct Terms {
+  addend: vec4<u32>,
+  residual: vec4<u32>,
+}
+
+fn terms_of(slot: u32) -> Terms {
+  let spot = spot_of(slot);
+  return Terms(addend_quad(quad_of(spot.run.helpers.x) + spot.quad),
+               residual_quad(quad_of(spot.run.helpers.y) + spot.quad));
+}
+
+fn add_carefully(slot: u32) {
+  let terms = terms_of(slot);
+  var sums = vec4(0u);
+  // The uniform keeps drivers from unrolling it.
+  for (var i = u.zero; i < PER_QUAD; i++) {
+    let sum = add_two(element_of_quad(terms.addend, i), element_of_quad(terms.residual, i));
+    sums |= alone_in_quad(narrow_two(vec2(sum)).x, i);
+  }
+  set_x_quad(x_quad_of(slot), sums);
+}
+
+// Writes the sums, and returns whether it holds them all too.
+fn add_round() -> bool {
 #for slot SLOTS
-  var residual$slot = vec4(0u);
+  var terms$slot = Terms();
+  if is_filled($slotu) { terms$slot = terms_of($slotu); }
+#end
+  var pending = 0u;
+#for slot SLOTS
   if is_filled($slotu) {
-    let spot = spot_of($slotu);
-    held[$slot] = addend_quad(quad_of(spot.run.helpers.x) + spot.quad);
-    residual$slot = residual_quad(quad_of(spot.run.helpers.y) + spot.quad);
+    held[$slot] = add_quads(terms$slot.addend, terms$slot.residual);
+    let are_plain = are_plain_terms(terms$slot.addend, terms$slot.residual);
+    if are_plain { set_x_quad(x_quad_of($slotu), held[$slot]); }
+    pending |= select(1u << $slotu, 0u, are_plain);
   }
 #end
-#for slot SLOTS
-  if is_filled($slotu) {
-    held[$slot] = add_quads(held[$slot], residual$slot);
-    set_x_quad(x_quad_of($slotu), held[$slot]);
-  }
-#end
+  for (var rest = pending; rest != 0u; rest &= rest - 1u) { add_carefully(firstTrailingBit(rest)); }
+  return pending == 0u;
 }
 #endif
 
@@ -102,8 +132,7 @@ fn load_round(is_first: bool) {
   held = array<vec4<u32>, SLOTS>();
 #if ADDS
   if is_first {
-    add_round();
-    return;
+    if add_round() { return; }
   }
 #endif
 #for slot SLOTS
@@ -151,13 +180,12 @@ fn load_round(is_first: bool) {
 fn load_round(is_first: bool) {
   held = array<vec4<u32>, SLOTS>();
   for (var i = 0u; i < PER_QUAD; i++) {
-    let is_own_word = vec4(0u, 1u, 2u, 3u) == vec4(i / PER_WORD);
 #for slot SLOTS
     let element$slot = piece.first + min(start_of($slotu) + i, max(piece.length, 1u) - 1u);
     let bits$slot = read_x(place_of_element(piece.row, element$slot).tensors.x);
 #end
 #for slot SLOTS
-    held[$slot] |= select(vec4(0u), vec4(bits$slot << (16u * (i % PER_WORD))), is_own_word);
+    held[$slot] |= alone_in_quad(bits$slot, i);
 #end
   }
 }

@@ -36,32 +36,67 @@ fn values_in(words: Words, constant: f32, form: u32) -> Eight {
   return Eight(tamed4(words.low), tamed4(words.high));
 }
 
-fn results_of(slot: u32, transform: Transform) -> vec4<u32> {
+struct Results {
+  quad: vec4<u32>,
+  are_plain: bool,
+}
+
+fn results_of(slot: u32, transform: Transform) -> Results {
   let spot = spot_of(slot);
   let run = spot.run.tensors;
   let weights = weight_words(run.z, spot.quad, u.types.tensors.z, WEIGHT_FORM);
   let biases = bias_words(run.w, spot.quad, u.types.tensors.w, BIAS_FORM);
   let weight = values_in(weights, weight_in(weights.low.x, run.z), WEIGHT_FORM);
   let bias = values_in(biases, bias_in(biases.low.x, run.w), BIAS_FORM);
-  var d = widen_quad(held[slot]);
-  if !is_unmoved(transform) { d = Eight(moved(d.low, transform), moved(d.high, transform)); }
+  let x = widen_quad(held[slot]);
+  var d = x;
+  if !is_unmoved(transform) { d = Eight(moved(x.low, transform), moved(x.high, transform)); }
+  let low = apply(x.low, d.low, transform, weight.low, bias.low);
+  let poison = vec4(poison_of(transform));
 #if IS_FLOAT32
-  let quad = bitcast<vec4<u32>>(apply(d.low, transform, weight.low, bias.low));
+  return Results(bitcast<vec4<u32>>(low.y) | poison, low.is_plain);
 #else
-  let quad = vec4(narrow_pairs(apply(d.low, transform, weight.low, bias.low)),
-                  narrow_pairs(apply(d.high, transform, weight.high, bias.high)));
+  let high = apply(x.high, d.high, transform, weight.high, bias.high);
+  return Results(vec4(narrow_pairs(low.y), narrow_pairs(high.y)) | poison, low.is_plain & high.is_plain);
 #endif
-  return quad | vec4(poison_of(transform));
+}
+
+fn careful_results_of(slot: u32, x: vec4<u32>, transform: Transform) -> vec4<u32> {
+  let spot = spot_of(slot);
+  var quad = vec4(poison_of(transform));
+  // The uniform keeps drivers from unrolling it.
+  for (var i = u.zero; i < PER_QUAD; i++) {
+    let at = advance(spot.run, 0u, u32(spot.quad) * PER_QUAD + i).tensors;
+    let y = apply_carefully(element_of_quad(x, i), transform, weight_at(at.z), bias_at(at.w));
+    quad |= alone_in_quad(narrow_two(vec2(y)).x, i);
+  }
+  return quad;
 }
 
 #if STORES_QUADS
 
-fn store_round(transform: Transform) {
+fn store_quad(slot: u32, quad: vec4<u32>) {
+  let spot = spot_of(slot);
+  set_y_quad(quad_of(spot.run.tensors.y) + spot.quad, quad);
+}
+
+// Returns a bit for each slot that it has left out.
+fn store_plain_slots(transform: Transform) -> u32 {
+  var pending = 0u;
 #for slot SLOTS
-  if !is_filled($slotu) { return; }
-  let spot$slot = spot_of($slotu);
-  set_y_quad(quad_of(spot$slot.run.tensors.y) + spot$slot.quad, results_of($slotu, transform));
+  if !is_filled($slotu) { return pending; }
+  let results$slot = results_of($slotu, transform);
+  if results$slot.are_plain { store_quad($slotu, results$slot.quad); }
+  pending |= select(1u << $slotu, 0u, results$slot.are_plain);
 #end
+  return pending;
+}
+
+fn store_round(transform: Transform) {
+  for (var pending = store_plain_slots(transform); pending != 0u; pending &= pending - 1u) {
+    let slot = firstTrailingBit(pending);
+    store_quad(slot, careful_results_of(slot, x_quad(x_quad_of(slot)), transform));
+  }
 }
 
 #else
@@ -70,7 +105,31 @@ fn store_round(transform: Transform) {
 // neighbouring words.
 var<workgroup> exchanged: array<u32, 4u * WORKGROUP>;
 
+fn hold_results(transform: Transform) {
+  var pending = 0u;
+#for slot SLOTS
+  if is_filled($slotu) {
+    let results = results_of($slotu, transform);
+    held[$slot] = select(held[$slot], results.quad, results.are_plain);
+    pending |= select(1u << $slotu, 0u, results.are_plain);
+  }
+#end
+  for (; pending != 0u; pending &= pending - 1u) {
+    // An index that is not constant would move `held` out of the registers.
+    let own = firstTrailingBit(pending);
+    var quad = vec4(0u);
+#for slot SLOTS
+    quad = select(quad, held[$slot], own == $slotu);
+#end
+    quad = careful_results_of(own, quad, transform);
+#for slot SLOTS
+    held[$slot] = select(held[$slot], quad, own == $slotu);
+#end
+  }
+}
+
 fn store_round(transform: Transform) {
+  hold_results(transform);
   let first = piece.row.tensors.y + i32(piece.first + piece.round_start);
   let count = min(piece.length - piece.round_start, round_length());
   let own = 4u * (piece.invocation - piece.member);
@@ -83,8 +142,7 @@ fn store_round(transform: Transform) {
 #for slot SLOTS
   if $slotu * words * PER_WORD >= u.length { return; }
   {
-    var results = vec4(0u);
-    if is_filled($slotu) { results = results_of($slotu, transform); }
+    let results = held[$slot];
     workgroupBarrier();
 #for k 4
     exchanged[4u * (piece.invocation % WORKGROUP) + $ku] = results[$k];

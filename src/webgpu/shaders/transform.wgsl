@@ -1,14 +1,39 @@
-// The normalized value is (x * scale - pivot) * gain + shift.
+// The normalized value is ((x * scale - pivot) * gain + shift) * 2^exponent.
 
 struct Transform {
-  scale: f32,  // 0 for a group that holds a NaN.
+  scale: f32,  // A power of two, or 0 for a group that holds a NaN.
   pivot: f32,
   gain: f32,
   shift: f32,
-#if IS_GIVEN
-  rstd: Wide,
-  least_extreme: u32,  // From this magnitude, x - mean needs care.
+  exponent: i32,
+  least_plain: u32,  // An x of a lower rank needs care.
+}
+
+const ALL_NEED_CARE = 0xffffffffu;
+
+fn transform_of(scale: f32, pivot: f32, gain: f32, shift: f32, exponent: i32) -> Transform {
+  let of_scale = exponent_of(bitcast<u32>(scale));
+  let of_both = of_scale + exponent_of(magnitude_of(gain));
+#if CENTRES
+  // The bound is absolute, so what is flushed matters only if it would have been magnified.
+  let least_plain = select(0u, ALL_NEED_CARE, of_both > 90);
+#else
+  // The bound is relative, so neither x nor any product may be subnormal.
+  let least_plain = rank_above(min(-125 - min(min(of_scale, of_both), 0), 127));
 #endif
+  return Transform(scale, pivot, gain, shift, exponent,
+                   select(least_plain, ALL_NEED_CARE, (exponent | u.offset_exponent) != 0));
+}
+
+// As it waits in scratch memory. The exponent is never positive there.
+fn pack_transform(transform: Transform) -> vec4<u32> {
+  return vec4(bitcast<u32>(transform.scale) | u32(-transform.exponent),
+              bitcast<vec3<u32>>(vec3(transform.pivot, transform.gain, transform.shift)));
+}
+
+fn unpack_transform(quad: vec4<u32>) -> Transform {
+  let numbers = bitcast<vec3<f32>>(quad.yzw);
+  return transform_of(bitcast<f32>(quad.x & INFINITY), numbers.x, numbers.y, numbers.z, -i32(quad.x & FRACTION));
 }
 
 const NORM = 0u;
@@ -38,26 +63,24 @@ fn find_transform(place: Place, reports: bool) -> Transform {
   if (u.plain_floor >= 0.0) & (u32(exponent_of(bitcast<u32>(variance)) + 100) < 200u) {
     let gain = inverseSqrt(variance + u.plain_floor);
     if reports { report_rstd(place, bitcast<u32>(gain)); }
-    return Transform(scale, mean, gain, 0.0, Wide(gain, 0), bitcast<u32>(power_of_two(60)));
+    return transform_of(scale, mean, gain, 0.0, 0);
   }
 
   let base = add_wide(wide(variance, 0), Wide(u.eps_mantissa, u.eps_exponent));
   let is_nan = magnitude_of(variance) > INFINITY || base.mantissa < 0.0;
   var rstd = reciprocal(sqrt_wide(base));
   if magnitude_of(variance) == INFINITY { rstd = Wide(0.0, 0); }
-  if reports { report_rstd(place, select(scaled_bits(rstd.mantissa, rstd.exponent), NAN, is_nan)); }
-  let is_ordinary = abs(rstd.exponent) < 60;
-  return Transform(select(scale, 0.0, is_nan), mean,
-                   scaled(rstd.mantissa, clamp(rstd.exponent, -60, 60)), 0.0, rstd,
-                   select(0u, bitcast<u32>(power_of_two(60)), is_ordinary));
+  if reports { report_rstd(place, select(bits_of(rstd), NAN, is_nan)); }
+  let exponent = select(rstd.exponent, 0, abs(rstd.exponent) < 60);
+  return transform_of(select(scale, 0.0, is_nan), mean, scaled(rstd.mantissa, rstd.exponent - exponent),
+                      0.0, exponent);
 }
 
 #else
 #if IS_APPLY
 
 fn find_transform(place: Place, reports: bool) -> Transform {
-  let numbers = bitcast<vec4<f32>>(transforms_quad(place.helpers.w));
-  return Transform(numbers.x, numbers.y, numbers.z, numbers.w);
+  return unpack_transform(transforms_quad(place.helpers.w));
 }
 
 #else
@@ -92,7 +115,7 @@ fn report(place: Place, summary: Summary, rstd: Wide) {
     set_variance_word(at.y, scaled_bits(max(summary.spread, 0.0), 2 * exponent) | poison);
   }
 #endif
-  report_rstd(place, scaled_bits(rstd.mantissa, rstd.exponent) | poison);
+  report_rstd(place, bits_of(rstd) | poison);
 #endif
 }
 
@@ -104,19 +127,19 @@ fn finish(place: Place, summary: Summary, count: f32, reports: bool) -> Transfor
   if is_plain {
     let gain = select(inverseSqrt(base), 1.0 / base, IS_L1 != 0u);
     if reports { report(place, summary, Wide(gain, 0)); }
-    return Transform(1.0, summary.pivot, gain, -(summary.offset * gain));
+    return transform_of(1.0, summary.pivot, gain, -(summary.offset * gain), 0);
   }
 
   let rstd = reciprocal(divisor_of(summary, count));
   if reports { report(place, summary, rstd); }
 
-  // A gain too small to hold moves into the scale.
   let frame = frame_exponent(summary.magnitude);
-  let moved = clamp(-100 - (rstd.exponent + frame), 0, 126 - frame);
+  // What a gain is too small to hold.
+  let exponent = min(rstd.exponent + frame + 100, 0);
   // Every element of a constant group equals the pivot, and 0/0 normalizes to 0.
-  let gain = select(0.0, scaled(rstd.mantissa, rstd.exponent + frame + moved), summary.spread > 0.0);
-  return Transform(select(power_of_two(-frame - moved), 0.0, is_poisoned(summary)),
-                   scaled(summary.pivot, -moved), gain, -(scaled(summary.offset, -moved) * gain));
+  let gain = select(0.0, scaled(rstd.mantissa, rstd.exponent + frame - exponent), summary.spread > 0.0);
+  return transform_of(select(power_of_two(-frame), 0.0, is_poisoned(summary)), summary.pivot, gain,
+                      -(summary.offset * gain), exponent);
 }
 
 #endif

@@ -58,16 +58,11 @@ Call Backend::fit(Call call) const {
   if (has_all_numbers) return call;
   for (auto& [name, input] : call.inputs) {
     const Array& values = input.values;
-    if (input.on_host || values.dtype == DType::float16 || values.dtype > DType::float64) continue;
+    if (input.on_host || has(values.dtype)) continue;
     Array fitted(nearest(values.dtype), values.shape);
-    // The sum of a fused add is an input too, and larger terms can't leave a subnormal one.
-    const bool is_term = call.inputs.contains("residual") && (name == "x" || name == "residual");
-    const double smallest = format_of(fitted.dtype).smallest_normal() * (is_term ? 0x1p24 : 1);
     for (Index i = 0; i < values.size(); ++i) {
       const double value = values[i];
-      fitted.set(i, std::abs(value) < smallest ? 0
-                    : std::isfinite(value)     ? nearest_finite(fitted.dtype, value)
-                                               : value);
+      fitted.set(i, std::isfinite(value) ? nearest_finite(fitted.dtype, value) : value);
     }
     input.values = std::move(fitted);
   }

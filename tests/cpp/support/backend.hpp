@@ -15,7 +15,7 @@ struct Backend {
   Device device;
   /// The contract's, for types narrower than float64.
   double tolerance = 0;
-  /// WebGPU has no float64, and may read a subnormal float32 or bfloat16 as zero.
+  /// WebGPU has no float64.
   bool has_all_numbers = true;
   /// Makes this the back end of calls on `device`. Returns why it can't be used here, or nothing.
   std::function<std::string()> select;
