@@ -128,9 +128,9 @@ void call_moments(Call& call) {
   const auto options = read_options<MomentsOptions>(call);
   const std::optional<int> chosen = call.arguments().choice("dtype", Names{"float32", "float64"});
   call.arguments().refuse_unknown();
-  const DType dtype = !chosen        ? statistics_dtype(x.dtype)
-                      : *chosen == 0 ? DType::float32
-                                     : DType::float64;
+  // Only float64 holds the centre and the variance of every group, which `normalize` needs.
+  const bool is_wide = chosen ? *chosen == 1 : x.device == Device::cpu();
+  const DType dtype = is_wide ? DType::float64 : DType::float32;
   const Dims shape = statistics_shape(x.shape, options.axes, call.operation());
   const MutableTensorView mean = call.new_result("mean", dtype, shape);
   moments(x, mean, call.new_result("variance", dtype, shape), options);

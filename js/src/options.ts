@@ -71,6 +71,7 @@ export interface NormalizeOptions extends LayerNormOptions {
 }
 
 export interface MomentsOptions extends CallOptions, Axes {
+  /** The default is float64 on `"wasm"`, and float32 on `"webgpu"`, which has no float64. */
   readonly dtype?: "float32" | "float64";
 }
 
@@ -155,4 +156,18 @@ type Pair<X, O, Given = Option<O, "out">> = Given extends readonly [infer First,
 
 export type Added<X, O, Stats extends string> = WithStats<X, O, Stats, Pair<X, O>, Pair<X, O>>;
 
-export type Moments<X, O> = Record<"mean" | "variance", Fresh<X, O>>;
+interface OfType<DType, Data> {
+  readonly dtype: DType;
+  readonly data: Data;
+}
+
+/** With no `dtype`, the back end decides. */
+type Statistic<Result, Chosen> = Result extends GpuResult
+  ? Result & { readonly dtype: "float32" }
+  : Result &
+      (
+        | (Chosen extends "float64" ? never : OfType<"float32", Float32Array>)
+        | (Chosen extends "float32" ? never : OfType<"float64", Float64Array>)
+      );
+
+export type Moments<X, O> = Record<"mean" | "variance", Statistic<Fresh<X, O>, Option<O, "dtype">>>;

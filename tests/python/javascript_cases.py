@@ -80,6 +80,8 @@ def describe_call(name, operator, x, options):
     encoded = {camel_case(key): encode(value) for key, value in options.items()}
     if "y" in names and len(names) > 1:
         encoded["returnStats"] = True
+    if operator == "moments":
+        encoded["dtype"] = statistics
     call = {"name": name, "method": camel_case(operator), "x": encode(x), "options": encoded}
     return {**call, "expected": expected}
 
@@ -199,6 +201,32 @@ def long_cases():
         yield describe_call("a long axis", operator, x, options)
 
 
+def subnormal_cases():
+    """Results that are normal numbers, although a GPU may take an input for zero."""
+
+    def row(*values):
+        return np.array([values], np.float32)
+
+    x, one = row(1.2e-38, 1.1e-38, -3e-42, 0), row(1)
+    for operator, values, options in [
+        ("lp_normalize", x, {}),
+        ("lp_normalize", row(1e-44, -3e-45, 0, 0), {}),
+        ("lp_normalize", row(1e-5, 1e-40, -3e-42, 0), {}),
+        ("layer_norm", x, {"eps": 0.0}),
+        ("lrn", x, {"size": 3, "bias": 0.0, "beta": 0.5}),
+        ("lrn", row(1e-5, 1e-40, -3e-42, 0), {"size": 3, "bias": 1e-9}),
+        ("normalize", x, {"mean": row(5e-39), "variance": row(0), "eps": 1e-76}),
+        ("normalize", row(1e-20, 0, 3, 4), {"mean": row(0), "variance": row(1e-42), "eps": 0.0}),
+        ("normalize", row(1e9, 1e30, 3, 4), {"mean": one, "variance": one, "weight": x[0]}),
+    ]:
+        yield describe_call("subnormal numbers", operator, values, options)
+
+
+def edge_cases():
+    yield from hard_cases()
+    yield from subnormal_cases()
+
+
 def by_formal_name(formals, used, arrays):
     names = [formal.name for formal, name in zip(formals, used, strict=False) if name]
     dense = (np.array(array, order="C") for array in arrays)
@@ -219,5 +247,5 @@ def onnx_cases():
 
 
 if __name__ == "__main__":
-    kinds = {"hard": hard_cases, "random": random_cases, "long": long_cases, "onnx": onnx_cases}
+    kinds = {"hard": edge_cases, "random": random_cases, "long": long_cases, "onnx": onnx_cases}
     Path(sys.argv[1]).write_text(json.dumps({kind: list(make()) for kind, make in kinds.items()}))

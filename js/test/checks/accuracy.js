@@ -1,8 +1,8 @@
 // The operators beside the oracle, on the calls of tests/python/javascript_cases.py.
 import { about, equal, ok, rejects } from "../support/assert.js";
 import { onCpu, onGpu } from "../support/gpu.js";
-import { judge } from "../support/judge.js";
-import { decode, mapValues, paddingOf } from "../support/tensors.js";
+import { close, judge } from "../support/judge.js";
+import { decode, float32, mapValues, paddingOf } from "../support/tensors.js";
 import { hasMethod, hasType, METHODS, operatorOf } from "./abilities.js";
 
 const DRAWS_ON_WEBGPU = 2;
@@ -67,6 +67,22 @@ export default function accuracy(test, { backend, share }) {
       for (const each of chosen) {
         await checkCase(nk, each);
         if (backend === "webgpu") await checkCase(nk, each, true);
+      }
+    });
+  }
+
+  if (hasMethod(backend, "moments")) {
+    test("moments are as wide as the back end allows", async ({ nk }) => {
+      const { mean, variance } = await nk.moments(float32([1, 2]));
+      const widest = hasType(backend, "float64") ? "float64" : "float32";
+      equal([mean.dtype, variance.dtype], [widest, widest]);
+    });
+  }
+
+  if (hasType(backend, "float64")) {
+    test("normalize with the moments is layerNorm at any mean and size", async ({ nk }) => {
+      for (const x of [float32([1e7, 1e7 + 1]), float32([-1e20, 3e20])]) {
+        close(backend, await nk.normalize(x, { ...(await nk.moments(x)), eps: 0 }), [-1, 1]);
       }
     });
   }

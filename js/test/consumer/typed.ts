@@ -35,6 +35,11 @@ export const onGpu: GpuResult[] = [
 ];
 export const chained: KernelGpuTensor = (await kernel({ x }, { output: "gpu" })).y;
 export const same: Float32Array = (await nk.layerNorm(x, { out: x })).data;
+export const narrow: Float32Array = (await nk.moments(x, { dtype: "float32" })).mean.data;
+export const wide: Float64Array = (await nk.moments(x, { dtype: "float64" })).mean.data;
+export const either: Float32Array | Float64Array = (await nk.moments(x)).mean.data;
+// @ts-expect-error: it is float64 on WebAssembly.
+export const assumed: Float32Array = (await nk.moments(x)).mean.data;
 
 const version: GetKernelOptions = { version: 1 };
 const described: KernelOutputSpec = { shape: [2, 2], dtype: "float32" };
