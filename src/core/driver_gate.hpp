@@ -45,7 +45,7 @@ class DriverGate {
 
   /// At exit: turns other threads away, and waits for those inside. The wait is bounded, since a
   /// signal handler may call `exit` on a thread that is inside itself.
-  static void close_all() {
+  static void close_all() noexcept {
     is_exiting_thread = true;
     if (are_closed.exchange(true)) return;
     for (int patience = 10'000; inside > 0 && patience > 0; --patience)
@@ -87,7 +87,7 @@ inline const int kCountsForks = pthread_atfork(nullptr, nullptr, DriverGate::not
 /// No handler from `atexit` comes before the statics that a driver has made since, as one does
 /// while it is loaded. But `exit` first destroys its thread's own objects, and in glibc nothing
 /// else destroys the main thread's.
-inline const bool kWatchesMainThread = [] {
+inline const bool kWatchesMainThread = []() noexcept {
   if (syscall(SYS_gettid) != getpid()) return false;
   struct Watch {
     ~Watch() { DriverGate::close_all(); }

@@ -18,27 +18,29 @@ Array filled(DType dtype, const Dims& shape, const Values& values) {
 
 struct Geometry {
   DType dtype;
-  Dims shape;
+  std::array<Index, 2> lengths;
   Index axis = 1;
   Index step = 1;  ///< Between the elements of a row of x.
+
+  [[nodiscard]] Dims shape() const { return {lengths[0], lengths[1]}; }
 };
 
-const Geometry quads = {DType::float32, {3, 64}};
-const Geometry narrow_quads = {DType::bfloat16, {3, 64}};
-const Geometry words = {DType::bfloat16, {3, 67}};
-const Geometry elements = {DType::float32, {3, 67}, 1, 2};
-const Geometry columns = {DType::float32, {23, 7}, 0};
-const Geometry paired_columns = {DType::bfloat16, {23, 14}, 0};
-const Geometry pieces = {DType::float32, {1, 70'000}};
+constexpr Geometry kQuads = {DType::float32, {3, 64}};
+constexpr Geometry kNarrowQuads = {DType::bfloat16, {3, 64}};
+constexpr Geometry kWords = {DType::bfloat16, {3, 67}};
+constexpr Geometry kElements = {DType::float32, {3, 67}, 1, 2};
+constexpr Geometry kColumns = {DType::float32, {23, 7}, 0};
+constexpr Geometry kPairedColumns = {DType::bfloat16, {23, 14}, 0};
+constexpr Geometry kPieces = {DType::float32, {1, 70'000}};
 
-const Values subnormal = {1.2e-38, 1.1e-38, -3e-40, 0, 7e-45};
-const Values ordinary = {1, -2, 0.5, 0, 9};
+constexpr std::initializer_list<double> kSubnormal = {1.2e-38, 1.1e-38, -3e-40, 0, 7e-45};
+constexpr std::initializer_list<double> kOrdinary = {1, -2, 0.5, 0, 9};
 
 Call call_of(const Operator& op, const Geometry& geometry, const Values& x, double eps = 0) {
   Call call = {.op = &op, .options = {.axes = {geometry.axis}, .numbers = {{"eps", eps}}}};
-  Layout layout = dense_layout(geometry.shape);
+  Layout layout = dense_layout(geometry.shape());
   for (const int axis : {0, 1}) layout.strides[axis] *= geometry.step;
-  call.set_input("x", filled(geometry.dtype, geometry.shape, x), layout);
+  call.set_input("x", filled(geometry.dtype, geometry.shape(), x), layout);
   call.add_y();
   return call;
 }
@@ -58,12 +60,12 @@ Call in_place(Call call) {
 NORMKIT_SUITE(WebGpuRange, each_backend(DeviceKind::webgpu));
 
 TEST_P(WebGpuRange, NothingUnderflowsBeforeTheResult) {
-  for (const Geometry& geometry : {quads, words, elements, paired_columns, pieces}) {
+  for (const Geometry& geometry : {kQuads, kWords, kElements, kPairedColumns, kPieces}) {
     const auto rms = [&](const Values& x, const Values& weight, double eps = 0) {
       check(in_place(with(call_of(kRmsNorm, geometry, x, eps), "weight", weight)));
     };
-    rms(subnormal, {1});
-    rms(subnormal, {1e20}, 1e-5);
+    rms(kSubnormal, {1});
+    rms(kSubnormal, {1e20}, 1e-5);
     rms({1e-5, 1e-40, 0, -3e-39, 2e-38}, {1});
     rms({1e30, 1e-20, 0, -1e-39, 1e-9}, {1, 1e30, 1, 3e38, 1e10});
     rms({3e38, 1e20, 0, -1e38, 1}, {3e38}, 1e200);
@@ -72,40 +74,40 @@ TEST_P(WebGpuRange, NothingUnderflowsBeforeTheResult) {
 }
 
 TEST_P(WebGpuRange, ATinyWeightOffsetCounts) {
-  Call call = with(call_of(kRmsNorm, quads, {9, 0, 0, 0, 0}), "weight", {0, 1e-39});
+  Call call = with(call_of(kRmsNorm, kQuads, {9, 0, 0, 0, 0}), "weight", {0, 1e-39});
   call.options.numbers["weight_offset"] = 9e-39;
   check(call);
 }
 
 TEST_P(WebGpuRange, CentredGroupsKeepTheirBound) {
-  for (const Geometry& geometry : {narrow_quads, columns}) {
+  for (const Geometry& geometry : {kNarrowQuads, kColumns}) {
     const auto layer = [&](const Values& x, const Values& weight, const Values& bias) {
       check(with(with(call_of(kLayerNorm, geometry, x), "weight", weight), "bias", bias));
     };
-    layer(subnormal, {1}, {0});
+    layer(kSubnormal, {1}, {0});
     layer({1.1e-38, 1.0e-38, 1.05e-38}, {1}, {0});
-    layer(ordinary, {1e-38, 2e-38}, {1e-38, -5e-38, 0});
-    layer(ordinary, {3e38}, {-3e38});
+    layer(kOrdinary, {1e-38, 2e-38}, {1e-38, -5e-38, 0});
+    layer(kOrdinary, {3e38}, {-3e38});
   }
 }
 
 TEST_P(WebGpuRange, GivenStatisticsMayBeSubnormal) {
   const auto given = [&](const Values& x, double mean, double variance, double eps, double weight) {
-    Call call = with(call_of(kNormalize, quads, x, eps), "weight", {weight});
+    Call call = with(call_of(kNormalize, kQuads, x, eps), "weight", {weight});
     call.set_input("mean", filled(DType::float32, {3}, {mean}));
     call.set_input("variance", filled(DType::float32, {3}, {variance}));
     check(call);
   };
-  given(subnormal, 5e-39, 0, 1e-76, 1);
-  given(ordinary, 0, 1e-42, 0, 1);
+  given(kSubnormal, 5e-39, 0, 1e-76, 1);
+  given(kOrdinary, 0, 1e-42, 0, 1);
   given({1e9, -1e30}, 0, 1, 0, 1e-41);
 }
 
 TEST_P(WebGpuRange, SubnormalTermsAreAdded) {
-  for (const Geometry& geometry : {quads, narrow_quads, words}) {
+  for (const Geometry& geometry : {kQuads, kNarrowQuads, kWords}) {
     Call call = call_of(kAddRmsNorm, geometry, {3e-38, 1e-39, 0, -2e-38, 1e-37});
-    call.set_input("residual", filled(geometry.dtype, geometry.shape, {-2.5e-38, 1e-38, 0}));
-    call.set_output("sum", geometry.dtype, geometry.shape);
+    call.set_input("residual", filled(geometry.dtype, geometry.shape(), {-2.5e-38, 1e-38, 0}));
+    call.set_output("sum", geometry.dtype, geometry.shape());
     call.outputs.at("sum").in_place_of = "residual";
     check(call);
   }
@@ -113,7 +115,7 @@ TEST_P(WebGpuRange, SubnormalTermsAreAdded) {
 
 TEST_P(WebGpuRange, LrnMagnifiesSubnormalNumbers) {
   for (const double bias : {0.0, 1e-9}) {
-    Call call = call_of(kLrn, quads, subnormal);
+    Call call = call_of(kLrn, kQuads, kSubnormal);
     call.options.numbers = {{"size", 3}, {"bias", bias}};
     check(call);
   }

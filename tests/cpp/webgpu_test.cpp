@@ -1,8 +1,6 @@
 // What only WebGPU has: limits on bindings and buffers, shared words, pipelines and encoders.
 #include "normkit/webgpu.hpp"
 
-#include <cmath>
-
 #include "normkit/memory.hpp"
 #include "support/fixture.hpp"
 #include "support/plain_call.hpp"
@@ -107,8 +105,10 @@ TEST_P(WebGpu, WorksOnTheCallersDeviceAndBuffer) {
 // The portable device is never probed, so it widens them in integers.
 TEST_P(WebGpu, EveryFiniteFloat16IsReadExactly) {
   std::vector<double> values;
-  for (double value = 0; value <= 65504; value += format_of(DType::float16).ulp(value))
+  for (double value = 0; value <= 65504;) {
     values.insert(values.end(), {value, -value});
+    value += format_of(DType::float16).ulp(value);
+  }
   const Array x(DType::float16, {std::ssize(values), 1}, values);
   Call call = {.op = &kMoments};
   call.set_input("x", x);
