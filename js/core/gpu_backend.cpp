@@ -57,7 +57,8 @@ void describe_layout(const Layout<kOperands>& layout, Writer& steps) {
 
 void describe(const Problem& problem, Writer& steps) {
   const Rule& rule = problem.rule;
-  steps.add(0, static_cast<int>(rule.statistic), problem.bundle, rule.eps);
+  steps.add(0, static_cast<int>(rule.statistic), problem.bundle, rule.eps,
+            rule.infinite_variance_gives_nan);
   describe_layout(problem, steps);
 }
 

@@ -202,7 +202,7 @@ def long_cases():
 
 
 def subnormal_cases():
-    """Results that are normal numbers, although a GPU may take an input for zero."""
+    """Results that are normal numbers, although an input or an intermediate value is not."""
 
     def row(*values):
         return np.array([values], np.float32)
@@ -218,6 +218,7 @@ def subnormal_cases():
         ("normalize", x, {"mean": row(5e-39), "variance": row(0), "eps": 1e-76}),
         ("normalize", row(1e-20, 0, 3, 4), {"mean": row(0), "variance": row(1e-42), "eps": 0.0}),
         ("normalize", row(1e9, 1e30, 3, 4), {"mean": one, "variance": one, "weight": x[0]}),
+        ("rms_norm", row(1e30, 1e-20), {"weight": row(1, 1e30)[0]}),
     ]:
         yield describe_call("subnormal numbers", operator, values, options)
 

@@ -59,6 +59,7 @@ function normalize(job: Job, request: Request, problem: Normalization, x: Input)
       group_length: countOf(reduced),
       written: role,
       eps: toWide(eps),
+      infinity_gives_nan: Number(problem.infinityGivesNan),
     });
     return { buffer, origin, role, axes, read };
   });

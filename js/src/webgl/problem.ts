@@ -32,6 +32,7 @@ interface Layout {
 export interface Normalization extends Layout {
   readonly statistic: number;
   readonly eps: number;
+  readonly infinityGivesNan: boolean;
 }
 
 export interface Lrn extends Layout {
@@ -71,7 +72,8 @@ function readProblem(words: Reader): Problem {
   const next = (): number => words.number();
   if (next() === 0) {
     const [statistic, bundle, eps] = [next(), next(), next()];
-    return { statistic, eps, ...unbundle(readLayout(words), bundle) };
+    const infinityGivesNan = next() !== 0;
+    return { statistic, eps, infinityGivesNan, ...unbundle(readLayout(words), bundle) };
   }
   const formula = { alpha: next(), beta: next(), bias: next() };
   const window = { size: next(), below: next(), above: next() };

@@ -71,6 +71,15 @@ export default function accuracy(test, { backend, share }) {
     });
   }
 
+  test("an infinite variance gives NaN in normalize, and the bias in batchNorm", async ({ nk }) => {
+    const x = float32([1, 3], [2, 1]);
+    const given = { mean: float32([2]), variance: float32([Infinity]) };
+    const { y, rstd } = await nk.normalize(x, { ...given, axis: 0, returnStats: true });
+    equal([...y.data, ...rstd.data], [NaN, NaN, NaN]);
+    if (!hasMethod(backend, "batchNorm")) return;
+    equal((await nk.batchNorm(x, { ...given, bias: float32([5]) })).data, [5, 5]);
+  });
+
   if (hasMethod(backend, "moments")) {
     test("moments are as wide as the back end allows", async ({ nk }) => {
       const { mean, variance } = await nk.moments(float32([1, 2]));

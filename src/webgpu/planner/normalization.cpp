@@ -276,6 +276,7 @@ class Planner {
                                {"IS_SUMMARIZE", !stores},
                                {"IS_APPLY", phase == Phase::apply},
                                {"IS_GIVEN", is_given_},
+                               {"INFINITY_GIVES_NAN", problem_.rule.infinite_variance_gives_nan},
                                {"ADDS", adds},
                                {"HAS_RUNS", shape.reduced.size() > 1},
                                {"HAS_OFFSET", stores && problem_.extras.has_offset()},

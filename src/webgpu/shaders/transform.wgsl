@@ -67,7 +67,8 @@ fn find_transform(place: Place, reports: bool) -> Transform {
   }
 
   let base = add_wide(wide(variance, 0), Wide(u.eps_mantissa, u.eps_exponent));
-  let is_nan = magnitude_of(variance) > INFINITY || base.mantissa < 0.0;
+  let is_nan = magnitude_of(variance) >= select(INFINITY + 1u, INFINITY, INFINITY_GIVES_NAN != 0u) ||
+               base.mantissa < 0.0;
   var rstd = reciprocal(sqrt_wide(base));
   if magnitude_of(variance) == INFINITY { rstd = Wide(0.0, 0); }
   if reports { report_rstd(place, select(bits_of(rstd), NAN, is_nan)); }

@@ -8,6 +8,8 @@ uniform int statistic;
 uniform int group_length;
 uniform int written;
 uniform Wide eps;
+// Whether a variance that is infinite has overflowed.
+uniform int infinity_gives_nan;
 
 const int L1_NORM = 0;
 const int L2_NORM = 1;
@@ -33,6 +35,7 @@ float element(int number) {
   uvec4 bits = load_bits(summaries, place.w);
   vec4 summary = uintBitsToFloat(bits);
   if (written == MEAN) return scaled(summary.y + summary.z, summary.x);
+  if (infinity_gives_nan != 0 && exponent_field(summary.w) == 255) return intBitsToFloat(0x7fc00000 | zero);
 
   // Of a divisor of 0 this is beyond any range, but has a finite mantissa: 0/0 normalizes to 0.
   Wide divisor = divisor_of(bits);
