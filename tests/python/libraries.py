@@ -72,8 +72,18 @@ def open_library(name: str, device: str) -> Library:
         )
     if name == "cupy":
         cupy = require_package("cupy")
-        return Library(cupy.ndarray, cupy.asarray, lambda a: a.get(order="A"))
+        return Library(cupy.ndarray, _in_any_order(cupy.asarray), _in_any_order(cupy.asnumpy))
     return _open_torch(device) if name == "torch" else _open_jax(device)
+
+
+def _in_any_order(copy: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Make a copy keep any order of the axes in memory, where CuPy's keep only C's and Fortran's."""
+
+    def copy_in_order(array: Any) -> Any:
+        order = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
+        return copy(array.transpose(order.tolist())).transpose(np.argsort(order).tolist())
+
+    return copy_in_order
 
 
 def _open_torch(device: str) -> Library:

@@ -60,7 +60,7 @@ def test_a_module_matches_pytorchs(torch_device, made_by, name, arguments, optio
 def test_patch_keeps_the_objects_and_their_hooks():
     model = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8))
     norm, parameters, seen = model[1], list(model.parameters()), []
-    norm.register_forward_hook(lambda module, inputs, y: seen.append(y.grad_fn.name()))
+    norm.register_forward_hook(lambda module, inputs, y: seen.append(type(y.grad_fn).__name__))
     norm.weight.register_hook(lambda gradient: seen.append("weight"))
     nt.patch(model)
     model(torch.randn(2, 8)).sum().backward()
@@ -128,7 +128,7 @@ def test_a_patched_module_survives_pickling_and_copying(kind):
     expected = module(x)
     nt.patch(module)
     for restored in (pickle.loads(pickle.dumps(module)), copy.deepcopy(module)):
-        assert restored(x).grad_fn.name().startswith("Normkit")
+        assert type(restored(x).grad_fn).__name__.startswith("Normkit")
         torch.testing.assert_close(restored(x), expected)
 
 
@@ -154,7 +154,7 @@ def test_unpatch_gives_the_class_back(kind):
 
 
 def runs_on_normkit(call, x):
-    return call(x).grad_fn.name().startswith("Normkit")
+    return type(call(x).grad_fn).__name__.startswith("Normkit")
 
 
 @pytest.mark.parametrize("kind", [nn.LayerNorm, Renamed, LlamaNorm, nn.BatchNorm1d])

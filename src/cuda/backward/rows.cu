@@ -75,6 +75,15 @@ class RowWalker {
         length_(static_cast<int>(problem.length)) {}
 
   NORMKIT_DEVICE void run(Sums<float>* block_sums) {
+    walk</*kMends=*/false>();
+    if (block_sums != nullptr) write_sums(block_sums, plan_.block / plan_.team);
+    // Mending needs the registers that the sums have held until now.
+    if (__syncthreads_or(has_spoiled_row_) != 0) walk</*kMends=*/true>();
+  }
+
+ private:
+  template <bool kMends>
+  NORMKIT_DEVICE void walk() {
     const int teams = plan_.block / plan_.team;
     const Index step = static_cast<Index>(gridDim.x) * teams;
     const Index first = static_cast<Index>(blockIdx.x) * teams;
@@ -92,13 +101,11 @@ class RowWalker {
       fetch(row + step, next_stage);
       await_all_but_last_copy_group();
       // Spare teams stay for the shuffles, with nothing to read or write.
-      run_row(row, stage, row < problem_.groups ? length_ : 0);
+      run_row<kMends>(row, stage, row < problem_.groups ? length_ : 0);
       std::swap(stage, next_stage);
     }
-    if (block_sums != nullptr) write_sums(block_sums, teams);
   }
 
- private:
   [[nodiscard]] NORMKIT_DEVICE int column(int pack) const {
     return ((pack * team_.size) + team_.lane) * kWidth;
   }
@@ -189,10 +196,11 @@ class RowWalker {
     return terms;
   }
 
-  /// Writes the row's dx and returns true, if underflow has spoiled it. Most rows with tiny sums
-  /// just have a dy of zeros.
-  NORMKIT_DEVICE bool mend(Index row, unsigned stage, int length, const Coefficients<float>& own,
-                           bool has_constant_divisor) {
+  /// Whether this thread's elements show that underflow has spoiled the row's dx. Most rows with
+  /// tiny sums just have a dy of zeros.
+  NORMKIT_DEVICE bool is_spoiled(unsigned stage, int length, const Coefficients<float>& own) const {
+    if (!backward::has_tiny_sums(own)) [[likely]]
+      return false;
     bool has_tiny_term = false;
     for_each_pack(length, [&](int pack) {
       const Unit dy = Unit::load(slot(stage, kOfDy, pack));
@@ -200,15 +208,10 @@ class RowWalker {
       for (int i = 0; i < kWidth; ++i)
         has_tiny_term |= backward::is_tiny_term(dy[i], weights_[pack][i]);
     });
-    const bool is_spoiled = team_.sum(Sums<float>{has_tiny_term ? 1.0F : 0.0F}).first != 0 &&
-                            backward::has_tiny_sums(own);
-    if (team_.any(is_spoiled)) {
-      backward::mend_group(problem_, is_spoiled ? row : 0, is_spoiled ? length : 0, own,
-                           has_constant_divisor, team_);
-    }
-    return is_spoiled;
+    return has_tiny_term;
   }
 
+  template <bool kMends>
   NORMKIT_DEVICE void run_row(Index row, unsigned stage, int length) {
     Coefficients<float> own = start(summarize(stage, length), problem_.rule);
     std::array<Terms, kPacks> kept;
@@ -229,8 +232,13 @@ class RowWalker {
 
     const bool has_constant_divisor = own.b == 0;
     backward::finish_coefficients(problem_.rule, team_.sum(sums), inverse_length_, own);
-    if (team_.any(backward::has_tiny_sums(own))) [[unlikely]] {
-      if (mend(row, stage, length, own, has_constant_divisor)) return;
+    if constexpr (kMends) {
+      const bool mends =
+          team_.sum(Sums<float>{is_spoiled(stage, length, own) ? 1.0F : 0.0F}).first != 0;
+      if (team_.any(mends))
+        backward::mend_group(problem_, mends ? row : 0, mends ? length : 0, own,
+                             has_constant_divisor, team_);
+      return;
     }
     T* const dx = pinned(group_start<T>(problem_, Role::dx, length > 0 ? row : 0));
     const bool takes_signs = problem_.rule.statistic == Statistic::l1_norm;
@@ -251,6 +259,7 @@ class RowWalker {
       }
       Unit::of(values.data()).store(dx + static_cast<unsigned>(column(pack)));
     });
+    has_spoiled_row_ |= is_spoiled(stage, length, own);
   }
 
   /// Through shared memory, a pack of columns at a time, which adds up the teams and lets
@@ -285,6 +294,7 @@ class RowWalker {
   Team team_;
   int length_;
   float inverse_length_ = 1 / static_cast<float>(length_);
+  bool has_spoiled_row_ = false;
   Columns weights_;
   Columns dweight_{};
   Columns dbias_{};

@@ -71,18 +71,24 @@ NORMKIT_DEVICE bool any_has_underflowed(const Problem& problem, const XAt& x,
   return found;
 }
 
+template <class C>
+__device__ __noinline__ C transform_carefully(const Problem& problem, Index group, C x,
+                                              const Transform<C> transform, C weight, C bias) {
+  if (problem.rule.guards_underflow) return weigh_carefully(x, transform, weight, problem.rule.eps);
+  return normalize_carefully(x, read_given<double>(problem, kMean, group),
+                             read_given<double>(problem, kVariance, group), problem.rule, weight,
+                             bias);
+}
+
 /// One result, however extreme.
 template <class T, class C>
 NORMKIT_DEVICE T transform_element(const Problem& problem, Index group, T x,
                                    const Transform<C>& transform, C weight, C bias) {
-  if (problem.rule.guards_underflow && has_underflowed(widen(x), transform, weight))
-    return narrow<T>(weigh_carefully(widen(x), transform, weight, problem.rule.eps));
   const C result = transform_value<true>(widen(x), transform, weight, bias);
-  if (!may_have_overflowed(problem, std::array{result})) [[likely]]
-    return narrow<T>(problem.extras.has_silu ? silu(result) : result);
-  return narrow<T>(normalize_carefully(widen(x), read_given<double>(problem, kMean, group),
-                                       read_given<double>(problem, kVariance, group), problem.rule,
-                                       weight, bias));
+  if (may_have_overflowed(problem, std::array{result}) ||
+      (problem.rule.guards_underflow && has_underflowed(widen(x), transform, weight))) [[unlikely]]
+    return narrow<T>(transform_carefully(problem, group, widen(x), transform, weight, bias));
+  return narrow<T>(problem.extras.has_silu ? silu(result) : result);
 }
 
 /// The general store, for any layout of y, weight and bias. `x[i]` is element `first + i` of the
@@ -157,10 +163,7 @@ class Packs {
   template <class IndexOf, class End>
   NORMKIT_DEVICE bool apply(const Problem& problem, const Transform<C>& transform, T* y,
                             const IndexOf& index, End end) const {
-    if (kAffine != Affine::none && any_has_underflowed<kCount * kWidth>(
-                                       problem, [&](int i) { return x_[i / kWidth][i % kWidth]; },
-                                       [&](int) { return transform; },
-                                       [&](int i) { return weights_[i / kWidth][i % kWidth]; }))
+    if (kAffine != Affine::none && may_have_underflowed(problem, transform)) [[unlikely]]
       return false;
     std::array<C, kCount * kWidth> results;
 #pragma unroll
@@ -183,6 +186,21 @@ class Packs {
   }
 
  private:
+  [[nodiscard]] NORMKIT_DEVICE bool may_have_underflowed(const Problem& problem,
+                                                         const Transform<C>& transform) const {
+    static_assert(kMaxHarmlessWeight >= 2);
+    bool found = false;
+#pragma unroll
+    for (const auto& weights : weights_) found |= weights.reaches_two();
+    if (!(found && problem.rule.guards_underflow)) [[likely]]
+      return false;
+    found = false;
+#pragma unroll
+    for (const auto& x : x_)
+      found |= has_underflowed(x.least_magnitude(), transform, std::numeric_limits<C>::max());
+    return found;
+  }
+
   // Registers that only a conditional load sets would be reserved from the kernel's start.
   std::array<Pack<T, kWidth>, kCount> x_{};
   std::array<decltype(std::declval<Parameter>().load(0, 0)), kCount> weights_{};

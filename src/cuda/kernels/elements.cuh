@@ -56,6 +56,37 @@ struct alignas(sizeof(T) * kWidth < kPackBytes ? sizeof(T) * kWidth : kPackBytes
     return result;
   }
 
+  /// Whether any magnitude is 2 or more, which the top bit of an exponent tells without widening.
+  NORMKIT_DEVICE bool reaches_two() const {
+    std::uint32_t bits = 0;
+#pragma unroll
+    for (const auto word : words) {
+      if constexpr (kIsPaired) {
+        bits |= word;
+      } else {
+        bits |= __float_as_uint(static_cast<float>(widen(word)));
+      }
+    }
+    return (bits & (kIsPaired ? 0x40004000U : 0x40000000U)) != 0;
+  }
+
+  /// The least magnitude above 0, or else 0.
+  NORMKIT_DEVICE C least_magnitude() const {
+    if constexpr (kIsPaired) {
+      // One less makes a zero the largest.
+      std::uint32_t least = ~0U;
+#pragma unroll
+      for (const auto word : words) least = __vminu2(least, __vsub2(word & 0x7FFF7FFFU, 0x10001U));
+      return Pack<T, 2>{{min(least & 0xFFFFU, least >> 16U) + 1}}[0];
+    } else {
+      C least = 0;
+#pragma unroll
+      for (const C value : values())
+        least = least == 0 || (value != 0 && fabs(value) < least) ? fabs(value) : least;
+      return least;
+    }
+  }
+
   static NORMKIT_DEVICE Pack of(const C* values) {
     Pack pack;
 #pragma unroll

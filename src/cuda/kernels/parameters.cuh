@@ -57,6 +57,7 @@ struct Uniform {
   C value;
 
   NORMKIT_DEVICE C operator[](int /*i*/) const { return value; }
+  NORMKIT_DEVICE bool reaches_two() const { return fabs(value) >= 2; }
 };
 
 /// A weight or bias along a row from its element `first`, read kWidth elements at a time.
