@@ -1,15 +1,19 @@
 add_library(normkit
   core/backend.cpp
-  core/blend.cpp
-  core/call.cpp
-  core/grouping.cpp
-  core/lrn.cpp
   core/memory.cpp
-  core/merge_moments.cpp
-  core/normalization.cpp
-  core/operators.cpp
-  core/overlap.cpp
-  core/tensor.cpp)
+  core/plan.cpp
+  core/tensor.cpp
+  ops/call.cpp
+  ops/elementwise.cpp
+  ops/gradient_stages.cpp
+  ops/grouping.cpp
+  ops/lowering.cpp
+  ops/lrn.cpp
+  ops/merge_moments.cpp
+  ops/normalization.cpp
+  ops/operators.cpp
+  ops/overlap.cpp
+  ops/results.cpp)
 add_library(normkit::normkit ALIAS normkit)
 normkit_compile_options(normkit)
 set_target_properties(normkit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
@@ -23,8 +27,8 @@ set_source_files_properties(core/backend.cpp PROPERTIES
 if(NOT EMSCRIPTEN)
   find_package(Threads REQUIRED)
   target_link_libraries(normkit PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-  add_subdirectory(backward)
   add_subdirectory(c)
+  add_subdirectory(cuda)
 endif()
 
 if(NOT BUILD_SHARED_LIBS)
@@ -37,6 +41,3 @@ endif()
 add_subdirectory(cpu)
 add_subdirectory(onnx)
 add_subdirectory(webgpu)
-if(NORMKIT_HAS_CUDA)
-  add_subdirectory(cuda)
-endif()

@@ -1,7 +1,7 @@
 // The gradients of the operators, on the CPU and on CUDA. docs/gradients.md has their error bound.
 //
 // Each takes dy, the gradient of y, and the forward call's inputs, and finds x's statistics again.
-// dy and dx have x's shape and dtype, with any strides; dy may be broadcast. Every output is
+// dy has y's shape and dtype, and dx has x's, with any strides; dy may be broadcast. The bias is read only for an activation. Every output is
 // optional, is overwritten rather than added to, and shares no memory with another tensor.
 // `dweight` and `dbias` have a shape that the weight could have, and any float type.
 #pragma once
@@ -27,7 +27,11 @@ NORMKIT_API void lrn_backward(const TensorView& dy, const TensorView& x, std::in
 
 struct LayerNormBackwardOptions {
   std::optional<TensorView> weight = std::nullopt;
-  Dims axes = {-1};
+  Dims axes = {-1  std::optional<TensorView> bias = std::nullopt;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
+};
   double eps = 1e-5;
   OptionalOutput dweight = std::nullopt;
   OptionalOutput dbias = std::nullopt;
@@ -40,7 +44,10 @@ NORMKIT_API void layer_norm_backward(const TensorView& dy, const TensorView& x,
 
 struct RmsNormBackwardOptions {
   std::optional<TensorView> weight = std::nullopt;
-  Dims axes = {-1};
+  Dims axes = {-1  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
+};
   double eps = 1e-5;
   double weight_offset = 0.0;
   OptionalOutput dweight = std::nullopt;
@@ -66,12 +73,13 @@ NORMKIT_API void add_rms_norm_backward(const TensorView& dy, const std::optional
 
 struct GroupNormBackwardOptions {
   std::optional<TensorView> weight = std::nullopt;
-  /// Read only for the activation.
   std::optional<TensorView> bias = std::nullopt;
   double eps = 1e-5;
   Activation activation = Activation::none;
   OptionalOutput dweight = std::nullopt;
   OptionalOutput dbias = std::nullopt;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
 };
 
 NORMKIT_API void group_norm_backward(const TensorView& dy, const TensorView& x, std::int64_t groups,
@@ -84,6 +92,10 @@ struct InstanceNormBackwardOptions {
   double eps = 1e-5;
   OptionalOutput dweight = std::nullopt;
   OptionalOutput dbias = std::nullopt;
+  std::optional<TensorView> bias = std::nullopt;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
 };
 
 NORMKIT_API void instance_norm_backward(const TensorView& dy, const TensorView& x,
@@ -99,6 +111,10 @@ struct BatchNormBackwardOptions {
   double eps = 1e-5;
   OptionalOutput dweight = std::nullopt;
   OptionalOutput dbias = std::nullopt;
+  std::optional<TensorView> bias = std::nullopt;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
 };
 
 NORMKIT_API void batch_norm_backward(const TensorView& dy, const TensorView& x,
@@ -111,7 +127,11 @@ NORMKIT_API void batch_norm_backward(const TensorView& dy, const TensorView& x,
 /// by the whole group's length, are the second's `g_mean` and `gx_mean`.
 struct NormalizeBackwardOptions {
   std::optional<TensorView> weight = std::nullopt;
-  Dims axes = {-1};
+  Dims axes = {-1  std::optional<TensorView> bias = std::nullopt;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
+};
   double eps = 1e-5;
   OptionalOutput dweight = std::nullopt;
   OptionalOutput dbias = std::nullopt;

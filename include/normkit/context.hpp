@@ -4,6 +4,8 @@
 
 namespace normkit {
 
+struct Explanation;
+
 /// Lends the host program's threads to a CPU call, in place of normkit's own pool.
 struct ParallelFor {
   using Task = void (*)(void* argument, int index);
@@ -42,6 +44,9 @@ struct Context {
 
   ParallelFor parallel_for{};
   ScratchAllocator allocator{};
+
+  /// If set, the call checks its arguments, describes its plan here, and does nothing else.
+  Explanation* explanation = nullptr;
 };
 
 }  // namespace normkit

@@ -103,9 +103,25 @@ typedef struct normkit_context {
  * Each runs on the device where its tensors live, and finds bad input before it writes anything.
  * `options` and `context` may be NULL for the defaults, and so may each tensor in the options.
  *
- * `out` has x's shape and dtype, with any strides, and may be x itself. `axes` lists `axis_count`
+ * `out` has x's shape, with any strides, and may be x itself. `axes` lists `axis_count`
  * axes, counted from the end if negative; NULL means the last one. Statistics have x's shape with
- * the reduced axes either of length 1 or left out, and as outputs are float32 or float64. */
+ * the reduced axes either of length 1 or left out, and as outputs are float32 or float64.
+ *
+ * All that have an `out`, but normkit_lrn, end in the same options. `activation` is applied last;
+ * leaky ReLU multiplies what is below 0 by `negative_slope`, which starts as 0. `out` is then rounded
+ * once, to `dtype`: 0 for x's, or float32 for a 16-bit x, or the other way round. */
+
+typedef int32_t normkit_activation;
+enum {
+  NORMKIT_ACTIVATION_NONE = 0,
+  NORMKIT_ACTIVATION_SILU = 1,
+  NORMKIT_ACTIVATION_SIGMOID = 2,
+  NORMKIT_ACTIVATION_TANH = 3,
+  NORMKIT_ACTIVATION_RELU = 4,
+  NORMKIT_ACTIVATION_LEAKY_RELU = 5,
+  NORMKIT_ACTIVATION_GELU = 6,
+  NORMKIT_ACTIVATION_GELU_TANH = 7
+};
 
 typedef struct normkit_lp_normalize_options {
   size_t struct_size;
@@ -113,9 +129,12 @@ typedef struct normkit_lp_normalize_options {
   size_t axis_count;
   int p; /**< 1 or 2. */
   double eps;
+  normkit_dtype dtype;
+  normkit_activation activation;
+  double negative_slope;
 } normkit_lp_normalize_options;
 
-#define NORMKIT_LP_NORMALIZE_OPTIONS_INIT {sizeof(normkit_lp_normalize_options), NULL, 0, 2, 0.0}
+#define NORMKIT_LP_NORMALIZE_OPTIONS_INIT {sizeof(normkit_lp_normalize_options), NULL, 0, 2, 0.0, 0, 0, 0.0}
 
 /** out = x / max(p-norm of x, eps), and 0 where that divisor is 0. */
 NORMKIT_API normkit_status normkit_lp_normalize(const normkit_tensor* x, const normkit_tensor* out,
@@ -133,10 +152,13 @@ typedef struct normkit_layer_norm_options {
   const normkit_tensor* mean;
   const normkit_tensor* rstd;
   double eps;
+  normkit_dtype dtype;
+  normkit_activation activation;
+  double negative_slope;
 } normkit_layer_norm_options;
 
 #define NORMKIT_LAYER_NORM_OPTIONS_INIT \
-  {sizeof(normkit_layer_norm_options), NULL, 0, NULL, NULL, NULL, NULL, 1e-5}
+  {sizeof(normkit_layer_norm_options), NULL, 0, NULL, NULL, NULL, NULL, 1e-5, 0, 0, 0.0}
 
 /** out = (x - mean) * rstd * weight + bias, where rstd = 1 / sqrt(variance + eps). */
 NORMKIT_API normkit_status normkit_layer_norm(const normkit_tensor* x, const normkit_tensor* out,
@@ -174,10 +196,13 @@ typedef struct normkit_normalize_options {
   /** An output. */
   const normkit_tensor* rstd;
   double eps;
+  normkit_dtype dtype;
+  normkit_activation activation;
+  double negative_slope;
 } normkit_normalize_options;
 
 #define NORMKIT_NORMALIZE_OPTIONS_INIT \
-  {sizeof(normkit_normalize_options), NULL, 0, NULL, NULL, NULL, 1e-5}
+  {sizeof(normkit_normalize_options), NULL, 0, NULL, NULL, NULL, 1e-5, 0, 0, 0.0}
 
 /** normkit_layer_norm from the caller's mean and variance, which may have any float type. */
 NORMKIT_API normkit_status normkit_normalize(const normkit_tensor* x, const normkit_tensor* mean,
@@ -218,10 +243,13 @@ typedef struct normkit_rms_norm_options {
   double eps;
   /** Added to the weight. With no weight the factor is 1, whatever this is. */
   double weight_offset;
+  normkit_dtype dtype;
+  normkit_activation activation;
+  double negative_slope;
 } normkit_rms_norm_options;
 
 #define NORMKIT_RMS_NORM_OPTIONS_INIT \
-  {sizeof(normkit_rms_norm_options), NULL, 0, NULL, NULL, 1e-5, 0.0}
+  {sizeof(normkit_rms_norm_options), NULL, 0, NULL, NULL, 1e-5, 0.0, 0, 0, 0.0}
 
 /** out = x * rstd * (weight + weight_offset), where rstd = 1 / sqrt(mean of squares + eps). */
 NORMKIT_API normkit_status normkit_rms_norm(const normkit_tensor* x, const normkit_tensor* out,
@@ -248,9 +276,6 @@ NORMKIT_API normkit_status normkit_add_rms_norm(const normkit_tensor* x,
 /* In the next three x is (N, C, ...), with any number of spatial axes and in any memory order.
  * Weight and bias have shape (C), and x's dtype or float32. */
 
-typedef int32_t normkit_activation;
-enum { NORMKIT_ACTIVATION_NONE = 0, NORMKIT_ACTIVATION_SILU = 1 };
-
 typedef struct normkit_group_norm_options {
   size_t struct_size;
   const normkit_tensor* weight;
@@ -260,12 +285,15 @@ typedef struct normkit_group_norm_options {
   const normkit_tensor* rstd;
   normkit_activation activation;
   double eps;
+  normkit_dtype dtype;
+  int32_t reserved; /**< Must be 0. */
+  double negative_slope;
 } normkit_group_norm_options;
 
 #define NORMKIT_GROUP_NORM_OPTIONS_INIT \
-  {sizeof(normkit_group_norm_options), NULL, NULL, NULL, NULL, NORMKIT_ACTIVATION_NONE, 1e-5}
+  {sizeof(normkit_group_norm_options), NULL, NULL, NULL, NULL, NORMKIT_ACTIVATION_NONE, 1e-5, 0, 0, 0.0}
 
-/** normkit_layer_norm over each of a sample's `groups` runs of channels, then the activation. */
+/** normkit_layer_norm over each of a sample's `groups` runs of channels. */
 NORMKIT_API normkit_status normkit_group_norm(const normkit_tensor* x, int64_t groups,
                                               const normkit_tensor* out,
                                               const normkit_group_norm_options* options,
@@ -279,10 +307,13 @@ typedef struct normkit_instance_norm_options {
   const normkit_tensor* mean;
   const normkit_tensor* rstd;
   double eps;
+  normkit_dtype dtype;
+  normkit_activation activation;
+  double negative_slope;
 } normkit_instance_norm_options;
 
 #define NORMKIT_INSTANCE_NORM_OPTIONS_INIT \
-  {sizeof(normkit_instance_norm_options), NULL, NULL, NULL, NULL, 1e-5}
+  {sizeof(normkit_instance_norm_options), NULL, NULL, NULL, NULL, 1e-5, 0, 0, 0.0}
 
 /** normkit_layer_norm over each channel of each sample. */
 NORMKIT_API normkit_status normkit_instance_norm(const normkit_tensor* x, const normkit_tensor* out,
@@ -300,10 +331,13 @@ typedef struct normkit_batch_norm_options {
   const normkit_tensor* used_mean;
   const normkit_tensor* used_variance;
   double eps;
+  normkit_dtype dtype;
+  normkit_activation activation;
+  double negative_slope;
 } normkit_batch_norm_options;
 
 #define NORMKIT_BATCH_NORM_OPTIONS_INIT \
-  {sizeof(normkit_batch_norm_options), NULL, NULL, NULL, NULL, NULL, NULL, 1e-5}
+  {sizeof(normkit_batch_norm_options), NULL, NULL, NULL, NULL, NULL, NULL, 1e-5, 0, 0, 0.0}
 
 /** normkit_layer_norm, or normkit_normalize, over each channel of the whole batch. */
 NORMKIT_API normkit_status normkit_batch_norm(const normkit_tensor* x, const normkit_tensor* out,
@@ -315,10 +349,13 @@ typedef struct normkit_mean_variance_normalize_options {
   /** Here NULL means axes 0, 2 and 3. */
   const int64_t* axes;
   size_t axis_count;
+  normkit_dtype dtype;
+  normkit_activation activation;
+  double negative_slope;
 } normkit_mean_variance_normalize_options;
 
 #define NORMKIT_MEAN_VARIANCE_NORMALIZE_OPTIONS_INIT \
-  {sizeof(normkit_mean_variance_normalize_options), NULL, 0}
+  {sizeof(normkit_mean_variance_normalize_options), NULL, 0, 0, 0, 0.0}
 
 /** out = (x - mean) / (sqrt(variance) + 1e-9). */
 NORMKIT_API normkit_status normkit_mean_variance_normalize(
@@ -327,8 +364,8 @@ NORMKIT_API normkit_status normkit_mean_variance_normalize(
 
 /* ---- Gradients ----
  *
- * On the CPU and CUDA. Each takes dy, the gradient of `out`, and the forward call's inputs. dy and
- * dx have x's shape and dtype, with any strides. `dweight` and `dbias` have a shape that the weight
+ * On the CPU and CUDA. Each takes dy, the gradient of `out`, and the forward call's inputs. dy has
+ * the shape and dtype of `out`, and dx has x's, with any strides. The bias is read only for an activation. `dweight` and `dbias` have a shape that the weight
  * could have, and any float type. Outputs are overwritten, and share no memory with another tensor.
  * Any may be NULL, but for the dx of the first two functions. */
 
@@ -351,10 +388,14 @@ typedef struct normkit_layer_norm_backward_options {
   const normkit_tensor* dweight;
   const normkit_tensor* dbias;
   double eps;
+  const normkit_tensor* bias;
+  normkit_dtype dtype;
+  normkit_activation activation;
+  double negative_slope;
 } normkit_layer_norm_backward_options;
 
 #define NORMKIT_LAYER_NORM_BACKWARD_OPTIONS_INIT \
-  {sizeof(normkit_layer_norm_backward_options), NULL, 0, NULL, NULL, NULL, 1e-5}
+  {sizeof(normkit_layer_norm_backward_options), NULL, 0, NULL, NULL, NULL, 1e-5, NULL, 0, 0, 0.0}
 
 NORMKIT_API normkit_status normkit_layer_norm_backward(
     const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* dx,
@@ -369,10 +410,13 @@ typedef struct normkit_rms_norm_backward_options {
   const normkit_tensor* dweight;
   double eps;
   double weight_offset;
+  normkit_dtype dtype;
+  normkit_activation activation;
+  double negative_slope;
 } normkit_rms_norm_backward_options;
 
 #define NORMKIT_RMS_NORM_BACKWARD_OPTIONS_INIT \
-  {sizeof(normkit_rms_norm_backward_options), NULL, 0, NULL, NULL, 1e-5, 0.0}
+  {sizeof(normkit_rms_norm_backward_options), NULL, 0, NULL, NULL, 1e-5, 0.0, 0, 0, 0.0}
 
 NORMKIT_API normkit_status normkit_rms_norm_backward(
     const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* dx,
@@ -393,13 +437,15 @@ NORMKIT_API normkit_status normkit_add_rms_norm_backward(
 typedef struct normkit_group_norm_backward_options {
   size_t struct_size;
   const normkit_tensor* weight;
-  /** Read only for the activation. */
   const normkit_tensor* bias;
   /** Outputs. */
   const normkit_tensor* dweight;
   const normkit_tensor* dbias;
   normkit_activation activation;
   double eps;
+  normkit_dtype dtype;
+  int32_t reserved; /**< Must be 0. */
+  double negative_slope;
 } normkit_group_norm_backward_options;
 
 #define NORMKIT_GROUP_NORM_BACKWARD_OPTIONS_INIT \
@@ -409,7 +455,7 @@ typedef struct normkit_group_norm_backward_options {
    NULL,                                         \
    NULL,                                         \
    NORMKIT_ACTIVATION_NONE,                      \
-   1e-5}
+   1e-5, 0, 0, 0.0}
 
 NORMKIT_API normkit_status normkit_group_norm_backward(
     const normkit_tensor* dy, const normkit_tensor* x, int64_t groups, const normkit_tensor* dx,
@@ -422,10 +468,14 @@ typedef struct normkit_instance_norm_backward_options {
   const normkit_tensor* dweight;
   const normkit_tensor* dbias;
   double eps;
+  const normkit_tensor* bias;
+  normkit_dtype dtype;
+  normkit_activation activation;
+  double negative_slope;
 } normkit_instance_norm_backward_options;
 
 #define NORMKIT_INSTANCE_NORM_BACKWARD_OPTIONS_INIT \
-  {sizeof(normkit_instance_norm_backward_options), NULL, NULL, NULL, 1e-5}
+  {sizeof(normkit_instance_norm_backward_options), NULL, NULL, NULL, 1e-5, NULL, 0, 0, 0.0}
 
 NORMKIT_API normkit_status normkit_instance_norm_backward(
     const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* dx,
@@ -441,10 +491,14 @@ typedef struct normkit_batch_norm_backward_options {
   const normkit_tensor* dweight;
   const normkit_tensor* dbias;
   double eps;
+  const normkit_tensor* bias;
+  normkit_dtype dtype;
+  normkit_activation activation;
+  double negative_slope;
 } normkit_batch_norm_backward_options;
 
 #define NORMKIT_BATCH_NORM_BACKWARD_OPTIONS_INIT \
-  {sizeof(normkit_batch_norm_backward_options), NULL, NULL, NULL, NULL, NULL, 1e-5}
+  {sizeof(normkit_batch_norm_backward_options), NULL, NULL, NULL, NULL, NULL, 1e-5, NULL, 0, 0, 0.0}
 
 NORMKIT_API normkit_status normkit_batch_norm_backward(
     const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* dx,
@@ -465,6 +519,10 @@ typedef struct normkit_normalize_backward_options {
   const normkit_tensor* g_sum;
   const normkit_tensor* gx_sum;
   double eps;
+  const normkit_tensor* bias;
+  normkit_dtype dtype;
+  normkit_activation activation;
+  double negative_slope;
 } normkit_normalize_backward_options;
 
 #define NORMKIT_NORMALIZE_BACKWARD_OPTIONS_INIT \
@@ -478,7 +536,7 @@ typedef struct normkit_normalize_backward_options {
    NULL,                                        \
    NULL,                                        \
    NULL,                                        \
-   1e-5}
+   1e-5, NULL, 0, 0, 0.0}
 
 /** dx = rstd * (g - g_mean - n * gx_mean), where g = dy * weight and n = (x - mean) * rstd. A group
  *  that is split over devices takes two calls: the totals of the first one's `g_sum` and `gx_sum`,

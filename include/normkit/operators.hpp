@@ -1,8 +1,11 @@
 // The operators. Each runs on the device where its tensors live and throws `Error` on bad input.
 //
-// y has x's shape and dtype, with any strides, and may be x itself. `axes` means exactly those
+// y has x's shape, with any strides, and may be x itself. `axes` means exactly those
 // axes, counted from the end if negative. Statistics outputs are float32 or float64 and have the
 // shape `statistics_shape(x.shape, axes)`, with or without the reduced axes.
+//
+// All that have a y, but `lrn`, end in the same options. `activation` is applied last, and y is then
+// rounded once, to `dtype`: x's unless it is set, to float32 for a 16-bit x or the other way round.
 #pragma once
 
 #include <cstdint>
@@ -14,9 +17,23 @@
 
 namespace normkit {
 
+enum class Activation {
+  none = 0,
+  silu = 1,
+  sigmoid = 2,
+  tanh = 3,
+  relu = 4,
+  leaky_relu = 5,  ///< Multiplies what is below 0 by `negative_slope`.
+  gelu = 6,
+  gelu_tanh = 7,
+};
+
 struct LpNormalizeOptions {
   int p = 2;  ///< 1 or 2.
-  Dims axes = {-1};
+  Dims axes = {-1  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
+};
   double eps = 0.0;
 };
 
@@ -28,7 +45,10 @@ struct LayerNormOptions {
   /// Of x's dtype or float32. Shaped as the normalized axes, or broadcast against x.
   std::optional<TensorView> weight = std::nullopt;
   std::optional<TensorView> bias = std::nullopt;
-  Dims axes = {-1};
+  Dims axes = {-1  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
+};
   double eps = 1e-5;
   /// Outputs, written if given.
   std::optional<MutableTensorView> mean = std::nullopt;
@@ -57,13 +77,16 @@ NORMKIT_API void lrn(const TensorView& x, std::int64_t size, const MutableTensor
 struct NormalizeOptions {
   std::optional<TensorView> weight = std::nullopt;
   std::optional<TensorView> bias = std::nullopt;
-  Dims axes = {-1};
+  Dims axes = {-1  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
+};
   double eps = 1e-5;
   /// An output, written if given.
   std::optional<MutableTensorView> rstd = std::nullopt;
 };
 
-/// `layer_norm` from the caller's mean and variance, which may have any float type.
+/// `layer_norm` from the caller's mean and variance, which may have any float type. An infinite variance gives NaN.
 NORMKIT_API void normalize(const TensorView& x, const TensorView& mean, const TensorView& variance,
                            const MutableTensorView& y, const NormalizeOptions& options = {},
                            const Context& context = {});
@@ -88,7 +111,10 @@ NORMKIT_API void merge_moments(const TensorView& means, const TensorView& varian
 struct RmsNormOptions {
   /// As for `layer_norm`.
   std::optional<TensorView> weight = std::nullopt;
-  Dims axes = {-1};
+  Dims axes = {-1  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
+};
   double eps = 1e-5;
   /// Added to the weight. With no weight the factor is 1, whatever this is.
   double weight_offset = 0.0;
@@ -114,8 +140,6 @@ NORMKIT_API void add_rms_norm(const TensorView& x, const TensorView& residual,
 // In the next three x is (N, C, ...), with any number of spatial axes and in any memory order.
 // Weight and bias have shape (C,), and x's dtype or float32.
 
-enum class Activation { none = 0, silu = 1 };
-
 struct GroupNormOptions {
   std::optional<TensorView> weight = std::nullopt;
   std::optional<TensorView> bias = std::nullopt;
@@ -124,9 +148,11 @@ struct GroupNormOptions {
   /// Outputs of shape (N, groups), written if given.
   std::optional<MutableTensorView> mean = std::nullopt;
   std::optional<MutableTensorView> rstd = std::nullopt;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
 };
 
-/// `layer_norm` over each of a sample's `groups` runs of channels, and then the activation.
+/// `layer_norm` over each of a sample's `groups` runs of channels.
 NORMKIT_API void group_norm(const TensorView& x, std::int64_t groups, const MutableTensorView& y,
                             const GroupNormOptions& options = {}, const Context& context = {});
 
@@ -137,6 +163,9 @@ struct InstanceNormOptions {
   /// Outputs of shape (N, C), written if given.
   std::optional<MutableTensorView> mean = std::nullopt;
   std::optional<MutableTensorView> rstd = std::nullopt;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
 };
 
 /// `layer_norm` over each channel of each sample.
@@ -154,6 +183,9 @@ struct BatchNormOptions {
   /// Outputs of shape (C,), written if given: the batch's statistics, or copies of the given ones.
   std::optional<MutableTensorView> used_mean = std::nullopt;
   std::optional<MutableTensorView> used_variance = std::nullopt;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
 };
 
 /// `layer_norm`, or `normalize`, over each channel of the whole batch.
@@ -161,7 +193,10 @@ NORMKIT_API void batch_norm(const TensorView& x, const MutableTensorView& y,
                             const BatchNormOptions& options = {}, const Context& context = {});
 
 struct MeanVarianceNormalizeOptions {
-  Dims axes = {0, 2, 3};
+  Dims axes = {0, 2, 3  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
+};
 };
 
 /// y = (x − mean) / (√variance + 1e-9).

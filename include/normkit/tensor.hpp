@@ -20,10 +20,30 @@ inline constexpr int kMaxRank = 16;
 /// The integer types serve only as the counts of `merge_moments`.
 enum class DType { float16 = 1, bfloat16 = 2, float32 = 3, float64 = 4, int32 = 5, int64 = 6 };
 
-constexpr std::size_t size_of(DType dtype) {
-  if (dtype == DType::float16 || dtype == DType::bfloat16) return 2;
-  return dtype == DType::float32 || dtype == DType::int32 ? 4 : 8;
+struct DTypeInfo {
+  DType dtype;
+  std::string_view name;
+  std::size_t bytes;
+  bool is_float;
+};
+
+/// Each type stands at its number. The first entry serves every number that is no type.
+inline constexpr std::array<DTypeInfo, 7> kDTypeTable = {{
+    {DType{}, "", 0, false},
+    {DType::float16, "float16", 2, true},
+    {DType::bfloat16, "bfloat16", 2, true},
+    {DType::float32, "float32", 4, true},
+    {DType::float64, "float64", 8, true},
+    {DType::int32, "int32", 4, false},
+    {DType::int64, "int64", 8, false},
+}};
+
+constexpr const DTypeInfo& info_of(DType dtype) {
+  const auto number = static_cast<std::size_t>(dtype);
+  return kDTypeTable[number < kDTypeTable.size() ? number : 0];
 }
+
+constexpr std::size_t size_of(DType dtype) { return info_of(dtype).bytes; }
 
 /// The type in which statistics of such an x are usually returned.
 constexpr DType statistics_dtype(DType x) {

@@ -88,7 +88,7 @@ class GpuBackend final : public Backend {
   void run(const Problem& problem, const Job& job) const override { write_down(problem, job); }
   void run(const LrnProblem& problem, const Job& job) const override { write_down(problem, job); }
   void run(const MergeProblem& problem, const Job& job) const override { write_down(problem, job); }
-  void run(const BlendProblem& problem, const Job& job) const override { write_down(problem, job); }
+  void run(const ElementwiseProblem& problem, const Job& job) const override { write_down(problem, job); }
 
   [[nodiscard]] void* allocate(std::size_t bytes, Device /*device*/) const override {
     return state().arena.add("Buffer", static_cast<double>(bytes));

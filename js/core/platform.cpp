@@ -28,8 +28,9 @@ Index last_level_cache_bytes() { return Index{16} << 20; }
 
 std::string processor_name() { return "WebAssembly"; }
 
-const Kernels& kernels_for(DType dtype) {
-  return kBaselineKernels[static_cast<int>(dtype) - static_cast<int>(DType::float16)];
+const Kernels& kernels() {
+  static constexpr Kernels kOnly = {baseline::kRows, baseline::kColumns, baseline::kElementwise, baseline::kLrn, nullptr};
+  return kOnly;
 }
 
 void run_with_helpers(int /*count*/, ParallelFor::Task task, void* argument) { task(argument, 0); }

@@ -1,1 +1,1 @@
-target_sources(normkit PRIVATE arguments.cpp backward.cpp operators.cpp runtime.cpp status.cpp)
+target_sources(normkit PRIVATE arguments.cpp operators.cpp runtime.cpp status.cpp)

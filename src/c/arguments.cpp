@@ -88,12 +88,6 @@ MutableTensorView Arguments::tensor(const char* name, const normkit_tensor* give
           Device{.kind = static_cast<DeviceKind>(own.device_kind), .index = own.device_index}};
 }
 
-std::optional<MutableTensorView> Arguments::optional(const char* name,
-                                                     const normkit_tensor* given) const {
-  if (given == nullptr) return std::nullopt;
-  return tensor(name, given);
-}
-
 Dims Arguments::axes(const std::int64_t* values, std::size_t count, const Dims& if_null) const {
   if (count > kMaxRank) {
     refuse("axis_count",

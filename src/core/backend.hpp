@@ -1,90 +1,173 @@
-// What the core asks of a back end, and the rules for scratch memory that all of them follow.
+// What the core asks of a back end, and the one way in which all of them carry out a plan.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string_view>
 
-#include "core/problem.hpp"
+#include "core/fail.hpp"
+#include "core/plan.hpp"
 #include "normkit/context.hpp"
+#include "normkit/explain.hpp"
 #include "normkit/runtime.hpp"
 
 namespace normkit {
 
-/// Where and how a problem runs.
+/// What a back end can do. The core refuses the rest by name.
+struct Support {
+  const char* name;
+  bool has_float64 = true;
+  bool has_gradients = true;
+  /// It copies straight to and from any other back end that has such addresses.
+  bool has_unified_addresses = true;
+  /// If set, tensors lie in buffers of at most this size, which `Backend::buffer_of` knows.
+  std::uint64_t max_buffer_bytes = 0;
+  /// A bit for each `Option` that may differ from its default.
+  std::uint32_t options = std::numeric_limits<std::uint32_t>::max();
+};
+
+/// Where and how a plan runs.
 struct Job {
   std::string_view operation;
   Device device;
   const Context* context;
 
-  /// If the caller asked only how much scratch memory is needed, answers and returns true.
-  [[nodiscard]] bool answer_scratch_query(std::size_t bytes) const {
-    if (context->required_scratch_bytes == nullptr) return false;
-    *context->required_scratch_bytes = bytes == 0 ? 0 : bytes + kScratchAlignment - 1;
-    return true;
-  }
-
-  /// `bytes` of the caller's scratch memory or from its allocator, aligned; null if it gave
-  /// neither.
+  /// `bytes` of the caller's scratch memory or from its allocator, aligned; null if it gave neither.
   [[nodiscard]] std::byte* supplied_scratch(std::size_t bytes) const;
-
-  static constexpr std::size_t kScratchAlignment = 64;
 };
-
-/// Refuses scratch memory smaller than a query's answer, if the caller gave any.
-void require_scratch(std::string_view operation, const Context& context, std::size_t required);
-
-/// The context, with `bytes` from its allocator if it has one and no scratch memory.
-Context with_allocated_scratch(std::string_view operation, Context context, std::size_t bytes);
-
-/// Each WebGPU buffer has addresses for this many bytes.
-inline constexpr std::uint64_t kMaxWebGpuBuffer = std::uint64_t{1} << 39U;
 
 struct AddressRange {
   std::uintptr_t begin;
   std::uintptr_t end;
 };
 
+/// A back end that this build leaves out still plans, and refuses all else as unavailable.
 class Backend {
  public:
-  virtual void run(const Problem& problem, const Job& job) const = 0;
-  virtual void run(const LrnProblem& problem, const Job& job) const = 0;
-  virtual void run(const MergeProblem& problem, const Job& job) const = 0;
-  virtual void run(const BlendProblem& problem, const Job& job) const = 0;
-
+  [[nodiscard]] virtual const Support& support(Device device) const = 0;
   [[nodiscard]] virtual BackendInfo describe() const = 0;
-  [[nodiscard]] virtual void* allocate(std::size_t bytes, Device device) const = 0;
-  virtual void release(void* data, std::size_t bytes, Device device) const noexcept = 0;
-  /// The buffer that an address belongs to, where that is known.
+
+  /// Whether it has one kernel for these gradients, which are otherwise lowered to sweeps.
+  [[nodiscard]] virtual bool fuses(const Gradients& /*problem*/) const { return false; }
+  /// How many elements of a cell it sums as one piece. That must follow from the layout alone.
+  [[nodiscard]] virtual Index piece_length(const Sweep& sweep) const { return sweep.length; }
+
+  /// Fills in the context's explanation.
+  virtual void explain(Plan& plan, const Job& job) const;
+  virtual void execute(Plan& plan, const Job& job) const;
+
+  [[nodiscard]] virtual void* allocate(std::size_t bytes, Device device) const;
+  virtual void release(void* /*data*/, std::size_t /*bytes*/, Device /*device*/) const noexcept {}
   [[nodiscard]] virtual std::optional<AddressRange> buffer_of(std::uintptr_t /*address*/) const {
     return std::nullopt;
   }
   /// One end is on `device`, and the other there or on the host.
   virtual void copy(void* to, const void* from, std::size_t bytes, Device device,
-                    void* stream) const = 0;
-  virtual void synchronize(Device device, void* stream) const = 0;
+                    void* stream) const;
+  virtual void synchronize(Device device, void* stream) const;
 
  protected:
   // Back ends are stateless constants, so that they outlive every caller.
   ~Backend() = default;
+
+  /// Whether an explanation is to be for the job's own device, rather than for a model.
+  [[nodiscard]] bool explains_own_device(const Job& job) const;
+
+ private:
+  [[noreturn]] void refuse(std::string_view operation, Device device) const;
 };
 
 const Backend& cpu_backend();
 const Backend& cuda_backend();
-/// Null in a build without it.
-const Backend* webgpu_backend();
+const Backend& webgpu_backend();
 
-inline constexpr const char* kBuiltWithoutWebGpu =
-    "normkit was built without WebGPU; build it again with the headers of wgpu-native 27";
+/// Null for a device of no known kind.
+const Backend* find_backend(Device device);
+const Backend& backend_for(std::string_view operation, Device device);
 
-constexpr bool is_known(Device device) {
-  return device == Device::cpu() ||
-         ((device.kind == DeviceKind::cuda || device.kind == DeviceKind::webgpu) &&
-          device.index >= 0);
+/// The one of `models` that the job's explanation names, or else the first, which it then names.
+template <class Models>
+const auto& choose_model(const Models& models, const Job& job) {
+  std::string& wanted = job.context->explanation->model;
+  if (wanted.empty()) wanted = models.front().name;
+  std::string names;
+  for (const auto& model : models) {
+    if (model.name == wanted) return model;
+    names += join(names.empty() ? "" : " or ", model.name);
+  }
+  fail(ErrorCode::invalid_value, job.operation, "model is '", wanted, "', but on ", job.device, " must be ", names);
 }
 
-/// Refuses a device whose back end is not in this build.
-const Backend& backend_for(std::string_view operation, Device device);
+// A back end gives the two functions below an engine, which has for each kind of step that it takes:
+//
+//     schedule = engine.prepare(step)          plain data, with its `workspace_bytes`
+//     engine.describe(step, schedule, list)    appends its kernels to an explanation
+//     engine.run(step, schedule, workspace)
+//     engine.allocate(bytes)                   the workspace, from the job or else its own
+
+/// Calls `visit(step, schedule)`.
+template <class Engine, class Visit>
+void with_schedule(const Step& step, Engine& engine, const Visit& visit) {
+  std::visit(
+      [&](const auto& own) {
+        if constexpr (requires { engine.prepare(own); }) {
+          visit(own, engine.prepare(own));
+        } else {
+          std::abort();  // Its `Support` has had the core refuse the call.
+        }
+      },
+      step);
+}
+
+template <class Engine>
+std::size_t workspace_bytes(Plan& plan, Engine& engine) {
+  Index most = 0;
+  for (const Step& step : plan.steps()) {
+    with_schedule(step, engine, [&](const auto& /*own*/, const auto& schedule) {
+      most = std::max(most, schedule.workspace_bytes);
+    });
+  }
+  return plan.temporary_bytes() + static_cast<std::size_t>(most);
+}
+
+template <class Engine>
+void explain_with(Engine& engine, Plan& plan, const Job& job) {
+  Explanation& explanation = *job.context->explanation;
+  explanation.kernels.clear();
+  explanation.workspace_bytes = workspace_bytes(plan, engine);
+  for (const Step& step : plan.steps()) {
+    with_schedule(step, engine, [&](const auto& own, const auto& schedule) {
+      engine.describe(own, schedule, explanation.kernels);
+    });
+  }
+}
+
+/// Runs the plan, or answers a query for its scratch memory.
+template <class Engine>
+void execute_with(Engine& engine, Plan& plan, const Job& job) {
+  std::size_t* const query = job.context->required_scratch_bytes;
+  const bool is_lone_step = query == nullptr && plan.steps().size() == 1 && plan.temporary_bytes() == 0;
+  if (is_lone_step) {
+    return with_schedule(plan.steps()[0], engine, [&](const auto& own, const auto& schedule) {
+      const auto workspace = engine.allocate(static_cast<std::size_t>(schedule.workspace_bytes));
+      engine.run(own, schedule, workspace.data());
+    });
+  }
+  const std::size_t bytes = workspace_bytes(plan, engine);
+  if (query != nullptr) {
+    *query = bytes == 0 ? 0 : bytes + Plan::kAlignment - 1;
+    return;
+  }
+  const auto workspace = engine.allocate(bytes);
+  plan.place(workspace.data());
+  for (const Step& step : plan.steps()) {
+    with_schedule(step, engine, [&](const auto& own, const auto& schedule) {
+      engine.run(own, schedule, workspace.data() + plan.temporary_bytes());
+    });
+  }
+}
 
 }  // namespace normkit

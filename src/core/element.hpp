@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <limits>
 #include <type_traits>
 
@@ -19,15 +20,38 @@ struct BFloat16 {
   std::uint16_t bits;
 };
 
-/// The type in which arithmetic on T is done.
+/// What the kernels know of a type of element. Any other type fails to compile.
 template <class T>
-using Compute = std::conditional_t<std::is_same_v<T, double>, double, float>;
+struct Traits;
+
+template <DType kType, class Arithmetic>
+struct TraitsOf {
+  static constexpr DType kDType = kType;
+  using Compute = Arithmetic;  ///< The type in which arithmetic is done.
+};
+
+template <>
+struct Traits<Float16> : TraitsOf<DType::float16, float> {};
+template <>
+struct Traits<BFloat16> : TraitsOf<DType::bfloat16, float> {};
+template <>
+struct Traits<float> : TraitsOf<DType::float32, float> {};
+template <>
+struct Traits<double> : TraitsOf<DType::float64, double> {};
 
 template <class T>
-inline constexpr DType kDTypeOf = std::is_same_v<T, Float16>    ? DType::float16
-                                  : std::is_same_v<T, BFloat16> ? DType::bfloat16
-                                  : std::is_same_v<T, float>    ? DType::float32
-                                                                : DType::float64;
+using Compute = typename Traits<T>::Compute;
+template <class T>
+inline constexpr DType kDTypeOf = Traits<T>::kDType;
+
+/// The core has refused any other type than a back end asks for here.
+[[noreturn]] NORMKIT_HD void stop_at_unknown_type() {
+#ifdef __CUDA_ARCH__
+  __builtin_unreachable();
+#else
+  std::abort();
+#endif
+}
 
 /// Calls `function` with a value of the float type that `dtype` names.
 template <class Function>
@@ -39,9 +63,13 @@ decltype(auto) with_float_type(DType dtype, const Function& function) {
       return function(BFloat16{});
     case DType::float32:
       return function(float{});
-    default:
+    case DType::float64:
       return function(double{});
+    case DType::int32:
+    case DType::int64:
+      break;
   }
+  stop_at_unknown_type();
 }
 
 NORMKIT_HD float float_from_bits(std::uint32_t bits) {
@@ -75,7 +103,8 @@ NORMKIT_HD C read_float(const void* data, DType dtype, Index at) {
   if (dtype == DType::float32) return static_cast<const float*>(data)[at];
   if (dtype == DType::float64) return static_cast<C>(static_cast<const double*>(data)[at]);
   if (dtype == DType::float16) return widen(static_cast<const Float16*>(data)[at]);
-  return widen(static_cast<const BFloat16*>(data)[at]);
+  if (dtype == DType::bfloat16) return widen(static_cast<const BFloat16*>(data)[at]);
+  stop_at_unknown_type();
 }
 
 NORMKIT_HD double read_number(const void* data, DType dtype, Index at) {
@@ -92,8 +121,10 @@ NORMKIT_HD void write_statistic(void* data, DType dtype, Index at, double value)
     const bool is_just_past = std::abs(value) > kLargest && std::abs(value) < kLargest * (1 + 1e-6);
     static_cast<float*>(data)[at] =
         static_cast<float>(is_just_past ? std::copysign(kLargest, value) : value);
-  } else {
+  } else if (dtype == DType::float64) {
     static_cast<double*>(data)[at] = value;
+  } else {
+    stop_at_unknown_type();
   }
 }
 

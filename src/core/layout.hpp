@@ -116,6 +116,9 @@ struct Layout {
   [[nodiscard]] NORMKIT_HD AxisSpan<kOperands> reduced() const {
     return {axes.data() + kept_rank, reduced_rank};
   }
+  [[nodiscard]] Index element_bytes(int operand) const {
+    return static_cast<Index>(size_of(operands[operand].dtype));
+  }
   [[nodiscard]] NORMKIT_HD bool has(int operand) const { return operands[operand].data != nullptr; }
 
   /// One element of an operand of any float type.

@@ -23,16 +23,13 @@ void copy_bytes(void* to, Device to_device, const void* from, Device from_device
     fail(ErrorCode::invalid_value, "copy_bytes", to == nullptr ? "to" : "from",
          " is null, but must point to ", bytes, " bytes");
   }
-  const bool has_webgpu =
-      to_device.kind == DeviceKind::webgpu || from_device.kind == DeviceKind::webgpu;
-  if (has_webgpu && to_device != from_device && to_device != Device::cpu() &&
-      from_device != Device::cpu()) {
+  const bool leaves_unified = source.support(from_device).has_unified_addresses;
+  const bool enters_unified = target.support(to_device).has_unified_addresses;
+  if (!(leaves_unified && enters_unified) && to_device != from_device &&
+      to_device != Device::cpu() && from_device != Device::cpu()) {
     const Buffer on_host(bytes);
-    const auto stream_of = [&](Device device) {
-      return device.kind == DeviceKind::cuda ? stream : nullptr;
-    };
-    source.copy(on_host.data(), from, bytes, from_device, stream_of(from_device));
-    target.copy(to, on_host.data(), bytes, to_device, stream_of(to_device));
+    source.copy(on_host.data(), from, bytes, from_device, leaves_unified ? stream : nullptr);
+    target.copy(to, on_host.data(), bytes, to_device, enters_unified ? stream : nullptr);
   } else if (from_device == Device::cpu()) {
     target.copy(to, from, bytes, to_device, stream);
   } else {

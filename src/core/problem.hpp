@@ -4,55 +4,19 @@
 #include <cstdint>
 
 #include "core/element.hpp"
+#include "core/epilogue.hpp"
 #include "core/layout.hpp"
 #include "core/lrn_math.hpp"
 #include "core/statistics.hpp"
 
 namespace normkit {
 
-/// The operands of a `Problem`. With a residual, kX is first written as kAddend + kResidual. The
-/// statistics vary along the kept axes only; mean and variance are inputs under `Statistic::given`,
-/// and outputs otherwise.
-enum : std::uint8_t {
-  kX,
-  kY,
-  kWeight,
-  kBias,
-  kAddend,
-  kResidual,
-  kMean,
-  kVariance,
-  kRstd,
-  kOperandCount
-};
+/// The roles that a `Problem` has. Mean and variance are inputs under `Statistic::given`, and outputs
+/// otherwise.
+inline constexpr int kForwardRoles = kRstd + 1;
 
 /// The widest `Problem::bundle`.
 inline constexpr Index kMaxBundle = 64;
-
-/// What the store does beyond weight and bias.
-struct Extras {
-  bool has_silu = false;
-  /// The weight offset in two parts, as the weight may cancel the first.
-  float narrow_offset = 0;
-  float narrow_offset_tail = 0;
-  double offset = 0;
-
-  [[nodiscard]] NORMKIT_HD bool has_offset() const { return offset != 0; }
-  [[nodiscard]] NORMKIT_HD bool any() const { return has_silu || has_offset(); }
-
-  template <class C>
-  [[nodiscard]] NORMKIT_HD std::array<C, 2> offset_as() const {
-    if constexpr (sizeof(C) == sizeof(float)) {
-      return {narrow_offset, narrow_offset_tail};
-    } else {
-      return {offset, 0};
-    }
-  }
-};
-
-/// SiLU is 0 to within any tolerance below this, and the exponential stays finite above it.
-template <class C>
-inline constexpr C kSiluFloor = sizeof(C) == sizeof(float) ? -87 : -700;
 
 /// Calls `write(operand, value)` for each statistic that can be an output under `rule`.
 template <class Write>
@@ -65,12 +29,18 @@ NORMKIT_HD void for_each_output(const Report& report, const Rule& rule, const Wr
 }
 
 /// Reduce each group to a statistic, then transform its elements.
-struct Problem : Layout<kOperandCount> {
+struct Problem : Layout<kForwardRoles> {
   Rule rule;
-  Extras extras;
+  Epilogue epilogue;
   /// This many neighbouring columns pool their sums, as the channels of a channels-last group do.
   /// The layout's groups are then the columns, and those of a bundle share their statistics.
   int bundle = 1;
+
+  Problem() {}  // NOLINT(modernize-use-equals-default): `Problem()` must not clear the unused axes.
+
+  [[nodiscard]] NORMKIT_HD bool changes_type() const {
+    return has(kY) && operands[kY].dtype != operands[kX].dtype;
+  }
 
   [[nodiscard]] bool has_columns() const { return bundle > 1 || groups_are_interleaved(); }
 
@@ -84,12 +54,12 @@ struct Problem : Layout<kOperandCount> {
 };
 
 /// out = a + b, each times its factor, element by element; every axis is kept, and b may be absent.
-struct BlendProblem : Layout<3> {
+struct ElementwiseProblem : Layout<3> {
   enum Role : std::uint8_t { kOut, kA, kB };
 
   std::array<double, 2> factors = {1, 1};
 
-  [[nodiscard]] NORMKIT_HD double blend(Index a_offset, Index b_offset) const {
+  [[nodiscard]] NORMKIT_HD double value(Index a_offset, Index b_offset) const {
     const auto term = [&](int operand, Index at) {
       return factors[operand - kA] *
              read_float<double>(operands[operand].data, operands[operand].dtype, at);
@@ -99,7 +69,7 @@ struct BlendProblem : Layout<3> {
 };
 
 /// The first step of a problem with a residual, for when it can't be fused.
-BlendProblem addition_of(const Problem& problem);
+ElementwiseProblem addition_of(const Problem& problem);
 
 struct LrnWindow {
   LrnFormula formula;
@@ -142,7 +112,7 @@ struct MergeProblem : Layout<5> {
     NORMKIT_HD Partial operator()(Index part) const {
       // Counts on a device could not be checked.
       const double count = read(kCounts, part);
-      return {{.pivot = read(kMeans, part), .spread = read(kVariances, part)},
+      return {{.pivot = read(kMeans, part), .variance = read(kVariances, part)},
               count < 0 ? std::numeric_limits<double>::quiet_NaN() : count};
     }
 

@@ -21,8 +21,8 @@ enum class Statistic {
 /// What x, or x − mean, is divided by.
 enum class Divisor : std::uint8_t {
   norm,             ///< max(‖x‖, eps)
-  eps_under_root,   ///< √(spread + eps), the spread being the variance or the mean square.
-  eps_beside_root,  ///< √spread + eps
+  eps_under_root,   ///< √(variance + eps), or the same of the mean square.
+  eps_beside_root,  ///< √variance + eps
 };
 
 /// The longest run that may be summed in one frame; `Range` leaves room for this many terms.
@@ -65,7 +65,7 @@ struct Rule {
   Divisor divisor = Divisor::eps_under_root;
   /// Whether squares that underflow matter; beside an ordinary eps they don't.
   bool resolves_tiny = false;
-  /// What eps adds to `Summary::spread`, or raises it to, in both precisions.
+  /// What eps adds to `Summary::variance`, or raises it to, in both precisions.
   float narrow_floor = 0;
   double floor = 0;
   double eps = 0;
@@ -104,8 +104,8 @@ struct Rule {
 /// Σd and Σd² (Σ|d| for the L1 norm), where d = x · scale − pivot.
 template <class C>
 struct Sums {
-  C first = 0;
-  C second = 0;
+  C sum = 0;
+  C sum_of_squares = 0;
 };
 
 /// A group's statistic. `scale` and `pivot` are the frame in which it is summed, and the other two
@@ -115,7 +115,7 @@ struct Summary {
   C scale = 1;   ///< A power of two.
   C pivot = 0;   ///< Near the mean.
   C offset = 0;  ///< The mean minus the pivot.
-  C spread = 0;  ///< The variance, the mean square, or the second sum of a norm.
+  C variance = 0;  ///< About 0 if no mean is subtracted; for a norm, Σ|d| or Σd² itself.
 };
 
 /// x̂ = (x · scale − pivot) · gain + shift.
@@ -145,13 +145,13 @@ struct Outcome {
 template <class C>
 NORMKIT_HD bool refine(Summary<C>& summary, const Sums<C>& sums, C inverse_count, const Rule& rule,
                        int pass) {
-  const C mean_square = sums.second * inverse_count;
-  const C offset = sums.first * inverse_count;
+  const C mean_square = sums.sum_of_squares * inverse_count;
+  const C offset = sums.sum * inverse_count;
   summary.offset = offset;
-  summary.spread = rule.averages() ? mean_square - (offset * offset) : sums.second;
+  summary.variance = rule.averages() ? mean_square - (offset * offset) : sums.sum_of_squares;
   if (pass + 1 == kMaxPasses) return false;
 
-  const bool overflowed = !(sums.second <= std::numeric_limits<C>::max());
+  const bool overflowed = !(sums.sum_of_squares <= std::numeric_limits<C>::max());
   const bool underflowed = rule.resolves_tiny && mean_square < Range<C>::kTinySquare &&
                            std::abs(summary.pivot) < Range<C>::kTinyPivot;
   if ((overflowed || underflowed) && summary.scale == 1) {
@@ -174,8 +174,8 @@ NORMKIT_HD Summary<double> widen(const Summary<float>& summary, const Rule& rule
   const double unit = summary.scale == 1  ? 1.0
                       : summary.scale < 1 ? 1.0 / R::kShrink
                                           : 1.0 / R::kGrow;
-  const double spread_unit = rule.statistic == Statistic::l1_norm ? unit : unit * unit;
-  return {1.0, summary.pivot * unit, summary.offset * unit, summary.spread * spread_unit};
+  const double variance_unit = rule.statistic == Statistic::l1_norm ? unit : unit * unit;
+  return {1.0, summary.pivot * unit, summary.offset * unit, summary.variance * variance_unit};
 }
 
 NORMKIT_HD Summary<double> widen(const Summary<double>& summary, const Rule& /*rule*/) {
@@ -194,7 +194,7 @@ NORMKIT_HD double mean_of(const Summary<double>& summary) {
 }
 
 NORMKIT_HD double variance_of(const Summary<double>& summary) {
-  return unscale(summary.spread / summary.scale, summary.scale);
+  return unscale(summary.variance / summary.scale, summary.scale);
 }
 
 /// The caller's statistics as a summary; the offset holds what C can't of the mean.
@@ -216,11 +216,11 @@ NORMKIT_HD Sums<double> sums_of_part(const Partial& part, const Summary<double>&
   if (part.count == 0) return {};
   const Summary<double>& own = part.summary;
   const double ratio = own.scale == whole.scale ? 1.0 : whole.scale / own.scale;
-  if (rule.statistic == Statistic::l1_norm) return {0, own.spread * ratio};
-  const double spread = own.spread * ratio * ratio;
-  if (!rule.centres()) return {0, rule.averages() ? part.count * spread : spread};
+  if (rule.statistic == Statistic::l1_norm) return {0, own.variance * ratio};
+  const double variance = own.variance * ratio * ratio;
+  if (!rule.centres()) return {0, rule.averages() ? part.count * variance : variance};
   const double distance = ((own.pivot * ratio) - whole.pivot) + (own.offset * ratio);
-  return {part.count * distance, part.count * ((distance * distance) + spread)};
+  return {part.count * distance, part.count * ((distance * distance) + variance)};
 }
 
 /// A team of one thread.
@@ -248,21 +248,21 @@ NORMKIT_HD Summary<double> merge_parts(Index parts, const Rule& rule, const GetP
     if (leader == parts && count != 0) leader = i;
     own_count.add(count);
   }
-  const double count = team.sum(Sums<double>{0, own_count.total}).second;
+  const double count = team.sum(Sums<double>{0, own_count.total}).sum_of_squares;
   leader = team.least(leader);
 
   // Starting at a part's mean, a sum overflows only if the variance is huge too.
   Summary<double> whole;
   if (leader < parts && rule.centres()) whole.pivot = mean_of(part(leader).summary);
   for (int pass = 0;; ++pass) {
-    CompensatedSum<double> first;
-    CompensatedSum<double> second;
+    CompensatedSum<double> sum;
+    CompensatedSum<double> squares;
     for (Index i = team.lane; i < parts; i += team.size) {
       const Sums<double> sums = sums_of_part(part(i), whole, rule);
-      first.add(sums.first);
-      second.add(sums.second);
+      sum.add(sums.sum);
+      squares.add(sums.sum_of_squares);
     }
-    const Sums<double> total = team.sum(Sums<double>{first.total, second.total});
+    const Sums<double> total = team.sum(Sums<double>{sum.total, squares.total});
     if (!team.any(refine(whole, total, 1 / count, rule, pass))) return whole;
   }
 }
@@ -271,18 +271,18 @@ namespace detail {
 
 /// The divisor of x · scale. A NaN is kept.
 NORMKIT_HD double divisor_of(const Summary<double>& summary, const Rule& rule) {
-  if (rule.infinite_variance_gives_nan && std::isinf(summary.spread))
+  if (rule.infinite_variance_gives_nan && std::isinf(summary.variance))
     return std::numeric_limits<double>::quiet_NaN();
   if (rule.divisor == Divisor::eps_beside_root)
-    return std::sqrt(summary.spread) + (rule.eps * summary.scale);
+    return std::sqrt(summary.variance) + (rule.eps * summary.scale);
   if (rule.divisor ==
       Divisor::eps_under_root) {  // Halving keeps the sum of a huge variance and a huge eps finite.
-    const double half = summary.spread > 1 ? 0.5 : 1.0;
+    const double half = summary.variance > 1 ? 0.5 : 1.0;
     const double eps = rule.eps * summary.scale * summary.scale;
-    return std::sqrt((summary.spread * half * half) + (eps * half * half)) * (half < 1 ? 2 : 1);
+    return std::sqrt((summary.variance * half * half) + (eps * half * half)) * (half < 1 ? 2 : 1);
   }
   const bool l1 = rule.statistic == Statistic::l1_norm;
-  const double norm = l1 ? summary.spread : std::sqrt(summary.spread);
+  const double norm = l1 ? summary.variance : std::sqrt(summary.variance);
   const double floor = rule.eps * summary.scale;
   return norm < floor ? floor : norm;
 }
@@ -312,7 +312,7 @@ NORMKIT_HD int transform_exponent(const Summary<double>& summary, double divisor
 /// The outcome of any summary, however extreme. Kernels finish ordinary ones in C themselves.
 template <class C>
 NORMKIT_HD_COLD Outcome<C> finish_carefully(Summary<double> summary, const Rule rule) {
-  if (rule.statistic != Statistic::given && summary.spread <= 0) {
+  if (rule.statistic != Statistic::given && summary.variance <= 0) {
     // A constant group leaves its frame, in which eps might underflow.
     summary = {1, summary.pivot / summary.scale, summary.offset / summary.scale, 0};
   }
@@ -348,7 +348,7 @@ template <class C>
 NORMKIT_HD C normalize_carefully(C x, double mean, double variance, const Rule& rule, C weight,
                                  C bias) {
   const Wider<C> weighted = (Wider<C>(x) - mean) * weight;
-  const double divisor = detail::divisor_of({.spread = variance}, rule);
+  const double divisor = detail::divisor_of({.variance = variance}, rule);
   if (weighted == 0 && divisor == 0) return 0 + bias;
   return static_cast<C>(static_cast<double>((weighted / divisor) + bias));
 }

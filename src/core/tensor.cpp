@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "core/axes.hpp"
 #include "core/fail.hpp"
 
 namespace normkit {
@@ -68,26 +67,9 @@ Dims dense_strides_like(const TensorView& x) {
   return strides;
 }
 
-Dims statistics_shape(const Dims& shape, const Dims& axes, std::string_view operation) {
-  return shape_after_reducing(shape, axis_mask(operation, shape, axes), true);
-}
-
 std::string to_string(DType dtype) {
-  switch (dtype) {
-    case DType::float16:
-      return "float16";
-    case DType::bfloat16:
-      return "bfloat16";
-    case DType::float32:
-      return "float32";
-    case DType::float64:
-      return "float64";
-    case DType::int32:
-      return "int32";
-    case DType::int64:
-      return "int64";
-  }
-  return join("unknown (", static_cast<int>(dtype), ")");
+  const std::string_view name = info_of(dtype).name;
+  return name.empty() ? join("unknown (", static_cast<int>(dtype), ")") : std::string(name);
 }
 
 std::string to_string(Device device) {

@@ -5,51 +5,138 @@
 
 #include "core/fail.hpp"
 #include "cpu/host_memory.hpp"
-#include "cpu/kernels.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/schedules.hpp"
-#include "cpu/workers.hpp"
+#include "cpu/scratch.hpp"
 
 namespace normkit {
+namespace cpu {
+namespace {
+
+/// A step that needs no workspace and makes no choice: what it is called, and how many bytes of x
+/// take a vector kernel as long, from which its threads follow.
+struct PlainStep {
+  const char* name;
+  Index cost;
+  int passes;
+};
+
+constexpr Index kBytesPerScalarStep = 16;
+
+PlainStep plain(const ElementwiseProblem& step) {
+  return {"elementwise", step.groups * step.element_bytes(ElementwiseProblem::kOut), 1};
+}
+PlainStep plain(const MergeProblem& step) {
+  return {"merge_moments", step.groups * step.length * 4 * kBytesPerScalarStep, 1};
+}
+
+void run(const ElementwiseProblem& problem, const Workers& workers) {
+  constexpr Index kElementsPerTask = 16384;
+  const auto kernel = kernels().elementwise[problem.operands[ElementwiseProblem::kOut].dtype];
+  const Index line = problem.kept()[0].size;
+  workers.for_each(ceil_div(problem.groups, kElementsPerTask), [&](Index task, int /*worker*/) {
+    const Index end = std::min(problem.groups, (task + 1) * kElementsPerTask);
+    for (Index first = task * kElementsPerTask, count = 0; first < end; first += count) {
+      count = std::min(line - (first % line), end - first);
+      kernel(problem, first, count);
+    }
+  });
+}
+
+void run(const MergeProblem& problem, const Workers& workers) {
+  workers.for_each_in_tasks(problem.groups, 256, [&](Index group) {
+    const MergeProblem::Parts parts(problem, group);
+    problem.write_merged(group, merge_parts(problem.length, MergeProblem::rule(), parts));
+  });
+}
+
+#ifndef __EMSCRIPTEN__
+PlainStep plain(const Sweep& step) {
+  return {"gradient_sweep", step.groups * step.length * step.element_bytes(Sweep::x), 1};
+}
+PlainStep plain(const Finish& step) {
+  return {"gradient_finish", step.groups * (step.parts() + 1) * kBytesPerScalarStep, 0};
+}
+PlainStep plain(const Mend& step) {
+  return {"gradient_mend", step.problem.groups * kBytesPerScalarStep, 0};
+}
+PlainStep plain(const LrnGradients& step) {
+  return {"lrn_gradients", step.groups * step.length * kBytesPerScalarStep, 1};
+}
+Explanation::Kernel describe(const Gradients& /*step*/, const Schedule& /*schedule*/) {
+  return {"gradient_rows", "each row in cache", 1};
+}
+#endif
+
+template <class Kind>
+concept Plain = requires(const Kind& step) { plain(step); };
+template <class Kind>
+concept Scheduled = requires(const Kind& step) { describe(step, {}); };
+
+class Engine {
+ public:
+  explicit Engine(const Job& job) : job_(job), threads_(job.context->parallel_for) {}
+
+  Schedule prepare(const Plain auto& step) { return {threads_.for_bytes(plain(step).cost)}; }
+  auto prepare(const Scheduled auto& step) { return schedule(step, threads_); }
+
+  template <class Kind, class Chosen>
+  void describe(const Kind& step, const Chosen& schedule, std::vector<Explanation::Kernel>& list) {
+    if constexpr (Plain<Kind>) {
+      list.push_back({plain(step).name, "", plain(step).passes});
+    } else {
+      list.push_back(cpu::describe(step, schedule));
+    }
+    const int threads = schedule.workers.count();
+    std::string& details = list.back().details;
+    details += join(details.empty() ? "" : ", ", threads, threads == 1 ? " thread" : " threads");
+  }
+
+  template <class Kind, class Chosen>
+  void run(const Kind& step, const Chosen& schedule, std::byte* workspace) {
+    if constexpr (Plain<Kind>) {
+      cpu::run(step, schedule.workers);
+    } else {
+      cpu::run(step, schedule, workspace);
+    }
+  }
+
+  [[nodiscard]] Scratch allocate(std::size_t bytes) const { return {job_, bytes}; }
+
+ private:
+  const Job& job_;
+  Threads threads_;
+};
+
+}  // namespace
+}  // namespace cpu
+
 namespace {
 
 class CpuBackend final : public Backend {
  public:
-  void run(const Problem& problem, const Job& job) const override {
-    cpu::run_normalization(problem, job);
+  [[nodiscard]] const Support& support(Device /*device*/) const override {
+    static constexpr Support kSupport = {.name = "the CPU"};
+    return kSupport;
   }
 
-  void run(const LrnProblem& problem, const Job& job) const override { cpu::run_lrn(problem, job); }
-
-  void run(const MergeProblem& problem, const Job& job) const override {
-    if (job.answer_scratch_query(0)) return;
-    constexpr Index kGroupsPerTask = 256;
-    // A part costs about as much time as this many bytes of x do elsewhere.
-    constexpr Index kBytesPerPart = 64;
-    const cpu::Workers workers(*job.context, problem.groups * problem.length * kBytesPerPart);
-    workers.for_each(ceil_div(problem.groups, kGroupsPerTask), [&](Index task, int /*worker*/) {
-      const Index end = std::min(problem.groups, (task + 1) * kGroupsPerTask);
-      for (Index group = task * kGroupsPerTask; group < end; ++group) {
-        const MergeProblem::Parts parts(problem, group);
-        problem.write_merged(group, merge_parts(problem.length, MergeProblem::rule(), parts));
-      }
-    });
+#ifndef __EMSCRIPTEN__
+  [[nodiscard]] bool fuses(const Gradients& problem) const override { return cpu::fuses_rows(problem); }
+  [[nodiscard]] Index piece_length(const Sweep& sweep) const override {
+    return cpu::sweep_piece_length(sweep);
   }
 
-  void run(const BlendProblem& problem, const Job& job) const override {
-    if (job.answer_scratch_query(0)) return;
-    constexpr Index kElementsPerTask = 16384;
-    const DType dtype = problem.operands[BlendProblem::kOut].dtype;
-    const cpu::Workers workers(*job.context, problem.groups * static_cast<Index>(size_of(dtype)));
-    const auto blend = cpu::kernels_for(dtype).blend;
-    const Index line = problem.kept()[0].size;
-    workers.for_each(ceil_div(problem.groups, kElementsPerTask), [&](Index task, int /*worker*/) {
-      const Index end = std::min(problem.groups, (task + 1) * kElementsPerTask);
-      for (Index first = task * kElementsPerTask, count = 0; first < end; first += count) {
-        count = std::min(line - (first % line), end - first);
-        blend(problem, first, count);
-      }
-    });
+  void explain(Plan& plan, const Job& job) const override {
+    if (const std::string& model = job.context->explanation->model; !model.empty())
+      fail(ErrorCode::invalid_value, job.operation, "model is '", model, "', but the CPU has no models");
+    cpu::Engine engine(job);
+    explain_with(engine, plan, job);
+  }
+#endif
+
+  void execute(Plan& plan, const Job& job) const override {
+    cpu::Engine engine(job);
+    execute_with(engine, plan, job);
   }
 
   [[nodiscard]] BackendInfo describe() const override {

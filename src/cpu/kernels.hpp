@@ -22,6 +22,12 @@ struct TileOperand {
   Index element_stride = 0;
   Index run_stride = 0;  ///< Of a weight or bias that is constant along each `Tile::run`.
 
+  /// For a type that is known only at run time.
+  [[nodiscard]] std::byte* address(Index group, Index element) const {
+    return static_cast<std::byte*>(data) +
+           (((group * group_stride) + (element * element_stride)) * Index(size_of(dtype)));
+  }
+
   template <class T>
   [[nodiscard]] T* at(Index group, Index element, Index run = 0) const {
     return static_cast<T*>(data) +
@@ -35,9 +41,9 @@ struct Tile {
   Index groups;
   Index length;
   Index run;  ///< Divides the length of a row.
-  std::array<TileOperand, kOperandCount> operands;
+  std::array<TileOperand, kForwardRoles> operands;
   Rule rule;
-  Extras extras;
+  Epilogue epilogue;
   Index bundle;
   bool streams;  ///< Write y past the caches.
   /// The tile's width is the same at any thread count, so it may shape the sums.
@@ -79,27 +85,57 @@ struct LrnTile {
   Index buffer_bytes;
 };
 
-struct Kernels {
-  void (*rows)(const Tile&);
-  void (*columns)(const Tile&);
-  void (*blend)(const BlendProblem&, Index first, Index count);
+struct LrnKernels {
   /// Each line is one channel of `width` pixels.
-  void (*lrn_across_lines)(const LrnProblem&, const LrnTile&);
+  void (*across_lines)(const LrnProblem&, const LrnTile&);
   /// Each line holds every channel.
-  void (*lrn_along_lines)(const LrnProblem&, const LrnTile&);
+  void (*along_lines)(const LrnProblem&, const LrnTile&);
 };
 
-/// For float16, bfloat16, float32 and float64.
-using KernelTable = std::array<Kernels, 4>;
+using TileKernel = void (*)(const Tile&);
+using ElementwiseKernel = void (*)(const ElementwiseProblem&, Index first, Index count);
 
+/// One for each float type.
+template <class Kernel>
+struct ByType {
+  Kernel float16, bfloat16, float32, float64;
+
+  const Kernel& operator[](DType dtype) const {
+    if (dtype == DType::float16) return float16;
+    if (dtype == DType::bfloat16) return bfloat16;
+    if (dtype == DType::float32) return float32;
+    if (dtype == DType::float64) return float64;
+    stop_at_unknown_type();
+  }
+};
+
+struct GradientKernels;
+
+/// Each family is a file of kernels/, which is compiled once for each instruction set.
+struct Kernels {
+  const ByType<TileKernel>& rows;
+  const ByType<TileKernel>& columns;
+  const ByType<ElementwiseKernel>& elementwise;
+  const ByType<LrnKernels>& lrn;
+  const ByType<GradientKernels>* gradients;  ///< Null in WebAssembly.
+};
+
+#define NORMKIT_DECLARE_KERNELS(set)                   \
+  namespace set {                                      \
+  extern const ByType<TileKernel> kRows, kColumns;     \
+  extern const ByType<ElementwiseKernel> kElementwise; \
+  extern const ByType<LrnKernels> kLrn;                \
+  extern const ByType<GradientKernels> kGradients;     \
+  }
 // NOLINTBEGIN(bugprone-dynamic-static-initializers): each is constant-initialized.
-extern const KernelTable kAvx512Kernels;
-extern const KernelTable kAvx2Kernels;
-extern const KernelTable kNeonKernels;
-extern const KernelTable kBaselineKernels;
+NORMKIT_DECLARE_KERNELS(avx512)
+NORMKIT_DECLARE_KERNELS(avx2)
+NORMKIT_DECLARE_KERNELS(neon)
+NORMKIT_DECLARE_KERNELS(baseline)
 // NOLINTEND(bugprone-dynamic-static-initializers)
+#undef NORMKIT_DECLARE_KERNELS
 
-/// The kernels of the instruction set in use.
-const Kernels& kernels_for(DType dtype);
+/// Those of the instruction set in use.
+const Kernels& kernels();
 
 }  // namespace normkit::cpu

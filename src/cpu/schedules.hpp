@@ -1,11 +1,47 @@
 // The CPU's schedules: which tiles go to which kernel, on which threads.
 #pragma once
 
+#include <optional>
+
 #include "core/backend.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/schedules/tiling.hpp"
+#include "cpu/workers.hpp"
 
 namespace normkit::cpu {
 
-void run_normalization(const Problem& problem, const Job& job);
-void run_lrn(const LrnProblem& problem, const Job& job);
+struct Schedule {
+  Workers workers;
+  Index workspace_bytes = 0;
+};
+
+struct NormSchedule : Schedule {
+  std::optional<Tiling> tiling = std::nullopt;  ///< None for a small call, which is one tile.
+};
+
+struct LrnSchedule : Schedule {
+  bool across_lines;
+  Index pixels_per_line;  ///< When a line holds every channel.
+  Partition tasks;        ///< Of the pixels.
+  LrnTile tile;           ///< Without what differs from task to task.
+};
+
+NormSchedule schedule(const Problem& problem, Threads& threads);
+Explanation::Kernel describe(const Problem& problem, const NormSchedule& schedule);
+void run(const Problem& problem, const NormSchedule& schedule, std::byte* workspace);
+
+LrnSchedule schedule(const LrnProblem& problem, Threads& threads);
+Explanation::Kernel describe(const LrnProblem& problem, const LrnSchedule& schedule);
+void run(const LrnProblem& problem, const LrnSchedule& plan, std::byte* workspace);
+
+bool fuses_rows(const Gradients& problem);
+Schedule schedule(const Gradients& problem, Threads& threads);
+void run(const Gradients& problem, const Schedule& schedule, std::byte* workspace);
+
+Index sweep_piece_length(const Sweep& sweep);
+void run(const Sweep& sweep, const Workers& workers);
+void run(const Finish& finish, const Workers& workers);
+void run(const Mend& mend, const Workers& workers);
+void run(const LrnGradients& problem, const Workers& workers);
 
 }  // namespace normkit::cpu

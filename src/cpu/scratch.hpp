@@ -10,24 +10,22 @@ namespace normkit::cpu {
 
 class Scratch {
  public:
-  Scratch(const Job& job, Index bytes) {
-    auto size = static_cast<std::size_t>(bytes);
-    data_ = job.supplied_scratch(size);
+  Scratch(const Job& job, std::size_t size) : data_(size == 0 ? nullptr : job.supplied_scratch(size)) {
     if (data_ != nullptr) return;
     if (size <= small_.size()) {
       data_ = small_.data();
       return;
     }
-    std::size_t space = size + Job::kScratchAlignment;
+    std::size_t space = size + Plan::kAlignment;
     owned_ = std::make_unique_for_overwrite<std::byte[]>(space);  // NOLINT(*-avoid-c-arrays)
     void* start = owned_.get();
-    data_ = static_cast<std::byte*>(std::align(Job::kScratchAlignment, size, start, space));
+    data_ = static_cast<std::byte*>(std::align(Plan::kAlignment, size, start, space));
   }
 
   [[nodiscard]] std::byte* data() const { return data_; }
 
  private:
-  alignas(Job::kScratchAlignment) std::array<std::byte, 8192> small_;
+  alignas(Plan::kAlignment) std::array<std::byte, 8192> small_;
   std::unique_ptr<std::byte[]> owned_;  // NOLINT(*-avoid-c-arrays)
   std::byte* data_;
 };

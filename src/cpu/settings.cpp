@@ -6,7 +6,7 @@
 #include <span>
 
 #include "core/fail.hpp"
-#include "cpu/backward/kernels.hpp"
+#include "cpu/gradient_kernels.hpp"
 #include "cpu/machine.hpp"
 #include "normkit/runtime.hpp"
 
@@ -19,8 +19,7 @@ namespace {
 
 struct InstructionSet {
   std::string_view name;
-  const cpu::KernelTable* kernels;
-  const cpu::BackwardKernelTable* backward_kernels;
+  cpu::Kernels kernels;
   bool (*is_supported)();
 };
 
@@ -44,17 +43,22 @@ bool has_avx2() {
 }
 #endif
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `set` names a namespace.
+#define NORMKIT_SET_OF(set, is_supported) \
+  InstructionSet{#set, {cpu::set::kRows, cpu::set::kColumns, cpu::set::kElementwise, cpu::set::kLrn, &cpu::set::kGradients}, is_supported}
+// NOLINTEND(bugprone-macro-parentheses)
+
 constexpr std::array kInstructionSets = {
 #ifdef NORMKIT_HAS_AVX512
-    InstructionSet{"avx512", &cpu::kAvx512Kernels, &cpu::kAvx512KernelsBackward, has_avx512},
+    NORMKIT_SET_OF(avx512, has_avx512),
 #endif
 #ifdef NORMKIT_HAS_AVX2
-    InstructionSet{"avx2", &cpu::kAvx2Kernels, &cpu::kAvx2KernelsBackward, has_avx2},
+    NORMKIT_SET_OF(avx2, has_avx2),
 #endif
 #ifdef __aarch64__
-    InstructionSet{"neon", &cpu::kNeonKernels, &cpu::kNeonKernelsBackward, always},
+    NORMKIT_SET_OF(neon, always),
 #elif !defined(NORMKIT_WITHOUT_BASELINE)
-    InstructionSet{"baseline", &cpu::kBaselineKernels, &cpu::kBaselineKernelsBackward, always},
+    NORMKIT_SET_OF(baseline, always),
 #endif
 };
 
@@ -101,17 +105,9 @@ int default_thread_limit() {
   return count;
 }
 
-int place_of(DType dtype) { return static_cast<int>(dtype) - static_cast<int>(DType::float16); }
-
 }  // namespace
 
-const cpu::Kernels& cpu::kernels_for(DType dtype) {
-  return (*current_instruction_set().kernels)[place_of(dtype)];
-}
-
-const cpu::BackwardKernels& cpu::backward_kernels_for(DType dtype) {
-  return (*current_instruction_set().backward_kernels)[place_of(dtype)];
-}
+const cpu::Kernels& cpu::kernels() { return current_instruction_set().kernels; }
 
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;

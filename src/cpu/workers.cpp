@@ -19,41 +19,41 @@ constexpr Index kBytesPerWorker = Index{48} << 10;
 class TaskQueue {
  public:
   TaskQueue(Index tasks, int workers, bool backwards, const void* body, Workers::Invoke invoke)
-      : count_(std::min(workers, kMaxStretches)),
+      : count_(std::min(workers, kMaxShares)),
         backwards_(backwards),
         body_(body),
         invoke_(invoke) {
     for (int i = 0; i < count_; ++i) {
-      stretches_[i].begin = tasks * i / count_;
-      stretches_[i].end = tasks * (i + 1) / count_;
-      stretches_[i].claimed = 0;
+      shares_[i].begin = tasks * i / count_;
+      shares_[i].end = tasks * (i + 1) / count_;
+      shares_[i].claimed = 0;
     }
   }
 
   void drain(int worker) {
     const DefaultFloatMode float_mode;
     for (int i = 0; i < count_; ++i) {
-      Stretch& stretch = stretches_[(worker + i) % count_];
-      const std::atomic_ref claimed(stretch.claimed);
-      const Index size = stretch.end - stretch.begin;
+      Share& share = shares_[(worker + i) % count_];
+      const std::atomic_ref claimed(share.claimed);
+      const Index size = share.end - share.begin;
       while (claimed.load(std::memory_order_relaxed) < size) {
         const Index turn = claimed.fetch_add(1, std::memory_order_relaxed);
         if (turn >= size) break;
-        invoke_(body_, backwards_ ? stretch.end - 1 - turn : stretch.begin + turn, worker);
+        invoke_(body_, backwards_ ? share.end - 1 - turn : share.begin + turn, worker);
       }
     }
   }
 
  private:
-  static constexpr int kMaxStretches = 64;
+  static constexpr int kMaxShares = 64;
 
-  struct alignas(2 * kCacheLine) Stretch {
+  struct alignas(2 * kCacheLine) Share {
     Index claimed;
     Index begin;
     Index end;
   };
 
-  std::array<Stretch, kMaxStretches> stretches_;
+  std::array<Share, kMaxShares> shares_;
   int count_;
   bool backwards_;
   const void* body_;
@@ -62,11 +62,11 @@ class TaskQueue {
 
 }  // namespace
 
-Workers::Workers(const Context& context, Index bytes) {
-  if (bytes < 2 * kBytesPerWorker) return;
-  if (context.parallel_for.run != nullptr) host_ = &context.parallel_for;
-  const int limit = host_ != nullptr ? std::min(host_->threads, kMaxThreads) : get_num_threads();
-  count_ = static_cast<int>(std::min<Index>(limit, bytes / kBytesPerWorker));
+Workers Threads::for_bytes(Index bytes) {
+  if (bytes < 2 * kBytesPerWorker) return {};
+  const bool are_lent = host_.run != nullptr;
+  if (limit_ == 0) limit_ = are_lent ? std::min(host_.threads, kMaxThreads) : get_num_threads();
+  return {static_cast<int>(std::min<Index>(limit_, bytes / kBytesPerWorker)), are_lent ? &host_ : nullptr};
 }
 
 void Workers::share(Index tasks, bool backwards, const void* body, Invoke invoke) const {

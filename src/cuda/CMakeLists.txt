@@ -1,23 +1,27 @@
+# The schedules need no CUDA, so that every build can explain a call.
 target_sources(normkit PRIVATE
-  backend.cpp
-  backward/backend.cpp
-  column_schedule.cpp
-  device.cpp
-  driver.cpp
-  lookahead.cpp
-  lrn_schedule.cpp
-  row_schedule.cpp
-  scratch.cpp)
-target_compile_definitions(normkit PRIVATE NORMKIT_HAS_CUDA)
+  schedules/columns.cpp
+  schedules/gradients.cpp
+  schedules/lookahead.cpp
+  schedules/lrn.cpp
+  schedules/rows.cpp
+  schedules/scheduler.cpp)
+if(NOT NORMKIT_HAS_CUDA)
+  return()
+endif()
+
+target_sources(normkit PRIVATE backend.cpp device.cpp driver.cpp scratch.cpp)
+set_source_files_properties(schedules/scheduler.cpp TARGET_DIRECTORY normkit PROPERTIES
+  COMPILE_DEFINITIONS NORMKIT_HAS_CUDA)
 target_link_libraries(normkit PRIVATE CUDA::cudart_static)
 
 add_library(normkit_kernels_cuda OBJECT
-  backward/finish.cu
-  backward/lrn.cu
-  backward/mend.cu
-  backward/rows.cu
-  backward/sweep.cu
-  kernels/blend.cu
+  kernels/gradient_finish.cu
+  kernels/gradient_lrn.cu
+  kernels/gradient_mend.cu
+  kernels/gradient_rows.cu
+  kernels/gradient_sweep.cu
+  kernels/elementwise.cu
   kernels/columns.cu
   kernels/grid_rows.cu
   kernels/lrn_registers.cu

@@ -8,110 +8,104 @@ namespace normkit {
 namespace cuda {
 namespace {
 
-Index transform_bytes(const Problem& problem) {
-  return problem.groups / problem.bundle * Index{sizeof(Transform<double>)};
-}
-
-Index merging_bytes(const Problem& problem, const Pieces& pieces) {
-  return transform_bytes(problem) +
-         (problem.groups / problem.bundle * pieces.count * Index{sizeof(Partial)});
-}
-
-/// Calls `launch(split)` once, or to summarize and then to apply if the pieces need merging.
-template <class Launch>
-void run_phases(const Problem& problem, const Pieces& pieces, std::byte* scratch,
-                const Queue& queue, const Launch& launch) {
-  if (!pieces.need_merging) return launch(Split{});
-  Split split = {Phase::summarize, reinterpret_cast<Partial*>(scratch + transform_bytes(problem)),
-                 scratch};
-  launch(split);
-  launch_merge(problem, pieces.count, split, queue);
-  split.phase = Phase::apply;
-  if (problem.has(kY)) launch(split);
-}
-
-void run_columns(const Problem& problem, const Job& job, const Queue& queue) {
-  const ColumnPlan plan = plan_columns(problem, Phase::whole, queue.device);
-  const Index bytes = plan.pieces.need_merging ? merging_bytes(problem, plan.pieces) : 0;
-  if (job.answer_scratch_query(bytes)) return;
-  const Scratch scratch(job, queue, bytes);
-  run_phases(problem, plan.pieces, scratch.data(), queue, [&](const Split& split) {
-    const bool applies = split.phase == Phase::apply;
-    launch_columns(problem, applies ? plan_columns(problem, Phase::apply, queue.device) : plan,
-                   split, queue);
-  });
-}
-
-void run_rows(const Problem& problem, const Job& job, const Queue& queue) {
-  RowPlan plan = plan_rows(problem, queue.device);
-  const Pieces& pieces = plan.pieces;
-  const Index bytes =
-      std::max(pieces.need_merging || pieces.share_grid ? merging_bytes(problem, pieces) : 0,
-               pieces.share_grid ? mailbox_bytes(problem, plan) : 0);
-  if (job.answer_scratch_query(bytes)) return;
-  const Scratch scratch(job, queue, bytes);
-  if (problem.has(kResidual) && !plan.fuses_add) launch_blend(addition_of(problem), queue);
-  if (pieces.share_grid) {
-    if (launch_grid_rows(problem, plan, scratch.data(), queue)) return;
-    DeviceProperties smaller = queue.device;
-    smaller.has_cooperative_launch = false;
-    plan = plan_rows(problem, smaller);
-  }
-  run_phases(problem, pieces, scratch.data(), queue, [&](const Split& split) {
-    if (plan.in_registers) return launch_register_rows(problem, plan, queue);
-    (plan.is_packed ? launch_packed_rows : launch_ragged_rows)(problem, plan, split, queue);
-  });
-}
-
-class CudaBackend final : public Backend {
+class Engine : public Scheduler {
  public:
-  void run(const Problem& problem, const Job& job) const override {
-    const DeviceScope scope(job);
-    const Queue queue = scope.queue();
-    const ShortGroups kind = classify_short_groups(problem);
-    if (kind == ShortGroups::none) {
-      (problem.has_columns() ? run_columns : run_rows)(problem, job, queue);
-    } else if (!job.answer_scratch_query(0)) {
-      launch_short_groups(problem, kind, queue);
+  Engine(const Job& job, const Queue& queue) : Scheduler(queue.device), job_(job), queue_(queue) {}
+
+  [[nodiscard]] Scratch allocate(std::size_t bytes) const { return {job_, queue_, bytes}; }
+
+  void run(const Problem& problem, const NormSchedule& schedule, std::byte* workspace) const {
+    for (const Launch& launch : std::span(schedule.launches).first(schedule.launch_count)) {
+      if (start(problem, schedule, launch, workspace)) continue;
+      DeviceProperties smaller = queue_.device;
+      smaller.has_cooperative_launch = false;
+      const NormSchedule split = Scheduler(smaller).prepare(problem);
+      // The sum, if that is a launch of its own, has been written.
+      for (int i = schedule.launch_count - 1; i < split.launch_count; ++i)
+        start(problem, split, split.launches.at(i), workspace);
     }
   }
 
-  void run(const BlendProblem& problem, const Job& job) const override {
-    const DeviceScope scope(job);
-    if (!job.answer_scratch_query(0)) launch_blend(problem, scope.queue());
+  void run(const LrnProblem& problem, const Shaped<LrnPlan>& schedule, std::byte* workspace) const {
+    const LrnPlan& plan = schedule.shape;
+    if (plan.kernel == LrnPlan::Kernel::sliding || plan.kernel == LrnPlan::Kernel::neighbours)
+      return launch_lrn_in_registers(problem, plan, queue_);
+    launch_lrn_tiled(problem, plan, schedule.workspace_bytes == 0 ? nullptr : workspace, queue_);
   }
 
-  void run(const LrnProblem& problem, const Job& job) const override {
-    const DeviceScope scope(job);
-    const Queue queue = scope.queue();
-    const LrnPlan plan = plan_lrn(problem, queue.device);
-    const bool copies = plan.kernel == LrnPlan::Kernel::direct &&
-                        problem.operands[kX].data == problem.operands[kY].data;
-    const Index bytes = copies ? problem.groups * problem.length *
-                                     static_cast<Index>(size_of(problem.operands[kX].dtype))
-                               : 0;
-    if (job.answer_scratch_query(bytes)) return;
-    if (plan.kernel == LrnPlan::Kernel::sliding || plan.kernel == LrnPlan::Kernel::neighbours) {
-      return launch_lrn_in_registers(problem, plan, queue);
-    }
-    const Scratch scratch(job, queue, bytes);
-    launch_lrn_tiled(problem, plan, scratch.data(), queue);
-  }
-
-  void run(const MergeProblem& problem, const Job& job) const override {
-    const DeviceScope scope(job);
-    const Queue queue = scope.queue();
-    const Index bytes =
-        problem.counts_on_host ? problem.length * static_cast<Index>(sizeof(double)) : 0;
-    if (job.answer_scratch_query(bytes)) return;
-    if (bytes == 0) return launch_merge(problem, queue);
-
-    const Scratch scratch(job, queue, bytes);
-    launch_upload_counts(problem, reinterpret_cast<double*>(scratch.data()), queue);
+  void run(const MergeProblem& problem, const Schedule& schedule, std::byte* workspace) const {
+    if (schedule.workspace_bytes == 0) return launch_merge(problem, queue_);
+    launch_upload_counts(problem, reinterpret_cast<double*>(workspace), queue_);
     MergeProblem on_device = problem;
-    on_device.operands[MergeProblem::kCounts] = {scratch.data(), DType::float64};
+    on_device.operands[MergeProblem::kCounts] = {workspace, DType::float64};
     on_device.axes[problem.kept_rank].stride[MergeProblem::kCounts] = 1;
-    launch_merge(on_device, queue);
+    launch_merge(on_device, queue_);
+  }
+
+  void run(const Gradients& problem, const Shaped<GradientRowPlan>& schedule, std::byte* workspace) const {
+    if (!problem.has_parameter_gradients())
+      return launch_gradient_rows(problem, schedule.shape, nullptr, queue_);
+    launch_gradient_rows(problem, schedule.shape, reinterpret_cast<GradientSums<float>*>(workspace), queue_);
+    launch_finish_columns(finish_columns(problem, {workspace, problem.length, schedule.shape.blocks, true}), queue_);
+  }
+
+  void run(const Sweep& sweep, const Shaped<SweepPlan>& schedule, std::byte* /*workspace*/) const {
+    launch_sweep(sweep, schedule.shape, queue_);
+  }
+
+  template <class Kind>
+  void run(const Kind& step, const Schedule& /*schedule*/, std::byte* /*workspace*/) const {
+    launch_step(step, queue_);
+  }
+
+ private:
+  /// False if the context has refused a cooperative grid.
+  bool start(const Problem& problem, const NormSchedule& schedule, const Launch& launch, std::byte* workspace) const {
+    Split split = {launch.phase};
+    if (launch.phase != Phase::whole)
+      split = {launch.phase, reinterpret_cast<Partial*>(workspace + transform_bytes(problem)), workspace};
+    const RowPlan& rows = schedule.rows;
+    switch (launch.kernel) {
+      case Kernel::elementwise:
+        launch_step(addition_of(problem), queue_);
+        break;
+      case Kernel::short_groups:
+        launch_short_groups(problem, schedule.short_groups, queue_);
+        break;
+      case Kernel::rows:
+        rows.in_registers ? launch_register_rows(problem, rows, queue_)
+                          : (rows.is_packed ? launch_packed_rows : launch_ragged_rows)(problem, rows, split, queue_);
+        break;
+      case Kernel::grid_rows:
+        return launch_grid_rows(problem, rows, workspace, queue_);
+      case Kernel::columns:
+        launch_columns(problem, schedule.columns_in(launch.phase), split, queue_);
+        break;
+      case Kernel::merge_pieces:
+        launch_merge(problem, schedule.pieces.count, split, queue_);
+        break;
+    }
+    return true;
+  }
+
+  const Job& job_;
+  const Queue& queue_;
+};
+
+class CudaBackend final : public PlanningBackend {
+ public:
+  void explain(Plan& plan, const Job& job) const override {
+    if (!explains_own_device(job)) return PlanningBackend::explain(plan, job);
+    const DeviceScope scope(job);
+    Scheduler scheduler(scope.queue().device);
+    explain_with(scheduler, plan, job);
+  }
+
+  void execute(Plan& plan, const Job& job) const override {
+    if (plan.steps().empty() && job.context->required_scratch_bytes == nullptr) return;
+    const DeviceScope scope(job);
+    Engine engine(job, scope.queue());
+    execute_with(engine, plan, job);
   }
 
   [[nodiscard]] BackendInfo describe() const override { return describe_devices(); }

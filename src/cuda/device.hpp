@@ -8,20 +8,9 @@
 
 #include "core/backend.hpp"
 #include "core/driver_gate.hpp"
+#include "cuda/plans.hpp"
 
 namespace normkit::cuda {
-
-/// As one context sees it, which may have only a part of the device.
-struct DeviceProperties {
-  int multiprocessors;
-  Index shared_bytes_per_multiprocessor;
-  /// Both the device and the code built for it have programmatic dependent launch and bulk
-  /// prefetch.
-  bool has_hopper_features;
-  Index max_cluster;  ///< 1 without clusters.
-  bool has_cooperative_launch;
-  bool has_memory_pools;
-};
 
 /// Lets set-up run while a stream is being captured.
 class OutsideCapture {

@@ -1,6 +1,7 @@
 // The boundary between the host's planning and the kernels.
 #pragma once
 
+#include "core/gradient_steps.hpp"
 #include "cuda/device.hpp"
 #include "cuda/plans.hpp"
 
@@ -11,10 +12,8 @@ void launch_packed_rows(const Problem& problem, const RowPlan& plan, const Split
                         const Queue& queue);
 void launch_ragged_rows(const Problem& problem, const RowPlan& plan, const Split& split,
                         const Queue& queue);
-/// The scratch memory of `launch_grid_rows`.
-Index mailbox_bytes(const Problem& problem, const RowPlan& plan);
 /// Returns false, with x and y untouched, if the context is too small to hold all the blocks.
-bool launch_grid_rows(const Problem& problem, const RowPlan& plan, void* mailboxes,
+bool launch_grid_rows(const Problem& problem, const RowPlan& plan, void* exchange_buffer,
                       const Queue& queue);
 void launch_short_groups(const Problem& problem, ShortGroups kind, const Queue& queue);
 void launch_columns(const Problem& problem, const ColumnPlan& plan, const Split& split,
@@ -24,7 +23,7 @@ void launch_columns(const Problem& problem, const ColumnPlan& plan, const Split&
 void launch_merge(const Problem& problem, Index pieces, const Split& split, const Queue& queue);
 void launch_merge(const MergeProblem& problem, const Queue& queue);
 
-void launch_blend(const BlendProblem& problem, const Queue& queue);
+void launch_step(const ElementwiseProblem& problem, const Queue& queue);
 
 /// Copies one count for each part from the host, inside kernel arguments: a copy from pageable
 /// memory could wait for the stream, and a captured one would read the host again on every replay.
@@ -34,6 +33,17 @@ void launch_lrn_in_registers(const LrnProblem& problem, const LrnPlan& plan, con
 /// If `copy` is set, it has room for x, and the kernel reads x from there.
 void launch_lrn_tiled(const LrnProblem& problem, const LrnPlan& plan, void* copy,
                       const Queue& queue);
+
+/// Each block leaves its Σdy and Σdy·x̂ of each column in `sums`, unless that is null.
+void launch_gradient_rows(const Gradients& problem, const GradientRowPlan& plan,
+                          GradientSums<float>* sums, const Queue& queue);
+
+void launch_sweep(const Sweep& sweep, const SweepPlan& plan, const Queue& queue);
+void launch_step(const Finish& finish, const Queue& queue);
+/// For what `finish_columns` makes of the sums that `launch_gradient_rows` leaves.
+void launch_finish_columns(const Finish& finish, const Queue& queue);
+void launch_step(const Mend& mend, const Queue& queue);
+void launch_step(const LrnGradients& problem, const Queue& queue);
 
 /// The architecture whose source the current device runs: 80, 90 and so on.
 int compiled_architecture(std::string_view operation);

@@ -35,6 +35,18 @@ inline constexpr int kMaxLinesAtOnce = 8;
 /// How many columns, or LRN pixels, one thread takes.
 constexpr int side_by_side(std::size_t element_size) { return element_size == 8 ? 2 : 4; }
 
+/// As one context sees it, which may have only a part of the device.
+struct DeviceProperties {
+  int multiprocessors;
+  Index shared_bytes_per_multiprocessor;
+  /// Both the device and the code built for it have programmatic dependent launch and bulk
+  /// prefetch.
+  bool has_hopper_features;
+  Index max_cluster;  ///< 1 without clusters.
+  bool has_cooperative_launch;
+  bool has_memory_pools;
+};
+
 /// Divides by multiplying, which is exact while the dividend times the divisor is below 2³².
 class SmallDivisor {
  public:
@@ -62,7 +74,7 @@ struct Geometry {
 enum class Affine : std::uint8_t {
   none,
   native,  ///< Each is absent, or is contiguous and has x's type.
-  any,     ///< Also the only kernel with `Extras`.
+  any,     ///< Also the only kernel with an offset, an activation, or a y of another type.
   by_run,  ///< A loop within that kernel: both are constant along each run.
 };
 
@@ -118,7 +130,8 @@ struct RowPlan {
   };
   Transfer staging;
   Transfer unstaging;         ///< Of results that have replaced their x in shared memory.
-  bool has_plain_parameters;  ///< Along each run, weight and bias are contiguous or constant.
+  /// Along each run, weight and bias are contiguous or constant, and results can leave in packs.
+  bool has_plain_parameters;
   int packs_per_thread;       ///< That it sums: a power of two.
   int pitch;                  ///< Elements from one staged row to the next.
   int run;                    ///< The length of a run, or of a piece if that is less.
@@ -147,7 +160,7 @@ struct ColumnPlan {
   struct Memory {
     int states;  ///< For each bundle, its `Summary` and later its `Transform`.
     int sums;
-    int mailboxes;
+    int exchange_buffer;
     int parameters;
     int end;
   };
@@ -199,5 +212,33 @@ struct LrnPlan {
 
 /// Windows that reach no further than this stay in registers.
 inline constexpr int kMaxRegisterReach = 4;
+
+/// A team takes every `teams`th row, the next of which is always on its way to shared memory.
+struct GradientRowPlan {
+  int packs_per_thread;
+  int team;
+  int block;
+  int streams;  ///< x, dy, and dsum if there is one.
+  Index blocks;
+  Index shared_bytes;
+};
+
+inline constexpr int kMaxGradientTeam = 512;
+/// Rows of a team that shared memory holds. More in flight only make the stores wait.
+inline constexpr int kGradientBuffers = 2;
+
+/// A thread keeps a weight and two sums for each of this many elements, or half as many again.
+inline constexpr int kGradientElements = 16;
+
+/// A thread takes `width` neighbouring elements at a time: of one cell, or one each of as many
+/// cells.
+struct SweepPlan {
+  bool runs_across_cells;
+  int width;
+  int members;  ///< The threads that share a piece of a cell; a power of two.
+};
+
+inline constexpr int kSweepBlock = 256;
+inline constexpr int kSweepWidth = 4;
 
 }  // namespace normkit::cuda

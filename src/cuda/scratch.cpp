@@ -96,21 +96,20 @@ void keep_with_graph(Block& block, cudaGraph_t graph, std::string_view operation
 
 }  // namespace
 
-Scratch::Scratch(const Job& job, const Queue& queue, Index bytes)
+Scratch::Scratch(const Job& job, const Queue& queue, std::size_t bytes)
     : data_(job.supplied_scratch(static_cast<std::size_t>(bytes))), stream_(queue.stream) {
   if (data_ != nullptr || bytes == 0) return;
-  const auto size = static_cast<std::size_t>(bytes);
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   cudaGraph_t graph = nullptr;
   check(cudaStreamGetCaptureInfo(stream_, &capture, nullptr, &graph), job.operation);
   const bool is_captured = capture == cudaStreamCaptureStatusActive;
   if (queue.device.has_memory_pools && !is_captured) {
-    check(cudaMallocFromPoolAsync(&data_, size, pool_of(job.operation, job.device.index), stream_),
+    check(cudaMallocFromPoolAsync(&data_, bytes, pool_of(job.operation, job.device.index), stream_),
           job.operation);
     is_from_pool_ = true;
     return;
   }
-  Block& block = take_block(queue, size);
+  Block& block = take_block(queue, bytes);
   data_ = block.data;
   if (is_captured) {
     keep_with_graph(block, graph, job.operation);

@@ -10,7 +10,7 @@ namespace normkit::cuda {
 /// The caller's if it gave any. Otherwise normkit's own, which is given back in stream order.
 class Scratch {
  public:
-  Scratch(const Job& job, const Queue& queue, Index bytes);
+  Scratch(const Job& job, const Queue& queue, std::size_t bytes);
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch();

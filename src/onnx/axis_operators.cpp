@@ -2,8 +2,7 @@
 #include <array>
 #include <utility>
 
-#include "core/axes.hpp"
-#include "core/normalization.hpp"
+#include "ops/axes.hpp"
 #include "normkit/operators.hpp"
 #include "onnx/operator.hpp"
 
@@ -109,10 +108,6 @@ class LayerNormalization final : public TrailingAxesOperator {
     return {nullptr, stash_type(), statistics_shape(x.shape, axes(x.shape)), {}, x.device};
   }
 
-  [[nodiscard]] bool is_one_call(const Inputs& /*inputs*/) const override {
-    return size_of(stash_type()) > 2;
-  }
-
   void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const override {
     const TensorView& x = required_at(inputs, 0);
     const auto mean = optional_at(outputs, 1);
@@ -128,7 +123,7 @@ class LayerNormalization final : public TrailingAxesOperator {
     const bool narrows = size_of(stash_type()) == 2;
     if (narrows && mean) options.mean = steps.temporary(DType::float32, mean->shape);
     if (narrows && rstd) options.rstd = steps.temporary(DType::float32, rstd->shape);
-    layer_norm(x, required_at(outputs, 0), options, steps.next_context());
+    steps.add("layer_norm", x, required_at(outputs, 0), options);
     if (narrows && mean && options.mean) steps.convert(*options.mean, *mean);
     if (narrows && rstd && options.rstd) steps.convert(*options.rstd, *rstd);
   }
@@ -145,10 +140,6 @@ class RmsNormalization final : public TrailingAxesOperator {
     MutableTensorView y = Operator::describe(output, inputs);
     y.dtype = required_at(inputs, 1).dtype;
     return y;
-  }
-
-  [[nodiscard]] bool is_one_call(const Inputs& inputs) const override {
-    return required_at(inputs, 0).dtype == required_at(inputs, 1).dtype;
   }
 
   static DType type_holding(DType a, DType b) {
@@ -168,7 +159,7 @@ class RmsNormalization final : public TrailingAxesOperator {
     const MutableTensorView result =
         y.dtype == wide ? y : steps.temporary(wide, x.shape, dense_strides_like(x));
     if (x.dtype != wide) steps.convert(x, result);
-    rms_norm(x.dtype == wide ? x : TensorView(result), result, options, steps.next_context());
+    steps.add("rms_norm", x.dtype == wide ? x : TensorView(result), result, options);
     if (y.dtype != wide) steps.convert(result, y);
   }
 };
@@ -187,11 +178,9 @@ class LpNormalization final : public AxisOperator {
     require_axis("axis is", axis_, required_at(inputs, 0).shape);
   }
 
-  [[nodiscard]] bool is_one_call(const Inputs& /*inputs*/) const override { return true; }
-
   void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const override {
-    lp_normalize(required_at(inputs, 0), required_at(outputs, 0),
-                 {.p = static_cast<int>(p_), .axes = {axis_}}, steps.next_context());
+    steps.add("lp_normalize", required_at(inputs, 0), required_at(outputs, 0),
+                 LpNormalizeOptions{.p = static_cast<int>(p_), .axes = {axis_}});
   }
 
   std::int64_t axis_;
@@ -219,13 +208,13 @@ class MeanVarianceNormalization final : public AxisOperator {
     }
   }
 
-  // This is `mean_variance_normalize`, but for the epsilon, which that keeps fixed.
   void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const override {
     const TensorView& x = required_at(inputs, 0);
     // ONNX defines the operator through ReduceMean, to which no axes mean all.
-    Normalization op(op_type(), x, axes_.empty() ? axes_from(0, x.shape.size()) : axes_);
-    op.set_output(required_at(outputs, 0));
-    op.run(Statistic::moments, Divisor::eps_beside_root, epsilon_, steps.next_context());
+    Arguments arguments(OperatorName("mean_variance_normalize").op);
+    arguments.settings.axes = axes_.empty() ? axes_from(0, x.shape.size()) : axes_;
+    arguments.settings.eps = epsilon_;
+    steps.add(arguments.set(kX, x).set(kY, required_at(outputs, 0)));
   }
 
   Dims axes_;

@@ -4,8 +4,7 @@
 #include <utility>
 
 #include "core/backend.hpp"
-#include "core/call.hpp"
-#include "normkit/memory.hpp"
+#include "ops/call.hpp"
 #include "onnx/listing.hpp"
 
 namespace normkit::onnx {
@@ -22,14 +21,6 @@ std::vector<std::string> names_of(const std::vector<Port>& ports) {
 bool is_same_tensor(const TensorView& a, const TensorView& b) {
   return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides &&
          a.device == b.device;
-}
-
-Buffer allocate_temporaries(std::string_view op_type, std::size_t bytes, Device device) {
-  try {
-    return Buffer(bytes, device);
-  } catch (const Error& error) {
-    fail(error.code(), op_type, "no memory on ", device, " for temporaries of ", bytes, " bytes");
-  }
 }
 
 }  // namespace
@@ -119,8 +110,7 @@ void Operator::check_outputs(const Outputs& outputs, const Outputs& inferred) co
 }
 
 // Each step sees only some of the tensors, so none of them could find every overlap.
-void Operator::check_memory(const Inputs& inputs, const Outputs& outputs,
-                            const Context& context) const {
+void Operator::admit(Call& call, const Inputs& inputs, const Outputs& outputs) const {
   const auto is_updated_in_place = [&](std::size_t input) {
     for (std::size_t i = 0; i < has_output_.size(); ++i) {
       if (has_output_[i] && outputs_[i].updates == input) {
@@ -129,48 +119,22 @@ void Operator::check_memory(const Inputs& inputs, const Outputs& outputs,
     }
     return false;
   };
-  Call call(op_type_, {input_name(0), required_at(inputs, 0)});
   for (std::size_t i = 1; i < inputs.size(); ++i) {
     if (inputs[i] && !is_updated_in_place(i)) call.admit({input_name(i), required_at(inputs, i)});
   }
   for (std::size_t i = 0; i < has_output_.size(); ++i) {
     if (has_output_[i]) call.admit({outputs_[i].name, required_at(outputs, i)}, i == 0);
   }
-  call.admit_scratch(context.scratch, context.scratch_bytes);
 }
 
 void Operator::run(const Inputs& inputs, const Outputs& outputs, const Context& context) const {
   check_outputs(outputs, infer(inputs));
-  check_memory(inputs, outputs, context);
-  const Device device = required_at(inputs, 0).device;
-  Steps steps(op_type_, inputs, outputs, device, context);
-  if (is_one_call(inputs) && context.scratch == nullptr) {
-    steps.begin(nullptr, context);
-    return compute(inputs, outputs, steps);
-  }
-  compute(inputs, outputs, steps);
-  if (context.required_scratch_bytes != nullptr) {
-    *context.required_scratch_bytes = steps.total_bytes();
-    return;
-  }
-  require_scratch(op_type_, context, steps.total_bytes());
-
-  const std::size_t bytes = steps.temporary_bytes();
-  Context remainder = with_allocated_scratch(op_type_, context, steps.total_bytes());
-  void* const scratch = remainder.scratch;
-  Buffer owned;
-  if (scratch != nullptr) {
-    remainder.scratch = static_cast<std::byte*>(scratch) + bytes;
-    remainder.scratch_bytes -= bytes;
-  } else if (bytes != 0) {
-    if (device.kind == DeviceKind::cuda) {
-      refuse("scratch is null, but on ", device, " this node needs ", steps.total_bytes(),
-             " bytes of it for temporaries");
-    }
-    owned = allocate_temporaries(op_type_, bytes, device);
-  }
-  steps.begin(scratch != nullptr ? scratch : owned.data(), remainder);
-  compute(inputs, outputs, steps);
+  Call call(op_type_, {input_name(0), required_at(inputs, 0)});
+  admit(call, inputs, outputs);
+  call.carry_out(context, [&](Plan& plan) {
+    Steps steps(call, plan);
+    compute(inputs, outputs, steps);
+  });
 }
 
 }  // namespace normkit::onnx

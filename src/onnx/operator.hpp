@@ -66,11 +66,7 @@ class Operator {
   virtual void check_shapes(const Inputs& inputs) const = 0;
   /// An output without its memory. Unless overridden, it is like the first input.
   [[nodiscard]] virtual MutableTensorView describe(std::size_t output, const Inputs& inputs) const;
-  /// Takes the same steps each time that it is called with the same tensors.
   virtual void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const = 0;
-
-  /// Whether `compute` makes one call and no temporary, and so needs no rehearsal.
-  [[nodiscard]] virtual bool is_one_call(const Inputs& /*inputs*/) const { return false; }
 
   [[nodiscard]] std::string_view op_type() const { return op_type_; }
   [[nodiscard]] const char* input_name(std::size_t index) const { return inputs_[index].name; }
@@ -85,7 +81,7 @@ class Operator {
  private:
   void check_signature(const Inputs& inputs) const;
   void check_outputs(const Outputs& outputs, const Outputs& inferred) const;
-  void check_memory(const Inputs& inputs, const Outputs& outputs, const Context& context) const;
+  void admit(Call& call, const Inputs& inputs, const Outputs& outputs) const;
 
   std::string_view op_type_;
   std::vector<Input> inputs_;

@@ -1,7 +1,7 @@
 // One thread's columns of each operand.
 #pragma once
 
-#include "cuda/kernels/apply.cuh"
+#include "cuda/kernels/epilogue.cuh"
 
 namespace normkit::cuda {
 
@@ -89,14 +89,23 @@ class Strand {
     start_copy<kPackBytes>(unit - into_pair, starts_[0] - into_pair + offset(line));
   }
 
+  template <bool kMayChangeType = false>
   NORMKIT_DEVICE void store(int line, const typename Unit::Values& values) const {
     const Index at = offset(line);
+    const auto store_from = [&](int j, auto width) {
+      const Operand& y = problem_.operands[operand_];
+      if constexpr (kMayChangeType) {
+        store_results<T, width()>(y, starts_[j] - static_cast<T*>(y.data) + at, &values[j]);
+      } else {
+        store_results<T, width()>({starts_[j], kDTypeOf<T>}, at, &values[j]);
+      }
+    };
     if constexpr (kIsPacked) {
-      Unit::of(values.data()).store(starts_[0] + at);
+      store_from(0, std::integral_constant<int, kWidth>());
     } else {
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) {
-        if (own_.exists(j)) starts_[j][at] = narrow<T>(values[j]);
+        if (own_.exists(j)) store_from(j, std::integral_constant<int, 1>());
       }
     }
   }
@@ -124,13 +133,13 @@ NORMKIT_DEVICE void apply_column(const Problem& problem, Index group,
                                  const Transform<Compute<T>>& transform, Index first_line,
                                  int begin, int end, int step) {
   const T* const x = group_start<const T>(problem, kX, group);
-  T* const y = group_start<T>(problem, kY, group);
+  const Index y_start = problem.kept().offset(kY, group);
 #pragma unroll 1
   for (Index line = first_line + begin; line < first_line + end; line += step) {
-    y[problem.reduced().offset(kY, line)] =
-        transform_element<T>(problem, group, x[problem.reduced().offset(kX, line)], transform,
+    const Compute<T> result = transform_element(problem, group, widen(x[problem.reduced().offset(kX, line)]), transform,
                              parameter_at<T>(problem, kWeight, group, line),
                              parameter_at<T>(problem, kBias, group, line));
+    store_results<T, 1>(problem.operands[kY], y_start + problem.reduced().offset(kY, line), &result);
   }
 }
 

@@ -1,5 +1,6 @@
 // Groups that lie side by side in memory. A block takes a tile of columns: `lanes` threads across
-// each line, and the others on further lines.
+// each line, and the others on further lines. The block stages the tile if it fits, sums it (again,
+// while any frame moves), turns each column's summary into a transform, and runs the epilogue.
 #include "cuda/kernels/column_access.cuh"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/statistic.cuh"
@@ -10,6 +11,11 @@ namespace {
 /// A mean of this many lines is a good enough pivot for all but a few columns in a million. A long
 /// slab samples twice as many, since all other blocks would wait for its second pass.
 constexpr int kSampleLines = 64;
+
+/// How much of the epilogue a loop is compiled with. All give the same bits.
+enum class Store : std::uint8_t { bare, affine, activated, general };
+template <Store kStore>
+using StoreOf = std::integral_constant<Store, kStore>;
 
 /// `term(0)` to `term(count - 1)`.
 template <class C, class Term>
@@ -40,7 +46,7 @@ class ColumnTile {
         plan_(plan),
         split_(split),
         cluster_(plan.pieces.form_cluster ? static_cast<int>(plan.pieces.count) : 1,
-                 shared<Sums<C>>(plan.memory.mailboxes), bundle_of(plan.columns)),
+                 shared<Sums<C>>(plan.memory.exchange_buffer), bundle_of(plan.columns)),
         first_own_line_(plan.lanes_divisor.divide(static_cast<int>(threadIdx.x))),
         line_step_(plan.line_step),
         own_(problem, tile, plan.lanes,
@@ -207,8 +213,8 @@ class ColumnTile {
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) {
         if constexpr (kStatistic == Statistic::moments)
-          chains[j].first += exchange(chains[j].first, distance);
-        chains[j].second += exchange(chains[j].second, distance);
+          chains[j].sum += exchange(chains[j].sum, distance);
+        chains[j].sum_of_squares += exchange(chains[j].sum_of_squares, distance);
       }
     }
     const int layer =
@@ -252,15 +258,15 @@ class ColumnTile {
     const Rule& rule = problem_.rule;
     const int lines = cluster_.blocks() > 1 ? static_cast<int>(problem_.length) : lines_;
     const C inverse_count = 1 / static_cast<C>(lines * plan_.bundle);
-    // A second pass over a tile that is not resident would cost memory traffic, so pass −1 samples.
+    // A second pass over a tile that is not resident would cost memory traffic, so a round over a
+    // sample of its lines comes first, and only moves the pivots.
     const int sample = lines_ >= 16 * kSampleLines ? 2 * kSampleLines : kSampleLines;
-    const int first_pass =
-        !plan_.is_resident && rule.centres() && lines_ >= 4 * kSampleLines ? -1 : 0;
+    const int sampling_rounds = !plan_.is_resident && rule.centres() && lines_ >= 4 * kSampleLines ? 1 : 0;
 #pragma unroll 1
-    for (int pass = first_pass;; ++pass) {
+    for (int round = 0;; ++round) {
+      const bool samples = round < sampling_rounds;
       with_statistic(rule.statistic, [&](auto statistic) {
-        sum_lines<statistic()>(x, pass > first_pass, pass < 0 ? sample : lines_,
-                               pass < 0 ? ((lines_ / sample) - 1) | 1 : 1);
+        sum_lines<statistic()>(x, round > 0, samples ? sample : lines_, samples ? ((lines_ / sample) - 1) | 1 : 1);
       });
       __syncthreads();
       flatten_layers();
@@ -273,14 +279,14 @@ class ColumnTile {
         });
         cluster_.deliver();
       }
-      bool again = pass < 0;
+      bool again = samples;
       for_each_kept_bundle([&](int bundle, Summary<C>& kept) {
         const Sums<C> sums = cluster_.blocks() > 1 ? cluster_.total(bundle) : sum_bundle(bundle);
-        Summary<C> summary = pass > first_pass ? kept : Summary<C>{};
-        if (pass >= 0) {
-          again |= refine(summary, sums, inverse_count, rule, pass);
-        } else if (isfinite(sums.first)) {
-          summary.pivot = sums.first / static_cast<C>(sample * plan_.bundle);
+        Summary<C> summary = round > 0 ? kept : Summary<C>{};
+        if (!samples) {
+          again |= refine(summary, sums, inverse_count, rule, round - sampling_rounds);
+        } else if (isfinite(sums.sum)) {
+          summary.pivot = sums.sum / static_cast<C>(sample * plan_.bundle);
         }
         kept = summary;
       });
@@ -315,11 +321,12 @@ class ColumnTile {
     std::array<Transform<C>, kWidth> transforms;
 #pragma unroll
     for (int j = 0; j < kWidth; ++j) transforms[j] = state<Transform<C>>(own_.exists(j) ? j : 0);
-    const auto apply_with = [&](auto has_affine, const auto& parameters, auto has_silu) {
+    const auto apply_with = [&](auto store, const auto& parameters) {
       return for_each_line(
           x, plan_.is_resident, lines_, 1,
           [&](int line, const Unit& unit) {
-            if (has_affine && !has_silu &&
+            constexpr bool kChecks = store() != Store::activated;
+            if (kChecks && store() != Store::bare &&
                 any_has_underflowed<kWidth>(
                     problem_, [&](int j) { return unit[j]; }, [&](int j) { return transforms[j]; },
                     [&](int j) { return parameters(line, j).weight; }))
@@ -328,31 +335,38 @@ class ColumnTile {
 #pragma unroll
             for (int j = 0; j < kWidth; ++j) {
               const WeightAndBias<C> own = parameters(line, j);
-              results[j] =
-                  transform_value<has_affine()>(unit[j], transforms[j], own.weight, own.bias);
-              if (has_silu) results[j] = silu(results[j]);
+              results[j] = transform_value<store() != Store::bare>(unit[j], transforms[j], own.weight, own.bias);
             }
-            // SiLU never comes with given statistics.
-            if (!has_silu && may_have_overflowed(problem_, results)) [[unlikely]]
+            if (kChecks && may_have_overflowed(problem_, results)) [[unlikely]]
               return false;
-            y.store(line, results);
+            if constexpr (store() == Store::activated) activate_inline(results);
+            if constexpr (store() == Store::general) activate(problem_.epilogue, results);
+            y.template store<store() == Store::general>(line, results);
             return true;
           },
           [] {});
     };
 
-    constexpr std::false_type kNoSilu;
     if (plan_.parameters == Parameters::none)
-      return apply_with(std::false_type(), [](int, int) { return WeightAndBias<C>{}; }, kNoSilu);
-    if (plan_.parameters == Parameters::by_line) {
-      return apply_with(std::true_type(), [&](int line, int) { return table()[line]; }, kNoSilu);
+      return apply_with(StoreOf<Store::bare>(), [](int, int) { return WeightAndBias<C>{}; });
+    const bool by_line = plan_.parameters == Parameters::by_line;
+    const bool keeps_type = !problem_.changes_type();
+    const bool is_affine = keeps_type && !problem_.epilogue.has_activation();
+    if (is_affine && by_line)
+      return apply_with(StoreOf<Store::affine>(), [&](int line, int) { return table()[line]; });
+    const auto entry = [&](int j) { return own_.exists(j) ? own_.column(j) : 0; };
+    const bool is_inlined = keeps_type && !by_line && problem_.epilogue.activation == kInlinedActivation &&
+                            problem_.rule.statistic == Statistic::moments;
+    if (!is_affine && !is_inlined) {
+      return apply_with(StoreOf<Store::general>(),
+                        [&](int line, int j) { return table()[by_line ? line : entry(j)]; });
     }
     std::array<WeightAndBias<C>, kWidth> of_column;
 #pragma unroll
-    for (int j = 0; j < kWidth; ++j) of_column[j] = table()[own_.exists(j) ? own_.column(j) : 0];
+    for (int j = 0; j < kWidth; ++j) of_column[j] = table()[entry(j)];
     const auto by_column = [&](int, int j) { return of_column[j]; };
-    if (!problem_.extras.has_silu) return apply_with(std::true_type(), by_column, kNoSilu);
-    return apply_with(std::true_type(), by_column, std::true_type());
+    return is_affine ? apply_with(StoreOf<Store::affine>(), by_column)
+                     : apply_with(StoreOf<Store::activated>(), by_column);
   }
 
   const Problem& problem_;

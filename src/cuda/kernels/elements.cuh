@@ -104,22 +104,6 @@ struct alignas(sizeof(T) * kWidth < kPackBytes ? sizeof(T) * kWidth : kPackBytes
     return pack;
   }
 
-  /// Each sum is rounded to T.
-  friend NORMKIT_DEVICE Pack operator+(Pack a, const Pack& b) {
-#pragma unroll
-    for (int i = 0; i < static_cast<int>(a.words.size()); ++i) {
-      if constexpr (kIsPaired) {
-        using Pair = std::conditional_t<std::is_same_v<T, Float16>, __half2, __nv_bfloat162>;
-        const Pair sum = __hadd2(reinterpret_cast<const Pair&>(a.words[i]),
-                                 reinterpret_cast<const Pair&>(b.words[i]));
-        a.words[i] = reinterpret_cast<const std::uint32_t&>(sum);
-      } else {
-        a.words[i] = narrow<T>(a[i] + b[i]);
-      }
-    }
-    return a;
-  }
-
   /// The unit of a copy: the compiler might take a copy of the struct itself apart.
   using Bits = std::conditional_t<sizeof(words) >= 16, uint4,
                                   std::conditional_t<sizeof(words) == 8, uint2, T>>;

@@ -1,45 +1,46 @@
 // Rows too long for a cluster wait in the shared memory of many multiprocessors, so that x is still
 // read once. All blocks are resident, and each takes piece after piece.
 #include "cuda/kernels/staged_rows.cuh"
+#include "cuda/schedules.hpp"
 #include "cuda/tuning.hpp"
 
 namespace normkit::cuda {
 namespace {
 
-/// A mailbox starts with all bits set, which is a NaN that no block sends.
+/// A slot starts with all bits set, which is a NaN that no block sends.
 template <class C>
-NORMKIT_DEVICE void send(C value, volatile C& mailbox) {
-  mailbox = isnan(value) ? std::numeric_limits<C>::quiet_NaN() : value;
+NORMKIT_DEVICE void send(C value, volatile C& slot) {
+  slot = isnan(value) ? std::numeric_limits<C>::quiet_NaN() : value;
 }
 
-NORMKIT_DEVICE bool is_empty(float mail) { return __float_as_int(mail) == -1; }
-NORMKIT_DEVICE bool is_empty(double mail) { return __double_as_longlong(mail) == -1; }
+NORMKIT_DEVICE bool is_empty(float received) { return __float_as_int(received) == -1; }
+NORMKIT_DEVICE bool is_empty(double received) { return __double_as_longlong(received) == -1; }
 
 /// Gives every block of a row the same total of their sums.
 template <class C>
 NORMKIT_DEVICE Sums<C> sum_across_pieces(Team& team, const Sums<C>& own, int piece, int pieces,
-                                         volatile Sums<C>* mailboxes) {
+                                         volatile Sums<C>* exchange_buffer) {
   if (team.lane == 0) {
-    send(own.first, mailboxes[piece].first);
-    send(own.second, mailboxes[piece].second);
+    send(own.sum, exchange_buffer[piece].sum);
+    send(own.sum_of_squares, exchange_buffer[piece].sum_of_squares);
   }
   constexpr int kAtOnce = 4;
   Sums<C> total;
 #pragma unroll 1
   for (int first = team.lane; first < pieces; first += kAtOnce * team.size) {
-    std::array<Sums<C>, kAtOnce> mail;
+    std::array<Sums<C>, kAtOnce> received;
     for (bool is_missing = true; is_missing;) {
 #pragma unroll
       for (int k = 0; k < kAtOnce; ++k) {
         if (const int i = first + (k * team.size); i < pieces)
-          mail[k] = {mailboxes[i].first, mailboxes[i].second};
+          received[k] = {exchange_buffer[i].sum, exchange_buffer[i].sum_of_squares};
       }
       is_missing = false;
 #pragma unroll
-      for (const Sums<C>& sums : mail) is_missing |= is_empty(sums.first) || is_empty(sums.second);
+      for (const Sums<C>& sums : received) is_missing |= is_empty(sums.sum) || is_empty(sums.sum_of_squares);
       if (is_missing) __nanosleep(200);
     }
-    total = total + ((mail[0] + mail[1]) + (mail[2] + mail[3]));
+    total = total + ((received[0] + received[1]) + (received[2] + received[3]));
   }
   __syncwarp();
   return team.sum(total);
@@ -47,7 +48,7 @@ NORMKIT_DEVICE Sums<C> sum_across_pieces(Team& team, const Sums<C>& own, int pie
 
 template <class T, Affine kAffine>
 __global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 1 : 2)
-    normalize_grid_rows(const __grid_constant__ RowPlan plan, void* const mailboxes,
+    normalize_grid_rows(const __grid_constant__ RowPlan plan, void* const exchange_buffer,
                         const __grid_constant__ Problem problem) {
   using C = Compute<T>;
   using Reader = PackReader<T>;
@@ -68,27 +69,22 @@ __global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 1 : 2)
       });
       const Sums<C> sums = sum_across_pieces(
           team, own, static_cast<int>(tile.piece), pieces,
-          static_cast<Sums<C>*>(mailboxes) + (((tile.first_row * kMaxPasses) + pass) * pieces));
+          static_cast<Sums<C>*>(exchange_buffer) + (((tile.first_row * kMaxPasses) + pass) * pieces));
       if (!refine(summary, sums, inverse_count, problem.rule, pass)) break;
     }
     const Transform<C> transform =
         finish(problem, tile.first_row, summary, team.lane == 0 && tile.piece == 0);
     apply_row<Reader, kAffine>(problem, plan, team, tile, 0, transform);
-    if (tile.unstages()) tile.unstage();
+    if (tile.template unstages<kAffine>()) tile.unstage();
     __syncthreads();
   }
 }
 
 }  // namespace
 
-Index mailbox_bytes(const Problem& problem, const RowPlan& plan) {
-  const auto sums = static_cast<Index>(2 * size_of(statistics_dtype(problem.operands[kX].dtype)));
-  return problem.groups * kMaxPasses * plan.pieces.count * sums;
-}
-
-bool launch_grid_rows(const Problem& problem, const RowPlan& plan, void* mailboxes,
+bool launch_grid_rows(const Problem& problem, const RowPlan& plan, void* exchange_buffer,
                       const Queue& queue) {
-  check(cudaMemsetAsync(mailboxes, 0xFF, static_cast<std::size_t>(mailbox_bytes(problem, plan)),
+  check(cudaMemsetAsync(exchange_buffer, 0xFF, static_cast<std::size_t>(exchange_bytes(problem, plan)),
                         queue.stream),
         queue.operation);
   cudaError_t status = cudaSuccess;
@@ -101,7 +97,7 @@ bool launch_grid_rows(const Problem& problem, const RowPlan& plan, void* mailbox
     // With fewer blocks than a row has pieces, they would wait for ever. CUDA refuses too many.
     geometry.blocks =
         std::clamp(resident * queue.device.multiprocessors, plan.pieces.count, geometry.blocks);
-    status = try_launch(kernel, geometry, queue, plan, mailboxes, problem);
+    status = try_launch(kernel, geometry, queue, plan, exchange_buffer, problem);
   });
   if (status == cudaErrorCooperativeLaunchTooLarge) {
     cudaGetLastError();

@@ -7,17 +7,17 @@ namespace {
 
 /// kCount consecutive channels of a pixel, with kReach more on each side; zeros beyond the ends.
 template <class C, int kCount, int kReach>
-using Stretch = std::array<C, kCount + (2 * kReach)>;
+using Segment = std::array<C, kCount + (2 * kReach)>;
 
 template <class C, int kReach>
-__device__ __noinline__ C lrn_rare(const LrnProblem& problem, const Stretch<C, 1, kReach> window) {
+__device__ __noinline__ C lrn_rare(const LrnProblem& problem, const Segment<C, 1, kReach> window) {
   const StridedTaps<C> taps = {window.data() + kReach - problem.below, 1};
   return static_cast<C>(lrn_carefully(window[kReach], problem.taps(), taps, problem.formula));
 }
 
 template <int kCount, int kReach, class C>
 NORMKIT_DEVICE std::array<C, kCount> lrn_of(const LrnProblem& problem,
-                                            const Stretch<C, kCount, kReach>& x) {
+                                            const Segment<C, kCount, kReach>& x) {
   const LrnConstants<C>& constants = problem.constants<C>();
   const auto below = static_cast<int>(problem.below);
   const auto above = static_cast<int>(problem.above);
@@ -44,7 +44,7 @@ NORMKIT_DEVICE std::array<C, kCount> lrn_of(const LrnProblem& problem,
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     if (is_in_range(s[i], constants)) continue;
-    Stretch<C, 1, kReach> window;
+    Segment<C, 1, kReach> window;
 #pragma unroll
     for (int tap = 0; tap <= 2 * kReach; ++tap) window[tap] = x[i + tap];
     // A blank region with no bias is common enough to skip the call.
@@ -88,26 +88,26 @@ __global__ void __launch_bounds__(kMaxSlidingBlock)
   std::array<Unit, kAtOnce> ahead;
   load_next(lead, first == 0 ? kReach : 0);
   load_next(ahead, 0);
-  std::array<Stretch<C, kAtOnce, kReach>, kWidth> stretches;
+  std::array<Segment<C, kAtOnce, kReach>, kWidth> segmentes;
 #pragma unroll
   for (int j = 0; j < kWidth; ++j) {
 #pragma unroll
-    for (int k = 0; k < 2 * kReach; ++k) stretches[j][kAtOnce + k] = lead[k][j];
+    for (int k = 0; k < 2 * kReach; ++k) segmentes[j][kAtOnce + k] = lead[k][j];
   }
 #pragma unroll 1
   for (; unwritten > 0; unwritten -= kAtOnce) {
 #pragma unroll
     for (int j = 0; j < kWidth; ++j) {
 #pragma unroll
-      for (int k = 0; k < 2 * kReach; ++k) stretches[j][k] = stretches[j][kAtOnce + k];
+      for (int k = 0; k < 2 * kReach; ++k) segmentes[j][k] = segmentes[j][kAtOnce + k];
 #pragma unroll
-      for (int k = 0; k < kAtOnce; ++k) stretches[j][(2 * kReach) + k] = ahead[k][j];
+      for (int k = 0; k < kAtOnce; ++k) segmentes[j][(2 * kReach) + k] = ahead[k][j];
     }
     load_next(ahead, 0);
     std::array<typename Unit::Values, kAtOnce> results;
 #pragma unroll
     for (int j = 0; j < kWidth; ++j) {
-      const std::array<C, kAtOnce> of_pixel = lrn_of<kAtOnce, kReach>(problem, stretches[j]);
+      const std::array<C, kAtOnce> of_pixel = lrn_of<kAtOnce, kReach>(problem, segmentes[j]);
 #pragma unroll
       for (int k = 0; k < kAtOnce; ++k) results[k][j] = of_pixel[k];
     }
@@ -139,23 +139,23 @@ __global__ void __launch_bounds__(kMaxLrnBlock)
   const bool exists = pixel < problem.groups;
 
   await_earlier_kernels();
-  Stretch<C, kWidth, kReach> stretch{};
+  Segment<C, kWidth, kReach> segment{};
   if (exists) {
     const T* const x = group_start<const T>(problem, kX, pixel) + channel;
     const auto own = Pack<T, kWidth>::load(x);
     const Edge before = channel > 0 ? Edge::load(x - kReach) : Edge{};
     const Edge after = channel + kWidth < problem.length ? Edge::load(x + kWidth) : Edge{};
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) stretch[kReach + i] = own[i];
+    for (int i = 0; i < kWidth; ++i) segment[kReach + i] = own[i];
 #pragma unroll
     for (int i = 0; i < kReach; ++i) {
-      stretch[i] = before[i];
-      stretch[kReach + kWidth + i] = after[i];
+      segment[i] = before[i];
+      segment[kReach + kWidth + i] = after[i];
     }
   }
   if (problem.operands[kX].data == problem.operands[kY].data) __syncthreads();
   if (!exists) return;
-  Pack<T, kWidth>::of(lrn_of<kWidth, kReach>(problem, stretch).data())
+  Pack<T, kWidth>::of(lrn_of<kWidth, kReach>(problem, segment).data())
       .store(group_start<T>(problem, kY, pixel) + channel);
 }
 

@@ -12,8 +12,8 @@ NORMKIT_DEVICE C absent_value(int operand) {
 }
 
 template <class C>
-NORMKIT_DEVICE C add_offset(C weight, const Extras& extras) {
-  const auto [head, tail] = extras.offset_as<C>();
+NORMKIT_DEVICE C add_offset(C weight, const Epilogue& epilogue) {
+  const auto [head, tail] = epilogue.offset_as<C>();
   return (weight + head) + tail;
 }
 
@@ -23,7 +23,7 @@ NORMKIT_DEVICE Compute<T> read_parameter(const Problem& problem, int operand, In
   const Operand& from = problem.operands[operand];
   const Compute<T> value = from.dtype == kDTypeOf<T> ? widen(static_cast<const T*>(from.data)[at])
                                                      : static_cast<const float*>(from.data)[at];
-  return operand == kWeight && problem.extras.has_offset() ? add_offset(value, problem.extras)
+  return operand == kWeight && problem.epilogue.has_offset() ? add_offset(value, problem.epilogue)
                                                            : value;
 }
 
@@ -109,9 +109,9 @@ class RowParameter {
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) values[j] = pack[j];
     }
-    if (operand_ == kWeight && problem_.extras.has_offset()) {
+    if (operand_ == kWeight && problem_.epilogue.has_offset()) {
 #pragma unroll
-      for (C& value : values) value = add_offset(value, problem_.extras);
+      for (C& value : values) value = add_offset(value, problem_.epilogue);
     }
     return values;
   }

@@ -1,6 +1,6 @@
 // Aligned rows that are very short, or so few that the time is all latency: each thread takes two
 // packs, and asks for them and for their weight and bias at once.
-#include "cuda/kernels/apply.cuh"
+#include "cuda/kernels/epilogue.cuh"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/statistic.cuh"
 
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(sizeof(T) == 8 ? kMaxRegisterTeam / 2 : kMaxRe
   const int end = exists ? static_cast<int>(problem.length) - first : 0;
   const auto index = [&](int k) { return k * kWidth; };
   const T* const x = group_start<T>(problem, plan.fuses_add ? kAddend : kX, row) + first;
-  T* const y = group_start<T>(problem, kY, row) + first;
+  const Operand y = destination<kAffine == Affine::any, T>(problem, row, first, nullptr, false);
   const RowParameter<T, kWidth, kAffine> weight(problem, kWeight, row, first);
   const RowParameter<T, kWidth, kAffine> bias(problem, kBias, row, first);
   const C inverse_length = 1 / static_cast<C>(static_cast<int>(problem.length));

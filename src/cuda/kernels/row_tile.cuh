@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/kernels/parameters.cuh"
-#include "cuda/kernels/stretch.cuh"
+#include "cuda/kernels/segment.cuh"
 #include "cuda/kernels/team.cuh"
 
 namespace normkit::cuda {
@@ -58,8 +58,9 @@ class RowTile {
   }
 
   /// Whether results replace their x, and leave later.
+  template <Affine kAffine>
   [[nodiscard]] NORMKIT_DEVICE bool unstages() const {
-    return !kIsPacked || plan_.unstaging != Transfer::none;
+    return (!kIsPacked && kAffine < Affine::any) || plan_.unstaging != Transfer::none;
   }
 
   [[nodiscard]] NORMKIT_DEVICE WeightAndBias<Compute<T>>* table(int row) const {
@@ -73,8 +74,8 @@ class RowTile {
     transfer<true>(plan_.staging, adds ? kAddend : kX);
     if (fills_table) fill_table();
     if (adds) {
-      for_each_stretch(plan_.staging, [&](const Stretch<T, kIsPacked>& stretch, int row) {
-        stretch.add(start_of(kResidual, row), start_of(kX, row));
+      for_each_segment(plan_.staging, [&](const Segment<T, kIsPacked>& segment, int row) {
+        segment.add(start_of(kResidual, row), start_of(kX, row));
       });
     }
     finish_copies();
@@ -98,9 +99,9 @@ class RowTile {
       table(0)[i] = parameters_at<T>(problem_, first_row + row, min(element, problem_.length - 1));
     }
   }
-  /// Calls `visit(stretch, its first row)`.
+  /// Calls `visit(segment, its first row)`.
   template <class Visit>
-  NORMKIT_DEVICE void for_each_stretch(Transfer kind, const Visit& visit) const {
+  NORMKIT_DEVICE void for_each_segment(Transfer kind, const Visit& visit) const {
     if (kind == Transfer::span) {
       visit({span_, rows * length, static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x)}, 0);
       return;
@@ -113,8 +114,8 @@ class RowTile {
   template <bool kStages>
   NORMKIT_DEVICE void transfer(Transfer kind, int operand) const {
     if (kind <= Transfer::rows) [[likely]] {
-      for_each_stretch(kind, [&](const Stretch<T, kIsPacked>& stretch, int row) {
-        stretch.template copy<kStages>(start_of(operand, row));
+      for_each_segment(kind, [&](const Segment<T, kIsPacked>& segment, int row) {
+        segment.template copy<kStages>(start_of(operand, row));
       });
       return;
     }

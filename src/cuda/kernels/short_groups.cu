@@ -96,7 +96,7 @@ class ShortRows {
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) rows[(j * kLength) + line] = results[j];
     }
-    Rows::of(rows.data()).store(static_cast<T*>(problem_.operands[kY].data) + (first_ * kLength));
+    store_results<T, kWidth * kLength>({problem_.operands[kY].data, kDTypeOf<T>}, first_ * kLength, rows.data());
   }
 
  private:

@@ -1,8 +1,10 @@
 // Rows wait in shared memory between the passes, which keeps far more bytes in flight than
-// registers could, at any length.
+// registers could, at any length. A block stages its rows, or one piece of a long row. A team of
+// threads then takes each row through its sums, its transform and the epilogue, and the block
+// unstages the results if they went back into shared memory.
 #pragma once
 
-#include "cuda/kernels/apply.cuh"
+#include "cuda/kernels/epilogue.cuh"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/row_tile.cuh"
 #include "cuda/kernels/statistic.cuh"
@@ -33,14 +35,14 @@ class PackReader {
     const int begin = team.lane * plan.packs_per_thread * kWidth;
     const int end = min(length, begin + (plan.packs_per_thread * kWidth));
     // Flipping bits of the index leaves the tree as it is, and spreads threads over the banks.
-    const int twist = static_cast<int>(threadIdx.x) & (min(plan.packs_per_thread, 8) - 1);
+    const int swizzle = static_cast<int>(threadIdx.x) & (min(plan.packs_per_thread, 8) - 1);
     Sums<C> total;
     Sums<C> pair;
     static_assert(kMaxPacksPerThread == 32);
 #pragma unroll 1
     for (int first = begin, eights = 0; first < end; first += 8 * kWidth, ++eights) {
       const auto four = [&](int k) {
-        const auto index = [&](int i) { return first + (((k + i) ^ twist) * kWidth); };
+        const auto index = [&](int i) { return first + (((k + i) ^ swizzle) * kWidth); };
         std::array<Pack<T, kWidth>, 4> packs{};
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
@@ -113,7 +115,7 @@ NORMKIT_DEVICE int apply_packs(const Problem& problem, const RowPlan& plan, cons
                                const Transform<Compute<T>>& transform, int i) {
   constexpr int kWidth = Reader::kWidth;
   T* const x = tile.staged(row);
-  T* const y = tile.unstages() ? x : tile.start_of(kY, row);
+  const Operand y = destination<kAffine >= Affine::any>(problem, tile.first_row + row, tile.first, x, tile.template unstages<kAffine>());
   const auto parameter = [&](int operand) -> RowParameter<T, kWidth, kAffine> {
     if constexpr (kAffine == Affine::by_run) {
       return {tile.table(row), operand};
@@ -160,7 +162,7 @@ NORMKIT_DEVICE void apply_row(const Problem& problem, const RowPlan& plan, const
   for (; i < tile.length; i += team.size * Reader::kWidth * Reader::kAtOnce) {
     apply_elements<Reader::kWidth>(problem, tile.first_row + row, transform, tile.staged(row),
                                    tile.first, i, min(i + (Reader::kAtOnce * step), tile.length),
-                                   step, tile.unstages());
+                                   step, tile.template unstages<kAffine>());
   }
 }
 
@@ -172,10 +174,10 @@ __global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 1 : 2)
   Team team(Reader::team_size(plan));
   const bool may_be_cut = team.size > kWarp;
   const Phase phase = may_be_cut ? split.phase : Phase::whole;
-  __shared__ C mailboxes[2 * kMaxCluster * 2];  // NOLINT(*-avoid-c-arrays)
+  __shared__ C exchange_buffer[2 * kMaxCluster * 2];  // NOLINT(*-avoid-c-arrays)
   Cluster<C> cluster(
       may_be_cut && plan.pieces.form_cluster ? static_cast<int>(plan.pieces.count) : 1,
-      reinterpret_cast<Sums<C>*>(mailboxes), 1);
+      reinterpret_cast<Sums<C>*>(exchange_buffer), 1);
   // The second launch starts with what the first left in L2.
   const RowTile<T, Reader::kIsPacked> tile(
       problem, plan, team, phase == Phase::apply ? gridDim.x - 1 - blockIdx.x : blockIdx.x);

@@ -19,8 +19,8 @@ NORMKIT_DEVICE auto with_statistic(Statistic statistic, const Function& function
 template <Statistic kStatistic, class C>
 NORMKIT_DEVICE void accumulate(Sums<C>& sums, C x, C scale, C pivot) {
   const C d = kStatistic == Statistic::moments ? fma(x, scale, -pivot) : x * scale;
-  if constexpr (kStatistic == Statistic::moments) sums.first += d;
-  sums.second = kStatistic == Statistic::l1_norm ? sums.second + fabs(d) : fma(d, d, sums.second);
+  if constexpr (kStatistic == Statistic::moments) sums.sum += d;
+  sums.sum_of_squares = kStatistic == Statistic::l1_norm ? sums.sum_of_squares + fabs(d) : fma(d, d, sums.sum_of_squares);
 }
 
 template <Statistic kStatistic, class T, int kWidth, class C>
@@ -36,15 +36,15 @@ template <Statistic kStatistic, class C>
 class LongSums {
  public:
   NORMKIT_DEVICE void add(const Sums<C>& sums) {
-    if constexpr (kStatistic == Statistic::moments) first_.add(sums.first);
-    second_.add(sums.second);
+    if constexpr (kStatistic == Statistic::moments) sum_.add(sums.sum);
+    squares_.add(sums.sum_of_squares);
   }
 
-  [[nodiscard]] NORMKIT_DEVICE Sums<C> total() const { return {first_.total, second_.total}; }
+  [[nodiscard]] NORMKIT_DEVICE Sums<C> total() const { return {sum_.total, squares_.total}; }
 
  private:
-  CompensatedSum<C> first_;
-  CompensatedSum<C> second_;
+  CompensatedSum<C> sum_;
+  CompensatedSum<C> squares_;
 };
 
 /// A team's sums; a norm has only one to exchange.
@@ -53,7 +53,7 @@ NORMKIT_DEVICE Sums<C> sum_across(Team& team, const Sums<C>& sums) {
   if constexpr (kStatistic == Statistic::moments) {
     return team.sum(sums);
   } else {
-    return {0, team.sum(sums.second)};
+    return {0, team.sum(sums.sum_of_squares)};
   }
 }
 
@@ -71,9 +71,9 @@ template <class C>
 NORMKIT_DEVICE bool find_plain_transform(const Rule& rule, const Summary<C>& summary,
                                          Transform<C>& transform) {
   const C floor = rule.floor_as<C>();
-  const C base = rule.averages()          ? summary.spread + floor
-                 : summary.spread < floor ? floor
-                                          : summary.spread;
+  const C base = rule.averages()          ? summary.variance + floor
+                 : summary.variance < floor ? floor
+                                          : summary.variance;
   if (base >= Range<C>::kTinySquare && base <= Range<C>::kHugeSquare && summary.scale == 1)
       [[likely]] {
     C gain = inverse_sqrt(base);
@@ -94,7 +94,7 @@ NORMKIT_DEVICE bool finish_plainly(const Problem& problem, Index group, const Su
   if (!find_plain_transform(problem.rule, summary, transform)) return false;
   if (reports && problem.has_report())
     problem.write_report(group, {static_cast<double>(summary.pivot) + summary.offset,
-                                 summary.spread, transform.gain});
+                                 summary.variance, transform.gain});
   return true;
 }
 
@@ -104,7 +104,7 @@ NORMKIT_DEVICE Transform<C> finish_rare(const Problem& problem, Index group,
   const Summary<double> wide =
       problem.rule.statistic == Statistic::given
           ? Summary<double>{.pivot = read_given<double>(problem, kMean, group),
-                            .spread = read_given<double>(problem, kVariance, group)}
+                            .variance = read_given<double>(problem, kVariance, group)}
           : widen(summary, problem.rule);
   const Outcome<C> outcome = finish_carefully<C>(wide, problem.rule);
   if (reports) problem.write_report(group, outcome.report);

@@ -12,7 +12,7 @@ inline constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
 
 template <class C>
 NORMKIT_DEVICE Sums<C> operator+(const Sums<C>& a, const Sums<C>& b) {
-  return {a.first + b.first, a.second + b.second};
+  return {a.sum + b.sum, a.sum_of_squares + b.sum_of_squares};
 }
 
 /// `term(0)` to `term(count - 1)`, at most eight, added as a tree.
@@ -99,9 +99,9 @@ class Team {
 template <class C>
 class Cluster {
  public:
-  /// `mailboxes` has room for 2 · blocks · slots sums. With one block nothing happens.
-  NORMKIT_DEVICE Cluster(int blocks, Sums<C>* mailboxes, int slots)
-      : blocks_(blocks), slots_(slots), mailboxes_(mailboxes) {
+  /// `exchange_buffer` has room for 2 · blocks · slots sums. With one block nothing happens.
+  NORMKIT_DEVICE Cluster(int blocks, Sums<C>* exchange_buffer, int slots)
+      : blocks_(blocks), slots_(slots), exchange_buffer_(exchange_buffer) {
 #if __CUDA_ARCH__ >= 900
     if (blocks_ > 1) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
@@ -121,7 +121,7 @@ class Cluster {
                            [[maybe_unused]] const Sums<C>& sums) const {
 #if __CUDA_ARCH__ >= 900
     using cooperative_groups::cluster_group;
-    *cluster_group::map_shared_rank(mailbox(static_cast<int>(cluster_group::block_rank()), slot),
+    *cluster_group::map_shared_rank(exchange_slot(static_cast<int>(cluster_group::block_rank()), slot),
                                     block) = sums;
 #endif
   }
@@ -134,17 +134,17 @@ class Cluster {
 
   [[nodiscard]] NORMKIT_DEVICE Sums<C> total(int slot) const {
     static_assert(kMaxCluster == 8);
-    return sum_of_eight<C>(blocks_, [&](int block) { return *mailbox(block, slot); });
+    return sum_of_eight<C>(blocks_, [&](int block) { return *exchange_slot(block, slot); });
   }
 
  private:
-  [[nodiscard]] NORMKIT_DEVICE Sums<C>* mailbox(int sender, int slot) const {
-    return mailboxes_ + (((((round_ & 1) * blocks_) + sender) * slots_) + slot);
+  [[nodiscard]] NORMKIT_DEVICE Sums<C>* exchange_slot(int sender, int slot) const {
+    return exchange_buffer_ + (((((round_ & 1) * blocks_) + sender) * slots_) + slot);
   }
 
   int blocks_;
   int slots_;
-  Sums<C>* mailboxes_;
+  Sums<C>* exchange_buffer_;
   int round_ = 0;
 };
 

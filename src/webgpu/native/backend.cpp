@@ -33,7 +33,7 @@ class WebGpuBackend final : public Backend {
   void run(const MergeProblem& problem, const Job& job) const override {
     plan_and_run(problem, job);
   }
-  void run(const BlendProblem& problem, const Job& job) const override {
+  void run(const ElementwiseProblem& problem, const Job& job) const override {
     plan_and_run(problem, job);
   }
 

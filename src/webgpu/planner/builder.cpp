@@ -60,7 +60,7 @@ Dispatch& Builder::add(const Shape& shape, Launch launch) {
   return dispatch;
 }
 
-void Builder::add_blend(Shape shape, const std::array<double, 2>& factors) {
+void Builder::add_elementwise(Shape shape, const std::array<double, 2>& factors) {
   shape.keep_only({Role::y, Role::addend, Role::residual});
   shape.kept.insert(shape.kept.end(), shape.reduced.begin(), shape.reduced.end());
   shape.reduced.clear();

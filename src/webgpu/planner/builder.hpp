@@ -41,7 +41,7 @@ class Builder {
   Dispatch& add(const Shape& shape, Launch launch);
 
   /// y = addend + residual, each times its factor, for a shape of any size.
-  void add_blend(Shape shape, const std::array<double, 2>& factors = {1, 1});
+  void add_elementwise(Shape shape, const std::array<double, 2>& factors = {1, 1});
 
   /// Later steps may use the same bytes again.
   void require_scratch(Index bytes) { plan_.scratch_bytes = std::max(plan_.scratch_bytes, bytes); }

@@ -124,7 +124,7 @@ Shape copy_aside(const Shape& shape, Builder& builder) {
 
   Shape copy = staged;
   copy.copy_role(Role::x, Role::y);
-  builder.add_blend(copy);
+  builder.add_elementwise(copy);
   staged.keep_only({Role::x, Role::y});
   return staged;
 }
@@ -151,9 +151,9 @@ Plan plan(const LrnProblem& problem, const Target& target) {
   return builder.finish();
 }
 
-Plan plan(const BlendProblem& problem, const Target& target) {
+Plan plan(const ElementwiseProblem& problem, const Target& target) {
   Builder builder(target);
-  builder.add_blend(shape_of(problem, {Role::y, Role::addend, Role::residual}, target),
+  builder.add_elementwise(shape_of(problem, {Role::y, Role::addend, Role::residual}, target),
                     problem.factors);
   return builder.finish();
 }

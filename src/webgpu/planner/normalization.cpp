@@ -102,7 +102,7 @@ class Planner {
     if (shape_.has(Role::residual) && !adds_) {
       Shape addition = shape_;
       addition.copy_role(Role::x, Role::y);
-      builder_.add_blend(addition);
+      builder_.add_elementwise(addition);
     }
     const bool is_whole = !is_bundled_ && shape_.length() <= tiling_of(Phase::whole).piece_length &&
                           boxes[0].shape.length() == shape_.length();
@@ -198,7 +198,7 @@ class Planner {
       uniforms.plain_floor = rule.narrow_floor;
     uniforms.eps_mantissa = eps.mantissa;
     uniforms.eps_exponent = eps.exponent;
-    set_offset(problem_.extras.offset, uniforms);
+    set_offset(problem_.epilogue.offset, uniforms);
     return launch;
   }
 
@@ -279,8 +279,8 @@ class Planner {
                                {"INFINITY_GIVES_NAN", problem_.rule.infinite_variance_gives_nan},
                                {"ADDS", adds},
                                {"HAS_RUNS", shape.reduced.size() > 1},
-                               {"HAS_OFFSET", stores && problem_.extras.has_offset()},
-                               {"HAS_SILU", stores && problem_.extras.has_silu},
+                               {"HAS_OFFSET", stores && problem_.epilogue.has_offset()},
+                               {"HAS_SILU", stores && problem_.epilogue.has_silu},
                                {"HAS_SUBGROUPS", shuffles},
                                {"LEAST_SHUFFLED", shuffles ? 4 : 1},
                                {"IS_ALONE", tiling.is_alone},

@@ -64,7 +64,7 @@ struct Target {
 /// Every tensor lies within the whole words of its buffer.
 Plan plan(const Problem& problem, const Target& target);
 Plan plan(const MergeProblem& problem, const Target& target);
-Plan plan(const BlendProblem& problem, const Target& target);
+Plan plan(const ElementwiseProblem& problem, const Target& target);
 Plan plan(const LrnProblem& problem, const Target& target);
 
 /// Tries the optional `Capabilities`.

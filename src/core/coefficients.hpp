@@ -1,0 +1,96 @@
+// The few numbers of a group from which each element's gradient follows.
+#pragma once
+
+#include "core/statistics.hpp"
+
+namespace normkit {
+
+/// Σg and Σg·x̂, or the same of dy.
+template <class C>
+struct GradientSums {
+  C plain = 0;
+  C weighted = 0;
+
+  friend NORMKIT_HD GradientSums operator+(const GradientSums& a, const GradientSums& b) {
+    return {a.plain + b.plain, a.weighted + b.weighted};
+  }
+};
+
+/// dx = (g − a − x̂ · b) · gain · scale. Before the sums are known, b is 1, or 0 if the divisor is a
+/// constant.
+template <class C>
+struct Coefficients : Transform<C> {
+  C a;
+  C b;
+};
+
+inline constexpr int kCoefficients = 6;
+
+/// What the forward kernels are to report for `start_coefficients`, which takes it as float64. They
+/// give a norm of zeros any finite gain, so the L2 norm is measured as a root mean square.
+template <class C>
+Rule measuring_rule(const Rule& rule) {
+  const bool is_l1 = rule.statistic == Statistic::l1_norm;
+  Rule measuring =
+      rule.averages()
+          ? rule
+          : Rule::make<C>(rule.statistic, is_l1 ? Divisor::norm : Divisor::eps_under_root, 0, true);
+  measuring.reports_in_frame = true;
+  return measuring;
+}
+
+NORMKIT_HD bool is_ordinary_divisor(double divisor) {
+  return divisor > 0x1p-60 && divisor < 0x1p60;
+}
+
+/// x̂ = (x · scale − mean) / divisor.
+template <class C>
+NORMKIT_HD Transform<C> transform_for(double mean, double divisor, double scale = 1) {
+  if (scale == 1 && is_ordinary_divisor(divisor)) {
+    const auto pivot = static_cast<C>(mean);
+    return {1, pivot, static_cast<C>(1 / divisor), static_cast<C>((pivot - mean) / divisor)};
+  }
+  return finish_carefully<C>({.scale = scale, .pivot = mean, .variance = divisor},
+                             {.statistic = Statistic::l1_norm, .divisor = Divisor::norm})
+      .transform;
+}
+
+/// Unlike a group's own, a given variance can be 0, or nearly, while x is far from the mean.
+template <class C>
+NORMKIT_HD Transform<C> given_transform(const Rule& rule, const Report& given) {
+  const Summary<double> summary = {.pivot = given.mean, .variance = given.variance};
+  const double divisor = detail::divisor_of(summary, rule);
+  if (is_ordinary_divisor(divisor)) return transform_for<C>(given.mean, divisor);
+  Transform<C> transform = finish_carefully<C>(summary, rule).transform;
+  // An x at the pivot still has a finite x̂.
+  constexpr C kLargest = std::numeric_limits<C>::max();
+  if (divisor > 0 && transform.gain > kLargest) transform.gain = kLargest;
+  return transform;
+}
+
+/// `measured` is the report of `measuring_rule`, or holds the caller's mean and variance.
+template <class C>
+NORMKIT_HD Coefficients<C> start_coefficients(const Rule& rule, const Report& measured,
+                                              double length) {
+  if (rule.statistic == Statistic::given) return {given_transform<C>(rule, measured), 0, 0};
+  const double scale = measured.variance < 0 ? -measured.variance : 1;
+  if (rule.averages())
+    return {transform_for<C>(rule.centres() ? measured.mean : 0, 1 / measured.rstd, scale), 0, 1};
+  const double norm = rule.statistic != Statistic::l1_norm ? std::sqrt(length) / measured.rstd
+                      : scale == 1                         ? measured.variance
+                                                           : 1 / measured.rstd;
+  // A norm that equals eps but for the rounding of its root still has its gradient.
+  if (norm < rule.eps * scale * (1 - (4 * std::numeric_limits<C>::epsilon())))
+    return {transform_for<C>(0, rule.eps), 0, 0};
+  return {transform_for<C>(0, norm, scale), 0, 1};
+}
+
+template <class C, class Sum>
+NORMKIT_HD void finish_coefficients(const Rule& rule, const GradientSums<Sum>& sums, Sum inverse_length,
+                                    Coefficients<C>& own) {
+  own.a = rule.centres() ? static_cast<C>(sums.plain * inverse_length) : 0;
+  if (own.b != 0)
+    own.b = static_cast<C>(rule.averages() ? sums.weighted * inverse_length : sums.weighted);
+}
+
+}  // namespace normkit

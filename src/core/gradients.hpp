@@ -1,0 +1,36 @@
+// What a back end is given for a backward pass. With g = dy · weight, every operator but LRN has
+//
+//     dx = rstd · (g − a − x̂ · b) + dsum,    dweight = Σ dy · x̂,    dbias = Σ dy,
+//
+// where a and b come from a group's Σg and Σg·x̂. The L1 norm has the sign of x in place of x̂ in dx.
+#pragma once
+
+#include "core/problem.hpp"
+
+namespace normkit {
+
+inline constexpr int kGradientRoles = kGxMean + 1;
+
+/// Its groups may be empty, or there may be none; an empty tensor is left out.
+struct Gradients : Layout<kGradientRoles> {
+  Rule rule;
+  Epilogue epilogue;
+
+  Gradients() {}  // NOLINT(modernize-use-equals-default): as for Problem.
+
+  [[nodiscard]] DType dtype() const { return operands[kX].dtype; }
+  [[nodiscard]] NORMKIT_HD bool has_parameter_gradients() const {
+    return has(kDweight) || has(kDbias);
+  }
+
+  /// Whether each group is a contiguous row of a narrow type, and all rows have the same
+  /// parameters, and dy is the gradient of a plain store.
+  [[nodiscard]] bool has_plain_rows() const;
+};
+
+/// The one reduced axis is the channels.
+struct LrnGradients : Layout<3>, LrnWindow {
+  enum : std::uint8_t { x, dy, dx };
+};
+
+}  // namespace normkit

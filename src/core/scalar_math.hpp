@@ -1,0 +1,63 @@
+// The `Math` of activations.hpp for single numbers, on the host and on CUDA devices.
+#pragma once
+
+#include <cmath>
+#include <numbers>
+
+#include "core/activations.hpp"
+
+namespace normkit {
+
+template <class C>
+struct ScalarMath {
+  using Number = C;
+  using Value = C;
+
+  static NORMKIT_HD C of(C number) { return number; }
+  static NORMKIT_HD C fma(C a, C b, C c) { return std::fma(a, b, c); }
+  static NORMKIT_HD C abs(C a) { return std::abs(a); }
+  static NORMKIT_HD C copysign(C a, C sign) { return std::copysign(a, sign); }
+  static NORMKIT_HD C below(C a, C b, C then, C otherwise) { return a < b ? then : otherwise; }
+
+  static NORMKIT_HD C divide(C a, C b) {
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<C, float>) return __fdividef(a, b);
+#endif
+    return a / b;
+  }
+
+  static NORMKIT_HD C exp(C t) {
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<C, float>) return __expf(t);
+#endif
+    return std::exp(t);
+  }
+
+  static NORMKIT_HD C silu(C y) {
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<C, float>) {
+      float bounded;
+      float power;
+      float sigmoid;
+      asm("max.NaN.f32 %0, %1, %2;" : "=f"(bounded) : "f"(y), "f"(kLeastExponent<float>));
+      asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(bounded * -std::numbers::log2e_v<float>));
+      asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));
+      return bounded * sigmoid;
+    }
+#endif
+    const C bounded = y < kLeastExponent<C> ? kLeastExponent<C> : y;
+    return bounded / (1 + std::exp(-bounded));
+  }
+};
+
+/// The slope of any activation, as a call that keeps them all out of the caller's code.
+template <class C>
+NORMKIT_HD_RARE C slope_at(C y, Activation activation, C negative_slope) {
+  C slope = 1;
+  with_activation(activation, [&](auto chosen) {
+    slope = Activations<ScalarMath<C>>::template slope<chosen()>(y, negative_slope);
+  });
+  return slope;
+}
+
+}  // namespace normkit

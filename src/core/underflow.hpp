@@ -1,0 +1,87 @@
+// A group whose g = dy · weight has underflowed, although rstd may bring its dx back into range, is
+// done again in wider arithmetic. Nothing is in place in a backward pass, so its inputs are intact.
+#pragma once
+
+#include "core/coefficients.hpp"
+#include "core/gradients.hpp"
+#include "core/extended.hpp"
+#include "core/scalar_math.hpp"
+
+namespace normkit {
+
+/// Underflow may have cost such a term digits, or the sums that it is part of.
+template <class C>
+NORMKIT_HD bool is_tiny_term(C dy, C weight) {
+  constexpr C kTiny = Range<C>::kTinySquare;
+  return (std::abs(dy) < kTiny || std::abs(dy * weight) < kTiny) && dy != 0 && weight != 0;
+}
+
+/// Otherwise the bound of every dx in the group is far above what its tiny terms can have lost.
+template <class C>
+NORMKIT_HD bool has_tiny_sums(const Coefficients<C>& own) {
+  return std::abs(own.a) < Range<C>::kTinySquare && std::abs(own.b) < Range<C>::kTinySquare;
+}
+
+/// Writes the group's dx, and its Σg and Σg·x̂ if they are outputs. A team shares the first `length`
+/// elements.
+template <class C, class Team>
+NORMKIT_HD_RARE void mend_group(const Gradients& problem, Index group, Index length,
+                                const Coefficients<C> own, bool has_constant_divisor, Team team) {
+  using Number = Wider<C>;
+  const Rule& rule = problem.rule;
+  const bool is_given = rule.statistic == Statistic::given;
+  const auto read = [&](int role, Index element, double absent = 0) {
+    return problem.read(role, group, element, absent);
+  };
+  const Number rstd = is_given ? 1 / detail::divisor_of({.variance = read(kVariance, 0)}, rule)
+                               : Number(own.gain) * own.scale;
+
+  struct Terms {
+    Number normalized;
+    Number g;
+  };
+  const auto terms_at = [&](Index i) -> Terms {
+    const auto x = static_cast<C>(read(kX, i));
+    const Number normalized =
+        is_given ? (Number(x) - read(kMean, 0)) * rstd
+                 : Number(std::fma(std::fma(x, own.scale, -own.pivot), own.gain, own.shift));
+    const double weight = read(kWeight, i, 1) + problem.epilogue.offset;
+    const Number g = Number(read(kDy, i)) * weight;
+    const double y = (static_cast<double>(normalized) * weight) + read(kBias, i);
+    return {normalized, g * slope_at(y, problem.epilogue.activation, problem.epilogue.slope)};
+  };
+
+  CompensatedSum<Number> g_sum;
+  CompensatedSum<Number> gx_sum;
+  NORMKIT_NO_UNROLL
+  for (Index i = team.lane; i < length; i += team.size) {
+    const auto [normalized, g] = terms_at(i);
+    g_sum.add(g);
+    gx_sum.add(g * normalized);
+  }
+  const GradientSums<Number> sums = team.sum(GradientSums<Number>{g_sum.total, gx_sum.total});
+  if (team.lane == 0 && length > 0) {
+    problem.write(kGSum, group, static_cast<double>(sums.plain));
+    problem.write(kGxSum, group, static_cast<double>(sums.weighted));
+  }
+  if (!problem.has(kDx)) return;
+
+  const auto count = static_cast<double>(problem.length);
+  const Number a = is_given ? read(kGMean, 0) : rule.centres() ? sums.plain / count : 0;
+  const Number b = is_given               ? read(kGxMean, 0)
+                   : has_constant_divisor ? 0
+                                          : sums.weighted / (rule.averages() ? count : 1);
+  const auto [dx, dtype] = problem.operands[kDx];
+  NORMKIT_NO_UNROLL
+  for (Index i = team.lane; i < length; i += team.size) {
+    auto [direction, g] = terms_at(i);
+    if (const double x = read(kX, i); rule.statistic == Statistic::l1_norm)
+      direction = x == 0 ? 0 : std::copysign(1.0, x);
+    const Number rest = b == 0 ? g - a : g - a - (direction * b);
+    write_float(dx, dtype,
+                problem.kept().offset(kDx, group) + problem.reduced().offset(kDx, i),
+                static_cast<double>(rest * rstd) + read(kDsum, i));
+  }
+}
+
+}  // namespace normkit

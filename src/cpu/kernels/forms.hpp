@@ -1,0 +1,112 @@
+// Each loop that writes results is compiled in a few forms, which all give the same bits.
+#pragma once
+
+#include "cpu/kernels/elements.hpp"
+
+NORMKIT_SIMD_BEGIN
+
+/// What is known about weight and bias along a line.
+enum class Affine : std::uint8_t {
+  none,
+  weight,    ///< The weight varies and has x's type, and there is no bias.
+  dense,     ///< Both vary and have x's type.
+  constant,  ///< Each is constant or absent.
+  widened,   ///< Both wait in buffers of the compute type.
+  any,
+};
+
+struct Form {
+  Affine affine;
+  bool has_frame;  ///< Otherwise the scale is 1 and the pivot 0.
+  /// It looks for an x̂ that has overflowed under given statistics, or else underflowed.
+  bool checks = false;
+  Activation activation = Activation::none;
+  /// Results pass through a buffer to `store_results`, which has every activation and type of y.
+  bool is_buffered = false;
+
+  [[nodiscard]] constexpr bool serves(const Form& wanted) const {
+    const bool takes_affine = affine == wanted.affine || affine == Affine::any ||
+                              (affine == Affine::constant && wanted.affine == Affine::none);
+    return takes_affine && (has_frame || !wanted.has_frame) && (checks || !wanted.checks) &&
+           (is_buffered || (!wanted.is_buffered && activation == wanted.activation));
+  }
+
+  /// Whether it stores x̂ as it is.
+  [[nodiscard]] constexpr bool is_bare() const { return Form{Affine::none, true}.serves(*this); }
+};
+
+constexpr Form checked(Affine affine) { return {affine, true, true}; }
+constexpr Form activated(Affine affine) { return {affine, true, false, kInlinedActivation}; }
+constexpr Form buffered(Affine affine) { return {affine, true, true, Activation::none, true}; }
+
+/// Browsers download every loop, so they get fewer, and only the last for types rare there.
+inline constexpr bool kSavesCode = HWY_ARCH_WASM != 0;
+template <class T>
+inline constexpr bool kHasOneForm =
+    kSavesCode && !std::is_same_v<T, float> && !std::is_same_v<T, Float16>;
+
+/// Calls `function` with the first of the forms that serves `wanted`, as a compile-time constant.
+/// The last must serve every wish.
+template <class T, Form kFirst, Form... kOthers, class Function>
+NORMKIT_INLINE void with_form(const Form& wanted, const Function& function) {
+  constexpr std::integral_constant<Form, kFirst> kConstant;
+  if constexpr (sizeof...(kOthers) == 0) {
+    function(kConstant);
+  } else {
+    if constexpr (!kHasOneForm<T>) {
+      if (kFirst.serves(wanted)) return function(kConstant);
+    }
+    with_form<T, kOthers...>(wanted, function);
+  }
+}
+
+/// For lines that follow the stride `along_line`.
+template <class T>
+NORMKIT_INLINE Affine affine_of(const Tile& tile, Index TileOperand::* along_line) {
+  const TileOperand& weight = tile.operands[kWeight];
+  const TileOperand& bias = tile.operands[kBias];
+  if (weight.data == nullptr && bias.data == nullptr) return Affine::none;
+  if (tile.epilogue.has_offset()) return Affine::any;
+  const auto is_dense = [&](const TileOperand& operand) {
+    return operand.data != nullptr && operand.dtype == kDTypeOf<T> && operand.*along_line == 1;
+  };
+  if (is_dense(weight) && bias.data == nullptr) return Affine::weight;
+  if (is_dense(weight) && is_dense(bias)) return Affine::dense;
+  return tile.parameters_ignore(along_line) ? Affine::constant : Affine::any;
+}
+
+template <class C, class W>
+NORMKIT_INLINE C largest_magnitude(const W* values, Index count) {
+  Vector<C> largest = splat<C>(0);
+  for_each_vector<C>(0, count, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+    // With a NaN as its first operand, Max keeps the second on x86; elsewhere it stays a NaN.
+    largest = hn::Max(hn::Abs(load_as<C>(values + i, extent)), largest);
+  });
+  return hn::GetLane(hn::MaxOfLanes(Tag<C>(), largest));
+}
+
+/// One look at a weight that all groups share costs less than a test of every x̂.
+template <class T>
+NORMKIT_INLINE bool has_harmless_weight(const Tile& tile) {
+  using C = Compute<T>;
+  const TileOperand& weight = tile.operands[kWeight];
+  if (weight.data == nullptr) return true;
+  if (weight.group_stride != 0 || weight.element_stride != 1) return false;
+  const C largest = weight.dtype == kDTypeOf<T>
+                        ? largest_magnitude<C>(weight.at<T>(0, 0), tile.length)
+                        : largest_magnitude<C>(weight.at<float>(0, 0), tile.length);
+  return largest + std::abs(tile.epilogue.offset) <= kMaxHarmlessWeight;
+}
+
+/// The form that a tile wants, but for its frames.
+template <class T>
+NORMKIT_INLINE Form form_of(const Tile& tile, Index TileOperand::* along_line) {
+  return {.affine = affine_of<T>(tile, along_line),
+          .has_frame = false,
+          .checks = tile.rule.statistic == Statistic::given ||
+                    (tile.rule.guards_underflow && !has_harmless_weight<T>(tile)),
+          .activation = tile.epilogue.activation,
+          .is_buffered = tile.operands[kY].dtype != kDTypeOf<T>};
+}
+
+NORMKIT_SIMD_END

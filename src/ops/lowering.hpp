@@ -1,0 +1,39 @@
+// Checks an operator's arguments, and adds its steps to a plan.
+#pragma once
+
+#include "ops/call.hpp"
+
+namespace normkit {
+
+/// `call` has admitted the operator's first tensor.
+void lower(Call& call, const Arguments& arguments, Plan& plan);
+
+void lower_normalization(Call& call, const Arguments& arguments, Plan& plan);
+void lower_gradients(Call& call, const Arguments& arguments, Plan& plan);
+void lower_lrn(Call& call, const Arguments& arguments, Plan& plan);
+void lower_merge(Call& call, const Arguments& arguments, Plan& plan);
+
+/// A backward pass of any layout: x's statistics from the forward kernels, the sums of each group and
+/// of each parameter, and then dx.
+void add_gradient_stages(const Gradients& problem, const Backend& backend, Plan& plan);
+
+/// Takes short runs that lie beside the next group's as columns, which is quicker than one by one.
+void bundle_short_runs(Problem& problem);
+
+struct Term {
+  Argument tensor;
+  double factor = 1;
+};
+
+/// out = a + b, each times its factor, computed in float64 and rounded to out's type. The tensors
+/// have been admitted. They have one shape, any float types and any strides, and `out` may be exactly `a` or `b`.
+void add_elementwise(const Term& a, const std::optional<Term>& b, const Argument& out, Plan& plan);
+
+/// The wasm build has no use for gradients, and browsers would download them.
+#ifdef __EMSCRIPTEN__
+inline constexpr bool kLowersGradients = false;
+#else
+inline constexpr bool kLowersGradients = true;
+#endif
+
+}  // namespace normkit
