@@ -1,8 +1,7 @@
 if(NOT EMSCRIPTEN)  # js/core/gpu_backend.cpp stands in for native/.
   target_sources(normkit PRIVATE native/exit.cpp native/left_out.cpp)
-  if(NOT NORMKIT_HAS_WEBGPU)
-    return()
-  endif()
+endif()
+if(NORMKIT_HAS_WEBGPU)
   target_sources(normkit PRIVATE
     native/abort_trap.cpp
     native/api.cpp
@@ -19,6 +18,7 @@ if(NOT EMSCRIPTEN)  # js/core/gpu_backend.cpp stands in for native/.
 endif()
 
 target_sources(normkit PRIVATE
+  planner/backend.cpp
   planner/bindings.cpp
   planner/builder.cpp
   planner/capabilities.cpp

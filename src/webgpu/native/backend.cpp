@@ -1,4 +1,4 @@
-#include "core/backend.hpp"
+#include "webgpu/planner/backend.hpp"
 
 #include "core/fail.hpp"
 #include "webgpu/native/devices.hpp"
@@ -8,16 +8,6 @@ namespace normkit {
 namespace webgpu {
 namespace {
 
-/// The device keeps its own scratch memory, so a call needs none of the caller's.
-template <class AnyProblem>
-void plan_and_run(const AnyProblem& problem, const Job& job) {
-  Session session = session_on(job.operation, job.device);
-  if (job.answer_scratch_query(0)) return;
-  Executor executor(session);
-  executor.run(plan(problem, executor.target()),
-               static_cast<WGPUCommandEncoder>(job.context->stream));
-}
-
 Session session_without_encoder(std::string_view operation, Device device, const void* stream) {
   if (stream != nullptr) {
     fail(ErrorCode::invalid_value, operation, "stream is a command encoder, but must be null on ",
@@ -26,15 +16,24 @@ Session session_without_encoder(std::string_view operation, Device device, const
   return session_on(operation, device);
 }
 
-class WebGpuBackend final : public Backend {
+class WebGpuBackend final : public PlanningBackend {
  public:
-  void run(const Problem& problem, const Job& job) const override { plan_and_run(problem, job); }
-  void run(const LrnProblem& problem, const Job& job) const override { plan_and_run(problem, job); }
-  void run(const MergeProblem& problem, const Job& job) const override {
-    plan_and_run(problem, job);
+  void explain(Plan& plan, const Job& job) const override {
+    if (!explains_own_device(job)) return PlanningBackend::explain(plan, job);
+    explain_for(connection_of(job.operation, job.device)->capabilities, plan, job);
   }
-  void run(const ElementwiseProblem& problem, const Job& job) const override {
-    plan_and_run(problem, job);
+
+  void execute(Plan& plan, const Job& job) const override {
+    if (plan.steps().empty() && job.context->required_scratch_bytes == nullptr) return;
+    Session session = session_on(job.operation, job.device);
+    std::unique_ptr<void, decltype(&forget)> temporaries(nullptr, forget);
+    Executor executor(session);
+    const Schedule schedule = schedule_steps(plan, job, executor.target(), [&](std::size_t bytes) {
+      temporaries.reset(webgpu::allocate(session, bytes));
+      return temporaries.get();
+    });
+    if (!schedule.dispatches.empty())
+      executor.run(schedule, static_cast<WGPUCommandEncoder>(job.context->stream));
   }
 
   [[nodiscard]] BackendInfo describe() const override { return describe_devices(); }
@@ -68,6 +67,6 @@ constexpr WebGpuBackend kWebGpuBackend;
 }  // namespace
 }  // namespace webgpu
 
-const Backend* webgpu_backend() { return &webgpu::kWebGpuBackend; }
+const Backend& webgpu_backend() { return webgpu::kWebGpuBackend; }
 
 }  // namespace normkit

@@ -76,12 +76,12 @@ const Pipeline& Executor::pipeline_of(const Program& program) {
   return session_->pipelines.emplace(program, compile(session_, program)).first->second;
 }
 
-void Executor::prepare_buffers(const Plan& plan) {
+void Executor::prepare_buffers(const Schedule& schedule) {
   Owned<WGPUBuffer>& scratch = session_->scratch;
   const Index held = scratch ? static_cast<Index>(api().BufferGetSize(scratch.get())) : 0;
-  if (plan.scratch_bytes > held) {
+  if (schedule.workspace_bytes > held) {
     session_->bind_groups.let_go_of(scratch.get());
-    scratch = session_.create_buffer(plan.scratch_bytes, WGPUBufferUsage_Storage);
+    scratch = session_.create_buffer(schedule.workspace_bytes, WGPUBufferUsage_Storage);
   }
 
   const auto filled_with = [&](const auto& values, WGPUBufferUsage usage) {
@@ -90,9 +90,9 @@ void Executor::prepare_buffers(const Plan& plan) {
     session_.write(result.get(), 0, values.data(), bytes);
     return result;
   };
-  std::string uniforms(plan.dispatches.size() * kUniformsPitch, '\0');
-  for (std::size_t i = 0; i < plan.dispatches.size(); ++i)
-    std::memcpy(&uniforms[i * kUniformsPitch], &plan.dispatches[i].uniforms, sizeof(Uniforms));
+  std::string uniforms(schedule.dispatches.size() * kUniformsPitch, '\0');
+  for (std::size_t i = 0; i < schedule.dispatches.size(); ++i)
+    std::memcpy(&uniforms[i * kUniformsPitch], &schedule.dispatches[i].uniforms, sizeof(Uniforms));
   auto& kept = session_->uniforms;
   auto found = kept.find(uniforms);
   if (found == kept.end()) {
@@ -103,7 +103,7 @@ void Executor::prepare_buffers(const Plan& plan) {
     found = kept.emplace(uniforms, filled_with(uniforms, WGPUBufferUsage_Uniform)).first;
   }
   uniforms_ = found->second.get();
-  if (!plan.upload.empty()) upload_ = filled_with(plan.upload, WGPUBufferUsage_Storage);
+  if (!schedule.upload.empty()) upload_ = filled_with(schedule.upload, WGPUBufferUsage_Storage);
 }
 
 WGPUBuffer Executor::buffer(int number) const {
@@ -146,17 +146,17 @@ SharedBindGroup Executor::bind(const Dispatch& dispatch, const Pipeline& pipelin
   return group;
 }
 
-void Executor::run(const Plan& plan, WGPUCommandEncoder encoder) {
-  prepare_buffers(plan);
+void Executor::run(const Schedule& schedule, WGPUCommandEncoder encoder) {
+  prepare_buffers(schedule);
   std::vector<std::pair<WGPUComputePipeline, SharedBindGroup>> steps;
-  for (const Dispatch& dispatch : plan.dispatches) {
+  for (const Dispatch& dispatch : schedule.dispatches) {
     const Pipeline& pipeline = pipeline_of(dispatch.program);
     steps.emplace_back(pipeline.pipeline.get(), bind(dispatch, pipeline, std::ssize(steps)));
   }
 
   const auto record = [&](WGPUComputePassEncoder pass) {
     for (std::size_t i = 0; i < steps.size(); ++i) {
-      const auto [across, layers] = plan.dispatches[i].workgroups;
+      const auto [across, layers] = schedule.dispatches[i].workgroups;
       api().ComputePassEncoderSetPipeline(pass, steps[i].first);
       api().ComputePassEncoderSetBindGroup(pass, 0, steps[i].second.get(), 0, nullptr);
       api().ComputePassEncoderDispatchWorkgroups(pass, across, layers, 1);

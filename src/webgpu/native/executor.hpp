@@ -18,12 +18,12 @@ class Executor {
   [[nodiscard]] const Target& target() const { return target_; }
 
   /// Records into `encoder`, or submits at once if that is null. Whatever can fail comes first.
-  void run(const Plan& plan, WGPUCommandEncoder encoder);
+  void run(const Schedule& schedule, WGPUCommandEncoder encoder);
 
  private:
   Location locate(const void* address);
   const Pipeline& pipeline_of(const Program& program);
-  void prepare_buffers(const Plan& plan);
+  void prepare_buffers(const Schedule& schedule);
   [[nodiscard]] WGPUBuffer buffer(int number) const;
   SharedBindGroup bind(const Dispatch& dispatch, const Pipeline& pipeline, Index number);
 

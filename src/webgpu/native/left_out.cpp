@@ -1,19 +1,24 @@
 // normkit/webgpu.hpp in a build without the back end.
 #ifndef NORMKIT_HAS_WEBGPU
 
-#include "core/backend.hpp"
 #include "core/fail.hpp"
 #include "normkit/webgpu.hpp"
+#include "webgpu/planner/backend.hpp"
 
 namespace normkit {
 
-const Backend* webgpu_backend() { return nullptr; }
+const Backend& webgpu_backend() {
+  static constexpr struct : webgpu::PlanningBackend {
+  } kLeftOut{};
+  return kLeftOut;
+}
 
 namespace webgpu {
 namespace {
 
 [[noreturn]] void refuse(std::string_view operation) {
-  fail(ErrorCode::unavailable, operation, "webgpu is unavailable: ", kBuiltWithoutWebGpu);
+  fail(ErrorCode::unavailable, operation,
+       "webgpu is unavailable: ", webgpu_backend().describe().unavailable_reason);
 }
 
 }  // namespace

@@ -48,8 +48,9 @@ Dispatch& Builder::add(const Shape& shape, Launch launch) {
                              {"BINDS_X", program.accesses[0].role == Role::x}});
 
   const Index layers = ceil_div(launch.workgroups, capabilities().max_workgroups);
-  Dispatch& dispatch = plan_.dispatches.emplace_back(
-      Dispatch{.program = std::move(program),
+  Dispatch& dispatch = schedule_.dispatches.emplace_back(
+      Dispatch{.label = launch.label,
+               .program = std::move(program),
                .uniforms = launch.uniforms,
                .bindings = {},
                .workgroups = {static_cast<std::uint32_t>(ceil_div(launch.workgroups, layers)),
@@ -73,7 +74,8 @@ void Builder::add_elementwise(Shape shape, const std::array<double, 2>& factors)
   const Wide first = to_wide(factors[0]);
   const Wide second = to_wide(factors[1]);
   for (const Box& box : cut_into_boxes(shape, fitting_sizes(shape, capabilities()))) {
-    Launch launch = {.program = {.files = {"store", "blend"},
+    Launch launch = {.label = {"elementwise", "two elements to an invocation"},
+                     .program = {.files = {"store", "blend"},
                                  .constants = {{"HAS_FACTORS", has_factors}},
                                  .accesses = {{Role::y, unit_for_elements(dtype), true},
                                               {Role::addend, Unit::word},

@@ -24,6 +24,7 @@ inline Unit unit_for_elements(DType dtype) {
 }
 
 struct Launch {
+  Label label = {};
   Program program;  ///< Without the files and constants that every kernel has.
   DType dtype = DType::float32;
   Index workgroup = 0;
@@ -44,13 +45,15 @@ class Builder {
   void add_elementwise(Shape shape, const std::array<double, 2>& factors = {1, 1});
 
   /// Later steps may use the same bytes again.
-  void require_scratch(Index bytes) { plan_.scratch_bytes = std::max(plan_.scratch_bytes, bytes); }
+  void require_scratch(Index bytes) {
+    schedule_.workspace_bytes = std::max(schedule_.workspace_bytes, bytes);
+  }
 
-  Plan finish() { return std::move(plan_); }
+  Schedule finish() { return std::move(schedule_); }
 
  private:
   const Target& target_;
-  Plan plan_;
+  Schedule schedule_;
 };
 
 }  // namespace normkit::webgpu

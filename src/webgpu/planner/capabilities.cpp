@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/backend.hpp"
 #include "core/fail.hpp"
 #include "webgpu/planner/uniforms.hpp"
 
@@ -65,7 +64,7 @@ Capabilities capabilities_from(std::string_view operation, const Limits& limits)
   require_enough(operation, limits);
   return {.max_binding_bytes = static_cast<Index>(std::min(limits.binding_bytes, kMaxBinding)),
           .max_buffer_bytes =
-              static_cast<Index>(std::min(limits.buffer_bytes, kMaxWebGpuBuffer) / 16 * 16),
+              static_cast<Index>(std::min(limits.buffer_bytes, kMaxBufferBytes) / 16 * 16),
           .max_workgroup = static_cast<Index>(largest_workgroup(limits)),
           .max_workgroups = static_cast<Index>(std::min(limits.workgroups, kMaxBinding)),
           .has_subgroups = limits.has_subgroups};

@@ -9,6 +9,8 @@
 
 namespace normkit::webgpu {
 
+inline constexpr std::uint64_t kMaxBufferBytes = std::uint64_t{1} << 39U;
+
 /// The defaults are WebGPU's.
 struct Capabilities {
   Index max_binding_bytes = Index{128} << 20;

@@ -1,4 +1,4 @@
-// Plans the problems that reduce nothing: LRN, blends and the probe.
+// Plans the problems that reduce nothing: LRN, sums and the probe.
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -69,7 +69,9 @@ void add_lrn(const LrnProblem& problem, const Shape& outputs, const Shape& whole
   Uniforms& uniforms =
       builder
           .add(shape,
-               {.program =
+               {.label = {"lrn", taps == 0 ? "windows from cache" : "windows in registers", 1,
+                          taps == 0},
+                .program =
                     {.files = {"store", "lrn"},
                      .constants = {{"IS_PAIRED", is_paired},
                                    {"SIDES", sides},
@@ -131,7 +133,7 @@ Shape copy_aside(const Shape& shape, Builder& builder) {
 
 }  // namespace
 
-Plan plan(const LrnProblem& problem, const Target& target) {
+Schedule plan(const LrnProblem& problem, const Target& target) {
   const Shape shape = shape_of(problem, {Role::x, Role::y}, target);
   Builder builder(target);
   BoxSizes sizes = fitting_sizes(shape, target.capabilities);
@@ -151,14 +153,14 @@ Plan plan(const LrnProblem& problem, const Target& target) {
   return builder.finish();
 }
 
-Plan plan(const ElementwiseProblem& problem, const Target& target) {
+Schedule plan(const ElementwiseProblem& problem, const Target& target) {
   Builder builder(target);
   builder.add_elementwise(shape_of(problem, {Role::y, Role::addend, Role::residual}, target),
-                    problem.factors);
+                          problem.factors);
   return builder.finish();
 }
 
-Plan plan_probe(const void* result, const Target& target) {
+Schedule plan_probe(const void* result, const Target& target) {
   constexpr Index kFloat16Patterns = 65536;
   Shape shape;
   shape.tensors[Role::y] = {target.locate(result), DType::int32, kWordBytes};

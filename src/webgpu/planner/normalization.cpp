@@ -92,7 +92,7 @@ class Planner {
         is_bundled_ || is_short || (problem.bundle == 1 && problem.groups_are_interleaved());
   }
 
-  Plan plan() {
+  Schedule plan() {
     const BoxSizes sizes = fitting_sizes(shape_, builder_.capabilities());
     std::vector<Box> boxes = cut_into_boxes(shape_, sizes);
     const auto can_add = [&](const Box& box) {
@@ -171,6 +171,7 @@ class Planner {
     if (is_bundled_) reduce_first_kept(parts);
     parts.keep_only({Role::partials, Role::transforms, Role::mean, Role::variance, Role::rstd});
     Launch launch = start_launch();
+    launch.label = {"merge_pieces", "a team to a group", 0};
     launch.program.files = {"transform"};
     launch.program.accesses = {{Role::partials, Unit::quad}, {Role::transforms, Unit::quad, true}};
     access_statistics(false, launch.program);
@@ -261,6 +262,16 @@ class Planner {
     access_statistics(adds, program);
   }
 
+  [[nodiscard]] Label label_of(Phase phase, const Shape& shape) const {
+    constexpr std::array kPhases = {"whole groups", "summarize", "apply", "given statistics"};
+    const char* const name = kPhases.at(static_cast<int>(phase));
+    if (is_columns_) return {"columns", name};
+    const RowAccess access = row_access(shape);
+    const bool stores = phase != Phase::summarize && shape.has(Role::y);
+    return {access.loads == RowLoad::quads ? "packed_rows" : "ragged_rows", name, 1,
+            access.loads == RowLoad::elements || (stores && access.stores == RowStore::elements)};
+  }
+
   void add_phase(Phase phase, Shape shape) {
     const bool sums = phase == Phase::whole || phase == Phase::summarize;
     const bool adds = adds_ && sums;
@@ -271,26 +282,28 @@ class Planner {
 
     Launch launch = start_launch();
     Program& program = launch.program;
-    append(program.constants, {{"SUMS", sums},
-                               {"IS_WHOLE", phase == Phase::whole},
-                               {"IS_SUMMARIZE", !stores},
-                               {"IS_APPLY", phase == Phase::apply},
-                               {"IS_GIVEN", is_given_},
-                               {"INFINITY_GIVES_NAN", problem_.rule.infinite_variance_gives_nan},
-                               {"ADDS", adds},
-                               {"HAS_RUNS", shape.reduced.size() > 1},
-                               {"HAS_OFFSET", stores && problem_.epilogue.has_offset()},
-                               {"HAS_SILU", stores && problem_.epilogue.has_silu},
-                               {"HAS_SUBGROUPS", shuffles},
-                               {"LEAST_SHUFFLED", shuffles ? 4 : 1},
-                               {"IS_ALONE", tiling.is_alone},
-                               {"WALKS", tiling.walks},
-                               {"SLOTS", static_cast<int>(tiling.slots)}});
+    append(program.constants,
+           {{"SUMS", sums},
+            {"IS_WHOLE", phase == Phase::whole},
+            {"IS_SUMMARIZE", !stores},
+            {"IS_APPLY", phase == Phase::apply},
+            {"IS_GIVEN", is_given_},
+            {"INFINITY_GIVES_NAN", problem_.rule.infinite_variance_gives_nan},
+            {"ADDS", adds},
+            {"HAS_RUNS", shape.reduced.size() > 1},
+            {"HAS_OFFSET", stores && problem_.epilogue.has_offset()},
+            {"HAS_SILU", stores && problem_.epilogue.activation == Activation::silu},
+            {"HAS_SUBGROUPS", shuffles},
+            {"LEAST_SHUFFLED", shuffles ? 4 : 1},
+            {"IS_ALONE", tiling.is_alone},
+            {"WALKS", tiling.walks},
+            {"SLOTS", static_cast<int>(tiling.slots)}});
     if (sums) program.files = {"team", "summary", "passes"};
     if (stores) append(program.files, {"transform", "apply"});
     const Units units = (is_columns_ ? choose_columns : choose_rows)(shape, stores, program);
     if (stores && units.y != Unit::quad) program.files.emplace_back("store");
     access_tensors(phase, adds, units, program);
+    launch.label = label_of(phase, shape);
 
     const Index pieces = ceil_div(shape.length(), tiling.piece_length);
     const Index teams = tiling.workgroup / tiling.team;
@@ -319,13 +332,16 @@ class Planner {
 
 }  // namespace
 
-Plan plan(const Problem& problem, const Target& target) { return Planner(problem, target).plan(); }
+Schedule plan(const Problem& problem, const Target& target) {
+  return Planner(problem, target).plan();
+}
 
-Plan plan(const MergeProblem& problem, const Target& target) {
+Schedule plan(const MergeProblem& problem, const Target& target) {
   MergeProblem on_device = problem;
   std::vector<float> counts;
   if (problem.counts_on_host) {
-    counts = relative_counts(problem);
+    counts =
+        target.is_only_explained ? std::vector<float>(problem.length) : relative_counts(problem);
     on_device.drop(MergeProblem::kCounts);
   }
   if (problem.length == 0) {
@@ -341,7 +357,8 @@ Plan plan(const MergeProblem& problem, const Target& target) {
     shape.reduced[0].stride[Role::residual] = 1;
   }
 
-  Launch launch = {.program = {.constants = {{"MERGES_MOMENTS", 1}, {"CENTRES", 1}, {"IS_L1", 0}},
+  Launch launch = {.label = {"merge_moments", "a team to a group"},
+                   .program = {.constants = {{"MERGES_MOMENTS", 1}, {"CENTRES", 1}, {"IS_L1", 0}},
                                .accesses = {{Role::x, Unit::word},
                                             {Role::addend, Unit::word},
                                             {Role::residual, Unit::word},
@@ -350,7 +367,7 @@ Plan plan(const MergeProblem& problem, const Target& target) {
                    .dtype = on_device.operands[MergeProblem::kMeans].dtype};
   Builder builder(target);
   add_combine(shape, std::move(launch), builder);
-  Plan result = builder.finish();
+  Schedule result = builder.finish();
   result.upload = std::move(counts);
   return result;
 }

@@ -42,16 +42,27 @@ struct Binding {
   Index bytes;
 };
 
+/// How an explanation shows a dispatch.
+struct Label {
+  std::string_view kernel;
+  std::string_view phase;
+  int passes = 1;
+  bool is_slow = false;
+
+  bool operator==(const Label&) const = default;
+};
+
 struct Dispatch {
+  Label label;
   Program program;
   Uniforms uniforms;              ///< Binding 0.
   std::vector<Binding> bindings;  ///< From binding 1, one for each of the program's slots.
   std::array<std::uint32_t, 2> workgroups;
 };
 
-struct Plan {
+struct Schedule {
   std::vector<Dispatch> dispatches;
-  Index scratch_bytes = 0;
+  Index workspace_bytes = 0;  ///< Of kScratch.
   std::vector<float> upload;  ///< The contents of kUpload.
 };
 
@@ -59,15 +70,16 @@ struct Target {
   std::string_view operation;
   Capabilities capabilities;
   std::function<Location(const void* data)> locate;
+  bool is_only_explained = false;  ///< So tensors on the host may have no memory.
 };
 
 /// Every tensor lies within the whole words of its buffer.
-Plan plan(const Problem& problem, const Target& target);
-Plan plan(const MergeProblem& problem, const Target& target);
-Plan plan(const ElementwiseProblem& problem, const Target& target);
-Plan plan(const LrnProblem& problem, const Target& target);
+Schedule plan(const Problem& problem, const Target& target);
+Schedule plan(const MergeProblem& problem, const Target& target);
+Schedule plan(const ElementwiseProblem& problem, const Target& target);
+Schedule plan(const LrnProblem& problem, const Target& target);
 
 /// Tries the optional `Capabilities`.
-Plan plan_probe(const void* result, const Target& target);
+Schedule plan_probe(const void* result, const Target& target);
 
 }  // namespace normkit::webgpu
