@@ -1,7 +1,7 @@
 // Defines the table that NORMKIT_KERNEL_TABLE names.
 #include "sum_kernels.hpp"
 
-#include "cpu/simd/elements.hpp"
+#include "cpu/kernels/elements.hpp"
 
 NORMKIT_SIMD_BEGIN
 

@@ -24,7 +24,11 @@ target_include_directories(normkit
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 set_source_files_properties(core/backend.cpp PROPERTIES
   COMPILE_DEFINITIONS NORMKIT_VERSION_STRING="${PROJECT_VERSION}")
-if(NOT EMSCRIPTEN)
+if(EMSCRIPTEN)
+  target_sources(normkit PRIVATE platform/wasm.cpp)
+else()
+  target_sources(normkit PRIVATE
+    platform/abort_trap.cpp platform/host_memory.cpp platform/machine.cpp platform/thread_pool.cpp)
   find_package(Threads REQUIRED)
   target_link_libraries(normkit PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   add_subdirectory(c)

@@ -27,14 +27,14 @@ NORMKIT_API void lrn_backward(const TensorView& dy, const TensorView& x, std::in
 
 struct LayerNormBackwardOptions {
   std::optional<TensorView> weight = std::nullopt;
-  Dims axes = {-1  std::optional<TensorView> bias = std::nullopt;
-  Activation activation = Activation::none;
-  double negative_slope = 0.01;
-  std::optional<DType> dtype = std::nullopt;
-};
+  Dims axes = {-1};
   double eps = 1e-5;
   OptionalOutput dweight = std::nullopt;
   OptionalOutput dbias = std::nullopt;
+  std::optional<TensorView> bias = std::nullopt;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
 };
 
 NORMKIT_API void layer_norm_backward(const TensorView& dy, const TensorView& x,
@@ -44,13 +44,13 @@ NORMKIT_API void layer_norm_backward(const TensorView& dy, const TensorView& x,
 
 struct RmsNormBackwardOptions {
   std::optional<TensorView> weight = std::nullopt;
-  Dims axes = {-1  Activation activation = Activation::none;
-  double negative_slope = 0.01;
-  std::optional<DType> dtype = std::nullopt;
-};
+  Dims axes = {-1};
   double eps = 1e-5;
   double weight_offset = 0.0;
   OptionalOutput dweight = std::nullopt;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
 };
 
 NORMKIT_API void rms_norm_backward(const TensorView& dy, const TensorView& x,
@@ -127,11 +127,7 @@ NORMKIT_API void batch_norm_backward(const TensorView& dy, const TensorView& x,
 /// by the whole group's length, are the second's `g_mean` and `gx_mean`.
 struct NormalizeBackwardOptions {
   std::optional<TensorView> weight = std::nullopt;
-  Dims axes = {-1  std::optional<TensorView> bias = std::nullopt;
-  Activation activation = Activation::none;
-  double negative_slope = 0.01;
-  std::optional<DType> dtype = std::nullopt;
-};
+  Dims axes = {-1};
   double eps = 1e-5;
   OptionalOutput dweight = std::nullopt;
   OptionalOutput dbias = std::nullopt;
@@ -141,6 +137,10 @@ struct NormalizeBackwardOptions {
   /// Shaped as the statistics, in any float type. Each is 0 if it is left out.
   std::optional<TensorView> g_mean = std::nullopt;
   std::optional<TensorView> gx_mean = std::nullopt;
+  std::optional<TensorView> bias = std::nullopt;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
 };
 
 /// dx = rstd · (g − g_mean − x̂ · gx_mean).

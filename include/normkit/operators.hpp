@@ -30,11 +30,11 @@ enum class Activation {
 
 struct LpNormalizeOptions {
   int p = 2;  ///< 1 or 2.
-  Dims axes = {-1  Activation activation = Activation::none;
+  Dims axes = {-1};
+  double eps = 0.0;
+  Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
-};
-  double eps = 0.0;
 };
 
 /// y = x / max(‖x‖ₚ, eps), and 0 where that divisor is 0.
@@ -45,14 +45,14 @@ struct LayerNormOptions {
   /// Of x's dtype or float32. Shaped as the normalized axes, or broadcast against x.
   std::optional<TensorView> weight = std::nullopt;
   std::optional<TensorView> bias = std::nullopt;
-  Dims axes = {-1  Activation activation = Activation::none;
-  double negative_slope = 0.01;
-  std::optional<DType> dtype = std::nullopt;
-};
+  Dims axes = {-1};
   double eps = 1e-5;
   /// Outputs, written if given.
   std::optional<MutableTensorView> mean = std::nullopt;
   std::optional<MutableTensorView> rstd = std::nullopt;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
 };
 
 /// y = (x − mean) · rstd · weight + bias, where rstd = 1/√(variance + eps).
@@ -77,13 +77,13 @@ NORMKIT_API void lrn(const TensorView& x, std::int64_t size, const MutableTensor
 struct NormalizeOptions {
   std::optional<TensorView> weight = std::nullopt;
   std::optional<TensorView> bias = std::nullopt;
-  Dims axes = {-1  Activation activation = Activation::none;
-  double negative_slope = 0.01;
-  std::optional<DType> dtype = std::nullopt;
-};
+  Dims axes = {-1};
   double eps = 1e-5;
   /// An output, written if given.
   std::optional<MutableTensorView> rstd = std::nullopt;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
 };
 
 /// `layer_norm` from the caller's mean and variance, which may have any float type. An infinite variance gives NaN.
@@ -111,15 +111,15 @@ NORMKIT_API void merge_moments(const TensorView& means, const TensorView& varian
 struct RmsNormOptions {
   /// As for `layer_norm`.
   std::optional<TensorView> weight = std::nullopt;
-  Dims axes = {-1  Activation activation = Activation::none;
-  double negative_slope = 0.01;
-  std::optional<DType> dtype = std::nullopt;
-};
+  Dims axes = {-1};
   double eps = 1e-5;
   /// Added to the weight. With no weight the factor is 1, whatever this is.
   double weight_offset = 0.0;
   /// An output, written if given.
   std::optional<MutableTensorView> rstd = std::nullopt;
+  Activation activation = Activation::none;
+  double negative_slope = 0.01;
+  std::optional<DType> dtype = std::nullopt;
 };
 
 /// y = x · rstd · (weight + weight_offset), where rstd = 1/√(mean(x²) + eps).
@@ -193,10 +193,10 @@ NORMKIT_API void batch_norm(const TensorView& x, const MutableTensorView& y,
                             const BatchNormOptions& options = {}, const Context& context = {});
 
 struct MeanVarianceNormalizeOptions {
-  Dims axes = {0, 2, 3  Activation activation = Activation::none;
+  Dims axes = {0, 2, 3};
+  Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
-};
 };
 
 /// y = (x − mean) / (√variance + 1e-9).

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <type_traits>
 #include <variant>
@@ -103,12 +104,19 @@ struct Settings {
 struct OptionInfo {
   const char* name;
   std::variant<std::int64_t Settings::*, double Settings::*, Dims Settings::*> member;
-  std::initializer_list<std::string_view> choices;
+  std::span<const std::string_view> choices;
 };
+
+namespace choices {
+#define NORMKIT_ENTRY(member, name, Type, usual, ...) \
+  inline constexpr std::array<std::string_view, std::initializer_list<const char*>{__VA_ARGS__}.size()> member = {__VA_ARGS__};
+NORMKIT_OPTIONS(NORMKIT_ENTRY)
+#undef NORMKIT_ENTRY
+}  // namespace choices
 
 // NOLINTNEXTLINE(*-avoid-c-arrays): its length follows from the list.
 inline constexpr OptionInfo kOptions[] = {
-#define NORMKIT_ENTRY(member, name, Type, usual, ...) {name, &Settings::member, {__VA_ARGS__}},
+#define NORMKIT_ENTRY(member, name, ...) {name, &Settings::member, choices::member},
     NORMKIT_OPTIONS(NORMKIT_ENTRY)
 #undef NORMKIT_ENTRY
 };

@@ -7,9 +7,8 @@ target_sources(normkit PRIVATE
   schedules/staging.cpp
   schedules/tiling.cpp
   workers.cpp)
-if(NOT EMSCRIPTEN)  # There js/core/platform.cpp stands in for the first, and there are no gradients.
-  target_sources(normkit PRIVATE host_memory.cpp machine.cpp settings.cpp thread_pool.cpp)
-  target_sources(normkit PRIVATE schedules/gradient_rows.cpp schedules/gradient_steps.cpp)
+if(NOT EMSCRIPTEN)  # WebAssembly has one instruction set, one thread and no gradients.
+  target_sources(normkit PRIVATE settings.cpp schedules/gradient_rows.cpp schedules/gradient_steps.cpp)
 endif()
 
 # Compiles the kernels for one instruction set; further arguments are definitions for Highway.

@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "core/fail.hpp"
-#include "cpu/host_memory.hpp"
-#include "cpu/machine.hpp"
+#include "platform/host_memory.hpp"
+#include "platform/machine.hpp"
 #include "cpu/schedules.hpp"
 #include "cpu/scratch.hpp"
 
@@ -140,18 +140,18 @@ class CpuBackend final : public Backend {
   }
 
   [[nodiscard]] BackendInfo describe() const override {
-    return {"cpu", {{Device::cpu(), cpu::processor_name()}}, ""};
+    return {"cpu", {{Device::cpu(), processor_name()}}, ""};
   }
 
   [[nodiscard]] void* allocate(std::size_t bytes, Device /*device*/) const override {
-    void* const data = cpu::allocate_host(bytes);
+    void* const data = allocate_host(bytes);
     if (data == nullptr)
       fail(ErrorCode::out_of_memory, "Buffer", "out of host memory for ", bytes, " bytes");
     return data;
   }
 
   void release(void* data, std::size_t bytes, Device /*device*/) const noexcept override {
-    cpu::release_host(data, bytes);
+    release_host(data, bytes);
   }
 
   void copy(void* to, const void* from, std::size_t bytes, Device /*device*/,

@@ -7,7 +7,7 @@
 
 #include "core/fail.hpp"
 #include "cpu/gradient_kernels.hpp"
-#include "cpu/machine.hpp"
+#include "platform/machine.hpp"
 #include "normkit/runtime.hpp"
 
 #ifdef __x86_64__
@@ -94,13 +94,13 @@ const InstructionSet& current_instruction_set() {
 int default_thread_limit() {
   constexpr const char* kVariable = "NORMKIT_NUM_THREADS";
   const std::string_view text = environment_variable(kVariable);
-  if (text.empty()) return cpu::usable_cores();
+  if (text.empty()) return usable_cores();
   int count = 0;
   const char* const end = std::to_address(text.end());
   if (std::from_chars(std::to_address(text.begin()), end, count).ptr != end || count < 1 ||
-      count > cpu::kMaxThreads) {
+      count > kMaxThreads) {
     fail(ErrorCode::invalid_value, kVariable, "the value is '", text,
-         "', but must be a whole number from 1 to ", cpu::kMaxThreads);
+         "', but must be a whole number from 1 to ", kMaxThreads);
   }
   return count;
 }
@@ -128,9 +128,9 @@ void set_instruction_set(std::string_view name) {
 }
 
 void set_num_threads(int n) {
-  if (n < 1 || n > cpu::kMaxThreads) {
+  if (n < 1 || n > kMaxThreads) {
     fail(ErrorCode::invalid_value, "set_num_threads", "n is ", n,
-         ", but must be at least 1 and at most ", cpu::kMaxThreads);
+         ", but must be at least 1 and at most ", kMaxThreads);
   }
   thread_limit = n;
 }

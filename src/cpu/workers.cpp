@@ -6,8 +6,8 @@
 
 #include "core/float_mode.hpp"
 #include "cpu/kernels.hpp"
-#include "cpu/machine.hpp"
-#include "cpu/thread_pool.hpp"
+#include "platform/machine.hpp"
+#include "platform/thread_pool.hpp"
 #include "normkit/runtime.hpp"
 
 namespace normkit::cpu {

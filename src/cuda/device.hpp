@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "core/backend.hpp"
-#include "core/driver_gate.hpp"
+#include "platform/driver_gate.hpp"
 #include "cuda/plans.hpp"
 
 namespace normkit::cuda {

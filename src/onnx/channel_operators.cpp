@@ -45,7 +45,9 @@ class Lrn final : public ChannelOperator {
   }
 
   void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const override {
-    lrn(required_at(inputs, 0), size_, required_at(outputs, 0), options_, steps.next_context());
+    Arguments arguments(OperatorName("lrn").op);
+    arguments.settings.size = size_;
+    steps.add(arguments.set(kX, required_at(inputs, 0)).set(kY, required_at(outputs, 0)).take(options_));
   }
 
   std::int64_t size_;
@@ -94,7 +96,9 @@ class GroupNormalization final : public ChannelOperator {
         .weight = for_each_channel(required_at(inputs, 1), x.shape[1], steps),
         .bias = for_each_channel(required_at(inputs, 2), x.shape[1], steps),
         .eps = epsilon_};
-    group_norm(x, groups_, required_at(outputs, 0), options, steps.next_context());
+    Arguments arguments(OperatorName("group_norm").op);
+    arguments.settings.groups = groups_;
+    steps.add(arguments.set(kX, x).set(kY, required_at(outputs, 0)).take(options));
   }
 
   std::int64_t groups_;
@@ -116,8 +120,8 @@ class InstanceNormalization final : public ChannelOperator {
   }
 
   void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const override {
-    instance_norm(required_at(inputs, 0), required_at(outputs, 0),
-                  {.weight = inputs[1], .bias = inputs[2], .eps = epsilon_}, steps.next_context());
+    steps.add("instance_norm", required_at(inputs, 0), required_at(outputs, 0),
+                  InstanceNormOptions{.weight = inputs[1], .bias = inputs[2], .eps = epsilon_});
   }
 
   double epsilon_;
@@ -190,22 +194,20 @@ class BatchNormalization final : public ChannelOperator {
     if (options.weight) affine.weight = with_unit_axis(*options.weight, 0);
     if (options.bias) affine.bias = with_unit_axis(*options.bias, 0);
     if (options.mean && options.variance) {
-      normalize(x, *options.mean, *options.variance, y,
-                {.weight = affine.weight, .bias = affine.bias, .axes = {0}, .eps = options.eps},
-                steps.next_context());
-      return;
+      return steps.add(Arguments(OperatorName("normalize").op).set(kX, x).set(kY, y).take(affine)
+        .set(kMean, options.mean).set(kVariance, options.variance));
     }
     if (options.used_mean && options.used_variance) {
-      moments(x, *options.used_mean, *options.used_variance, {.axes = {0}}, steps.next_context());
+      steps.add_moments(x, *options.used_mean, *options.used_variance, {.axes = {0}});
     }
-    layer_norm(x, y, affine, steps.next_context());
+    steps.add("layer_norm", x, y, affine);
   }
 
   void normalize_batch(const TensorView& x, const MutableTensorView& y,
                        const BatchNormOptions& options, Steps& steps) const {
     if (!is_spatial_) return normalize_each_element(x, y, options, steps);
-    if (x.shape.size() > 1) return batch_norm(x, y, options, steps.next_context());
-    batch_norm(with_unit_axis(x, 1), with_unit_axis(y, 1), options, steps.next_context());
+    if (x.shape.size() > 1) return steps.add("batch_norm", x, y, options);
+    steps.add("batch_norm", with_unit_axis(x, 1), with_unit_axis(y, 1), options);
   }
 
   /// A power of two, under which x's variance is finite if `share` times the true one is.
@@ -218,10 +220,10 @@ class BatchNormalization final : public ChannelOperator {
                          const MutableTensorView& mean, const MutableTensorView& variance,
                          Steps& steps) const {
     const MutableTensorView scaled = y.data == x.data ? steps.temporary(x.dtype, x.shape) : y;
-    steps.blend({&x, scale}, {}, scaled);
+    steps.convert(x, scaled, scale);
     MomentsOptions options{.axes = {0}};
     for (int axis = 2; is_spatial_ && axis < x.shape.size(); ++axis) options.axes.push_back(axis);
-    moments(scaled, mean, variance, options, steps.next_context());
+    steps.add_moments(scaled, mean, variance, options);
   }
 
   void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const override {
@@ -239,30 +241,27 @@ class BatchNormalization final : public ChannelOperator {
     if (first_extra_output() == nullptr) return normalize_batch(x, y, options, steps);
 
     // A batch's variance may be beyond float32 although the running one is not.
-    const bool has_float64 = x.device.kind != DeviceKind::webgpu;
+    const bool has_float64 = steps.has_float64();
     const DType dtype = has_float64 ? DType::float64 : DType::float32;
     const MutableTensorView mean = steps.temporary(dtype, old_mean.shape);
     const MutableTensorView variance = steps.temporary(dtype, old_mean.shape);
     const auto new_variance = optional_at(outputs, kNewVariance);
-    BlendTerm batch_term = {nullptr, 1 - momentum_};
+    double share = 1 - momentum_;
     TensorView batch_variance = variance;
     if (new_variance && !has_float64 && x.dtype != DType::float16) {
-      const double scale = scale_for(batch_term.factor);
+      const double scale = scale_for(share);
       const MutableTensorView shrunk = steps.temporary(dtype, old_mean.shape);
       moments_of_scaled(x, scale, y, mean, shrunk, steps);
       batch_variance = shrunk;
-      batch_term.factor /= scale * scale;
+      share /= scale * scale;
     }
-    batch_term.tensor = &batch_variance;
 
     options.used_mean = mean;
     options.used_variance = variance;
     normalize_batch(x, y, options, steps);
-    if (const auto to = optional_at(outputs, kNewMean)) {
-      const TensorView batch_mean = mean;
-      steps.blend({&old_mean, momentum_}, {&batch_mean, 1 - momentum_}, *to);
-    }
-    if (new_variance) steps.blend({&old_variance, momentum_}, batch_term, *new_variance);
+    if (const auto to = optional_at(outputs, kNewMean))
+      steps.average(old_mean, momentum_, mean, 1 - momentum_, *to);
+    if (new_variance) steps.average(old_variance, momentum_, batch_variance, share, *new_variance);
     if (const auto to = optional_at(outputs, kSavedMean)) steps.convert(mean, *to);
     if (const auto to = optional_at(outputs, kSavedVariance)) steps.convert(variance, *to);
   }

@@ -9,7 +9,7 @@ void require_choice(const Call& call, const OptionInfo& option, std::int64_t val
   if (value >= 0 && value < std::ssize(option.choices)) return;
   std::string listed;
   for (const std::string_view& choice : option.choices) {
-    listed += &choice == option.choices.begin() ? "" : &choice + 1 == option.choices.end() ? " or " : ", ";
+    listed += &choice == option.choices.data() ? "" : &choice == &option.choices.back() ? " or " : ", ";
     listed += choice.empty() ? "none" : choice;
   }
   call.refuse(option.name, " is ", value, ", but must be ", listed);
@@ -34,7 +34,7 @@ void lower(Call& call, const Arguments& arguments, Plan& plan) {
   const Operator& op = arguments.op;
   for (const Option option : op.options) {
     const OptionInfo& info = info_of(option);
-    if (info.choices.size() != 0)
+    if (!info.choices.empty())
       require_choice(call, info, arguments.settings.*std::get<0>(info.member));
   }
   if (call.support().options != Support{}.options) require_support(call, arguments);

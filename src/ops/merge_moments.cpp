@@ -8,13 +8,13 @@ void check_counts(Call& call, const Argument& counts, const Argument& means, boo
   if (!is_float(counts.dtype) && counts.dtype != DType::int32 && counts.dtype != DType::int64) {
     call.refuse_dtype(counts, "int32, int64 or a float type");
   }
-  const Dims one_for_each_part = {(**lead.shape)[0]};
+  const Dims one_for_each_part = {(*means.shape)[0]};
   if (*counts.shape == one_for_each_part) {
     call.admit_from_host(counts);
-  } else if (*counts.shape == **lead.shape) {
+  } else if (*counts.shape == *means.shape) {
     call.admit(counts);
   } else {
-    call.refuse("counts has shape ", *counts.shape, ", but means ", **lead.shape, " needs ",
+    call.refuse("counts has shape ", *counts.shape, ", but means ", *means.shape, " needs ",
                 one_for_each_part, ", or its own shape");
   }
   if (counts.device != Device::cpu() || !reads) return;

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "cpu/machine.hpp"
+#include "platform/machine.hpp"
 
 namespace normkit::cpu {
 namespace {

@@ -231,7 +231,7 @@ class RowWalker {
     finish_coefficients(problem_.rule, team_.sum(sums), inverse_length_, own);
     if constexpr (kMends) {
       const bool mends =
-          team_.sum(GradientSums<float>{is_spoiled(stage, length, own) ? 1.0F : 0.0F}).g != 0;
+          team_.sum(GradientSums<float>{is_spoiled(stage, length, own) ? 1.0F : 0.0F}).plain != 0;
       if (team_.any(mends))
         mend_group(problem_, mends ? row : 0, mends ? length : 0, own,
                              has_constant_divisor, team_);

@@ -2,17 +2,15 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "cpu/host_memory.hpp"
+#include "platform/host_memory.hpp"
 #include "cpu/kernels.hpp"
-#include "cpu/machine.hpp"
-#include "cpu/thread_pool.hpp"
+#include "platform/machine.hpp"
+#include "platform/thread_pool.hpp"
 #include "normkit/runtime.hpp"
 
 namespace normkit {
 
 int get_num_threads() { return 1; }
-
-namespace cpu {
 
 void* allocate_host(std::size_t bytes) noexcept {
   constexpr std::size_t kAlignment = 64;
@@ -28,12 +26,11 @@ Index last_level_cache_bytes() { return Index{16} << 20; }
 
 std::string processor_name() { return "WebAssembly"; }
 
-const Kernels& kernels() {
+const cpu::Kernels& cpu::kernels() {
   static constexpr Kernels kOnly = {baseline::kRows, baseline::kColumns, baseline::kElementwise, baseline::kLrn, nullptr};
   return kOnly;
 }
 
 void run_with_helpers(int /*count*/, ParallelFor::Task task, void* argument) { task(argument, 0); }
 
-}  // namespace cpu
 }  // namespace normkit

@@ -1,4 +1,4 @@
-#include "cpu/thread_pool.hpp"
+#include "platform/thread_pool.hpp"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -12,9 +12,9 @@
 #include <utility>
 
 #include "cpu/kernels.hpp"
-#include "cpu/machine.hpp"
+#include "platform/machine.hpp"
 
-namespace normkit::cpu {
+namespace normkit {
 namespace {
 
 /// Long enough to bridge back-to-back calls, and short beside a scheduler's time slice.
@@ -195,4 +195,4 @@ void run_with_helpers(int count, ParallelFor::Task task, void* argument) {
   for_each_hired([](Worker& worker) { worker.dismiss(); });
 }
 
-}  // namespace normkit::cpu
+}  // namespace normkit

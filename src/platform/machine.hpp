@@ -5,7 +5,7 @@
 
 #include "core/portable.hpp"
 
-namespace normkit::cpu {
+namespace normkit {
 
 inline constexpr int kMaxThreads = 1024;
 
@@ -17,4 +17,4 @@ Index last_level_cache_bytes();
 
 std::string processor_name();
 
-}  // namespace normkit::cpu
+}  // namespace normkit

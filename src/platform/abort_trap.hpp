@@ -4,9 +4,9 @@
 
 #include <functional>
 
-namespace normkit::webgpu {
+namespace normkit {
 
 /// False if `call` aborted. SIGABRT is handled only while it runs, and passed on for other threads.
 bool survives(const std::function<void()>& call);
 
-}  // namespace normkit::webgpu
+}  // namespace normkit

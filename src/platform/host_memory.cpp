@@ -1,4 +1,4 @@
-#include "cpu/host_memory.hpp"
+#include "platform/host_memory.hpp"
 
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -13,7 +13,7 @@
 
 #include "core/portable.hpp"
 
-namespace normkit::cpu {
+namespace normkit {
 namespace {
 
 constexpr std::size_t kAlignment = 64;
@@ -139,4 +139,4 @@ void release_host(void* data, std::size_t bytes) noexcept {
   pool.give(block);
 }
 
-}  // namespace normkit::cpu
+}  // namespace normkit

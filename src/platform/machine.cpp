@@ -1,4 +1,4 @@
-#include "cpu/machine.hpp"
+#include "platform/machine.hpp"
 
 #include <sched.h>
 #include <unistd.h>
@@ -10,7 +10,7 @@
 #include <sstream>
 #include <thread>
 
-namespace normkit::cpu {
+namespace normkit {
 namespace {
 
 int cores_in_affinity_mask() {
@@ -82,4 +82,4 @@ std::string processor_name() {
   return "CPU";
 }
 
-}  // namespace normkit::cpu
+}  // namespace normkit

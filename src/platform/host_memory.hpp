@@ -3,10 +3,10 @@
 
 #include <cstddef>
 
-namespace normkit::cpu {
+namespace normkit {
 
 /// Null if memory is exhausted.
 void* allocate_host(std::size_t bytes) noexcept;
 void release_host(void* data, std::size_t bytes) noexcept;
 
-}  // namespace normkit::cpu
+}  // namespace normkit

@@ -1,4 +1,4 @@
-#include "webgpu/native/abort_trap.hpp"
+#include "platform/abort_trap.hpp"
 
 #include <pthread.h>
 
@@ -6,7 +6,7 @@
 #include <csignal>
 #include <mutex>
 
-namespace normkit::webgpu {
+namespace normkit {
 namespace {
 
 // NOLINTBEGIN(*-avoid-non-const-global-variables): a signal handler has nothing else.
@@ -74,4 +74,4 @@ bool survives(const std::function<void()>& call) {
   return true;
 }
 
-}  // namespace normkit::webgpu
+}  // namespace normkit
