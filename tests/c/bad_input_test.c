@@ -71,8 +71,8 @@ static void test_options(void) {
   CHECK_INVALID(normkit_lrn(&x, 2, &x, &window, NULL), "even_window is 7");
 
   normkit_group_norm_options grouped = NORMKIT_GROUP_NORM_OPTIONS_INIT;
-  grouped.activation = 7;
-  CHECK_INVALID(normkit_group_norm(&x, 2, &x, &grouped, NULL), "activation is 7");
+  grouped.activation = 8;
+  CHECK_INVALID(normkit_group_norm(&x, 2, &x, &grouped, NULL), "activation is 8");
   CHECK_INVALID(normkit_group_norm(&x, 3, &x, NULL, NULL), "groups is 3");
 
   normkit_context context = NORMKIT_CONTEXT_INIT;

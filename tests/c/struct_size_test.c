@@ -13,6 +13,33 @@ static void test_older_options_take_the_defaults(void) {
   CHECK_VALUES(values, -0.5 / sqrt(0.25 + 1e-5));
 }
 
+/* In release 0.1 each of these ended where its epilogue now starts, or its bias. */
+#define AS_IN_0_1(options, first_new_field)                                                \
+  (options).struct_size = (size_t)((char*)&(options).first_new_field - (char*)&(options)); \
+  memset((char*)&(options) + (options).struct_size, 0x55, sizeof(options) - (options).struct_size)
+
+static void test_what_follows_older_options_is_not_read(void) {
+  const int64_t shape[] = {1, 1, 2};
+  const double values[] = {-4, 4};
+  double results[2];
+  const normkit_tensor x = doubles(values, 3, shape);
+  const normkit_tensor out = doubles(results, 3, shape);
+  normkit_rms_norm_options rms = NORMKIT_RMS_NORM_OPTIONS_INIT;
+  normkit_group_norm_options group = NORMKIT_GROUP_NORM_OPTIONS_INIT;
+  normkit_batch_norm_backward_options backward = NORMKIT_BATCH_NORM_BACKWARD_OPTIONS_INIT;
+  AS_IN_0_1(rms, dtype);
+  AS_IN_0_1(group, dtype);
+  AS_IN_0_1(backward, bias);
+  rms.eps = group.eps = backward.eps = 9;
+  group.activation = NORMKIT_ACTIVATION_SILU;
+  CHECK_OK(normkit_rms_norm(&x, &out, &rms, NULL));
+  CHECK_VALUES(results, -0.8, 0.8);
+  CHECK_OK(normkit_group_norm(&x, 1, &out, &group, NULL));
+  CHECK_VALUES(results, -0.8 / (1 + exp(0.8)), 0.8 / (1 + exp(-0.8)));
+  CHECK_OK(normkit_batch_norm_backward(&x, &x, &out, &backward, NULL));
+  CHECK_VALUES(results, -0.8 * 0.36, 0.8 * 0.36);
+}
+
 static void test_older_tensors_and_contexts_are_not_read_past_their_end(void) {
   double values[] = {3, 4};
   normkit_tensor x = doubles(values, 1, kShape);
@@ -54,6 +81,7 @@ static void test_information_fills_the_size_given(void) {
 
 int main(void) {
   test_older_options_take_the_defaults();
+  test_what_follows_older_options_is_not_read();
   test_older_tensors_and_contexts_are_not_read_past_their_end();
   test_newer_fields_must_be_zero();
   test_information_fills_the_size_given();

@@ -10,7 +10,7 @@ constexpr ErrorCode kBadValue = ErrorCode::invalid_value;
 
 Call valid_call(const Operator& op) {
   Random random(1);
-  Call call = random_call(op, {.shape = {8, 24}}, random);
+  Call call = random_call(op, {.shape = {8, 24}, .changes_dtype = false}, random);
   call.set_output("dx", DType::float32, {8, 24});
   return call;
 }
@@ -53,7 +53,6 @@ TEST_P(BackwardBadArgument, Options) {
                             {&kLrnBackward, "size", 0},
                             {&kLrnBackward, "beta", kNan},
                             {&kGroupNormBackward, "groups", 5},
-                            {&kGroupNormBackward, "activation", 2},
                             {&kRmsNormBackward, "weight_offset", kNan},
                             {&kAddRmsNormBackward, "weight_offset", kInfinity}};
   for (const Operator* op : backward_operators())

@@ -25,7 +25,9 @@ class BackwardRows : public Fixture {
   }
 
   static Call draw_rows(const Dims& shape, DType dtype, Random& random) {
-    Call call = aligned(draw({.shape = shape, .dtype = dtype}, random));
+    Call call = aligned(draw(
+        {.shape = shape, .dtype = dtype, .activation = Activation::none, .changes_dtype = false},
+        random));
     const Dims row = {shape[shape.size() - 1]};
     if (call.inputs.contains("weight") && call.input("weight").shape != row)
       call.set_input("weight", random_normal(call.input("weight").dtype, row, random));

@@ -144,7 +144,7 @@ NORMKIT_SUITE(BadArgument, each_backend());
 /// A valid float32 call on x of shape (8, 768), with its optional tensors drawn at random.
 Call valid_call(const Operator& op) {
   Random random(1);
-  Call call = random_call(op, {.shape = {8, 768}}, random);
+  Call call = random_call(op, {.shape = {8, 768}, .changes_dtype = false}, random);
   for (auto& [name, output] : call.outputs) output.in_place_of.clear();
   // Every back end can run it.
   return Backend{.name = "", .device = {}, .has_all_numbers = false, .select = {}}.fit(call);
@@ -173,7 +173,6 @@ TEST_P(BadArgument, Options) {
                             {&kGroupNorm, "groups", -4, {"-4"}},
                             {&kGroupNorm, "groups", 5, {"5", "divide", "768"}},
                             {&kGroupNorm, "groups", 1536, {"1536", "divide", "768"}},
-                            {&kGroupNorm, "activation", 2, {"2", "none", "silu"}},
                             {&kRmsNorm, "weight_offset", kNan, {"nan", "finite"}},
                             {&kRmsNorm, "weight_offset", 3e38, {"3e+38", "1e+30"}},
                             {&kAddRmsNorm, "weight_offset", -kInfinity, {"-inf", "finite"}}};

@@ -37,7 +37,11 @@ class MemoryBound : public Fixture {
   static constexpr Index kVariants = 4;
 
   void expect_within_bound(const Scenario& scenario, Index variant, Random& random) {
-    const StandIn stand_in(scenario);
+    const bool in_place = variant >= 2;
+    StandIn stand_in(scenario);
+    // A float32 y of the largest 16-bit x would outgrow its room.
+    if (in_place || element_count(scenario.shape) > Index{kRoom / 8})
+      stand_in.scenario.changes_dtype = false;
     Call small = draw(stand_in.scenario, random);
     if (scenario.groups) small.options.numbers["groups"] = static_cast<double>(*scenario.groups);
     Views views = PlacedCall(small, device()).views;
@@ -53,7 +57,6 @@ class MemoryBound : public Fixture {
     std::erase_if(views, [](const auto& entry) {
       return element_count(entry.second.shape) * size_of(entry.second.dtype) > kRoom;
     });
-    const bool in_place = variant >= 2;
     if (in_place && views.contains("y")) views["y"] = views["x"];
     if (in_place && views.contains("sum")) views["sum"] = views["residual"];
 

@@ -113,16 +113,10 @@ TEST_P(OnnxTraining, NeedsTheScratchThatItAsksForAndNoMore) {
   EXPECT_EQ(after, std::vector(2 * kGuard, std::byte{0xff}));
 }
 
-TEST_P(OnnxTraining, AllocatesTemporariesExceptOnCuda) {
+TEST_P(OnnxTraining, AllocatesItsTemporariesWithoutScratch) {
   const Tensors tensors;
-  const auto run = [&] { training_node().run(tensors.inputs, tensors.in_place); };
-  if (device().kind != DeviceKind::cuda) {
-    run();
-    tensors.expect_trained();
-  } else {
-    EXPECT_TRUE(throws(run, ErrorCode::invalid_value, {"scratch is null"}));
-    EXPECT_TRUE(tensors.are_unchanged());
-  }
+  training_node().run(tensors.inputs, tensors.in_place);
+  tensors.expect_trained();
 }
 
 TEST_P(OnnxTraining, RefusesBadOutputsBeforeWritingAny) {

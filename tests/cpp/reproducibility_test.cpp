@@ -125,7 +125,8 @@ Call rows_elsewhere(Call call, Index first, Index count, Random& random) {
   for (auto& [name, output] : call.outputs) {
     output.shape[0] = count;
     output.layout = new_layout(output.shape);
-    if (name == "y") output.in_place_of = random.pick({"", "", "x"});
+    if (name == "y" && output.dtype == call.input("x").dtype)
+      output.in_place_of = random.pick({"", "", "x"});
     if (name == "sum") output.in_place_of = random.pick({"", "residual"});
   }
   return call;

@@ -1,5 +1,6 @@
 // A call of any function of the C interface that takes tensors.
 #include <array>
+#include <cmath>
 #include <tuple>
 #include <type_traits>
 
@@ -11,6 +12,22 @@ namespace {
 
 using enum Role;
 
+template <class Options>
+void draw_epilogue(Trial& trial, Descriptors& draw, Options& drawn) {
+  Choices& choose = trial.choose;
+  constexpr int kLast = NORMKIT_ACTIVATION_GELU_TANH;
+  drawn.activation = choose.mostly(choose.coin() ? static_cast<int>(choose.below(kLast + 1)) : 0);
+  if (drawn.activation < 0 || drawn.activation > kLast)
+    trial.expect_refusal("there is no such activation");
+  drawn.negative_slope = choose.real(0.01);
+  if (!std::isfinite(drawn.negative_slope)) trial.expect_refusal("the slope is not finite");
+  drawn.dtype = draw.draw_dtype();
+  if constexpr (requires { drawn.reserved; }) {
+    drawn.reserved = choose.mostly(0);
+    if (drawn.reserved != 0) trial.expect_refusal("a reserved field is set");
+  }
+}
+
 /// Draws each field that this kind of options has. A field means the same in all of them.
 template <class Options>
 const Options* draw_options(Trial& trial, Descriptors& draw) {
@@ -21,7 +38,7 @@ const Options* draw_options(Trial& trial, Descriptors& draw) {
   if constexpr (requires { drawn.eps; }) drawn.eps = trial.non_negative(1e-5);
   if constexpr (requires { drawn.p; }) drawn.p = choose.mostly(choose.among({2, 1}));
   if constexpr (requires { drawn.weight_offset; }) drawn.weight_offset = choose.real(0);
-  if constexpr (requires { drawn.activation; }) drawn.activation = either();
+  if constexpr (requires { drawn.activation; }) draw_epilogue(trial, draw, drawn);
   if constexpr (requires { drawn.weight; }) drawn.weight = draw.optional_input(parameter);
   if constexpr (requires { drawn.dweight; }) drawn.dweight = draw.optional_output(parameter);
   if constexpr (requires { drawn.dbias; }) drawn.dbias = draw.optional_output(parameter);
@@ -57,7 +74,17 @@ const Options* draw_options(Trial& trial, Descriptors& draw) {
 }
 
 /// What comes before a function's options.
-enum Argument { kIn, kOut, kOptionalIn, kOptionalOut, kStatisticIn, kStatisticOut, kCount };
+enum Argument {
+  kIn,
+  kOut,
+  kDy,
+  kY,
+  kOptionalIn,
+  kOptionalOut,
+  kStatisticIn,
+  kStatisticOut,
+  kCount
+};
 /// What a function takes its statistics over, if its options have no axes.
 enum Grouping { kAxes, kGroups, kInstances, kBatch };
 
@@ -67,6 +94,8 @@ auto draw_argument(Descriptors& draw, std::int64_t count) {
       kArgument == kStatisticIn || kArgument == kStatisticOut ? statistic : like_x;
   if constexpr (kArgument == kCount) {
     return count;
+  } else if constexpr (kArgument == kDy || kArgument == kY) {
+    return kArgument == kDy ? draw.input(like_y) : draw.output(like_y);
   } else if constexpr (kArgument == kOptionalIn || kArgument == kOptionalOut) {
     return kArgument == kOptionalIn ? draw.optional_input(kRole) : draw.optional_output(kRole);
   } else {
@@ -113,29 +142,29 @@ void call_merge_moments(Trial& trial) {
 }
 
 constexpr std::array kCalls = {
-    call<normkit_layer_norm, kAxes, kIn, kOut>,
-    call<normkit_rms_norm, kAxes, kIn, kOut>,
-    call<normkit_add_layer_norm, kAxes, kIn, kIn, kOut, kOut>,
-    call<normkit_add_rms_norm, kAxes, kIn, kIn, kOut, kOut>,
-    call<normkit_lp_normalize, kAxes, kIn, kOut>,
-    call<normkit_mean_variance_normalize, kAxes, kIn, kOut>,
-    call<normkit_normalize, kAxes, kIn, kStatisticIn, kStatisticIn, kOut>,
+    call<normkit_layer_norm, kAxes, kIn, kY>,
+    call<normkit_rms_norm, kAxes, kIn, kY>,
+    call<normkit_add_layer_norm, kAxes, kIn, kIn, kY, kOut>,
+    call<normkit_add_rms_norm, kAxes, kIn, kIn, kY, kOut>,
+    call<normkit_lp_normalize, kAxes, kIn, kY>,
+    call<normkit_mean_variance_normalize, kAxes, kIn, kY>,
+    call<normkit_normalize, kAxes, kIn, kStatisticIn, kStatisticIn, kY>,
     call<normkit_moments, kAxes, kIn, kStatisticOut, kStatisticOut>,
-    call<normkit_lrn, kAxes, kIn, kCount, kOut>,
-    call<normkit_group_norm, kGroups, kIn, kCount, kOut>,
-    call<normkit_instance_norm, kInstances, kIn, kOut>,
-    call<normkit_batch_norm, kBatch, kIn, kOut>,
+    call<normkit_lrn, kAxes, kIn, kCount, kY>,
+    call<normkit_group_norm, kGroups, kIn, kCount, kY>,
+    call<normkit_instance_norm, kInstances, kIn, kY>,
+    call<normkit_batch_norm, kBatch, kIn, kY>,
     call_merge_moments,
-    call<normkit_layer_norm_backward, kAxes, kIn, kIn, kOptionalOut>,
-    call<normkit_rms_norm_backward, kAxes, kIn, kIn, kOptionalOut>,
-    call<normkit_add_layer_norm_backward, kAxes, kIn, kOptionalIn, kIn, kOptionalOut>,
-    call<normkit_add_rms_norm_backward, kAxes, kIn, kOptionalIn, kIn, kOptionalOut>,
-    call<normkit_lp_normalize_backward, kAxes, kIn, kIn, kOut>,
-    call<normkit_normalize_backward, kAxes, kIn, kIn, kStatisticIn, kStatisticIn, kOptionalOut>,
-    call<normkit_lrn_backward, kAxes, kIn, kIn, kCount, kOut>,
-    call<normkit_group_norm_backward, kGroups, kIn, kIn, kCount, kOptionalOut>,
-    call<normkit_instance_norm_backward, kInstances, kIn, kIn, kOptionalOut>,
-    call<normkit_batch_norm_backward, kBatch, kIn, kIn, kOptionalOut>,
+    call<normkit_layer_norm_backward, kAxes, kDy, kIn, kOptionalOut>,
+    call<normkit_rms_norm_backward, kAxes, kDy, kIn, kOptionalOut>,
+    call<normkit_add_layer_norm_backward, kAxes, kDy, kOptionalIn, kIn, kOptionalOut>,
+    call<normkit_add_rms_norm_backward, kAxes, kDy, kOptionalIn, kIn, kOptionalOut>,
+    call<normkit_lp_normalize_backward, kAxes, kDy, kIn, kOut>,
+    call<normkit_normalize_backward, kAxes, kDy, kIn, kStatisticIn, kStatisticIn, kOptionalOut>,
+    call<normkit_lrn_backward, kAxes, kDy, kIn, kCount, kOut>,
+    call<normkit_group_norm_backward, kGroups, kDy, kIn, kCount, kOptionalOut>,
+    call<normkit_instance_norm_backward, kInstances, kDy, kIn, kOptionalOut>,
+    call<normkit_batch_norm_backward, kBatch, kDy, kIn, kOptionalOut>,
 };
 
 }  // namespace

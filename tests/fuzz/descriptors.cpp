@@ -22,6 +22,14 @@ void Descriptors::use_channels(const Dims& statistics) {
   statistic_shape_ = statistics;
 }
 
+normkit_dtype Descriptors::draw_dtype() {
+  if (trial_.choose.below(4) != 3) return trial_.choose.mostly<normkit_dtype>(0);
+  y_dtype_ = trial_.float_type();
+  const std::size_t sizes = size_of(y_dtype_) + size_of(trial_.dtype);
+  if (y_dtype_ != trial_.dtype && sizes != 2 + 4) trial_.expect_refusal("y can't have that type");
+  return static_cast<normkit_dtype>(y_dtype_);
+}
+
 std::size_t Descriptors::axis_count(const Dims& axes) {
   const auto count = trial_.choose.mostly<std::size_t>(axes.size());
   if (count <= kMaxRank) return axes.size();
@@ -42,7 +50,10 @@ const std::int64_t* Descriptors::array(const Dims& values) {
 }
 
 const normkit_tensor* Descriptors::required(Role role, bool is_output) {
-  if (role == Role::like_x) return describe(trial_.tensor(trial_.shape, trial_.dtype, is_output));
+  if (role == Role::like_x || role == Role::like_y) {
+    const DType dtype = role == Role::like_y ? y_dtype_ : trial_.dtype;
+    return describe(trial_.tensor(trial_.shape, dtype, is_output));
+  }
   if (role == Role::parameter) {
     const DType dtype = trial_.choose.among({trial_.dtype, DType::float32});
     return describe(trial_.tensor(parameter_shape_, dtype, is_output));

@@ -10,7 +10,7 @@
 namespace normkit::fuzz {
 
 /// What a tensor is to x, which settles its shape and dtype.
-enum class Role { like_x, parameter, statistic };
+enum class Role { like_x, like_y, parameter, statistic };
 
 class Descriptors {
  public:
@@ -25,6 +25,8 @@ class Descriptors {
     options.axis_count = axis_count(axes);
   }
   void use_channels(const Dims& statistics);
+  /// The `dtype` option, which settles the type of y and dy.
+  normkit_dtype draw_dtype();
 
   const normkit_tensor* input(Role role = Role::like_x) { return required(role, false); }
   const normkit_tensor* output(Role role = Role::like_x) { return required(role, true); }
@@ -47,6 +49,7 @@ class Descriptors {
   const void* pass_bytes(const void* value, std::size_t size);
 
   Trial& trial_;
+  DType y_dtype_ = trial_.dtype;
   Dims parameter_shape_;
   Dims statistic_shape_;
 };

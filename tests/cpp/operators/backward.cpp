@@ -3,6 +3,7 @@
 #include "normkit/backward.hpp"
 #include "operators/channels.hpp"
 #include "operators/draw_backward.hpp"
+#include "operators/epilogue.hpp"
 #include "operators/exact_gradients.hpp"
 
 namespace normkit::test {
@@ -21,14 +22,17 @@ Own options_of(const Views& views, const Options& given) {
   Own options;
   options.eps = given.get("eps", options.eps);
   if constexpr (requires { options.axes; }) options.axes = given.axes;
-  if constexpr (requires { options.dbias; }) options.dbias = views.optional("dbias");
+  if constexpr (requires { options.bias; }) {
+    options.bias = views.optional("bias");
+    options.dbias = views.optional("dbias");
+  }
   if constexpr (requires { options.weight_offset; })
     options.weight_offset = given.get("weight_offset", 0);
   if constexpr (requires { options.weight; }) {
     options.weight = views.optional("weight");
     options.dweight = views.optional("dweight");
   }
-  return options;
+  return with_epilogue(options, given);
 }
 
 template <class Own, auto kFunction>
@@ -70,9 +74,7 @@ void invoke_lrn(const Views& views, const Options& given, const Context& context
 }
 
 void invoke_group(const Views& views, const Options& given, const Context& context) {
-  auto options = options_of<GroupNormBackwardOptions>(views, given);
-  options.bias = views.optional("bias");
-  options.activation = static_cast<Activation>(static_cast<int>(given.get("activation", 0)));
+  const auto options = options_of<GroupNormBackwardOptions>(views, given);
   group_norm_backward(views.at("dy"), views.at("x"), static_cast<Index>(given.numbers.at("groups")),
                       views.optional("dx"), options, context);
 }

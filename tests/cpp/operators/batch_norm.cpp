@@ -1,5 +1,6 @@
 #include "operators/channels.hpp"
 #include "operators/draw.hpp"
+#include "operators/epilogue.hpp"
 
 namespace normkit::test {
 namespace {
@@ -27,7 +28,7 @@ void invoke(const Views& views, const Options& given, const Context& context) {
                               .used_mean = views.optional("used_mean"),
                               .used_variance = views.optional("used_variance")};
   options.eps = given.get("eps", options.eps);
-  batch_norm(views.at("x"), views.at("y"), options, context);
+  batch_norm(views.at("x"), views.at("y"), with_epilogue(options, given), context);
 }
 
 void expect_copy(const Call& call, const std::string& name, const Sinks& sinks) {

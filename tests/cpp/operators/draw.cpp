@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "operators/epilogue.hpp"
 #include "operators/exact.hpp"
 #include "support/samples.hpp"
 
@@ -85,6 +86,33 @@ void draw_eps(Call& call, Random& random) {
   if (random.chance(0.4)) return;
   call.options.numbers["eps"] =
       random.pick({0.0, 0.0, 0.0, 0.0, 1e-12, 1e-6, 0.1, 1e-42, 1e-60, 1e-300, 1e10, 1e60, 1e300});
+}
+
+void draw_epilogue(Call& call, const Scenario& scenario, Random& random) {
+  auto& numbers = call.options.numbers;
+  // Kernels have loops of their own for no activation and for SiLU.
+  const Activation activation = scenario.activation.value_or(
+      random.chance(0.6) ? Activation::none
+                         : random.pick({Activation::silu, random.pick(kActivations)}));
+  if (activation != Activation::none) numbers["activation"] = static_cast<int>(activation);
+  if (activation == Activation::leaky_relu && random.chance(0.7))
+    numbers["negative_slope"] = random.pick({0.2, 0.0, 1.0, -0.5, 3.0, -100.0});
+
+  Output& y = call.outputs.at("y");
+  if (scenario.changes_dtype.value_or(random.chance(0.2)) && y.dtype != DType::float64) {
+    y.dtype =
+        size_of(y.dtype) == 2 ? DType::float32 : random.pick({DType::float16, DType::bfloat16});
+    y.in_place_of.clear();
+  }
+  if (y.dtype != scenario.dtype || (!scenario.changes_dtype && random.chance(0.05)))
+    numbers["dtype"] = static_cast<int>(y.dtype);
+}
+
+Call random_call(const Operator& op, const Scenario& scenario, Random& random) {
+  Call call = {.op = &op, .options = {.axes = scenario.axes}};
+  op.draw(call, scenario, random);
+  if (call.outputs.contains("y") && &op != &kLrn) draw_epilogue(call, scenario, random);
+  return call;
 }
 
 Dims draw_statistics_shape(const Scenario& scenario, Random& random) {

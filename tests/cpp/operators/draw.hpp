@@ -21,6 +21,8 @@ Dims draw_parameter_shape(const Scenario& scenario, Random& random);
 /// Each is sometimes left out.
 void draw_weight_and_bias(Call& call, const Scenario& scenario, Random& random);
 void draw_eps(Call& call, Random& random);
+/// The activation and y's type, for a call that has a y.
+void draw_epilogue(Call& call, const Scenario& scenario, Random& random);
 
 /// With the reduced axes or, in the most varied scenarios, sometimes without.
 Dims draw_statistics_shape(const Scenario& scenario, Random& random);

@@ -64,26 +64,27 @@ void draw_backward(Call& call, const Operator& forward, const BackwardTensors& t
   if (forward.axis_rule == AxisRule::channels && !scenario.channels_last)
     scenario.channels_last = random.chance(0.5);
   forward.draw(call, scenario, random);
+  if (&forward != &kLrn) draw_epilogue(call, scenario, random);
   Array& x = call.inputs.at("x").values;
   // One NaN would leave nothing of dweight to judge.
   if (random.chance(0.8)) make_finite(x);
 
   const Output dx = {.dtype = x.dtype, .shape = x.shape, .layout = call.outputs.at("y").layout};
+  const DType dy_type = call.outputs.at("y").dtype;
   call.outputs.clear();
   if (!tensors.dweight || random.chance(0.85)) call.outputs["dx"] = dx;
-  const double scale = draw_gradient_scale(x.dtype, random);
-  const auto draw_like_x = [&](const char* name) {
+  const double scale = draw_gradient_scale(dy_type == DType::float16 ? dy_type : x.dtype, random);
+  const auto draw_like_x = [&](const char* name, DType dtype) {
     const Layout layout =
         random.chance(0.4) ? dx.layout : draw_layout(scenario, Access::read, random);
-    call.set_input(name, draw_gradient(dx.dtype, dx.shape, scale, random), layout);
+    call.set_input(name, draw_gradient(dtype, dx.shape, scale, random), layout);
   };
-  draw_like_x("dy");
-  if (tensors.dsum && random.chance(0.7)) draw_like_x("dsum");
+  draw_like_x("dy", dy_type);
+  if (tensors.dsum && random.chance(0.7)) draw_like_x("dsum", dx.dtype);
   if (tensors.dweight && (call.outputs.empty() || random.chance(0.75)))
     draw_parameter_gradient(call, "weight", scenario, random);
   if (tensors.dbias && random.chance(0.75)) draw_parameter_gradient(call, "bias", scenario, random);
   if (tensors.group_sums) draw_group_sums(call, scale, scenario, random);
-  if (&forward != &kGroupNorm) call.inputs.erase("bias");
 }
 
 }  // namespace normkit::test

@@ -2,10 +2,17 @@
 
 #include <algorithm>
 
+#include "operators/epilogue.hpp"
 #include "operators/exact.hpp"
+#include "support/judge.hpp"
 
 namespace normkit::test {
 namespace {
+
+/// The CPU and CUDA have the same ones.
+double tolerance_of(const std::string& direction, bool is_float64) {
+  return documented_tolerance(direction, is_float64 ? "float64" : "cpu");
+}
 
 /// A sum, and the sum of its terms' bounds. An infinite bound makes no promise.
 struct Term {
@@ -29,9 +36,9 @@ class Verdicts {
     const auto output = call.outputs.find(name);
     const DType dtype = output == call.outputs.end() ? DType::float64 : output->second.dtype;
     const bool is_float64 = call.input("x").dtype == DType::float64;
-    tolerance_ = is_float64 ? 1e-13 : 1e-5;
+    tolerance_ = tolerance_of("gradient", is_float64);
     rounding_ = size_of(dtype) == 2 || (is_float64 && dtype == DType::float32) ? 0x1p-24 : 0;
-    judges_tolerance_ = is_float64 && dtype == DType::float64 ? 2e-15 : 1e-6;
+    judges_tolerance_ = tolerance_of("forward", is_float64 && dtype == DType::float64);
     largest_ = format_of(dtype).largest();
   }
 
@@ -115,11 +122,6 @@ Frame frame_of(const Call& call, Divisor kind, const Group& group) {
   return {{.centre = 0}, inverse(std::max(norm, eps)), 0, norm < eps ? 0 : Real{1}, 1};
 }
 
-Real silu_slope(Real y) {
-  const Real sigmoid = 1 / (1 + std::exp(-std::max<Real>(y, -5000)));
-  return sigmoid * (1 + y * (1 - sigmoid));
-}
-
 class Gradients {
  public:
   Gradients(const Call& call, Divisor divisor, const Sinks& sinks)
@@ -168,7 +170,9 @@ class Gradients {
       const Real inner_bound = one.g.bound + shared;
       dx_(group.index(i),
           {frame.rstd * (one.g.value - a - direction * b) + dsum,
-           !is_promised || std::isinf(m) ? kInfinity : frame.rstd * inner_bound + std::abs(dsum)},
+           !is_promised || std::isinf(m) || std::isinf(one.g.bound)
+               ? kInfinity
+               : frame.rstd * inner_bound + std::abs(dsum)},
           inner_bound > sum_limit() || (sums_overflow && !is_given_));
     }
   }
@@ -201,6 +205,17 @@ class Gradients {
     return call_.inputs.contains(name) ? call_.input(name)[group.number] : 0;
   }
 
+  void pass_activation(Term& dy, const Element& one, Real weight, double bias) const {
+    const Real z = one.normalized * weight + bias;
+    const Real size = divisor_ == Divisor::deviation ? one.m : std::abs(one.normalized);
+    const Real z_error = forward_tolerance_ * (std::abs(weight) * size + std::abs(bias));
+    // Within its own error of a corner, z may take the slope of either side.
+    const Real underflow = z == 0 ? 0 : smallest_ * std::max<Real>(1, std::abs(weight));
+    const Real doubt = std::abs(z) < z_error + underflow ? activation_.corner() / tolerance_ : 0;
+    const Real growth = activation_.steepness() * (1 + std::abs(weight) * one.m + std::abs(bias));
+    dy = {dy.value * activation_.slope(z), std::isinf(one.m) ? one.m : dy.bound * (growth + doubt)};
+  }
+
   void take_element(const Group& group, Index i, const Frame& frame, bool is_promised) {
     const Real deviation = frame.moments.deviation(group.values[i]);
     Element& one = elements_[i];
@@ -212,13 +227,9 @@ class Gradients {
     const double incoming = dy_[group.index(i)];
     const Real weight = Real{weight_.at(group, i, 1)} + offset_;
     Term dy = {incoming, std::abs(incoming)};
-    if (has_silu_) {
-      const double bias = bias_.at(group, i, 0);
-      dy.value *= silu_slope(one.normalized * weight + bias);
-      dy.bound = is_promised ? dy.bound * (1 + std::abs(weight) * one.m + std::abs(bias)) : one.m;
-    }
+    if (activation_.is_present()) pass_activation(dy, one, weight, bias_.at(group, i, 0));
     one.dy_bound = dy.bound;
-    one.g = {dy.value * weight, dy.bound * std::abs(weight)};
+    one.g = {dy.value * weight, std::isinf(dy.bound) ? dy.bound : dy.bound * std::abs(weight)};
     dweight_.add(group, i, one.times_normalized(dy));
     dbias_.add(group, i, dy);
   }
@@ -231,7 +242,9 @@ class Gradients {
   Parameter bias_;
   bool is_float64_;
   bool is_given_ = call_.inputs.contains("mean");
-  bool has_silu_ = call_.options.get("activation", 0) != 0;
+  ExactActivation activation_{call_.options};
+  double forward_tolerance_ = tolerance_of("forward", is_float64_);
+  double tolerance_ = tolerance_of("gradient", is_float64_);
   double offset_ = call_.inputs.contains("weight") ? call_.options.get("weight_offset", 0) : 0;
   double largest_ = format_of(arithmetic_dtype(dy_.dtype)).largest();
   double smallest_ = format_of(arithmetic_dtype(dy_.dtype)).smallest_normal();

@@ -1,13 +1,10 @@
 // group_norm, and instance_norm, which is group_norm with a group for each channel.
-#include <cmath>
-
 #include "operators/channels.hpp"
 #include "operators/draw.hpp"
+#include "operators/epilogue.hpp"
 
 namespace normkit::test {
 namespace {
-
-constexpr double kActivationToleranceFactor = 4;
 
 Index random_divisor(Index channels, Random& random) {
   if (channels == 0) return random.between(1, 3);
@@ -30,7 +27,6 @@ void draw_group_norm(Call& call, const Scenario& scenario, Random& random) {
   const Index channels = scenario.shape[1];
   const Index groups = scenario.groups ? *scenario.groups : random_divisor(channels, random);
   call.options.numbers["groups"] = static_cast<double>(groups);
-  if (random.chance(0.5)) call.options.numbers["activation"] = 1;
   draw_groups(call, grouped_shape(scenario.shape, groups, channels / groups), scenario, random);
 }
 
@@ -44,11 +40,8 @@ void invoke_group_norm(const Views& views, const Options& given, const Context& 
                               .mean = views.optional("mean"),
                               .rstd = views.optional("rstd")};
   options.eps = given.get("eps", options.eps);
-  if (given.numbers.contains("activation")) {
-    options.activation = static_cast<Activation>(static_cast<int>(given.get("activation", 0)));
-  }
-  group_norm(views.at("x"), static_cast<Index>(given.numbers.at("groups")), views.at("y"), options,
-             context);
+  group_norm(views.at("x"), static_cast<Index>(given.numbers.at("groups")), views.at("y"),
+             with_epilogue(options, given), context);
 }
 
 void invoke_instance_norm(const Views& views, const Options& given, const Context& context) {
@@ -57,22 +50,14 @@ void invoke_instance_norm(const Views& views, const Options& given, const Contex
                                  .mean = views.optional("mean"),
                                  .rstd = views.optional("rstd")};
   options.eps = given.get("eps", options.eps);
-  instance_norm(views.at("x"), views.at("y"), options, context);
-}
-
-Expected after_silu(const Expected& before) {
-  return {.value = before.value / (1 + std::exp(-before.value)),
-          .scale = kActivationToleranceFactor * before.scale};
+  instance_norm(views.at("x"), views.at("y"), with_epilogue(options, given), context);
 }
 
 void group_norm_oracle(const Call& call, const Sinks& sinks) {
   const Dims& shape = call.input("x").shape;
   const auto groups = static_cast<Index>(call.options.numbers.at("groups"));
-  const Call grouped = regrouped(call, grouped_shape(shape, groups, shape[1] / groups), {2, 3});
-  kLayerNorm.oracle(grouped, [&](const std::string& name) -> Sink {
-    if (name != "y" || call.options.get("activation", 0) == 0) return sinks(name);
-    return [y = sinks(name)](Index index, const Expected& before) { y(index, after_silu(before)); };
-  });
+  kLayerNorm.oracle(regrouped(call, grouped_shape(shape, groups, shape[1] / groups), {2, 3}),
+                    sinks);
 }
 
 void instance_norm_oracle(const Call& call, const Sinks& sinks) {

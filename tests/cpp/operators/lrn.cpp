@@ -2,6 +2,7 @@
 
 #include "operators/draw.hpp"
 #include "operators/exact.hpp"
+#include "support/judge.hpp"
 
 namespace normkit::test {
 namespace {
@@ -50,7 +51,8 @@ void oracle(const Call& call, const Sinks& sinks) {
   const double beta = options.get("beta", 0.75);
   const double bias = options.get("bias", 1);
   const Index below = options.get("even_window", 0) == 0 ? (size - 1) / 2 : size / 2;
-  const double tolerance_factor = 4 * std::max(1.0, std::abs(beta));
+  const double tolerance_factor =
+      documented_tolerance("factor", "lrn") * std::max(1.0, std::abs(beta));
 
   for_each_group(call.input("x"), options.axes, [&](const Group& group) {
     const std::vector<double>& x = group.values;

@@ -1,4 +1,5 @@
 #include "operators/draw.hpp"
+#include "operators/epilogue.hpp"
 #include "operators/exact.hpp"
 
 namespace normkit::test {
@@ -9,7 +10,9 @@ void draw(Call& call, const Scenario& scenario, Random& random) {
 }
 
 void invoke(const Views& views, const Options& given, const Context& context) {
-  mean_variance_normalize(views.at("x"), views.at("y"), {.axes = given.axes}, context);
+  mean_variance_normalize(views.at("x"), views.at("y"),
+                          with_epilogue(MeanVarianceNormalizeOptions{.axes = given.axes}, given),
+                          context);
 }
 
 void oracle(const Call& call, const Sinks& sinks) {

@@ -1,4 +1,5 @@
 #include "operators/draw.hpp"
+#include "operators/epilogue.hpp"
 #include "operators/exact.hpp"
 
 namespace normkit::test {
@@ -22,7 +23,8 @@ void invoke(const Views& views, const Options& given, const Context& context) {
                               .axes = given.axes,
                               .rstd = views.optional("rstd")};
   options.eps = given.get("eps", options.eps);
-  normalize(views.at("x"), views.at("mean"), views.at("variance"), views.at("y"), options, context);
+  normalize(views.at("x"), views.at("mean"), views.at("variance"), views.at("y"),
+            with_epilogue(options, given), context);
 }
 
 void oracle(const Call& call, const Sinks& sinks) {

@@ -1,7 +1,7 @@
 // The options that a fused add shares with its plain operator.
 #pragma once
 
-#include "support/call.hpp"
+#include "operators/epilogue.hpp"
 
 namespace normkit::test {
 
@@ -12,7 +12,7 @@ inline LayerNormOptions layer_norm_options(const Views& views, const Options& gi
                               .mean = views.optional("mean"),
                               .rstd = views.optional("rstd")};
   options.eps = given.get("eps", options.eps);
-  return options;
+  return with_epilogue(options, given);
 }
 
 inline RmsNormOptions rms_norm_options(const Views& views, const Options& given) {
@@ -20,7 +20,7 @@ inline RmsNormOptions rms_norm_options(const Views& views, const Options& given)
       .weight = views.optional("weight"), .axes = given.axes, .rstd = views.optional("rstd")};
   options.eps = given.get("eps", options.eps);
   options.weight_offset = given.get("weight_offset", options.weight_offset);
-  return options;
+  return with_epilogue(options, given);
 }
 
 }  // namespace normkit::test

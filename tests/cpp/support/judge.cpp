@@ -6,6 +6,7 @@
 #include <iomanip>
 #include <sstream>
 
+#include "operators/epilogue.hpp"
 #include "support/json.hpp"
 #include "support/stored_tensor.hpp"
 
@@ -99,8 +100,10 @@ testing::AssertionResult is_accurate(const Call& call, const Results& results,
   call.op->oracle(call, [&](const std::string& name) -> Sink {
     if (!results.contains(name)) return [](Index, const Expected&) {};
     const Array& found = results.at(name);
-    return [&found, &tally = tallies[name], allowance = Allowance(backend, x.dtype, found.dtype)](
-               Index index, const Expected& expected) {
+    return [&found, &tally = tallies[name], allowance = Allowance(backend, x.dtype, found.dtype),
+            activation = ExactActivation(name == "y" ? call.options : Options{})](
+               Index index, const Expected& before) {
+      const Expected expected = activation.apply(before);
       const double value = found[index];
       const bool unwritten = std::isnan(value) && is_poison(found, index);
       tally.add(index, unwritten ? kInfinity : allowance.share_used(value, expected),

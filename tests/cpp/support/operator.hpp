@@ -22,6 +22,9 @@ struct Scenario {
   std::optional<bool> channels_last = std::nullopt;
   std::optional<Index> groups = std::nullopt;
   std::optional<bool> given_statistics = std::nullopt;
+  /// For the operators that have an epilogue, likewise. A float64 y never changes its type.
+  std::optional<Activation> activation = std::nullopt;
+  std::optional<bool> changes_dtype = std::nullopt;
 };
 
 /// An exact result. The error allowed is the tolerance times `scale`.
@@ -53,9 +56,10 @@ struct Operator {
   /// In the order of the positional arguments. The first sets the call's shape and dtype.
   std::array<const char*, 5> inputs;
   AxisRule axis_rule;
-  /// Fills in a call with random values, options and optional tensors.
+  /// Fills in a call with random values, options and optional tensors, all but its epilogue.
   void (*draw)(Call& call, const Scenario& scenario, Random& random);
   void (*invoke)(const Views& views, const Options& options, const Context& context);
+  /// Its y is that before the activation.
   void (*oracle)(const Call& call, const Sinks& sinks);
 };
 
@@ -87,10 +91,6 @@ inline constexpr std::array kOperators = {&kLpNormalize,
                                           &kBatchNorm,
                                           &kMeanVarianceNormalize};
 
-inline Call random_call(const Operator& op, const Scenario& scenario, Random& random) {
-  Call call = {.op = &op, .options = {.axes = scenario.axes}};
-  op.draw(call, scenario, random);
-  return call;
-}
+Call random_call(const Operator& op, const Scenario& scenario, Random& random);
 
 }  // namespace normkit::test

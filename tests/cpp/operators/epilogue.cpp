@@ -1,0 +1,93 @@
+#include "operators/epilogue.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "support/judge.hpp"
+
+namespace normkit::test {
+namespace {
+
+constexpr Real kRootOfTwo = std::numbers::sqrt2_v<Real>;
+/// 1 / √(2π)
+constexpr Real kPeak = std::numbers::inv_sqrtpi_v<Real> / kRootOfTwo;
+constexpr Real kCubic = 0.044715L;
+
+Real sigmoid(Real z) { return 1 / (1 + std::exp(-std::max<Real>(z, -5000))); }
+Real sigmoid_slope(Real z) { return sigmoid(z) * sigmoid(-z); }
+Real normal_share(Real z) { return std::erfc(-z / kRootOfTwo) / 2; }
+
+/// Both GELUs' gates are 0 or 1 long before this, and its cube can't overflow.
+Real within_reach(Real z) { return std::clamp<Real>(z, -100, 100); }
+Real gelu_tanh_argument(Real z) { return 4 * kPeak * z * (1 + kCubic * z * z); }
+
+}  // namespace
+
+ExactActivation::ExactActivation(const Options& options)
+    : kind_(static_cast<Activation>(static_cast<int>(options.get("activation", 0)))),
+      negative_slope_(kind_ == Activation::leaky_relu ? options.get("negative_slope", 0.01) : 0),
+      tolerance_factor_(documented_tolerance("factor", "activation")) {}
+
+double ExactActivation::steepness() const { return std::max(1.0, std::abs(negative_slope_)); }
+
+double ExactActivation::corner() const {
+  const bool has_corner = kind_ == Activation::relu || kind_ == Activation::leaky_relu;
+  return has_corner ? std::abs(1 - negative_slope_) : 0;
+}
+
+Real ExactActivation::value(Real z) const {
+  switch (kind_) {
+    case Activation::none:
+      break;
+    case Activation::silu:
+      return z * sigmoid(z);
+    case Activation::sigmoid:
+      return sigmoid(z);
+    case Activation::tanh:
+      return std::tanh(z);
+    case Activation::relu:
+    case Activation::leaky_relu:
+      return z < 0 ? z * negative_slope_ : z;
+    case Activation::gelu:
+      return z * normal_share(z);
+    case Activation::gelu_tanh:
+      return z * sigmoid(gelu_tanh_argument(within_reach(z)));
+  }
+  return z;
+}
+
+Real ExactActivation::slope(Real z) const {
+  if (std::isnan(z)) return z;
+  const Real near = within_reach(z);
+  switch (kind_) {
+    case Activation::none:
+      break;
+    case Activation::silu:
+      return sigmoid(near) + near * sigmoid_slope(near);
+    case Activation::sigmoid:
+      return sigmoid_slope(z);
+    case Activation::tanh:
+      return 4 * sigmoid_slope(2 * z);
+    case Activation::relu:
+    case Activation::leaky_relu:
+      return z > 0 ? 1 : negative_slope_;
+    case Activation::gelu:
+      return normal_share(near) + near * kPeak * std::exp(-near * near / 2);
+    case Activation::gelu_tanh: {
+      const Real inner = gelu_tanh_argument(near);
+      return sigmoid(inner) +
+             near * sigmoid_slope(inner) * 4 * kPeak * (1 + 3 * kCubic * near * near);
+    }
+  }
+  return 1;
+}
+
+Expected ExactActivation::apply(const Expected& before) const {
+  if (!is_present() || !std::isfinite(before.value)) return before;
+  const Real y = value(before.value);
+  const Real scale = before.scale + (kind_ == Activation::sigmoid ? y : 0);
+  return {.value = y, .scale = tolerance_factor_ * steepness() * scale};
+}
+
+}  // namespace normkit::test
