@@ -3,7 +3,6 @@ if(NOT EMSCRIPTEN)  # js/core/gpu_backend.cpp stands in for native/.
 endif()
 if(NORMKIT_HAS_WEBGPU)
   target_sources(normkit PRIVATE
-    native/abort_trap.cpp
     native/api.cpp
     native/backend.cpp
     native/connection.cpp

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "webgpu/native/abort_trap.hpp"
+#include "platform/abort_trap.hpp"
 
 namespace normkit::webgpu {
 

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "core/driver_gate.hpp"
+#include "platform/driver_gate.hpp"
 #include "core/fail.hpp"
 
 namespace normkit::webgpu {

@@ -1,6 +1,6 @@
 #include "webgpu/native/exit.hpp"
 
-#include "core/driver_gate.hpp"
+#include "platform/driver_gate.hpp"
 
 namespace normkit {
 

@@ -75,15 +75,6 @@ constexpr std::array kModels = {Model{"default", {}}, Model{"desktop",
 
 }  // namespace
 
-const Support& PlanningBackend::support(Device /*device*/) const {
-  static constexpr Support kSupport = {.name = "WebGPU",
-                                       .has_float64 = false,
-                                       .has_gradients = false,
-                                       .has_unified_addresses = false,
-                                       .max_buffer_bytes = kMaxBufferBytes};
-  return kSupport;
-}
-
 BackendInfo PlanningBackend::describe() const {
   return {"webgpu",
           {},

@@ -6,10 +6,16 @@
 
 namespace normkit::webgpu {
 
+inline constexpr Support kSupport = {.name = "WebGPU",
+                                     .has_float64 = false,
+                                     .has_gradients = false,
+                                     .has_unified_addresses = false,
+                                     .max_buffer_bytes = kMaxBufferBytes};
+
 /// All that a build without WebGPU has of the back end.
 class PlanningBackend : public Backend {
  public:
-  [[nodiscard]] const Support& support(Device device) const override;
+  [[nodiscard]] const Support& support(Device /*device*/) const override { return kSupport; }
   [[nodiscard]] BackendInfo describe() const override;
   void explain(Plan& plan, const Job& job) const override;
 

@@ -40,8 +40,11 @@ Wide to_wide(double value) {
 Dispatch& Builder::add(const Shape& shape, Launch launch) {
   Program& program = launch.program;
   program.files.insert(program.files.begin(), {"layout", "numbers", "elements"});
+  const DType y_dtype = launch.y_dtype.value_or(launch.dtype);
   append(program.constants, {{"DTYPE", static_cast<int>(launch.dtype)},
                              {"IS_FLOAT32", launch.dtype == DType::float32},
+                             {"Y_DTYPE", static_cast<int>(y_dtype)},
+                             {"Y_IS_FLOAT32", y_dtype == DType::float32},
                              {"WORKGROUP", static_cast<int>(launch.workgroup)},
                              {"PACKS_TO_NEAREST_EVEN", capabilities().packs_to_nearest_even},
                              {"UNPACKS_SUBNORMALS", capabilities().unpacks_subnormals},
@@ -75,7 +78,7 @@ void Builder::add_elementwise(Shape shape, const std::array<double, 2>& factors)
   const Wide second = to_wide(factors[1]);
   for (const Box& box : cut_into_boxes(shape, fitting_sizes(shape, capabilities()))) {
     Launch launch = {.label = {"elementwise", "two elements to an invocation"},
-                     .program = {.files = {"store", "blend"},
+                     .program = {.files = {"store", "elementwise"},
                                  .constants = {{"HAS_FACTORS", has_factors}},
                                  .accesses = {{Role::y, unit_for_elements(dtype), true},
                                               {Role::addend, Unit::word},

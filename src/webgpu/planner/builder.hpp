@@ -27,6 +27,7 @@ struct Launch {
   Label label = {};
   Program program;  ///< Without the files and constants that every kernel has.
   DType dtype = DType::float32;
+  std::optional<DType> y_dtype = std::nullopt;  ///< If it may differ from `dtype`, which is x's.
   Index workgroup = 0;
   Index workgroups = 0;
   Uniforms uniforms = {};  ///< Without those that follow from the shape.

@@ -229,9 +229,13 @@ class Planner {
                                {"BIAS_FORM", stores_held ? static_cast<int>(access.bias) : 0}});
     append(program.files, {"row_load", "rows"});
     if (stores) program.files.emplace_back(stores_held ? "row_store" : "element_store");
+    if (stores && access.stores != RowStore::quads) program.files.emplace_back("store");
+    const auto growth = size_of(shape.y_dtype()) <=> size_of(shape.tensor(Role::x).dtype);
+    append(program.constants,
+           {{"NARROWS", stores && growth < 0}, {"WIDENS", stores && growth > 0}});
+    const Unit of_quads = growth < 0 ? Unit::word : Unit::quad;
     return {.x = access.loads == RowLoad::quads ? Unit::quad : Unit::word,
-            .y = access.stores == RowStore::quads ? Unit::quad
-                                                  : unit_for_elements(shape.tensor(Role::x).dtype),
+            .y = access.stores == RowStore::quads ? of_quads : unit_for_elements(shape.y_dtype()),
             .parameters = stores_held ? Unit::quad : Unit::word};
   }
 
@@ -245,8 +249,9 @@ class Planner {
             {"IS_PAIRED", is_paired},
             {"PARAMETERS_VARY", stores && std::ranges::any_of(shape.reduced, has_parameters)}});
     program.files.emplace_back("columns");
+    if (stores) program.files.emplace_back("store");
     return {.x = Unit::word,
-            .y = is_paired ? Unit::word : unit_for_elements(shape.tensor(Role::x).dtype),
+            .y = is_paired ? Unit::word : unit_for_elements(shape.y_dtype()),
             .parameters = Unit::word};
   }
 
@@ -262,12 +267,26 @@ class Planner {
     access_statistics(adds, program);
   }
 
+  void add_epilogue(const Shape& shape, Launch& launch) const {
+    const Epilogue& epilogue = problem_.epilogue;
+    Program& program = launch.program;
+    launch.y_dtype = shape.y_dtype();
+    launch.uniforms.factor = epilogue.narrow_slope;
+    append(program.files, {"transform", "apply"});
+    program.constants.emplace_back("HAS_OFFSET", epilogue.has_offset());
+    if (!epilogue.has_activation()) return;
+    program.files.emplace_back("activations");
+    append(program.constants,
+           {{"ACTIVATES", 1}, {choices::activation.at(static_cast<int>(epilogue.activation)), 1}});
+  }
+
   [[nodiscard]] Label label_of(Phase phase, const Shape& shape) const {
     constexpr std::array kPhases = {"whole groups", "summarize", "apply", "given statistics"};
     const char* const name = kPhases.at(static_cast<int>(phase));
-    if (is_columns_) return {"columns", name};
-    const RowAccess access = row_access(shape);
     const bool stores = phase != Phase::summarize && shape.has(Role::y);
+    if (is_columns_)
+      return {"columns", name, 1, stores && size_of(shape.y_dtype()) == 2 && !shape.is_paired()};
+    const RowAccess access = row_access(shape);
     return {access.loads == RowLoad::quads ? "packed_rows" : "ragged_rows", name, 1,
             access.loads == RowLoad::elements || (stores && access.stores == RowStore::elements)};
   }
@@ -282,26 +301,22 @@ class Planner {
 
     Launch launch = start_launch();
     Program& program = launch.program;
-    append(program.constants,
-           {{"SUMS", sums},
-            {"IS_WHOLE", phase == Phase::whole},
-            {"IS_SUMMARIZE", !stores},
-            {"IS_APPLY", phase == Phase::apply},
-            {"IS_GIVEN", is_given_},
-            {"INFINITY_GIVES_NAN", problem_.rule.infinite_variance_gives_nan},
-            {"ADDS", adds},
-            {"HAS_RUNS", shape.reduced.size() > 1},
-            {"HAS_OFFSET", stores && problem_.epilogue.has_offset()},
-            {"HAS_SILU", stores && problem_.epilogue.activation == Activation::silu},
-            {"HAS_SUBGROUPS", shuffles},
-            {"LEAST_SHUFFLED", shuffles ? 4 : 1},
-            {"IS_ALONE", tiling.is_alone},
-            {"WALKS", tiling.walks},
-            {"SLOTS", static_cast<int>(tiling.slots)}});
+    append(program.constants, {{"SUMS", sums},
+                               {"IS_WHOLE", phase == Phase::whole},
+                               {"IS_SUMMARIZE", !stores},
+                               {"IS_APPLY", phase == Phase::apply},
+                               {"IS_GIVEN", is_given_},
+                               {"INFINITY_GIVES_NAN", problem_.rule.infinite_variance_gives_nan},
+                               {"ADDS", adds},
+                               {"HAS_RUNS", shape.reduced.size() > 1},
+                               {"HAS_SUBGROUPS", shuffles},
+                               {"LEAST_SHUFFLED", shuffles ? 4 : 1},
+                               {"IS_ALONE", tiling.is_alone},
+                               {"WALKS", tiling.walks},
+                               {"SLOTS", static_cast<int>(tiling.slots)}});
     if (sums) program.files = {"team", "summary", "passes"};
-    if (stores) append(program.files, {"transform", "apply"});
+    if (stores) add_epilogue(shape, launch);
     const Units units = (is_columns_ ? choose_columns : choose_rows)(shape, stores, program);
-    if (stores && units.y != Unit::quad) program.files.emplace_back("store");
     access_tensors(phase, adds, units, program);
     launch.label = label_of(phase, shape);
 

@@ -68,7 +68,7 @@ bool Shape::lies_in_units(Role role, const Dimension& line, Index bytes) const {
 }
 
 bool Shape::is_paired() const {
-  return tensor(Role::x).element_bytes == 2 && kept[0].size % 2 == 0 &&
+  return tensor(Role::x).element_bytes == 2 && size_of(y_dtype()) == 2 && kept[0].size % 2 == 0 &&
          lies_in_units(Role::x, kept[0], kWordBytes) && lies_in_units(Role::y, kept[0], kWordBytes);
 }
 

@@ -44,6 +44,9 @@ struct Shape {
   /// starts at a multiple of `bytes`. An absent tensor is.
   [[nodiscard]] bool lies_in_units(Role role, const Dimension& line, Index bytes) const;
 
+  /// x's, if there is no y.
+  [[nodiscard]] DType y_dtype() const { return tensor(has(Role::y) ? Role::y : Role::x).dtype; }
+
   /// Whether each two neighbouring groups of 16-bit x and y share their words.
   [[nodiscard]] bool is_paired() const;
 

@@ -95,10 +95,13 @@ Tiling tile_columns(const Shape& shape, Phase phase, const Capabilities& capabil
 
 RowAccess row_access(const Shape& shape) {
   const Dimension& run = shape.reduced[0];
+  const DType dtype = shape.tensor(Role::x).dtype;
   const bool has_whole_quads =
       shape.reduced.size() <= 2 && run.size * shape.tensor(Role::x).element_bytes % kQuadBytes == 0;
   const auto is_aligned = [&](Role role) {
-    return has_whole_quads && shape.lies_in_units(role, run, kQuadBytes);
+    // A narrower y is written by words.
+    const bool narrows = role == Role::y && size_of(shape.y_dtype()) < size_of(dtype);
+    return has_whole_quads && shape.lies_in_units(role, run, narrows ? kWordBytes : kQuadBytes);
   };
   const auto is_contiguous = [&](Role role) {
     return shape.reduced.size() == 1 && (run.stride[role] == 1 || !shape.has(role));
@@ -112,7 +115,8 @@ RowAccess row_access(const Shape& shape) {
     access.stores = RowStore::quads;
   } else if (is_contiguous(Role::x)) {
     access.loads = RowLoad::words;
-    if (holds_parameters && is_contiguous(Role::y)) access.stores = RowStore::words;
+    if (holds_parameters && is_contiguous(Role::y) && shape.y_dtype() == dtype)
+      access.stores = RowStore::words;
   }
   return access;
 }

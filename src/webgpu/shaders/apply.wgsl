@@ -25,13 +25,6 @@ fn weight_at(at: i32) -> f32 { return weight_in(weight_word(word_of(at, u.types.
 
 fn bias_at(at: i32) -> f32 { return bias_in(bias_word(word_of(at, u.types.tensors.w)), at); }
 
-// In this form nothing overflows, and an argument that already has gives 0.
-fn silu(given: vec4<f32>) -> vec4<f32> {
-  let y = select(given, vec4(-200.0), given < vec4(-200.0));
-  let small = exp(-abs(y));
-  return max(y, y * small) * (1.0 / (1.0 + small));
-}
-
 fn moved(x: vec4<f32>, transform: Transform) -> vec4<f32> {
   return fence4(fma(x, vec4(transform.scale), vec4(-transform.pivot)));
 }
@@ -45,18 +38,14 @@ fn affine(d: vec4<f32>, transform: Transform, weight: vec4<f32>, bias: vec4<f32>
   return fma(fma(d, vec4(transform.gain), vec4(transform.shift)), with_offset(weight), bias);
 }
 
-fn activated(y: vec4<f32>) -> vec4<f32> {
-#if HAS_SILU
-  return silu(y);
-#else
-  return y;
+#if !ACTIVATES
+fn activated(y: vec4<f32>) -> vec4<f32> { return y; }
 #endif
-}
 
 // Whether `affine` can have lost nothing to an overflow or to a subnormal number.
 fn is_plain(x: vec4<f32>, transform: Transform, weight: vec4<f32>, y: vec4<f32>) -> bool {
   // No float16 is small enough as x, nor as a result unless the statistics are given.
-  if X_TYPE == FLOAT16 && IS_GIVEN == 0u { return transform.least_plain <= rank_above(-24); }
+  if X_TYPE == FLOAT16 && Y_TYPE == FLOAT16 && IS_GIVEN == 0u { return transform.least_plain <= rank_above(-24); }
   // A subnormal bias matters only beside a tiny weight, and an ordinary offset swamps one.
   let has_plain_weight = (HAS_OFFSET != 0u) | (least_rank(bitcast<vec4<u32>>(weight)) >= rank_above(-100));
 #if CENTRES
@@ -105,4 +94,9 @@ fn apply_carefully(x: f32, transform: Transform, weight: f32, bias: f32) -> f32 
     y = tamed(bits_of(affine_wide(x, transform, weight, bias)));
   }
   return activated(vec4(y)).x;
+}
+
+// Two results as elements of y, each in a word of its own.
+fn finished_two(y: vec2<f32>, transform: Transform) -> vec2<u32> {
+  return narrow_two(y, Y_TYPE) | vec2(poison_of(transform) >> (16u * (Y_PER_WORD - 1u)));
 }

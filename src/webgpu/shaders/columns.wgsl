@@ -138,9 +138,8 @@ fn store_slot(left: Column, right: Column, words: vec4<u32>, lines: vec4<u32>) -
 #end
 #else
   if !own.is_plain { return false; }
-  let poison = vec2(poison_of(left.transform) >> (16u * (PER_WORD - 1u)));
-  write_two_y(to.xy, narrow_two(own.y.xy) | poison, exist.y);
-  if exist.z { write_two_y(to.zw, narrow_two(own.y.zw) | poison, exist.w); }
+  write_two_y(to.xy, finished_two(own.y.xy, left.transform), exist.y);
+  if exist.z { write_two_y(to.zw, finished_two(own.y.zw, left.transform), exist.w); }
 #endif
   return true;
 }
@@ -158,7 +157,7 @@ fn store_line_carefully(left: Column, right: Column, number: u32) {
   set_y_word(at.y, narrow_pair(y, X_TYPE) | poison_of_pair(left, right));
 #else
   let y = careful_result_of(left, widen(read_x(at.x), X_TYPE), number);
-  write_y(at.y, narrow_two(vec2(y)).x | (poison_of(left.transform) >> (16u * (PER_WORD - 1u))));
+  write_y(at.y, finished_two(vec2(y), left.transform).x);
 #endif
 }
 

@@ -3,11 +3,11 @@
 
 fn store_piece(transform: Transform) {
   if piece.length == 0u { return; }
-  let early = (PER_WORD - 1u) & u32(place_of_element(piece.row, piece.first).tensors.y);
+  let early = (Y_PER_WORD - 1u) & u32(place_of_element(piece.row, piece.first).tensors.y);
   let last = i32(piece.length) - 1;
-  let apart = i32(u.team * PER_WORD);
+  let apart = i32(u.team * Y_PER_WORD);
   // Two words at a time: element numbers, of which some may lie outside the piece.
-#if IS_FLOAT32
+#if Y_IS_FLOAT32
   var numbers = i32(piece.member) + vec4(0, 1, 2, 3) * apart;
 #else
   var numbers = i32(2u * piece.member - early) + vec4(0, 1, apart, apart + 1);
@@ -37,8 +37,7 @@ fn store_piece(transform: Transform) {
     for (var i = select(0u, 4u, applied.is_plain); i < 4u; i++) {
       y[i] = apply_carefully(x[i], transform, weight[i], bias[i]);
     }
-    let poison = vec2(poison_of(transform) >> (16u * (PER_WORD - 1u)));
-    write_two_y(to.xy, narrow_two(y.xy) | poison, numbers.x >= 0 && numbers.y <= last);
-    if numbers.z <= last { write_two_y(to.zw, narrow_two(y.zw) | poison, numbers.w <= last); }
+    write_two_y(to.xy, finished_two(y.xy, transform), numbers.x >= 0 && numbers.y <= last);
+    if numbers.z <= last { write_two_y(to.zw, finished_two(y.zw, transform), numbers.w <= last); }
   }
 }

@@ -1,11 +1,9 @@
-// Elements as they lie in 32-bit words. X_TYPE is the type of x and y.
+// Elements as they lie in 32-bit words.
 
 const X_TYPE = i32(DTYPE);
-#if IS_FLOAT32
-const PER_WORD = 1u;
-#else
-const PER_WORD = 2u;
-#endif
+const Y_TYPE = i32(Y_DTYPE);
+const PER_WORD = 2u - IS_FLOAT32;
+const Y_PER_WORD = 2u - Y_IS_FLOAT32;
 
 // Or-ing it into a word makes each element a NaN, and always the same one.
 const POISON = 0xffffffffu;
@@ -55,7 +53,7 @@ fn widened_magnitude(bits: u32, dtype: i32) -> u32 {
 
 // Keeps a NaN's payload from carrying when a result that has it is rounded to bfloat16.
 fn tamed(bits: u32) -> f32 {
-  if X_TYPE != BFLOAT16 { return bitcast<f32>(bits); }
+  if Y_TYPE != BFLOAT16 { return bitcast<f32>(bits); }
   return bitcast<f32>(min(u32(min(i32(bits), i32(NAN))), SIGN | NAN));
 }
 
@@ -89,23 +87,20 @@ fn narrow_pair(values: vec2<f32>, dtype: i32) -> u32 {
 #endif
 }
 
-fn narrow_pairs(values: vec4<f32>) -> vec2<u32> {
-  return vec2(narrow_pair(values.xy, X_TYPE), narrow_pair(values.zw, X_TYPE));
+fn narrow_pairs(values: vec4<f32>, dtype: i32) -> vec2<u32> {
+  return vec2(narrow_pair(values.xy, dtype), narrow_pair(values.zw, dtype));
 }
 
 // The bits of each element, in a word of its own.
-fn narrow_two(values: vec2<f32>) -> vec2<u32> {
-#if IS_FLOAT32
-  return bitcast<vec2<u32>>(values);
-#else
-  let word = narrow_pair(values, X_TYPE);
+fn narrow_two(values: vec2<f32>, dtype: i32) -> vec2<u32> {
+  if dtype == FLOAT32 { return bitcast<vec2<u32>>(values); }
+  let word = narrow_pair(values, dtype);
   return vec2(word & 0xffffu, word >> 16u);
-#endif
 }
 
 // A quad with these bits as its element `i`, and zeros elsewhere.
-fn alone_in_quad(bits: u32, i: u32) -> vec4<u32> {
-  return select(vec4(0u), vec4(bits << (16u * (i % PER_WORD))), vec4(0u, 1u, 2u, 3u) == vec4(i / PER_WORD));
+fn alone_in_quad(bits: u32, i: u32, per_word: u32) -> vec4<u32> {
+  return select(vec4(0u), vec4(bits << (16u * (i % per_word))), vec4(0u, 1u, 2u, 3u) == vec4(i / per_word));
 }
 
 fn element_of_quad(quad: vec4<u32>, i: u32) -> f32 { return element_in(quad[i / PER_WORD], i32(i), X_TYPE); }

@@ -38,7 +38,7 @@ struct Uniforms {
   least_base: u32,           // The bits of the range in which a base needs no care.
   greatest_base: u32,
 
-  factor: f32,
+  factor: f32,               // LRN's, or leaky ReLU's negative slope.
   addend: f32,
   exponent: f32,
 
@@ -49,7 +49,7 @@ struct Uniforms {
 
   addend_mantissa: f32,
   addend_exponent: i32,
-  second_mantissa: f32,      // Of a blend's second factor.
+  second_mantissa: f32,      // Of an elementwise sum's second factor.
   second_exponent: i32,
 
   offset_exponent: i32,      // Scales the offset's head and tail; 0 unless they need care.

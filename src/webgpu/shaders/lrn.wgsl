@@ -82,7 +82,7 @@ fn store_channels(channel: u32, first: vec2<f32>, second: vec2<f32>) {
   set_y_word(at.x >> 1u, narrow_pair(first, X_TYPE));
   if has_second { set_y_word(at.y >> 1u, narrow_pair(second, X_TYPE)); }
 #else
-  write_two_y(at, narrow_two(vec2(first.x, second.x)), has_second);
+  write_two_y(at, narrow_two(vec2(first.x, second.x), Y_TYPE), has_second);
 #endif
 }
 

@@ -75,8 +75,8 @@ fn add_quads(a: vec4<u32>, b: vec4<u32>) -> vec4<u32> {
 #if IS_FLOAT32
   return bitcast<vec4<u32>>(bitcast<vec4<f32>>(a) + bitcast<vec4<f32>>(b));
 #else
-  return vec4(narrow_pairs(widen_pairs(a.xy) + widen_pairs(b.xy)),
-              narrow_pairs(widen_pairs(a.zw) + widen_pairs(b.zw)));
+  return vec4(narrow_pairs(widen_pairs(a.xy) + widen_pairs(b.xy), X_TYPE),
+              narrow_pairs(widen_pairs(a.zw) + widen_pairs(b.zw), X_TYPE));
 #endif
 }
 
@@ -103,7 +103,7 @@ fn add_carefully(slot: u32) {
   // The uniform keeps drivers from unrolling it.
   for (var i = u.zero; i < PER_QUAD; i++) {
     let sum = add_two(element_of_quad(terms.addend, i), element_of_quad(terms.residual, i));
-    sums |= alone_in_quad(narrow_two(vec2(sum)).x, i);
+    sums |= alone_in_quad(narrow_two(vec2(sum), X_TYPE).x, i, PER_WORD);
   }
   set_x_quad(x_quad_of(slot), sums);
 }
@@ -185,7 +185,7 @@ fn load_round(is_first: bool) {
     let bits$slot = read_x(place_of_element(piece.row, element$slot).tensors.x);
 #end
 #for slot SLOTS
-    held[$slot] |= alone_in_quad(bits$slot, i);
+    held[$slot] |= alone_in_quad(bits$slot, i, PER_WORD);
 #end
   }
 }

@@ -32,12 +32,14 @@ fn widen_quad(quad: vec4<u32>) -> Eight {
 
 fn values_in(words: Words, constant: f32, form: u32) -> Eight {
   if form == CONSTANT { return Eight(vec4(constant), vec4(constant)); }
-  if form == QUADS { return widen_quad(words.low); }
+  if form == QUADS && PER_WORD == 2u { return widen_quad(words.low); }
   return Eight(tamed4(words.low), tamed4(words.high));
 }
 
+// For a quad of x, y has half a quad if it NARROWS, and two if it WIDENS.
 struct Results {
   quad: vec4<u32>,
+  second: vec4<u32>,
   are_plain: bool,
 }
 
@@ -54,30 +56,48 @@ fn results_of(slot: u32, transform: Transform) -> Results {
   let low = apply(x.low, d.low, transform, weight.low, bias.low);
   let poison = vec4(poison_of(transform));
 #if IS_FLOAT32
-  return Results(bitcast<vec4<u32>>(low.y) | poison, low.is_plain);
+  let high = low;
 #else
   let high = apply(x.high, d.high, transform, weight.high, bias.high);
-  return Results(vec4(narrow_pairs(low.y), narrow_pairs(high.y)) | poison, low.is_plain & high.is_plain);
 #endif
+#if Y_IS_FLOAT32
+  let quad = bitcast<vec4<u32>>(low.y);
+#else
+  let quad = vec4(narrow_pairs(low.y, Y_TYPE), narrow_pairs(high.y, Y_TYPE));
+#endif
+  return Results(quad | poison, bitcast<vec4<u32>>(high.y) | poison, low.is_plain & high.is_plain);
 }
 
-fn careful_results_of(slot: u32, x: vec4<u32>, transform: Transform) -> vec4<u32> {
+fn careful_results_of(slot: u32, x: vec4<u32>, transform: Transform) -> Results {
   let spot = spot_of(slot);
-  var quad = vec4(poison_of(transform));
+  var results = Results(vec4(0u), vec4(0u), false);
   // The uniform keeps drivers from unrolling it.
   for (var i = u.zero; i < PER_QUAD; i++) {
     let at = advance(spot.run, 0u, u32(spot.quad) * PER_QUAD + i).tensors;
     let y = apply_carefully(element_of_quad(x, i), transform, weight_at(at.z), bias_at(at.w));
-    quad |= alone_in_quad(narrow_two(vec2(y)).x, i);
+    let bits = finished_two(vec2(y), transform).x;
+    results.quad |= alone_in_quad(bits, i, Y_PER_WORD);
+    results.second |= alone_in_quad(bits, i ^ 4u, 1u);
   }
-  return quad;
+  return results;
 }
 
 #if STORES_QUADS
 
-fn store_quad(slot: u32, quad: vec4<u32>) {
+fn store_results(slot: u32, results: Results) {
   let spot = spot_of(slot);
-  set_y_quad(quad_of(spot.run.tensors.y) + spot.quad, quad);
+  let run = spot.run.tensors.y;
+#if NARROWS
+  set_y_word((run >> 1u) + 2 * spot.quad, results.quad.x);
+  set_y_word((run >> 1u) + 2 * spot.quad + 1, results.quad.y);
+#else
+#if WIDENS
+  set_y_quad((run >> 2u) + 2 * spot.quad, results.quad);
+  set_y_quad((run >> 2u) + 2 * spot.quad + 1, results.second);
+#else
+  set_y_quad(quad_of(run) + spot.quad, results.quad);
+#endif
+#endif
 }
 
 // Returns a bit for each slot that it has left out.
@@ -86,7 +106,7 @@ fn store_plain_slots(transform: Transform) -> u32 {
 #for slot SLOTS
   if !is_filled($slotu) { return pending; }
   let results$slot = results_of($slotu, transform);
-  if results$slot.are_plain { store_quad($slotu, results$slot.quad); }
+  if results$slot.are_plain { store_results($slotu, results$slot); }
   pending |= select(1u << $slotu, 0u, results$slot.are_plain);
 #end
   return pending;
@@ -95,14 +115,14 @@ fn store_plain_slots(transform: Transform) -> u32 {
 fn store_round(transform: Transform) {
   for (var pending = store_plain_slots(transform); pending != 0u; pending &= pending - 1u) {
     let slot = firstTrailingBit(pending);
-    store_quad(slot, careful_results_of(slot, x_quad(x_quad_of(slot)), transform));
+    store_results(slot, careful_results_of(slot, x_quad(x_quad_of(slot)), transform));
   }
 }
 
 #else
 
-// A contiguous y at any address. Each slot's results change hands here, so that neighbours write
-// neighbouring words.
+// A contiguous y of x's type, at any address. Each slot's results change hands here, so that
+// neighbours write neighbouring words.
 var<workgroup> exchanged: array<u32, 4u * WORKGROUP>;
 
 fn hold_results(transform: Transform) {
@@ -121,7 +141,7 @@ fn hold_results(transform: Transform) {
 #for slot SLOTS
     quad = select(quad, held[$slot], own == $slotu);
 #end
-    quad = careful_results_of(own, quad, transform);
+    quad = careful_results_of(own, quad, transform).quad;
 #for slot SLOTS
     held[$slot] = select(held[$slot], quad, own == $slotu);
 #end

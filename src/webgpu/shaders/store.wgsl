@@ -2,7 +2,7 @@
 
 #if !IS_PAIRED
 fn write_y(at: i32, bits: u32) {
-#if IS_FLOAT32
+#if Y_IS_FLOAT32
   set_y_word(at, bits);
 #else
   set_y_half(at >> 1u, 16u * u32(at & 1), bits);
@@ -11,7 +11,7 @@ fn write_y(at: i32, bits: u32) {
 
 // The second element is left out unless it `exists`.
 fn write_two_y(at: vec2<i32>, bits: vec2<u32>, exists: bool) {
-#if !IS_FLOAT32
+#if !Y_IS_FLOAT32
   if exists && at.y == (at.x | 1) && at.y != at.x {
     set_y_word(at.x >> 1u, bits.x | (bits.y << 16u));
     return;

@@ -17,7 +17,7 @@ fn blended(at: vec4<i32>) -> u32 {
 #else
   value = add_two(value, residual);
 #endif
-  return narrow_two(vec2(tamed(bitcast<u32>(value)))).x;
+  return narrow_two(vec2(tamed(bitcast<u32>(value))), Y_TYPE).x;
 }
 
 @compute @workgroup_size(WORKGROUP)
