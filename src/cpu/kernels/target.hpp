@@ -27,7 +27,7 @@
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are names.
 #define NORMKIT_DEFINE_KERNELS(Kernel, table, kernel)                            \
   constinit const normkit::cpu::ByType<normkit::cpu::Kernel> normkit::cpu::NORMKIT_SET::table = { \
-      kernel<Float16>, kernel<BFloat16>, kernel<float>, kernel<double>}
+      cpu::kernel<Float16>, cpu::kernel<BFloat16>, cpu::kernel<float>, cpu::kernel<double>}
 
 // With sanitizers, one fully inlined kernel would take a quarter of an hour to compile.
 #ifdef NORMKIT_SANITIZED
