@@ -29,7 +29,7 @@ Arguments::Arguments(std::string_view operation, Reader& request, const Arena& a
 }
 
 const Value* Arguments::find(std::string_view name) {
-  known_.push_back(name);
+  known_.emplace_back(name);
   const auto found = std::ranges::find(values_, name, &Value::name);
   return found == values_.end() ? nullptr : &*found;
 }
@@ -103,20 +103,18 @@ void Arguments::read(std::string_view name, Dims& axes) {
   axes = integers(value->name, value->numbers);
 }
 
-void Arguments::read(std::string_view name, std::optional<TensorView>& to) {
-  if (const Value* const value = find(name)) to = tensor(*value);
-}
-
 std::optional<int> Arguments::choice(std::string_view name,
                                      std::span<const std::string_view> choices) {
   const Value* const value = find(name);
   if (value == nullptr) return std::nullopt;
   std::string expected;
-  for (const std::string_view each : choices)
-    expected += join(expected.empty() ? "'" : " or '", each, "'");
+  for (const std::string_view each : choices) {
+    if (each.empty()) continue;
+    expected += join(expected.empty() ? "'" : each == choices.back() ? " or '" : ", '", each, "'");
+  }
   if (value->kind != Kind::text) refuse_type(*value, expected);
   const auto found = std::ranges::find(choices, value->text);
-  if (found == choices.end()) {
+  if (found == choices.end() || found->empty()) {
     fail(ErrorCode::invalid_value, operation_, name, " is '", value->text, "', but must be ",
          expected);
   }

@@ -1,5 +1,4 @@
-// A call's arguments by name. TypeScript hands over whatever it was given, so the names, types and
-// defaults of each operator are here alone.
+// A call's arguments by name. TypeScript hands over whatever it was given, to be judged here.
 #pragma once
 
 #include <optional>
@@ -49,8 +48,7 @@ class Arguments {
   void read(std::string_view name, std::int64_t& to);
   void read(std::string_view name, bool& to);
   void read(std::string_view name, Dims& axes);
-  void read(std::string_view name, std::optional<TensorView>& to);
-  /// The position of a string among `choices`.
+  /// The position of a string among `choices`, of which an empty one is never named.
   std::optional<int> choice(std::string_view name, std::span<const std::string_view> choices);
 
   [[nodiscard]] std::int64_t integer(const Value& value) const;
@@ -67,7 +65,7 @@ class Arguments {
   std::string_view operation_;
   const Arena& arena_;
   std::vector<Value> values_;
-  std::vector<std::string_view> known_;
+  std::vector<std::string> known_;
 };
 
 /// Whether a double holds it exactly, and an int64 too.

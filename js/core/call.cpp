@@ -18,22 +18,18 @@ MutableTensorView Call::report(std::string_view name, const MutableTensorView& v
   return view;
 }
 
-MutableTensorView Call::output(std::string_view name, const Value* given, const TensorView& model) {
+MutableTensorView Call::output(std::string_view name, MutableTensorView described,
+                               const Value* given, const MutableTensorView* replaceable) {
   if (given != nullptr)
     return report(name, arguments_.tensor(*given), given - arguments_.all().data());
-  const Dims strides = dense_strides_like(model);
-  if (!arena_.entries()[arena_.locate(model.data).buffer].is_expendable || strides != model.strides)
-    return new_result(name, model.dtype, model.shape, strides);
-  // NOLINTNEXTLINE(*-const-cast): the copy is this call's own.
-  return report(name,
-                {const_cast<void*>(model.data), model.dtype, model.shape, strides, model.device});
-}
-
-MutableTensorView Call::new_result(std::string_view name, DType dtype, const Dims& shape,
-                                   const Dims& strides) {
-  auto bytes = static_cast<double>(size_of(dtype));
-  for (const std::int64_t length : shape) bytes *= static_cast<double>(length);
-  return report(name, {arena_.add(operation_, bytes), dtype, shape, strides, arena_.device()});
+  if (replaceable != nullptr && replaceable->dtype == described.dtype &&
+      replaceable->shape == described.shape && replaceable->strides == described.strides &&
+      arena_.entries()[arena_.locate(replaceable->data).buffer].is_expendable)
+    return report(name, *replaceable);
+  auto bytes = static_cast<double>(size_of(described.dtype));
+  for (const std::int64_t length : described.shape) bytes *= static_cast<double>(length);
+  described.data = arena_.add(operation_, bytes);
+  return report(name, described);
 }
 
 }  // namespace normkit::js

@@ -16,14 +16,11 @@ class Call {
   [[nodiscard]] std::string_view operation() const { return operation_; }
   Arguments& arguments() { return arguments_; }
 
-  TensorView input(std::string_view name) { return arguments_.tensor(arguments_.require(name)); }
-
-  /// A result like `model`: the tensor `given`, or a new one if that is null. The operator must
-  /// allow it to be `model` itself.
-  MutableTensorView output(std::string_view name, const Value* given, const TensorView& model);
-  /// A new dense result, which is row-major unless `strides` say.
-  MutableTensorView new_result(std::string_view name, DType dtype, const Dims& shape,
-                               const Dims& strides = {});
+  /// The tensor `given`, or else a new one that is as `described`. That may take the place of the
+  /// input `replaceable`, which the operator must allow.
+  MutableTensorView output(std::string_view name, MutableTensorView described,
+                           const Value* given = nullptr,
+                           const MutableTensorView* replaceable = nullptr);
 
   /// Makes any tensor a result. `given` is the number of the argument that it goes into, or -1.
   MutableTensorView report(std::string_view name, const MutableTensorView& view, Index given = -1);

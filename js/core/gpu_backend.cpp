@@ -1,10 +1,11 @@
 #include "gpu_backend.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
-#include "core/backend.hpp"
 #include "core/fail.hpp"
+#include "webgpu/planner/backend.hpp"
 
 namespace normkit {
 namespace js {
@@ -19,11 +20,11 @@ webgpu::Target target_for(std::string_view operation) {
           }};
 }
 
-void add_plan(webgpu::Plan plan) {
+void add_dispatches(webgpu::Schedule schedule) {
   auto& [capabilities, programs, arena, work] = state();
-  work.scratch_bytes = std::max(work.scratch_bytes, plan.scratch_bytes);
-  if (!plan.upload.empty()) work.upload = std::move(plan.upload);
-  for (const webgpu::Dispatch& dispatch : plan.dispatches) {
+  work.scratch_bytes = schedule.workspace_bytes;
+  work.upload = std::move(schedule.upload);
+  for (const webgpu::Dispatch& dispatch : schedule.dispatches) {
     const int number =
         programs.try_emplace(dispatch.program, static_cast<int>(programs.size())).first->second;
     const std::size_t at = work.uniforms.size();
@@ -41,7 +42,9 @@ void add_plan(webgpu::Plan plan) {
 template <int kOperands>
 void describe_layout(const Layout<kOperands>& layout, Writer& steps) {
   steps.add(kOperands);
-  for (const Operand& operand : layout.operands) {
+  for (int role = 0; role < kOperands; ++role) {
+    const Operand& operand = layout.operands[role];
+    steps.add_list(kRoles[role].name);
     const Position position =
         operand.data == nullptr ? Position{-1, 0} : state().arena.locate(operand.data);
     steps.add(position.buffer, position.offset / static_cast<Index>(size_of(operand.dtype)));
@@ -55,53 +58,56 @@ void describe_layout(const Layout<kOperands>& layout, Writer& steps) {
   }
 }
 
-void describe(const Problem& problem, Writer& steps) {
+void write_down(const Problem& problem, Writer& steps) {
   const Rule& rule = problem.rule;
   steps.add(0, static_cast<int>(rule.statistic), problem.bundle, rule.eps,
             rule.infinite_variance_gives_nan);
   describe_layout(problem, steps);
 }
 
-void describe(const LrnProblem& problem, Writer& steps) {
+void write_down(const LrnProblem& problem, Writer& steps) {
   const auto [alpha, beta, bias, size] = problem.formula;
   steps.add(1, alpha, beta, bias, size, problem.below, problem.above);
   describe_layout(problem, steps);
 }
 
-[[noreturn]] void refuse(std::string_view operation) {
-  fail(ErrorCode::unavailable, operation, "this back end can't do that");
-}
+constexpr std::uint32_t bit_of(Option option) { return 1U << static_cast<unsigned>(option); }
 
-template <class AnyProblem>
-void write_down(const AnyProblem& problem, const Job& job) {
-  if (job.answer_scratch_query(0)) return;
-  if (job.device != kWebGl) return add_plan(webgpu::plan(problem, target_for(job.operation)));
-  if constexpr (requires { describe(problem, state().work.steps); }) {
-    describe(problem, state().work.steps);
-  } else {
-    refuse(job.operation);
-  }
-}
+constexpr Support kWebGlSupport = [] {
+  Support support = webgpu::kSupport;
+  support.name = "WebGL";
+  support.options = bit_of(Option::size) | bit_of(Option::p) | bit_of(Option::axes) |
+                    bit_of(Option::eps) | bit_of(Option::alpha) | bit_of(Option::beta) |
+                    bit_of(Option::bias) | bit_of(Option::axis) | bit_of(Option::even_window);
+  return support;
+}();
 
 class GpuBackend final : public Backend {
  public:
-  void run(const Problem& problem, const Job& job) const override { write_down(problem, job); }
-  void run(const LrnProblem& problem, const Job& job) const override { write_down(problem, job); }
-  void run(const MergeProblem& problem, const Job& job) const override { write_down(problem, job); }
-  void run(const ElementwiseProblem& problem, const Job& job) const override { write_down(problem, job); }
-
-  [[nodiscard]] void* allocate(std::size_t bytes, Device /*device*/) const override {
-    return state().arena.add("Buffer", static_cast<double>(bytes));
+  [[nodiscard]] const Support& support(Device device) const override {
+    return device == kWebGl ? kWebGlSupport : webgpu::kSupport;
   }
-  void release(void* /*data*/, std::size_t /*bytes*/, Device /*device*/) const noexcept override {}
 
-  // The devices and their queues are TypeScript's.
-  [[nodiscard]] BackendInfo describe() const override { refuse("backends"); }
-  void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/, Device /*device*/,
-            void* /*stream*/) const override {
-    refuse("copy_bytes");
+  [[nodiscard]] BackendInfo describe() const override {
+    return {"webgpu", {}, "its devices and their queues are TypeScript's"};
   }
-  void synchronize(Device /*device*/, void* /*stream*/) const override { refuse("synchronize"); }
+
+  void execute(Plan& plan, const Job& job) const override {
+    if (job.device != kWebGl) {
+      return add_dispatches(
+          webgpu::schedule_steps(plan, job, target_for(job.operation), [&](std::size_t bytes) {
+            return state().arena.add(job.operation, static_cast<double>(bytes));
+          }));
+    }
+    for (const Step& step : plan.steps()) {
+      const auto* const problem = std::get_if<Problem>(&step);
+      const auto* const lrn = std::get_if<LrnProblem>(&step);
+      if (plan.temporary_bytes() != 0 || (problem == nullptr && lrn == nullptr))
+        fail(ErrorCode::unavailable, job.operation, "this back end can't do that");
+      problem != nullptr ? write_down(*problem, state().work.steps)
+                         : write_down(*lrn, state().work.steps);
+    }
+  }
 };
 
 constexpr GpuBackend kGpuBackend;
@@ -113,7 +119,9 @@ State& state() {
   return instance;
 }
 
-void add_probe(const void* result) { add_plan(webgpu::plan_probe(result, target_for("init"))); }
+void add_probe(const void* result) {
+  add_dispatches(webgpu::plan_probe(result, target_for("init")));
+}
 
 std::string source_of(int program) {
   const auto found = std::ranges::find_if(state().programs,
@@ -126,6 +134,9 @@ std::string source_of(int program) {
 
 }  // namespace js
 
-const Backend* webgpu_backend() { return &js::kGpuBackend; }
+const Backend& webgpu_backend() { return js::kGpuBackend; }
+
+// JavaScript has no way to name a CUDA device.
+const Backend& cuda_backend() { std::abort(); }
 
 }  // namespace normkit

@@ -107,21 +107,20 @@ void run_onnx_node(Call& call, int opset) {
   const onnx::Node node(call.operation(), opset, options);
 
   onnx::Inputs inputs;
-  for (const Value* const value : arrange(call, "input ", node.input_names())) {
+  const std::vector<const Value*> values = arrange(call, "input ", node.input_names());
+  for (const Value* const value : values) {
     inputs.emplace_back();
     if (value != nullptr) inputs.back() = arguments.tensor(*value);
   }
   onnx::Outputs outputs = node.infer(inputs);
-  const TensorView& x = *inputs[0];  // NOLINT(bugprone-unchecked-optional-access): just checked.
+  const MutableTensorView x = arguments.tensor(*values[0]);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     std::optional<MutableTensorView>& output = outputs[i];
     if (!output) continue;
     if (given[i] != nullptr) check_description(call, *given[i], *output);
     const Value* const out =
         given[i] != nullptr && given[i]->kind == Kind::tensor ? given[i] : nullptr;
-    output = out != nullptr || (i == 0 && output->dtype == x.dtype)
-                 ? call.output(names[i], out, x)
-                 : call.new_result(names[i], output->dtype, output->shape, output->strides);
+    output = call.output(names[i], *output, out, i == 0 ? &x : nullptr);
   }
   node.run(inputs, outputs);
 }

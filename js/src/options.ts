@@ -18,7 +18,19 @@ interface Axes {
   readonly axis?: number | readonly number[];
 }
 
-interface Scaled extends CallOptions {
+export type Activation = "silu" | "sigmoid" | "tanh" | "relu" | "leaky_relu" | "gelu" | "gelu_tanh";
+
+/** What every norm does last. `"webgl"` refuses these. */
+interface Epilogue {
+  /** Applied after the weight and the bias. */
+  readonly activation?: Activation | null;
+  /** Of `"leaky_relu"`. The default is 0.01. */
+  readonly negativeSlope?: number;
+  /** Of y: float32 from 16 bits, or 16 bits from float32. The default is x's. */
+  readonly dtype?: "float16" | "bfloat16" | "float32" | "float64" | null;
+}
+
+interface Scaled extends CallOptions, Epilogue {
   /** Of x's dtype or float32. */
   readonly weight?: Tensor | null;
   /** The default is 1e-5. */
@@ -42,7 +54,7 @@ interface Residual {
   readonly out?: readonly [Tensor, Tensor];
 }
 
-export interface LpNormalizeOptions extends CallOptions, Axes, Out {
+export interface LpNormalizeOptions extends CallOptions, Epilogue, Axes, Out {
   /** The default is 2. */
   readonly p?: 1 | 2;
   /** The least divisor. The default is 0. */
@@ -91,7 +103,6 @@ export interface InstanceNormOptions extends Affine, Out {}
 
 export interface GroupNormOptions extends InstanceNormOptions {
   readonly groups: number;
-  readonly activation?: "silu" | null;
 }
 
 export interface BatchNormOptions extends InstanceNormOptions {
@@ -100,7 +111,7 @@ export interface BatchNormOptions extends InstanceNormOptions {
   readonly variance?: Tensor | null;
 }
 
-export interface MeanVarianceNormalizeOptions extends CallOptions, Out {
+export interface MeanVarianceNormalizeOptions extends CallOptions, Epilogue, Out {
   /** The default is [0, 2, 3]. */
   readonly axis?: number | readonly number[];
 }

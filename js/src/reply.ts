@@ -28,6 +28,10 @@ export class Reader {
     return this.many(() => this.number());
   }
 
+  text(): string {
+    return String.fromCharCode(...this.list());
+  }
+
   /** A list that holds things until it ends. */
   section<T>(read: (words: Reader) => T): T[] {
     const length = this.number();
@@ -79,7 +83,7 @@ export function at<T>(list: readonly (T | undefined)[], index: number): T {
 }
 
 function readResult(words: Reader): Result {
-  const name = String.fromCharCode(...words.list());
+  const name = words.text();
   const argument = words.number();
   const dtype = at(DTYPES, words.number() - 1);
   const buffer = words.number();

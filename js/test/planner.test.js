@@ -54,7 +54,9 @@ function drawCall(oneOf, device) {
     return { buffer, dtype, shape: lengths, byteOffset: oneOf(0, 0, 0, 4), ...layout };
   };
   const x = tensor(shape, oneOf({}, {}, { strides: [channels * width, 1, channels] }));
-  const out = oneOf({}, { out: x });
+  const inPlace = oneOf({}, { out: x });
+  const other = dtype === "float32" ? "bfloat16" : "float32";
+  const out = oneOf(inPlace, inPlace, { activation: "gelu", dtype: other });
   const axis = oneOf(-1, -1, 0, 1, [0, 2], [1, 2]);
   const returnStats = oneOf(false, true);
   const each = (length) => ({ weight: tensor([length]), bias: tensor([length]), returnStats });
@@ -69,7 +71,7 @@ function drawCall(oneOf, device) {
       ...oneOf({}, { mean: tensor([channels]), variance: tensor([channels]) }),
     }),
     moments: () => ({ axis }),
-    lrn: () => ({ size: oneOf(5, 21), axis: oneOf(1, 2), ...out }),
+    lrn: () => ({ size: oneOf(5, 21), axis: oneOf(1, 2), ...inPlace }),
   };
   const method = oneOf(...Object.keys(calls));
   return { method, x, options: calls[method]() };

@@ -2,7 +2,7 @@
 import { at, type Result } from "../reply.js";
 import type { Request } from "../request.js";
 import type { Job, Texture, Uniforms } from "./job.js";
-import { Role, type Axis, type Problem } from "./problem.js";
+import { numberOf, type Axis, type Problem, type Role } from "./problem.js";
 
 const FLOAT_BYTES = 4;
 
@@ -30,14 +30,15 @@ export function upload(
   job: Job,
   request: Request,
   problem: Problem,
-  name: keyof typeof Role,
+  name: Role,
   absent = 0,
 ): Input {
-  const { buffer, origin } = at(problem.operands, Role[name]);
+  const role = numberOf(problem, name);
+  const { buffer, origin } = at(problem.operands, role);
   if (buffer < 0) {
     return { texture: job.upload(name, Float32Array.of(absent)), origin: 0, stride: () => 0 };
   }
-  const stride = (axis: Axis): number => at(axis.strides, Role[name]);
+  const stride = (axis: Axis): number => at(axis.strides, role);
   let before = 0;
   let length = 1;
   for (const axis of [...problem.kept, ...problem.reduced]) {

@@ -3,7 +3,15 @@ import { at } from "../reply.js";
 import type { Request } from "../request.js";
 import type { Job, Texture } from "./job.js";
 import { inMemoryOrder, numbering, places, upload, type Input, type Output } from "./operands.js";
-import { countOf, GIVEN, Role, type Lrn, type Normalization, type Problem } from "./problem.js";
+import {
+  countOf,
+  GIVEN,
+  numberOf,
+  type Lrn,
+  type Normalization,
+  type Problem,
+  type Role,
+} from "./problem.js";
 import { FAN_IN } from "./programs.js";
 
 /** As `wide` in numbers.glsl, for value / divisor. */
@@ -45,10 +53,12 @@ function normalize(job: Job, request: Request, problem: Normalization, x: Input)
   // Multiplying by 1 or adding -0 changes nothing, not even the sign of a zero.
   const weight = upload(job, request, problem, "weight", 1);
   const bias = upload(job, request, problem, "bias", -0);
-  return [Role.y, Role.rstd, ...(isGiven ? [] : [Role.mean])].flatMap((role) => {
+  const written: Role[] = isGiven ? ["y", "rstd"] : ["y", "rstd", "mean"];
+  return written.flatMap((name) => {
+    const role = numberOf(problem, name);
     const { buffer, origin } = at(operands, role);
     if (buffer < 0) return [];
-    const axes = inMemoryOrder(role === Role.y ? [...reduced, ...kept] : kept, role);
+    const axes = inMemoryOrder(name === "y" ? [...reduced, ...kept] : kept, role);
     const read = job.compute("normalize", countOf(axes), {
       ...places(axes, x, weight, bias, numbering(kept)),
       x: x.texture,
@@ -57,7 +67,8 @@ function normalize(job: Job, request: Request, problem: Normalization, x: Input)
       summaries,
       statistic,
       group_length: countOf(reduced),
-      written: role,
+      writes_mean: Number(name === "mean"),
+      writes_rstd: Number(name === "rstd"),
       eps: toWide(eps),
       infinity_gives_nan: Number(problem.infinityGivesNan),
     });
@@ -68,7 +79,8 @@ function normalize(job: Job, request: Request, problem: Normalization, x: Input)
 function lrn(job: Job, problem: Lrn, x: Input): Output[] {
   const { operands, kept, reduced, alpha, beta, bias, size, below, above } = problem;
   const channels = at(reduced, 0);
-  const axes = inMemoryOrder([channels, ...kept], Role.y);
+  const role = numberOf(problem, "y");
+  const axes = inMemoryOrder([channels, ...kept], role);
   const uniforms = {
     ...places(axes, x, numbering(reduced)),
     x: x.texture,
@@ -96,7 +108,7 @@ function lrn(job: Job, problem: Lrn, x: Input): Output[] {
     exponent_head: head,
     exponent_tail: exponent - head,
   });
-  return [{ ...at(operands, Role.y), role: Role.y, axes, read }];
+  return [{ ...at(operands, role), role, axes, read }];
 }
 
 export function solve(job: Job, request: Request, problem: Problem): Output[] {

@@ -3,8 +3,8 @@ import type { Core } from "../core.js";
 import { at, type Reader, type Reply } from "../reply.js";
 import type { Request } from "../request.js";
 
-/** The numbers of a problem's operands; LRN has the first two. */
-export const Role = { x: 0, y: 1, weight: 2, bias: 3, mean: 6, variance: 7, rstd: 8 };
+/** The core's names for the operands that shaders have; LRN has the first two. */
+export type Role = "x" | "y" | "weight" | "bias" | "mean" | "variance" | "rstd";
 
 /** The number of `Statistic::given`. */
 export const GIVEN = 3;
@@ -16,6 +16,7 @@ export interface Axis {
 }
 
 export interface Operand {
+  readonly name: string;
   /** Negative if the call has no such operand. */
   readonly buffer: number;
   /** In elements. */
@@ -50,9 +51,18 @@ export function countOf(axes: readonly Axis[]): number {
   return axes.reduce((product, { size }) => product * size, 1);
 }
 
+/** An operand's place among `operands`, and among each axis's strides. */
+export function numberOf({ operands }: Problem, role: Role): number {
+  return operands.findIndex(({ name }) => name === role);
+}
+
 function readLayout(words: Reader): Layout {
   const axes = (): Axis[] => words.many(() => ({ size: words.number(), strides: words.list() }));
-  const operands = words.many(() => ({ buffer: words.number(), origin: words.number() }));
+  const operands = words.many(() => ({
+    name: words.text(),
+    buffer: words.number(),
+    origin: words.number(),
+  }));
   return { operands, kept: axes(), reduced: axes() };
 }
 

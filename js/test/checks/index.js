@@ -2,6 +2,7 @@
 import accuracy from "./accuracy.js";
 import badInput from "./bad-input.js";
 import buffers from "./buffers.js";
+import epilogue from "./epilogue.js";
 import faults from "./faults.js";
 import kernels from "./kernels.js";
 import leaks from "./leaks.js";
@@ -16,7 +17,18 @@ import types from "./types.js";
  */
 export function checksFor(target) {
   const checks = new Map();
-  const groups = [accuracy, onnx, types, kernels, outputs, buffers, badInput, leaks, faults];
+  const groups = [
+    accuracy,
+    epilogue,
+    onnx,
+    types,
+    kernels,
+    outputs,
+    buffers,
+    badInput,
+    leaks,
+    faults,
+  ];
   for (const group of groups) group((name, check) => checks.set(name, check), target);
   return checks;
 }

@@ -20,6 +20,8 @@ export const code = (error: unknown): ErrorCode | false =>
 export const onCpu: CpuResult[] = [
   await nk.layerNorm(x),
   await nk.layerNorm(x, { weight: x, axis: [0, 1], eps: 1e-5 }),
+  await nk.rmsNorm(x, { activation: "leaky_relu", negativeSlope: 0.2, dtype: "bfloat16" }),
+  await nk.meanVarianceNormalize(x, { activation: "gelu_tanh" }),
   await nk.lrn(resident, { size: 5, output: "cpu" }),
   (await nk.layerNorm(x, { returnStats: true })).rstd,
   (await nk.addRmsNorm(x, { residual: x })).sum,
@@ -81,6 +83,8 @@ export const elsewhere: unknown = "y" in open && open.y.data;
 await nk.layerNorm(x, { weight: x, epsilon: 1e-6 });
 // @ts-expect-error: lrn has no statistics.
 await nk.lrn(x, { size: 5, returnStats: true });
+// @ts-expect-error: lrn has no activation.
+await nk.lrn(x, { size: 5, activation: "relu" });
 // @ts-expect-error: size is required.
 await nk.lrn(x, {});
 // @ts-expect-error: p is 1 or 2.

@@ -3,6 +3,8 @@ import tolerances from "../../../python/normkit/bench/oracle/tolerances.json" wi
 import { equal, ok } from "./assert.js";
 import { decode, valuesOf } from "./tensors.js";
 
+export { tolerances };
+
 /** Significand bits, and the exponent of the smallest normal number. */
 const SIXTEEN_BIT_FORMATS = { float16: [11, -14], bfloat16: [8, -126] };
 /** Results below these may be zero. */

@@ -6,15 +6,14 @@ uniform usampler2D bias;
 uniform usampler2D summaries;
 uniform int statistic;
 uniform int group_length;
-uniform int written;
+uniform int writes_mean;
+uniform int writes_rstd;
 uniform Wide eps;
 // Whether a variance that is infinite has overflowed.
 uniform int infinity_gives_nan;
 
 const int L1_NORM = 0;
 const int L2_NORM = 1;
-const int MEAN = 6;
-const int RSTD = 8;
 
 Wide root(Wide value) {
   float exponent = floor(value.y * 0.5);
@@ -34,13 +33,13 @@ float element(int number) {
   // Given statistics may be subnormal.
   uvec4 bits = load_bits(summaries, place.w);
   vec4 summary = uintBitsToFloat(bits);
-  if (written == MEAN) return scaled(summary.y + summary.z, summary.x);
+  if (writes_mean != 0) return scaled(summary.y + summary.z, summary.x);
   if (infinity_gives_nan != 0 && exponent_field(summary.w) == 255) return intBitsToFloat(0x7fc00000 | zero);
 
   // Of a divisor of 0 this is beyond any range, but has a finite mantissa: 0/0 normalizes to 0.
   Wide divisor = divisor_of(bits);
   Wide rstd = wide(divisor.y == EXPONENT_OF_ZERO ? 1.0 : 1.0 / divisor.x, -divisor.y);
-  if (written == RSTD) return narrow(rstd);
+  if (writes_rstd != 0) return narrow(rstd);
 
   Wide pivot = wide_from_bits(bits.y, summary.x);
   Wide centred = add(add(load_wide(x, place.x), Wide(-pivot.x, pivot.y)), wide(-summary.z, summary.x));
