@@ -1,5 +1,7 @@
 // Numbers at the ends of float32's range, which a WebGPU device may flush to zero or let overflow,
 // in each of the kernels' ways of reading and writing.
+#include <bit>
+
 #include "normkit/onnx.hpp"
 #include "support/fixture.hpp"
 #include "support/stored_tensor.hpp"
@@ -70,6 +72,21 @@ TEST_P(WebGpuRange, NothingUnderflowsBeforeTheResult) {
     rms({1e30, 1e-20, 0, -1e-39, 1e-9}, {1, 1e30, 1, 3e38, 1e10});
     rms({3e38, 1e20, 0, -1e38, 1}, {3e38}, 1e200);
     rms({9, 0, 0, 0, 0}, {1.1e-38});
+  }
+}
+
+TEST_P(WebGpuRange, CarefulStoresChangeTheType) {
+  // Rounding it to bfloat16 would carry into the sign.
+  const auto full_nan = std::bit_cast<double>(~std::uint64_t{0});
+  for (const Geometry& geometry : {kQuads, kNarrowQuads, kWords, kColumns, kPairedColumns}) {
+    const DType dtype = geometry.dtype == DType::float32 ? DType::bfloat16 : DType::float32;
+    for (const auto& [x, weight] :
+         {std::pair<Values, Values>{kSubnormal, {1, 1e20}}, {kOrdinary, {1, full_nan, 3}}}) {
+      Call call = with(call_of(kRmsNorm, geometry, x), "weight", weight);
+      call.options.numbers["dtype"] = static_cast<int>(dtype);
+      call.set_output("y", dtype, geometry.shape());
+      check(call);
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 // What only WebGPU has: limits on bindings and buffers, shared words, pipelines and encoders.
 #include "normkit/webgpu.hpp"
 
+#include "normkit/explain.hpp"
 #include "normkit/memory.hpp"
 #include "support/fixture.hpp"
 #include "support/plain_call.hpp"
@@ -62,6 +63,39 @@ TEST_P(WebGpu, ANewBatchSizeCompilesNothing) {
     }
     EXPECT_EQ(webgpu::pipeline_count(device()), compiled);
   });
+}
+
+TEST_P(WebGpu, ExplainsForItsOwnDeviceAndRunsNothing) {
+  Random random(1);
+  const Call call = dense_call(kLayerNorm, DType::float32, {3, 768}, {1}, random);
+  const PlacedCall placed(call, device());
+  const Explanation explanation = explain([&](const Context& context) { placed.run(context); });
+  EXPECT_EQ(explanation.model, "");
+  ASSERT_EQ(explanation.kernels.size(), 1U);
+  EXPECT_EQ(explanation.kernels[0].name, "packed_rows");
+  EXPECT_TRUE(placed.is_untouched());
+}
+
+TEST(WebGpuModels, AKernelIsListedOnceHoweverManyBindingsItTakes) {
+  const MutableTensorView x(placeholder(0), DType::float32, {65'536, 1024}, {}, Device::webgpu());
+  const auto call = [&](const Context& context) { layer_norm(x, x, {}, context); };
+  for (const auto& [model, is_cut] : {std::pair{"default", true}, {"desktop", false}}) {
+    const Explanation explanation = explain(call, model);
+    ASSERT_EQ(explanation.kernels.size(), 1U);
+    EXPECT_EQ(explanation.passes(), 1);
+    EXPECT_EQ(explanation.kernels[0].details.ends_with("dispatches"), is_cut);
+  }
+}
+
+TEST(WebGpuModels, CountsOnTheHostAreNotRead) {
+  const auto tensor = [](int number, const Dims& shape, Device device = Device::webgpu()) {
+    return MutableTensorView(placeholder(number), DType::float32, shape, {}, device);
+  };
+  const auto call = [&](const Context& context) {
+    merge_moments(tensor(0, {4, 9}), tensor(1, {4, 9}), tensor(2, {4}, Device::cpu()),
+                  tensor(3, {9}), tensor(4, {9}), context);
+  };
+  EXPECT_EQ(explain(call, "default").kernels.at(0).name, "merge_moments");
 }
 
 TEST_P(WebGpu, RecordedCallsRunWhenSubmitted) {
