@@ -12,19 +12,19 @@ nanobind_add_module(normkit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_D
   src/adapted_library.cpp
   src/argument.cpp
   src/array.cpp
-  src/backward.cpp
-  src/binding.cpp
   src/call.cpp
   src/cupy_library.cpp
   src/dlpack.cpp
+  src/explainer.cpp
   src/library.cpp
   src/module.cpp
   src/numpy_library.cpp
   src/onnx.cpp
-  src/operators.cpp
+  src/operator_call.cpp
+  src/signature.cpp
   src/torch_library.cpp
+  src/torch_route.cpp
   src/torch_running.cpp
-  src/torch_shortcuts.cpp
   src/torch_threads.cpp
   src/webgpu.cpp)
 normkit_compile_options(normkit_python)

@@ -13,10 +13,17 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from normkit import onnx, webgpu
 from normkit._arrays import asarray
+from normkit._explain import Explanation, Kernel, Spec, explain
 from normkit._native import Array, __version__
-from normkit._operators.axes import layer_norm, lp_normalize, mean_variance_normalize, rms_norm
+from normkit._operators.axes import (
+    add_layer_norm,
+    add_rms_norm,
+    layer_norm,
+    lp_normalize,
+    mean_variance_normalize,
+    rms_norm,
+)
 from normkit._operators.channels import batch_norm, group_norm, instance_norm, lrn
-from normkit._operators.residual import add_layer_norm, add_rms_norm
 from normkit._operators.statistics import merge_moments, moments, normalize
 from normkit._runtime import (
     BackendInfo,
@@ -33,12 +40,16 @@ __all__ = [
     "Array",
     "BackendInfo",
     "DeviceInfo",
+    "Explanation",
+    "Kernel",
+    "Spec",
     "__version__",
     "add_layer_norm",
     "add_rms_norm",
     "asarray",
     "backends",
     "batch_norm",
+    "explain",
     "get_instruction_set",
     "get_num_threads",
     "group_norm",

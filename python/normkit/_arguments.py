@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+_FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
+
 
 def stream_handle(operation: str, stream: Any) -> int:
     """Return the `cudaStream_t` behind a `stream=` argument."""
@@ -26,16 +28,23 @@ def stream_handle(operation: str, stream: Any) -> int:
     return int(handle)
 
 
-def statistics_dtype_name(operation: str, dtype: Any) -> str:
-    """Return "float32" or "float64" for a `dtype=` argument."""
+def dtype_name(dtype: Any) -> str:
+    """Return NumPy's name for a type in any library's spelling, or else the value's repr."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(dtype, torch.dtype):
-        name = str(dtype).removeprefix("torch.")
-    else:
-        try:
-            name = np.dtype(dtype).type.__name__  # Far quicker than the dtype's own name.
-        except (TypeError, ValueError):
-            name = repr(dtype)
-    if name not in ("float32", "float64"):
-        raise TypeError(f"{operation}: dtype is {name}, but must be float32, float64 or None")
+        return str(dtype).removeprefix("torch.")
+    if isinstance(dtype, str) and dtype in _FLOAT_TYPES:  # NumPy alone doesn't know bfloat16.
+        return dtype
+    try:
+        return str(np.dtype(dtype).type.__name__)  # Far quicker than the dtype's own name.
+    except (TypeError, ValueError):
+        return repr(dtype)
+
+
+def float_dtype_name(operation: str, dtype: Any, is_of_statistics: bool = False) -> str:
+    """Return the name of a `dtype=` argument."""
+    name = dtype_name(dtype)
+    allowed = _FLOAT_TYPES[2:] if is_of_statistics else _FLOAT_TYPES
+    if name not in allowed:
+        raise TypeError(f"{operation}: dtype is {name}, but must be {', '.join(allowed)} or None")
     return name

@@ -26,18 +26,19 @@ def asarray(
     Returns:
         A dense `Array` in `a`'s memory order; `a` itself if that is an `Array` on `device`.
     """
-    kind, index = _read_device(device)
+    kind, index = read_device("asarray", device)
     if isinstance(a, list | tuple | int | float):
         a = np.asarray(a)
     return _native.asarray(a, kind, index, stream)
 
 
-def _read_device(device: object) -> tuple[str, int]:
+def read_device(operation: str, device: object) -> tuple[str, int]:
+    """Return the kind and the index."""
     if not isinstance(device, str):
-        raise TypeError(f"asarray: device is {device!r}, but must be a string such as 'cuda:0'")
+        raise TypeError(f"{operation}: device is {device!r}, but must be a string such as 'cuda:0'")
     match = _DEVICE.fullmatch(device)
     if match is None:
         raise ValueError(
-            f"asarray: device is {device!r}, but must be 'cpu', 'cuda', 'cuda:N' or 'webgpu'"
+            f"{operation}: device is {device!r}, but must be 'cpu', 'cuda', 'cuda:N' or 'webgpu'"
         )
     return device.partition(":")[0], int(match["index"] or 0)

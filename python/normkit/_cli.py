@@ -11,6 +11,7 @@ import normkit
 
 #: The module of each command that has one, with its `add_arguments` and `run`, and a summary.
 _COMMANDS = {
+    "explain": ("normkit._explain_command", "show the kernels that a call would run"),
     "bench": ("normkit.bench", "time the operators beside a copy and peers"),
     "sweep": ("normkit.bench.sweep", "look for widths at which the speed drops"),
     "accuracy": ("normkit.bench.hard_cases", "compare with the peers on hard inputs"),

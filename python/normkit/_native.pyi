@@ -1,5 +1,5 @@
-from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias, final
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, final
 
 import numpy as np
 import numpy.typing as npt
@@ -7,6 +7,8 @@ import numpy.typing as npt
 from normkit._typing import ArrayT, Stream
 
 __version__: str
+
+_Function: TypeAlias = Callable[..., Any]
 
 @final
 class Array:
@@ -39,7 +41,8 @@ def asarray(a: object, kind: str, index: int, stream: object, /) -> Array: ...
 def empty_like(like: Array, /) -> Array: ...
 def empty_on_host(operation: str, shape: tuple[int, ...], dtype: str, /) -> Array: ...
 
-# The operators check their arguments themselves; `_operators` has the precise signatures.
+# The operators take their inputs and options in the order of `OPERATORS`, and then `return_stats`,
+# `out` and `stream`. They check their arguments; `_operators` has the precise signatures.
 def lp_normalize(x: ArrayT, /, *arguments: object) -> ArrayT: ...
 def layer_norm(x: ArrayT, /, *arguments: object) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
 def lrn(x: ArrayT, /, *arguments: object) -> ArrayT: ...
@@ -56,148 +59,39 @@ def add_rms_norm(
 def group_norm(x: ArrayT, /, *arguments: object) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
 def instance_norm(x: ArrayT, /, *arguments: object) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
 def batch_norm(x: ArrayT, /, *arguments: object) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
-def batch_norm_with_moments(x: ArrayT, /, *arguments: object) -> tuple[ArrayT, ArrayT, ArrayT]: ...
 def mean_variance_normalize(x: ArrayT, /, *arguments: object) -> ArrayT: ...
 
-# The gradients, as in normkit/backward.hpp. The results are of x's library, on its device.
-# Each result has an argument of its own: True for a new array, an array to write into, or None or
-# False to leave it out, which gives None in its place. A new `dweight` or `dbias` is like the
-# weight or, without one, has x's dtype and the shape of the normalized axes or the channels. A new
-# `g_sum` or `gx_sum` is float64.
-_Wanted: TypeAlias = ArrayT | bool | None
-_Axis: TypeAlias = int | Sequence[int]
-_Two: TypeAlias = tuple[ArrayT | None, ArrayT | None]
-_Three: TypeAlias = tuple[ArrayT | None, ArrayT | None, ArrayT | None]
+# The gradients take x (or the sum), dy, their other inputs, their options, an argument for each
+# result, and the stream. A result's argument is True for a new array, an array to write into, or
+# None or False for None in its place; left out, it takes no place. A new `dweight` or `dbias` is
+# like its parameter or, without one, has x's dtype and the shape of the normalized axes or the
+# channels. A new `g_sum` or `gx_sum` is float64.
+lp_normalize_backward: _Function
+lrn_backward: _Function
+layer_norm_backward: _Function
+rms_norm_backward: _Function
+add_layer_norm_backward: _Function
+add_rms_norm_backward: _Function
+group_norm_backward: _Function
+instance_norm_backward: _Function
+batch_norm_backward: _Function
+normalize_backward: _Function
 
-def lp_normalize_backward(
-    dy: ArrayT,
-    x: ArrayT,
-    p: float,
-    axis: _Axis,
-    eps: float,
-    dx: ArrayT | Literal[True],
-    stream: object,
-    /,
-) -> ArrayT: ...
-def lrn_backward(
-    dy: ArrayT,
-    x: ArrayT,
-    size: int,
-    alpha: float,
-    beta: float,
-    bias: float,
-    axis: int,
-    even_window: str,
-    dx: ArrayT | Literal[True],
-    stream: object,
-    /,
-) -> ArrayT: ...
-def layer_norm_backward(
-    dy: ArrayT,
-    x: ArrayT,
-    weight: ArrayT | None,
-    axis: _Axis,
-    eps: float,
-    dx: _Wanted[ArrayT],
-    dweight: _Wanted[ArrayT],
-    dbias: _Wanted[ArrayT],
-    stream: object,
-    /,
-) -> _Three[ArrayT]: ...
-def rms_norm_backward(
-    dy: ArrayT,
-    x: ArrayT,
-    weight: ArrayT | None,
-    axis: _Axis,
-    eps: float,
-    weight_offset: float,
-    dx: _Wanted[ArrayT],
-    dweight: _Wanted[ArrayT],
-    stream: object,
-    /,
-) -> _Two[ArrayT]: ...
-def add_layer_norm_backward(
-    dy: ArrayT,
-    dsum: ArrayT | None,
-    sum: ArrayT,
-    weight: ArrayT | None,
-    axis: _Axis,
-    eps: float,
-    dx: _Wanted[ArrayT],
-    dweight: _Wanted[ArrayT],
-    dbias: _Wanted[ArrayT],
-    stream: object,
-    /,
-) -> _Three[ArrayT]: ...
-def add_rms_norm_backward(
-    dy: ArrayT,
-    dsum: ArrayT | None,
-    sum: ArrayT,
-    weight: ArrayT | None,
-    axis: _Axis,
-    eps: float,
-    weight_offset: float,
-    dx: _Wanted[ArrayT],
-    dweight: _Wanted[ArrayT],
-    stream: object,
-    /,
-) -> _Two[ArrayT]: ...
-def group_norm_backward(
-    dy: ArrayT,
-    x: ArrayT,
-    groups: int,
-    weight: ArrayT | None,
-    bias: ArrayT | None,
-    eps: float,
-    activation: str | None,
-    dx: _Wanted[ArrayT],
-    dweight: _Wanted[ArrayT],
-    dbias: _Wanted[ArrayT],
-    stream: object,
-    /,
-) -> _Three[ArrayT]: ...
-def instance_norm_backward(
-    dy: ArrayT,
-    x: ArrayT,
-    weight: ArrayT | None,
-    eps: float,
-    dx: _Wanted[ArrayT],
-    dweight: _Wanted[ArrayT],
-    dbias: _Wanted[ArrayT],
-    stream: object,
-    /,
-) -> _Three[ArrayT]: ...
-def batch_norm_backward(
-    dy: ArrayT,
-    x: ArrayT,
-    mean: ArrayT | None,
-    variance: ArrayT | None,
-    weight: ArrayT | None,
-    eps: float,
-    dx: _Wanted[ArrayT],
-    dweight: _Wanted[ArrayT],
-    dbias: _Wanted[ArrayT],
-    stream: object,
-    /,
-) -> _Three[ArrayT]: ...
-def normalize_backward(
-    dy: ArrayT,
-    x: ArrayT,
-    mean: ArrayT,
-    variance: ArrayT,
-    weight: ArrayT | None,
-    g_mean: ArrayT | None,
-    gx_mean: ArrayT | None,
-    axis: _Axis,
-    eps: float,
-    dx: _Wanted[ArrayT],
-    dweight: _Wanted[ArrayT],
-    dbias: _Wanted[ArrayT],
-    g_sum: _Wanted[ArrayT],
-    gx_sum: _Wanted[ArrayT],
-    stream: object,
-    /,
-) -> tuple[ArrayT | None, ArrayT | None, ArrayT | None, ArrayT | None, ArrayT | None]: ...
+#: Each operator's inputs, options and outputs, with their defaults, or `...` for a required one.
+OPERATORS: dict[str, tuple[dict[str, Any], dict[str, Any], dict[str, Any]]]
+
+#: As `return_stats`: float64 statistics.
+IN_FLOAT64: object
+
+# An operator with these parameters, and with fixed arguments. A gradient may have the parameter
+# "wanted": a list of the arguments for its last results.
+def bind(operation: str, names: Iterable[str], fixed: dict[str, object], /) -> _Function: ...
+
+#: In the place of a stream, this has a call explained rather than run.
+@final
+class Explainer:
+    def __init__(self, kind: str, index: int, model: str, /) -> None: ...
+    def describe(self) -> tuple[str, str, list[tuple[str, str, int, bool]], int, str]: ...
 
 #: In the place of a stream: PyTorch's current stream on CUDA, and its threads on the CPU.
 AS_PYTORCH: object
@@ -216,15 +110,10 @@ def torch_are_plainly_writable(
     running_mean: object, running_var: object, x: object, weight: object, bias: object, /
 ) -> bool: ...
 
-# Whole calls of `normkit.torch`, with its arguments. They return None for any but an ordinary one.
-def torch_layer_norm(*arguments: object) -> Any: ...
-def torch_rms_norm(*arguments: object) -> Any: ...
-def torch_last_axis_rms_norm(*arguments: object) -> Any: ...
-def torch_add_layer_norm(*arguments: object) -> Any: ...
-def torch_add_rms_norm(*arguments: object) -> Any: ...
-def torch_group_norm(*arguments: object) -> Any: ...
-def torch_batch_norm(*arguments: object) -> Any: ...
-def torch_batch_norm_training(*arguments: object) -> Any: ...
+# As `bind`, for whole calls of `normkit.torch`. The function returns None for an unusual one.
+def torch_direct_route(
+    operation: str, names: Iterable[str], convention: dict[str, object], /
+) -> _Function: ...
 def torch_update_running(*arguments: object) -> Any: ...
 def run_onnx_node(op_type: str, /, *arguments: object) -> object: ...
 def set_num_threads(n: int, /) -> None: ...

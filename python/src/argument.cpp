@@ -30,10 +30,25 @@ std::int64_t read_element(const Argument& argument, nb::handle element, std::str
   return number;
 }
 
-nb::object call_reader(const char* name, const Argument& argument) {
+nb::object call_reader(const char* name, const Argument& argument, auto... others) {
   static nb::handle readers;
   if (!readers.is_valid()) readers = immortal(nb::module_::import_("normkit._arguments"));
-  return readers.attr(name)(argument.operation, argument.value);
+  return readers.attr(name)(argument.operation, argument.value, others...);
+}
+
+PyObject* exception_class(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::invalid_type:
+      return PyExc_TypeError;
+    case ErrorCode::invalid_value:
+      return PyExc_ValueError;
+    case ErrorCode::out_of_memory:
+      return PyExc_MemoryError;
+    case ErrorCode::unavailable:
+    case ErrorCode::device_failure:
+      break;
+  }
+  return PyExc_RuntimeError;
 }
 
 }  // namespace
@@ -116,8 +131,8 @@ void* read_stream(const Argument& argument) {
   return PyLong_AsVoidPtr(call_reader("stream_handle", argument).ptr());
 }
 
-DType read_statistics_dtype(const Argument& argument) {
-  const nb::str name(call_reader("statistics_dtype_name", argument));
+DType read_dtype(const Argument& argument, bool is_of_statistics) {
+  const nb::str name(call_reader("float_dtype_name", argument, is_of_statistics));
   return dtype_named(name.c_str());
 }
 
@@ -132,12 +147,21 @@ DType dtype_named(std::string_view name) {
   throw Error(ErrorCode::invalid_type, "normkit has no dtype named " + std::string(name));
 }
 
+Device device_named(std::string_view kind, int index) {
+  if (kind == "cuda") return Device::cuda(index);
+  return kind == "webgpu" ? Device::webgpu(index) : Device::cpu();
+}
+
 nb::object to_tuple(const Dims& dims) {
   nb::object tuple = checked(PyTuple_New(dims.size()));
   for (int i = 0; i < dims.size(); ++i) {
     PyTuple_SET_ITEM(tuple.ptr(), i, checked(PyLong_FromLongLong(dims[i])).release().ptr());
   }
   return tuple;
+}
+
+void set_python_error(const Error& error) {
+  PyErr_SetString(exception_class(error.code()), error.what());
 }
 
 nb::object checked(PyObject* new_reference) {

@@ -42,7 +42,8 @@ std::string_view read_string(const Argument& argument, std::string_view expected
 /// One integer, or a tuple or list of them.
 Dims read_axes(const Argument& argument);
 void* read_stream(const Argument& argument);
-DType read_statistics_dtype(const Argument& argument);
+/// A float type in any library's spelling. That of statistics has 32 bits or more.
+DType read_dtype(const Argument& argument, bool is_of_statistics);
 
 /// Reads an array's shape or strides straight into place: copies of `Dims` show in a small call.
 template <class Integer>
@@ -53,7 +54,11 @@ void append_dims(const Argument& array, const Integer* values, int rank, Dims& d
 
 bool is_list_or_tuple(nb::handle value);
 DType dtype_named(std::string_view name);
+Device device_named(std::string_view kind, int index);
 nb::object to_tuple(const Dims& dims);
+
+/// Raises the Python exception that stands for the error's code.
+void set_python_error(const Error& error);
 
 /// Takes over a new reference from the C API, where null means that an exception is set.
 nb::object checked(PyObject* new_reference);

@@ -110,11 +110,6 @@ void* read_copy_stream(const char* operation, nb::handle stream, Device from, De
   return from.kind == DeviceKind::webgpu ? nullptr : handle;
 }
 
-Device device_named(const std::string& kind, int index) {
-  if (kind == "cpu") return Device::cpu();
-  return kind == "cuda" ? Device::cuda(index) : Device::webgpu(index);
-}
-
 nb::object asarray(nb::handle a, const std::string& kind, int index, nb::handle stream) {
   const Argument source{.operation = "asarray", .name = "a", .value = a};
   const Device device = device_named(kind, index);

@@ -17,13 +17,20 @@ constexpr double kLongCallElements = 1 << 15;
 Call::Call(const char* operation, const char* first_name, nb::handle first, nb::handle stream,
            Scope scope)
     : first_{.operation = operation, .name = first_name, .value = first},
-      library_(library_of(first_)),
+      explainer_(Explainer::behind(stream)),
+      library_(library_for(first_)),
       scope_(std::move(scope)),
       first_view_(library_.view(first_, scope_)) {
+  if (is_explained()) {
+    context_.explanation = &explainer_->explanation;
+    return;
+  }
   const bool is_cuda = first_view_.device.kind == DeviceKind::cuda;
   must_wait_ = is_cuda && library_.must_wait();
-  // Freeing one of normkit's own arrays would wait for the device.
-  if (&library_ != &array_library()) lend_scratch_on_cuda();
+  // The library's allocator can take scratch memory back while the work is still queued, counts it
+  // in its limits, and knows what a graph has captured. Freeing one of normkit's own arrays would
+  // wait for the device.
+  lends_scratch_ = is_cuda && &library_ != &array_library();
   if (first_view_.device.kind == DeviceKind::webgpu) {
     if (!stream.is_none()) recording_ = read_recording(argument("stream", stream), first_name);
     require_submitted(first_, recording_.get());
@@ -50,20 +57,14 @@ Call::Call(const char* operation, const char* first_name, nb::handle first, nb::
   }
 }
 
-TensorView Call::input(const char* name, nb::handle array) {
+MutableTensorView Call::input(const char* name, nb::handle array) {
   const Argument given = argument(name, array);
-  return view(library_of(given), given);
+  return view(library_for(given), given);
 }
 
-std::optional<TensorView> Call::optional_input(const char* name, nb::handle array) {
-  if (array.is_none()) return std::nullopt;
-  return input(name, array);
-}
-
-MutableTensorView Call::output(nb::handle out, const char* name) {
-  if (out.is_none()) return allocate(layout_like(first_view_));
+MutableTensorView Call::output(const char* name, nb::handle out) {
   const Argument given = argument(name, out);
-  Library& library = library_of(given);
+  Library& library = library_for(given);
   if (library_.is_immutable() || library.is_immutable()) {
     given.refuse(ErrorCode::invalid_type, "is given, but must be None: JAX arrays are immutable");
   }
@@ -74,20 +75,15 @@ MutableTensorView Call::output(nb::handle out, const char* name) {
 
 void Call::skip_result() { results_.at(result_count_++).array = nb::none(); }
 
-MutableTensorView Call::new_result(DType dtype, const Dims& shape, const Dims& strides) {
-  return allocate({.dtype = dtype,
-                   .shape = shape,
-                   .strides = strides.empty() ? row_major_strides(shape) : strides,
-                   .device = first_view_.device});
+MutableTensorView Call::new_result(const MutableTensorView& described, bool is_like_first) {
+  return allocate(described, is_like_first, results_.at(result_count_++).array);
 }
 
-MutableTensorView Call::statistic_of_shape(const Dims& shape) {
-  return new_result(statistics_dtype(first_view_.dtype), shape);
-}
-
-MutableTensorView Call::statistic(const Dims& axes, std::optional<DType> dtype) {
-  return new_result(dtype.value_or(statistics_dtype(first_view_.dtype)),
-                    statistics_shape(first_view_.shape, axes, first_.operation));
+MutableTensorView Call::new_temporary(const MutableTensorView& described) {
+  nb::object array;
+  MutableTensorView seen = allocate(described, false, array);
+  scope_.owners.push_back(std::move(array));
+  return seen;
 }
 
 void* Call::allocate_scratch(void* lender, std::size_t bytes) {
@@ -95,14 +91,7 @@ void* Call::allocate_scratch(void* lender, std::size_t bytes) {
   const bool was_released = released->has_value();
   released->reset();
   const auto length = static_cast<std::int64_t>((bytes + sizeof(float) - 1) / sizeof(float));
-  nb::object array;
-  void* const data = call->allocate({.dtype = DType::float32,
-                                     .shape = {length},
-                                     .strides = {1},
-                                     .device = call->first_view_.device},
-                                    array)
-                         .data;
-  call->scope_.owners.push_back(std::move(array));
+  void* const data = call->new_temporary({nullptr, DType::float32, {length}}).data;
   if (was_released) released->emplace();
   return data;
 }
@@ -110,15 +99,19 @@ void* Call::allocate_scratch(void* lender, std::size_t bytes) {
 MutableTensorView Call::view(Library& library, const Argument& array) {
   MutableTensorView seen = library.view(array, scope_);
   must_wait_ |= seen.device.kind == DeviceKind::cuda && library.must_wait();
-  if (seen.device.kind == DeviceKind::webgpu) require_submitted(array, recording_.get());
+  if (seen.device.kind == DeviceKind::webgpu && !is_explained()) {
+    require_submitted(array, recording_.get());
+  }
   return seen;
 }
 
-MutableTensorView Call::allocate(const ResultLayout& layout) {
-  return allocate(layout, results_.at(result_count_++).array);
-}
-
-MutableTensorView Call::allocate(const ResultLayout& layout, nb::object& array) {
+MutableTensorView Call::allocate(const MutableTensorView& described, bool is_like_first,
+                                 nb::object& array) {
+  const ResultLayout layout = {.dtype = described.dtype,
+                               .shape = described.shape,
+                               .strides = described.strides,
+                               .device = first_view_.device,
+                               .is_like_first = is_like_first};
   array = library_.allocate(first_, layout, given_stream_);
   scope_.new_result = array;
   return library_.view(argument("the result", array), scope_);

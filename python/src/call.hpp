@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 
+#include "explainer.hpp"
 #include "gil.hpp"
 #include "library.hpp"
 #include "webgpu.hpp"
@@ -23,7 +24,7 @@ inline double element_count(const TensorView& x) {
 /// Results are returned in the order in which they are asked for.
 class Call {
  public:
-  /// `stream` is None, a stream, a recording or `as_pytorch()`.
+  /// `stream` is None, a stream, a recording, an `Explainer` or `as_pytorch()`.
   Call(const char* operation, const char* first_name, nb::handle first, nb::handle stream,
        Scope scope = {});
 
@@ -32,23 +33,18 @@ class Call {
   }
 
   [[nodiscard]] const TensorView& first() const { return first_view_; }
-  TensorView input(const char* name, nb::handle array);
-  std::optional<TensorView> optional_input(const char* name, nb::handle array);
+  [[nodiscard]] Library& library() const { return library_; }
+  [[nodiscard]] bool is_explained() const { return explainer_ != nullptr; }
 
-  /// A result like the first array: `out`, or a new array if that is None.
-  MutableTensorView output(nb::handle out, const char* name = "out");
+  MutableTensorView input(const char* name, nb::handle array);
+  /// The caller's array as the next result.
+  MutableTensorView output(const char* name, nb::handle out);
   /// None, in the place of a result that isn't wanted.
   void skip_result();
-  /// A new dense result, which is row-major unless `strides` say.
-  MutableTensorView new_result(DType dtype, const Dims& shape, const Dims& strides = {});
-  /// A new result of the type in which the first array's statistics are returned.
-  MutableTensorView statistic_of_shape(const Dims& shape);
-  /// A new result with one value for each group of the first array.
-  MutableTensorView statistic(const Dims& axes, std::optional<DType> dtype = std::nullopt);
-
-  /// Takes scratch memory from the first array's library. Its allocator can take that back while
-  /// the work is still queued, counts it in its limits, and knows what a graph has captured.
-  void lend_scratch_on_cuda() { lends_scratch_ = first_view_.device.kind == DeviceKind::cuda; }
+  /// A new result with the dtype, shape and strides of `described`.
+  MutableTensorView new_result(const MutableTensorView& described, bool is_like_first = false);
+  /// Such an array that isn't returned, and lasts as long as the call.
+  MutableTensorView new_temporary(const MutableTensorView& described);
 
   /// Calls `operate(context)`, and returns the result or a tuple of the results.
   template <class Operate>
@@ -82,14 +78,18 @@ class Call {
   static void* allocate_scratch(void* lender, std::size_t bytes);
 
   MutableTensorView view(Library& library, const Argument& array);
-  MutableTensorView allocate(const ResultLayout& layout);
-  MutableTensorView allocate(const ResultLayout& layout, nb::object& array);
+  MutableTensorView allocate(const MutableTensorView& described, bool is_like_first,
+                             nb::object& array);
+  [[nodiscard]] Library& library_for(const Argument& array) const {
+    return explainer_ != nullptr ? *explainer_ : library_of(array);
+  }
   /// Makes the recording, if any, the context's stream, and keeps other threads from it.
   std::unique_lock<std::mutex> join_recording();
   [[nodiscard]] bool is_long() const;
   nb::object finish();
 
   Argument first_;
+  Explainer* explainer_;
   Library& library_;
   Scope scope_;
   bool must_wait_ = false;

@@ -5,34 +5,21 @@
 #include <exception>
 
 #include "array.hpp"
+#include "explainer.hpp"
 #include "numpy_library.hpp"
 #include "onnx.hpp"
-#include "operators.hpp"
+#include "signature.hpp"
+#include "torch_route.hpp"
 #include "webgpu.hpp"
 
 namespace normkit::python {
 namespace {
 
-PyObject* exception_class(ErrorCode code) {
-  switch (code) {
-    case ErrorCode::invalid_type:
-      return PyExc_TypeError;
-    case ErrorCode::invalid_value:
-      return PyExc_ValueError;
-    case ErrorCode::out_of_memory:
-      return PyExc_MemoryError;
-    case ErrorCode::unavailable:
-    case ErrorCode::device_failure:
-      break;
-  }
-  return PyExc_RuntimeError;
-}
-
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    PyErr_SetString(exception_class(error.code()), error.what());
+    set_python_error(error);
   }
 }
 
@@ -77,8 +64,8 @@ NB_MODULE(_native, module) {
   import_numpy();
   bind_array(module);
   bind_operators(module);
-  bind_backward(module);
-  bind_torch_shortcuts(module);
+  bind_explainer(module);
+  bind_torch(module);
   bind_onnx(module);
   bind_runtime(module);
   bind_webgpu(module);

@@ -33,14 +33,15 @@ nb::object run_node(const std::string& op_type, const std::string& domain, nb::h
   onnx::Inputs inputs = {call.first()};
   for (std::size_t i = 1; i < arrays.size(); ++i) {
     const char* name = i < names.size() ? names[i].c_str() : "a surplus input";
-    inputs.push_back(call.optional_input(name, arrays[i]));
+    const nb::object array = arrays[i];
+    inputs.emplace_back();
+    if (!array.is_none()) inputs.back() = call.input(name, array);
   }
 
   onnx::Outputs outputs = node.infer(inputs);
   for (auto& output : outputs) {
-    if (output) output = call.new_result(output->dtype, output->shape, output->strides);
+    if (output) output = call.new_result(*output);
   }
-  call.lend_scratch_on_cuda();  // Only on other devices does a node allocate its own temporaries.
   return call.run([&](const Context& context) { node.run(inputs, outputs, context); });
 }
 

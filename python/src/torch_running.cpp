@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <optional>
 
-#include "binding.hpp"
 #include "torch_library.hpp"
 
 namespace normkit::python {
@@ -42,13 +41,13 @@ RunningStatistics::RunningStatistics(Call& call, nb::handle mean, nb::handle var
       variance_(call.input("running_var", variance)),
       momentum_(read_real(call.argument("momentum", momentum))) {}
 
-bool RunningStatistics::can_follow(const TensorView& x) const {
+bool RunningStatistics::can_follow(Device device, std::int64_t channels) const {
   const auto fits = [&](const TensorView& running) {
-    return running.device == Device::cpu() && running.shape == Dims{length_of(x, 1)} &&
+    return running.device == Device::cpu() && running.shape == Dims{channels} &&
            running.strides[0] == 1 &&
            (running.dtype == DType::float32 || running.dtype == DType::float64);
   };
-  return x.device == Device::cpu() && fits(mean_) && fits(variance_);
+  return device == Device::cpu() && fits(mean_) && fits(variance_);
 }
 
 bool RunningStatistics::follow(std::span<const double> means, std::span<const double> variances,

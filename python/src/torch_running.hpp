@@ -17,7 +17,7 @@ class RunningStatistics {
  public:
   RunningStatistics(Call& call, nb::handle mean, nb::handle variance, nb::handle momentum);
 
-  [[nodiscard]] bool can_follow(const TensorView& x) const;
+  [[nodiscard]] bool can_follow(Device device, std::int64_t channels) const;
 
   /// Takes statistics of `count` values each, as dense (samples, channels). If a variance has
   /// overflowed it writes nothing, and returns false.

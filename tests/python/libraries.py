@@ -77,7 +77,7 @@ def open_library(name: str, device: str) -> Library:
 
 
 def _in_any_order(copy: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Make a copy keep any order of the axes in memory, where CuPy's keep only C's and Fortran's."""
+    """Make a copy keep any order of the axes in memory, not only C's and Fortran's as in CuPy."""
 
     def copy_in_order(array: Any) -> Any:
         order = np.argsort([-abs(stride) for stride in array.strides], kind="stable")

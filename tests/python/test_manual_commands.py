@@ -76,6 +76,14 @@ def test_normkit_info(line, capsys):
     assert normkit.__version__ in capsys.readouterr().out
 
 
+@for_each("normkit explain")
+def test_normkit_explain(line, capsys):
+    words = words_of(line)[1:]
+    assert _cli.make_parser().parse_args(words).command == "explain"
+    assert _cli.main([*words, "--device=cpu", "--model="]) == 0
+    assert "bytes of workspace" in capsys.readouterr().out
+
+
 @for_each(r"(normkit|\./dev) bench(?!-)")
 def test_a_benchmark_has_workloads(line, capsys):
     assert _cli.main([*words_of(line)[1:], "--list"]) == 0

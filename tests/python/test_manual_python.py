@@ -4,6 +4,7 @@ import doctest
 import importlib
 import inspect
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -78,10 +79,34 @@ def test_the_signatures_are_the_operators_own(block):
         for name, function in inspect.getmembers(normkit, inspect.isfunction)
         if function.__module__.startswith("normkit._operators")
     }
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    epilogue = [
+        ("activation", keyword, None),
+        ("negative_slope", keyword, 0.01),
+        ("dtype", keyword, None),
+    ]
+    for name in operators.keys() - {"lrn", "moments", "merge_moments"}:
+        assert set(epilogue) <= set(operators[name])
+        operators[name] = [each for each in operators[name] if each not in epilogue]
     assert {name: [*parameters(stub), stream] for name, stub in listed.items()} == operators
 
 
-@example("docs/python.md", 'device="cuda"')
+@example("docs/python.md", 'activation="silu"')
+def test_an_activation_and_a_type(block):
+    after = run_after_the_first(block)
+    oracle.rms_norm(after.x, after.weight, activation="silu", dtype="float16")[0].check(after.y)
+
+
+@example("docs/python.md", "normkit.explain(")
+def test_an_explanation(block, capsys):
+    after = run(
+        replace(block, code=block.code.replace('"cuda", model="h100"', '"cpu"')), normkit=normkit
+    )
+    assert after.plan.passes == 1
+    assert "bytes of workspace" in capsys.readouterr().out
+
+
+@example("docs/python.md", 'asarray(x, device="cuda")')
 def test_an_array_on_cuda(block):
     require_gpu()
     after = run_after_the_first(block)

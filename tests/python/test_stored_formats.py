@@ -1,6 +1,7 @@
 """What normkit 0.1 wrote still loads, and gives the right results."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -60,7 +61,9 @@ def test_an_exported_program_loads(torch_device):
 
 def test_the_operators_keep_their_schemas():
     for schema in (FOLDER / "schemas.txt").read_text().splitlines():
-        assert str(torch._C._get_schema(schema.partition("(")[0], "")) == schema
+        present = torch._C._get_schema(schema.partition("(")[0], "")
+        # Only trailing arguments that have a default may have been added.
+        assert re.sub(r"(, \S+ \w+=[^,)]+)+\) -> ", ") -> ", str(present)) == schema
 
 
 def test_a_sweep_loads_and_is_charted(tmp_path, capsys):

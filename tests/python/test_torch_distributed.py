@@ -70,6 +70,24 @@ def check_sync_batch_norm(split, mean, device):
     assert_within_rounding([*found, module.running_mean, module.running_var, y, dx], exact)
 
 
+def check_epilogue(split, device):
+    x, weight, bias = draw((12, 12)), draw(12), draw(12)
+    dy = torch.randn(12, 12).half()
+    for function, whole, axis, parameters in [
+        (nt.sharded_layer_norm, F.layer_norm(x, (12,), weight, bias), 1, [weight, bias]),
+        (nt.sharded_rms_norm, F.rms_norm(x, (12,), weight, 1e-5), 1, [weight]),
+        (nt.sync_batch_norm, F.batch_norm(x, None, None, weight, bias, True), 0, [weight, bias]),
+    ]:
+        exact = [F.gelu(whole), *torch.autograd.grad(F.gelu(whole), x, dy.double())]
+        shard = own_part(x, split, axis, device).float().requires_grad_()
+        own = [own_part(p, split, 0, device) if axis else p.to(device) for p in parameters]
+        before = [shard.shape[1:]] if axis else [None, None]
+        y = function(shard, *before, *own, eps=1e-5, activation="gelu", dtype=torch.float16)
+        assert y.dtype == torch.float16
+        found = [y, *torch.autograd.grad(y, shard, own_part(dy, split, axis, device))]
+        assert_within_rounding(found, [own_part(each, split, axis, "cpu") for each in exact])
+
+
 def extreme_rows(dtype):
     """Each is normalized by itself, so one call has them all."""
     noise, limits = torch.randn(12, dtype=torch.float64), torch.finfo(dtype)
@@ -189,6 +207,7 @@ def main(store, device, rank):
             check_sharded_rows(nt.ShardedLayerNorm, F.layer_norm, split, mean, device)
             check_sharded_rows(nt.ShardedRMSNorm, F.rms_norm, split, mean, device)
             check_sync_batch_norm(split, mean, device)
+        check_epilogue(split, device)
         for options in itertools.product((torch.float64, torch.float32), (1e-5, 0.0)):
             for name in ("sharded_layer_norm", "sharded_rms_norm", "sync_batch_norm"):
                 check_extremes(name, split, *options, device)

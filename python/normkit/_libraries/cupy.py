@@ -1,5 +1,6 @@
 """The CuPy adapter. The extension module reads CuPy's arrays itself, so there is no `export`."""
 
+import importlib
 from typing import Any
 
 import cupy
@@ -20,7 +21,8 @@ def empty(
     stream: int | None,
 ) -> Any:
     """Return a new array from CuPy's allocator."""
-    # NumPy knows the name "bfloat16" here, since only a result with x's dtype can have it.
+    if dtype == "bfloat16":
+        importlib.import_module("ml_dtypes")  # It gives NumPy that name.
     element = np.dtype(dtype)
     with like.device:
         if stream is None:

@@ -1,9 +1,14 @@
 """The operators for arrays with a channel axis."""
 
-from typing import Literal, overload
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, overload
 
 from normkit import _native
-from normkit._typing import AnyArray, ArrayT, Stream
+from normkit._typing import Activation, AnyArray, ArrayT, NormKeywords, Stream
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def lrn(
@@ -48,11 +53,9 @@ def group_norm(
     weight: AnyArray | None = None,
     bias: AnyArray | None = None,
     *,
-    eps: float = 1e-5,
-    activation: Literal["silu"] | None = None,
     return_stats: Literal[False] = False,
     out: ArrayT | None = None,
-    stream: Stream | None = None,
+    **keywords: Unpack[NormKeywords],
 ) -> ArrayT: ...
 @overload
 def group_norm(
@@ -61,11 +64,9 @@ def group_norm(
     weight: AnyArray | None = None,
     bias: AnyArray | None = None,
     *,
-    eps: float = 1e-5,
-    activation: Literal["silu"] | None = None,
     return_stats: Literal[True],
     out: ArrayT | None = None,
-    stream: Stream | None = None,
+    **keywords: Unpack[NormKeywords],
 ) -> tuple[ArrayT, ArrayT, ArrayT]: ...
 @overload
 def group_norm(
@@ -74,11 +75,9 @@ def group_norm(
     weight: AnyArray | None = None,
     bias: AnyArray | None = None,
     *,
-    eps: float = 1e-5,
-    activation: Literal["silu"] | None = None,
     return_stats: bool,
     out: ArrayT | None = None,
-    stream: Stream | None = None,
+    **keywords: Unpack[NormKeywords],
 ) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
 def group_norm(
     x: ArrayT,
@@ -87,7 +86,9 @@ def group_norm(
     bias: AnyArray | None = None,
     *,
     eps: float = 1e-5,
-    activation: Literal["silu"] | None = None,
+    activation: Activation | None = None,
+    negative_slope: float = 0.01,
+    dtype: object = None,
     return_stats: bool = False,
     out: ArrayT | None = None,
     stream: Stream | None = None,
@@ -100,9 +101,11 @@ def group_norm(
         weight: Of shape (C,), and x's dtype or float32.
         bias: As `weight`.
         eps: Added to the variance.
-        activation: "silu" gives y / (1 + exp(-y)) in place of y.
+        activation: As for `layer_norm`.
+        negative_slope: As for `layer_norm`.
+        dtype: y's type, as for `layer_norm`.
         return_stats: Whether to return the mean and rstd too.
-        out: Where to write y. It has x's shape and dtype, and may be x itself.
+        out: Where to write y. It has x's shape and y's type, and may be x itself.
         stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
             x's library.
 
@@ -110,7 +113,9 @@ def group_norm(
         y, or `(y, mean, rstd)`. The statistics have shape (N, groups), and are float32, or float64
         for a float64 x.
     """
-    return _native.group_norm(x, groups, weight, bias, eps, activation, return_stats, out, stream)
+    return _native.group_norm(
+        x, weight, bias, groups, eps, activation, negative_slope, dtype, return_stats, out, stream
+    )
 
 
 @overload
@@ -119,10 +124,9 @@ def instance_norm(
     weight: AnyArray | None = None,
     bias: AnyArray | None = None,
     *,
-    eps: float = 1e-5,
     return_stats: Literal[False] = False,
     out: ArrayT | None = None,
-    stream: Stream | None = None,
+    **keywords: Unpack[NormKeywords],
 ) -> ArrayT: ...
 @overload
 def instance_norm(
@@ -130,10 +134,9 @@ def instance_norm(
     weight: AnyArray | None = None,
     bias: AnyArray | None = None,
     *,
-    eps: float = 1e-5,
     return_stats: Literal[True],
     out: ArrayT | None = None,
-    stream: Stream | None = None,
+    **keywords: Unpack[NormKeywords],
 ) -> tuple[ArrayT, ArrayT, ArrayT]: ...
 @overload
 def instance_norm(
@@ -141,10 +144,9 @@ def instance_norm(
     weight: AnyArray | None = None,
     bias: AnyArray | None = None,
     *,
-    eps: float = 1e-5,
     return_stats: bool,
     out: ArrayT | None = None,
-    stream: Stream | None = None,
+    **keywords: Unpack[NormKeywords],
 ) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
 def instance_norm(
     x: ArrayT,
@@ -152,6 +154,9 @@ def instance_norm(
     bias: AnyArray | None = None,
     *,
     eps: float = 1e-5,
+    activation: Activation | None = None,
+    negative_slope: float = 0.01,
+    dtype: object = None,
     return_stats: bool = False,
     out: ArrayT | None = None,
     stream: Stream | None = None,
@@ -163,8 +168,11 @@ def instance_norm(
         weight: Of shape (C,), and x's dtype or float32.
         bias: As `weight`.
         eps: Added to the variance.
+        activation: As for `layer_norm`.
+        negative_slope: As for `layer_norm`.
+        dtype: y's type, as for `layer_norm`.
         return_stats: Whether to return the mean and rstd too.
-        out: Where to write y. It has x's shape and dtype, and may be x itself.
+        out: Where to write y. It has x's shape and y's type, and may be x itself.
         stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
             x's library.
 
@@ -172,7 +180,9 @@ def instance_norm(
         y, or `(y, mean, rstd)`. The statistics have shape (N, C), and are float32, or float64 for
         a float64 x.
     """
-    return _native.instance_norm(x, weight, bias, eps, return_stats, out, stream)
+    return _native.instance_norm(
+        x, weight, bias, eps, activation, negative_slope, dtype, return_stats, out, stream
+    )
 
 
 @overload
@@ -183,10 +193,9 @@ def batch_norm(
     weight: AnyArray | None = None,
     bias: AnyArray | None = None,
     *,
-    eps: float = 1e-5,
     return_stats: Literal[False] = False,
     out: ArrayT | None = None,
-    stream: Stream | None = None,
+    **keywords: Unpack[NormKeywords],
 ) -> ArrayT: ...
 @overload
 def batch_norm(
@@ -196,10 +205,9 @@ def batch_norm(
     weight: AnyArray | None = None,
     bias: AnyArray | None = None,
     *,
-    eps: float = 1e-5,
     return_stats: Literal[True],
     out: ArrayT | None = None,
-    stream: Stream | None = None,
+    **keywords: Unpack[NormKeywords],
 ) -> tuple[ArrayT, ArrayT, ArrayT]: ...
 @overload
 def batch_norm(
@@ -209,10 +217,9 @@ def batch_norm(
     weight: AnyArray | None = None,
     bias: AnyArray | None = None,
     *,
-    eps: float = 1e-5,
     return_stats: bool,
     out: ArrayT | None = None,
-    stream: Stream | None = None,
+    **keywords: Unpack[NormKeywords],
 ) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
 def batch_norm(
     x: ArrayT,
@@ -222,6 +229,9 @@ def batch_norm(
     bias: AnyArray | None = None,
     *,
     eps: float = 1e-5,
+    activation: Activation | None = None,
+    negative_slope: float = 0.01,
+    dtype: object = None,
     return_stats: bool = False,
     out: ArrayT | None = None,
     stream: Stream | None = None,
@@ -236,8 +246,11 @@ def batch_norm(
         weight: Of shape (C,), and x's dtype or float32.
         bias: As `weight`.
         eps: Added to the variance.
+        activation: As for `layer_norm`.
+        negative_slope: As for `layer_norm`.
+        dtype: y's type, as for `layer_norm`.
         return_stats: Whether to return the mean and the variance that were used too.
-        out: Where to write y. It has x's shape and dtype, and may be x itself.
+        out: Where to write y. It has x's shape and y's type, and may be x itself.
         stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
             x's library.
 
@@ -245,4 +258,17 @@ def batch_norm(
         y, or `(y, mean, variance)`. The statistics are new arrays of shape (C,), and are float32,
         or float64 for a float64 x.
     """
-    return _native.batch_norm(x, mean, variance, weight, bias, eps, return_stats, out, stream)
+    return _native.batch_norm(
+        x,
+        mean,
+        variance,
+        weight,
+        bias,
+        eps,
+        activation,
+        negative_slope,
+        dtype,
+        return_stats,
+        out,
+        stream,
+    )

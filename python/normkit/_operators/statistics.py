@@ -1,10 +1,15 @@
 """Layer normalization in separate steps: taking statistics, merging them and applying them."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Literal, overload
+from typing import TYPE_CHECKING, Literal, overload
 
 from normkit import _native
-from normkit._typing import AnyArray, ArrayT, Axis, Stream
+from normkit._typing import Activation, AnyArray, ArrayT, Axis, AxisKeywords, Stream
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def moments(
@@ -60,11 +65,9 @@ def normalize(
     weight: AnyArray | None = None,
     bias: AnyArray | None = None,
     *,
-    axis: Axis = -1,
-    eps: float = 1e-5,
     return_stats: Literal[False] = False,
     out: ArrayT | None = None,
-    stream: Stream | None = None,
+    **keywords: Unpack[AxisKeywords],
 ) -> ArrayT: ...
 @overload
 def normalize(
@@ -74,11 +77,9 @@ def normalize(
     weight: AnyArray | None = None,
     bias: AnyArray | None = None,
     *,
-    axis: Axis = -1,
-    eps: float = 1e-5,
     return_stats: Literal[True],
     out: ArrayT | None = None,
-    stream: Stream | None = None,
+    **keywords: Unpack[AxisKeywords],
 ) -> tuple[ArrayT, ArrayT]: ...
 @overload
 def normalize(
@@ -88,11 +89,9 @@ def normalize(
     weight: AnyArray | None = None,
     bias: AnyArray | None = None,
     *,
-    axis: Axis = -1,
-    eps: float = 1e-5,
     return_stats: bool,
     out: ArrayT | None = None,
-    stream: Stream | None = None,
+    **keywords: Unpack[AxisKeywords],
 ) -> ArrayT | tuple[ArrayT, ArrayT]: ...
 def normalize(
     x: ArrayT,
@@ -103,6 +102,9 @@ def normalize(
     *,
     axis: Axis = -1,
     eps: float = 1e-5,
+    activation: Activation | None = None,
+    negative_slope: float = 0.01,
+    dtype: object = None,
     return_stats: bool = False,
     out: ArrayT | None = None,
     stream: Stream | None = None,
@@ -117,12 +119,29 @@ def normalize(
         bias: As for `layer_norm`.
         axis: The axis or axes that the statistics were taken over.
         eps: Added to the variance.
+        activation: As for `layer_norm`.
+        negative_slope: As for `layer_norm`.
+        dtype: y's type, as for `layer_norm`.
         return_stats: Whether to return rstd = 1 / sqrt(variance + eps) too.
-        out: Where to write y. It has x's shape and dtype, and may be x itself.
+        out: Where to write y. It has x's shape and y's type, and may be x itself.
         stream: A CUDA stream or a `webgpu.Recording`. On CUDA the default is the current stream of
             x's library.
 
     Returns:
         y, or `(y, rstd)` with rstd as for `layer_norm`.
     """
-    return _native.normalize(x, mean, variance, weight, bias, axis, eps, return_stats, out, stream)
+    return _native.normalize(
+        x,
+        mean,
+        variance,
+        weight,
+        bias,
+        axis,
+        eps,
+        activation,
+        negative_slope,
+        dtype,
+        return_stats,
+        out,
+        stream,
+    )

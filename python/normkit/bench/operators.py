@@ -10,7 +10,7 @@ from typing import Any
 from normkit.bench import oracle
 from normkit.bench.interfaces import Array, Call, Device, Workload
 
-# normkit's defaults, which the peers and the backward functions have to be told.
+# normkit's defaults, which the peers have to be told.
 EPS = 1e-5
 LRN_ALPHA = 1e-4
 LRN_BETA = 0.75

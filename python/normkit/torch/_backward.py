@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from normkit import _native
-from normkit._native import AS_PYTORCH
 from normkit.torch._routing import Operator
+from normkit.torch._schemas import bind
 
 _CHANNEL_AXES = (1,)
+#: For `lrn` and its gradient.
+LRN: dict[str, Any] = {"aliases": {"k": "bias"}, "axis": 1, "even_window": "torch"}
 
 
 def statistics_shape(x: Tensor, axes: Sequence[int]) -> list[int]:
@@ -18,118 +19,82 @@ def statistics_shape(x: Tensor, axes: Sequence[int]) -> list[int]:
     return [1 if axis in reduced else length for axis, length in enumerate(x.shape)]
 
 
-def _fake_gradients(
-    x: Tensor, weight: Tensor | None, axes: Sequence[int], wanted: Sequence[bool]
-) -> tuple[Tensor | None, ...]:
-    def parameter_gradient() -> Tensor:
-        if weight is not None:
-            return weight.new_empty(weight.shape)
-        return x.new_empty([x.shape[axis] for axis in sorted(axis % x.dim() for axis in axes)])
-
-    dx = torch.empty_like(x) if wanted[0] else None
-    return (dx, *[parameter_gradient() if is_wanted else None for is_wanted in wanted[1:]])
+def _fake_parameter_gradient(given: dict[str, Any], x: Tensor) -> Tensor:
+    if (weight := given["weight"]) is not None:
+        return weight.new_empty(weight.shape)
+    axes = sorted(axis % x.dim() for axis in given.get("axis", _CHANNEL_AXES))
+    return x.new_empty([x.shape[axis] for axis in axes])
 
 
-layer_norm = Operator(
+def _fake_gradients(given: dict[str, Any]) -> Any:
+    x = given["sum" if "sum" in given else "x"]
+    if "wanted" not in given:
+        return torch.empty_like(x)
+    dx, *others = given["wanted"]
+    parameters = [_fake_parameter_gradient(given, x) if each else None for each in others]
+    return (torch.empty_like(x) if dx else None, *parameters)
+
+
+def _gradient(stored: str, operation: str = "", **options: Any) -> Operator:
+    return Operator(bind(stored, operation, **options), _fake_gradients)
+
+
+layer_norm = _gradient(
     "layer_norm_backward(Tensor dy, Tensor? dsum, Tensor x, Tensor? weight, int[] axes, float eps, "
     "bool[] wanted) -> (Tensor, Tensor, Tensor)",
-    lambda dy, dsum, x, weight, axes, eps, wanted: _native.add_layer_norm_backward(
-        dy, dsum, x, weight, axes, eps, wanted[0], wanted[1], wanted[2], AS_PYTORCH
-    ),
-    lambda dy, dsum, x, weight, axes, eps, wanted: _fake_gradients(x, weight, axes, wanted),
+    "add_layer_norm_backward",
+    aliases={"x": "sum"},
 )
-
-rms_norm = Operator(
+rms_norm = _gradient(
     "rms_norm_backward(Tensor dy, Tensor? dsum, Tensor x, Tensor? weight, int[] axes, float eps, "
     "float weight_offset, bool[] wanted) -> (Tensor, Tensor)",
-    lambda dy, dsum, x, weight, axes, eps, offset, wanted: _native.add_rms_norm_backward(
-        dy, dsum, x, weight, axes, eps, offset, wanted[0], wanted[1], AS_PYTORCH
-    ),
-    lambda dy, dsum, x, weight, axes, eps, offset, wanted: _fake_gradients(x, weight, axes, wanted),
+    "add_rms_norm_backward",
+    aliases={"x": "sum"},
 )
-
-group_norm = Operator(
+group_norm = _gradient(
     "group_norm_backward(Tensor dy, Tensor x, Tensor? weight, Tensor? bias, int groups, float eps, "
-    "str? activation, bool[] wanted) -> (Tensor, Tensor, Tensor)",
-    lambda dy, x, weight, bias, groups, eps, activation, wanted: _native.group_norm_backward(
-        dy, x, groups, weight, bias, eps, activation, wanted[0], wanted[1], wanted[2], AS_PYTORCH
-    ),
-    lambda dy, x, weight, *others: _fake_gradients(x, weight, _CHANNEL_AXES, others[-1]),
+    "str? activation, bool[] wanted) -> (Tensor, Tensor, Tensor)"
 )
-
-instance_norm = Operator(
+instance_norm = _gradient(
     "instance_norm_backward(Tensor dy, Tensor x, Tensor? weight, float eps, bool[] wanted) "
-    "-> (Tensor, Tensor, Tensor)",
-    lambda dy, x, weight, eps, wanted: _native.instance_norm_backward(
-        dy, x, weight, eps, wanted[0], wanted[1], wanted[2], AS_PYTORCH
-    ),
-    lambda dy, x, weight, eps, wanted: _fake_gradients(x, weight, _CHANNEL_AXES, wanted),
+    "-> (Tensor, Tensor, Tensor)"
 )
-
-batch_norm = Operator(
+batch_norm = _gradient(
     "batch_norm_backward(Tensor dy, Tensor x, Tensor? weight, Tensor? mean, Tensor? variance, "
-    "float eps, bool[] wanted) -> (Tensor, Tensor, Tensor)",
-    lambda dy, x, weight, mean, variance, eps, wanted: _native.batch_norm_backward(
-        dy, x, mean, variance, weight, eps, wanted[0], wanted[1], wanted[2], AS_PYTORCH
-    ),
-    lambda dy, x, weight, *others: _fake_gradients(x, weight, _CHANNEL_AXES, others[-1]),
+    "float eps, bool[] wanted) -> (Tensor, Tensor, Tensor)"
 )
-
-lrn = Operator(
+lrn = _gradient(
     "lrn_backward(Tensor dy, Tensor x, int size, float alpha, float beta, float k) -> Tensor",
-    lambda dy, x, size, alpha, beta, k: _native.lrn_backward(
-        dy, x, size, alpha, beta, k, 1, "torch", True, AS_PYTORCH
-    ),
-    lambda dy, x, *options: torch.empty_like(x),
+    dx=True,
+    **LRN,
 )
-
-lp_normalize = Operator(
-    "lp_normalize_backward(Tensor dy, Tensor x, int p, int[] axes, float eps) -> Tensor",
-    lambda dy, x, p, axes, eps: _native.lp_normalize_backward(
-        dy, x, p, axes, eps, True, AS_PYTORCH
-    ),
-    lambda dy, x, *options: torch.empty_like(x),
+lp_normalize = _gradient(
+    "lp_normalize_backward(Tensor dy, Tensor x, int p, int[] axes, float eps) -> Tensor", dx=True
 )
 
 
-def _normalize_sums(dy: Tensor, x: Tensor, weight: Tensor | None, *others: Any) -> Any:
-    mean, variance, axes, eps, (dweight, dbias, g_sum, gx_sum) = others
-    return _native.normalize_backward(
-        dy, x, mean, variance, weight, None, None, axes, eps, None, dweight, dbias, g_sum, gx_sum,
-        AS_PYTORCH,
-    )[1:]  # fmt: skip
-
-
-def _fake_normalize_sums(dy: Tensor, x: Tensor, weight: Tensor | None, *others: Any) -> Any:
-    _, _, axes, _, wanted = others
-    sums = [
-        x.new_empty(statistics_shape(x, axes), dtype=torch.float64) if is_wanted else None
-        for is_wanted in wanted[2:]
-    ]
-    return (*_fake_gradients(x, weight, axes, [False, *wanted[:2]])[1:], *sums)
+def _fake_normalize_sums(given: dict[str, Any]) -> Any:
+    x, wanted = given["x"], given["wanted"]
+    shape = statistics_shape(x, given["axis"])
+    parameters = [_fake_parameter_gradient(given, x) if each else None for each in wanted[:2]]
+    sums = [x.new_empty(shape, dtype=torch.float64) if each else None for each in wanted[2:]]
+    return (*parameters, *sums)
 
 
 #: The first half of the gradient of a split group: dweight, dbias, Σg and Σg·x̂.
 normalize_sums = Operator(
-    "normalize_backward_sums(Tensor dy, Tensor x, Tensor? weight, Tensor mean, Tensor variance, "
-    "int[] axes, float eps, bool[] wanted) -> (Tensor, Tensor, Tensor, Tensor)",
-    _normalize_sums,
+    bind(
+        "normalize_backward_sums(Tensor dy, Tensor x, Tensor? weight, Tensor mean, "
+        "Tensor variance, int[] axes, float eps, bool[] wanted) "
+        "-> (Tensor, Tensor, Tensor, Tensor)",
+        "normalize_backward",
+    ),
     _fake_normalize_sums,
 )
 
-
-def _normalize(dy: Tensor, x: Tensor, weight: Tensor | None, *others: Any) -> Any:
-    mean, variance, g_mean, gx_mean, axes, eps = others
-    return _native.normalize_backward(
-        dy, x, mean, variance, weight, g_mean, gx_mean, axes, eps, True, None, None, None, None,
-        AS_PYTORCH,
-    )[0]  # fmt: skip
-
-
 #: The second half: dx, from the whole group's means of g and g·x̂.
-normalize = Operator(
+normalize = _gradient(
     "normalize_backward(Tensor dy, Tensor x, Tensor? weight, Tensor mean, Tensor variance, "
     "Tensor? g_mean, Tensor gx_mean, int[] axes, float eps) -> Tensor",
-    _normalize,
-    lambda dy, x, *others: torch.empty_like(x),
+    dx=True,
 )

@@ -10,8 +10,12 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from normkit._arguments import float_dtype_name
 from normkit._libraries.torch import require_within_storage
 from normkit._native import torch_are_plain_floats
+
+#: The activation, its negative slope and y's type.
+Epilogue = tuple[str | None, float, torch.dtype | None]
 
 _KERNEL_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -77,6 +81,19 @@ def read_real(operation: str, name: str, value: Any, *, may_be_negative: bool = 
         expected = "finite" if may_be_negative else "finite and not negative"
         raise ValueError(f"{operation}: {name} is {value}, but must be {expected}")
     return value
+
+
+def read_epilogue(operation: str, activation: Any, negative_slope: Any, dtype: Any) -> Epilogue:
+    """Return them in the types of the operators' schemas. The kernels check their values."""
+    if activation is not None and not isinstance(activation, str):
+        raise TypeError(f"{operation}: activation is {activation!r}, but must be None or a name")
+    if dtype is not None and dtype not in _KERNEL_TYPES:
+        dtype = getattr(torch, float_dtype_name(operation, dtype))
+    if not isinstance(negative_slope, float):
+        negative_slope = read_real(
+            operation, "negative_slope", negative_slope, may_be_negative=True
+        )
+    return activation, negative_slope, dtype
 
 
 def _read_integer(operation: str, name: str, value: Any, expected: str = "an int") -> int:

@@ -1,7 +1,12 @@
 """PyTorch's rules for types and layouts."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
+
+from normkit import _native
 
 _16_BIT_TYPES = (torch.float16, torch.bfloat16)
 
@@ -13,8 +18,7 @@ _AUTOCAST_CANDIDATES = (
     "pow.Tensor_Scalar",
     "avg_pool3d",
 )
-#: By device. The lists differ between releases, so the installed one is asked. The short cuts in
-#: the extension module read this too.
+#: By device. The lists differ between releases, so the installed one is asked.
 WIDENED_BY_AUTOCAST = {
     device: frozenset(
         operator
@@ -30,16 +34,50 @@ def _rms_eps_is_of_float32() -> bool:
     return bool(torch.nn.functional.rms_norm(x, (1,)) > 0.5)
 
 
-# For 16-bit input, older releases of rms_norm default to that type's epsilon.
 _HAS_FLOAT32_RMS_EPS = _rms_eps_is_of_float32()
-#: That default, if it is the same for both 16-bit types.
-RMS_EPS_OF_16_BITS = torch.finfo(torch.float32).eps if _HAS_FLOAT32_RMS_EPS else None
+#: By x's type. For 16-bit input, older releases of rms_norm default to that type's epsilon.
+DEFAULT_RMS_EPS = {
+    dtype: torch.finfo(
+        torch.promote_types(dtype, torch.float32) if _HAS_FLOAT32_RMS_EPS else dtype
+    ).eps
+    for dtype in (*_16_BIT_TYPES, torch.float32, torch.float64)
+}
 
 
-def default_rms_eps(x: Tensor) -> float:
-    is_widened = _HAS_FLOAT32_RMS_EPS or x.dtype not in _16_BIT_TYPES
-    eps: float = torch.finfo(wide_dtype(x) if is_widened else x.dtype).eps
-    return eps
+def direct_route(
+    operation: str,
+    names: str,
+    *,
+    autocast_as: str = "",
+    has_normalized_shape: bool = False,
+    keeps_channels_last: bool = False,
+    keeps_any_order: bool = False,
+    default_eps: dict[torch.dtype, float] | None = None,
+) -> Callable[..., Any]:
+    """Return a function that makes a whole call in the extension module, if it is an ordinary one.
+
+    The function takes the arguments in `names`, and then the operator's other options in the
+    table's order. It returns None for a call that is invalid, needs a gradient or is being traced,
+    and where these conventions would change x.
+
+    Args:
+        operation: The operator in the table.
+        names: Its first arguments. With "momentum", the mean and variance are running ones.
+        autocast_as: PyTorch's operator that decides whether autocast widens x.
+        has_normalized_shape: Whether "axis" stands for that, and x may have gaps between its rows.
+        keeps_channels_last: Whether x may be channels-last as well as contiguous.
+        keeps_any_order: Whether x may have any strides.
+        default_eps: By x's type, for an eps of None.
+    """
+    convention: dict[str, object] = {
+        "has_normalized_shape": has_normalized_shape,
+        "keeps_channels_last": keeps_channels_last,
+        "keeps_any_order": keeps_any_order,
+        "default_eps": default_eps,
+        **{device: autocast_as in widened for device, widened in WIDENED_BY_AUTOCAST.items()},
+    }
+    parameters = dict.fromkeys([*names.split(), *_native.OPERATORS[operation][1]])
+    return _native.torch_direct_route(operation, parameters, convention)
 
 
 def wide_dtype(x: Tensor) -> torch.dtype:
@@ -53,9 +91,9 @@ def is_widened_by_autocast(x: Tensor, operator: str) -> bool:
     return operator in WIDENED_BY_AUTOCAST.get(device, ()) and torch.is_autocast_enabled(device)
 
 
-def as_autocast_would(x: Tensor, operator: str) -> Tensor:
-    """Return x in the type in which PyTorch's `operator` would run on it."""
-    return x.float() if is_widened_by_autocast(x, operator) else x
+def as_autocast_would(x: Tensor, operator: str, dtype: torch.dtype | None = None) -> Tensor:
+    """Return x in the type in which PyTorch's `operator` would run, unless y's `dtype` is given."""
+    return x.float() if dtype is None and is_widened_by_autocast(x, operator) else x
 
 
 def affine_parameters(

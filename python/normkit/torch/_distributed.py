@@ -15,7 +15,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from normkit.torch import _backward, _forward, _frames
 from normkit.torch._checks import (
+    Epilogue,
     as_number,
+    read_epilogue,
     read_real,
     require_channels,
     require_one_per_channel,
@@ -23,9 +25,9 @@ from normkit.torch._checks import (
     trailing_axes,
 )
 from normkit.torch._conventions import (
+    DEFAULT_RMS_EPS,
     affine_parameters,
     as_autocast_would,
-    default_rms_eps,
     in_image_order,
 )
 from normkit.torch._modules import BatchNormBase
@@ -57,6 +59,7 @@ def _normalize_shard(
     bias: Tensor | None,
     axes: Sequence[int],
     eps: float,
+    epilogue: Epilogue,
     group: Any,
     *,
     is_centred: bool = True,
@@ -78,7 +81,8 @@ def _normalize_shard(
         if not is_centred:
             mean, variance = torch.zeros_like(mean), variance.addcmul(mean, mean)
     statistics = (mean, variance, whole.count)
-    return _NormalizeShard.apply(x, weight, bias, *statistics, axes, eps, is_centred, group), whole
+    options = (axes, eps, epilogue, is_centred, group)
+    return _NormalizeShard.apply(x, weight, bias, *statistics, *options), whole
 
 
 class _NormalizeShard(torch.autograd.Function):
@@ -95,16 +99,18 @@ class _NormalizeShard(torch.autograd.Function):
         count: Tensor,
         axes: Sequence[int],
         eps: float,
+        epilogue: Epilogue,
         is_centred: bool,
         group: Any,
     ) -> Tensor:
-        ctx.save_for_backward(x, weight, mean, variance, count)
+        ctx.save_for_backward(x, weight, bias if epilogue[0] else None, mean, variance, count)
+        ctx.epilogue = epilogue
         ctx.axes, ctx.eps, ctx.is_centred, ctx.group = axes, eps, is_centred, group
-        return _forward.normalize(x, weight, bias, mean, variance, axes, eps)
+        return _forward.normalize(x, weight, bias, mean, variance, axes, eps, *epilogue)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, mean, variance, count = ctx.saved_tensors
+        x, weight, bias, mean, variance, count = ctx.saved_tensors
         needs_dx, needs_dweight, needs_dbias = ctx.needs_input_grad[:3]
         # 0/0 normalizes to 0 and has no slope, but the kernels can't know that of given statistics.
         is_flat = variance == 0 if ctx.eps == 0 else None
@@ -112,7 +118,9 @@ class _NormalizeShard(torch.autograd.Function):
             variance = variance.masked_fill(is_flat, 1.0)
         given = (dy, x, weight, mean, variance)
         wanted = (needs_dweight, needs_dbias, ctx.is_centred, True)
-        dweight, dbias, g_sum, gx_sum = _backward.normalize_sums(*given, ctx.axes, ctx.eps, wanted)
+        dweight, dbias, g_sum, gx_sum = _backward.normalize_sums(
+            *given, ctx.axes, ctx.eps, wanted, bias, *ctx.epilogue
+        )
         sums = torch.stack([g_sum, gx_sum] if ctx.is_centred else [gx_sum]).detach()
         # Even if this rank needs no dx, since another may.
         dist.all_reduce(sums, group=ctx.group)
@@ -120,10 +128,12 @@ class _NormalizeShard(torch.autograd.Function):
         if needs_dx:
             means = sums / count
             g_mean = means[0] if ctx.is_centred else None
-            dx = _backward.normalize(*given, g_mean, means[-1], ctx.axes, ctx.eps)
+            dx = _backward.normalize(
+                *given, g_mean, means[-1], ctx.axes, ctx.eps, bias, *ctx.epilogue
+            )
             if is_flat is not None:
                 dx = dx.masked_fill_(is_flat, 0.0)
-        return (dx, dweight if needs_dweight else None, dbias if needs_dbias else None, *[None] * 7)
+        return (dx, dweight if needs_dweight else None, dbias if needs_dbias else None, *[None] * 8)
 
 
 def sharded_layer_norm(
@@ -133,15 +143,19 @@ def sharded_layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
     *,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
     group: Any = None,
 ) -> Tensor:
     """`layer_norm` of rows of which each rank holds a part, of its own `normalized_shape`."""
+    epilogue = read_epilogue("sharded_layer_norm", activation, negative_slope, dtype)
     require_tensors("sharded_layer_norm", input, weight=weight, bias=bias)
     axes = trailing_axes("sharded_layer_norm", input, normalized_shape, weight, bias)
-    x = as_autocast_would(input, "layer_norm").contiguous()
+    x = as_autocast_would(input, "layer_norm", dtype).contiguous()
     weight, bias = affine_parameters(x, weight, bias)
     eps = read_real("sharded_layer_norm", "eps", eps)
-    return _normalize_shard(x, weight, bias, axes, eps, group)[0]
+    return _normalize_shard(x, weight, bias, axes, eps, epilogue, group)[0]
 
 
 def sharded_rms_norm(
@@ -150,15 +164,19 @@ def sharded_rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
     *,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
     group: Any = None,
 ) -> Tensor:
     """`rms_norm` of rows of which each rank holds a part, of its own `normalized_shape`."""
+    epilogue = read_epilogue("sharded_rms_norm", activation, negative_slope, dtype)
     require_tensors("sharded_rms_norm", input, weight=weight)
     axes = trailing_axes("sharded_rms_norm", input, normalized_shape, weight)
-    x = as_autocast_would(input, "rms_norm").contiguous()
+    x = as_autocast_would(input, "rms_norm", dtype).contiguous()
     weight, _ = affine_parameters(x, weight, None)
-    eps = default_rms_eps(x) if eps is None else read_real("sharded_rms_norm", "eps", eps)
-    return _normalize_shard(x, weight, None, axes, eps, group, is_centred=False)[0]
+    eps = DEFAULT_RMS_EPS[x.dtype] if eps is None else read_real("sharded_rms_norm", "eps", eps)
+    return _normalize_shard(x, weight, None, axes, eps, epilogue, group, is_centred=False)[0]
 
 
 def sync_batch_norm(
@@ -170,6 +188,9 @@ def sync_batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
     *,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
     group: Any = None,
 ) -> Tensor:
     """`batch_norm` in training, of a batch of which each rank holds a part.
@@ -177,6 +198,7 @@ def sync_batch_norm(
     The gradients of weight and bias are those of this rank's part, which data parallelism then
     combines. Fewer than two values per channel in all leave the running statistics as they are.
     """
+    epilogue = read_epilogue("sync_batch_norm", activation, negative_slope, dtype)
     require_tensors(
         "sync_batch_norm",
         input,
@@ -195,7 +217,7 @@ def sync_batch_norm(
     weight, bias = _along_channels(x, "weight", weight), _along_channels(x, "bias", bias)
     axes = (0, *range(2, x.dim()))
     y, whole = _normalize_shard(
-        x, weight, bias, axes, read_real("sync_batch_norm", "eps", eps), group
+        x, weight, bias, axes, read_real("sync_batch_norm", "eps", eps), epilogue, group
     )
     if running_mean is not None:
         momentum = as_number(momentum)

@@ -1,37 +1,61 @@
 """`torch.nn.functional`'s normalizations, with its signatures, and the fused adds.
 
-Those that a small model calls most first try a short cut in the extension module. It takes only
-ordinary calls that need no gradient, and gives the same bits as the code after it.
+Those that a small model calls most first try the direct route through the extension module. It
+takes only ordinary calls that need no gradient, and gives the same bits as the code after it.
+
+All but `local_response_norm` take `activation`, `negative_slope` and `dtype`, as
+`normkit.layer_norm` does.
 """
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
-from normkit import _native
 from normkit.torch import _forward
 from normkit.torch._checks import (
+    Epilogue,
     as_number,
     read_count,
     read_dim,
+    read_epilogue,
     read_real,
     require_channels,
     require_tensors,
     trailing_axes,
 )
 from normkit.torch._conventions import (
-    RMS_EPS_OF_16_BITS,
+    DEFAULT_RMS_EPS,
     affine_parameters,
     as_autocast_would,
-    default_rms_eps,
+    direct_route,
     in_image_order,
     is_widened_by_autocast,
 )
 from normkit.torch._running import follow_batch, include_update_in_recomputation, require_updatable
+
+_LAYER: dict[str, Any] = {"autocast_as": "layer_norm", "has_normalized_shape": True}
+_RMS: dict[str, Any] = {**_LAYER, "autocast_as": "rms_norm", "default_eps": DEFAULT_RMS_EPS}
+_BATCH = "x mean variance weight bias"
+
+_direct_layer_norm = direct_route("layer_norm", "x weight bias", **_LAYER)
+_direct_add_layer_norm = direct_route("add_layer_norm", "x residual weight bias", **_LAYER)
+_direct_rms_norm = direct_route("rms_norm", "x weight", keeps_channels_last=True, **_RMS)
+_direct_add_rms_norm = direct_route("add_rms_norm", "x residual weight", **_RMS)
+_direct_last_axis = direct_route("rms_norm", "x weight eps weight_offset", keeps_any_order=True)
+_direct_group_norm = direct_route(
+    "group_norm", "x weight bias", autocast_as="group_norm", keeps_channels_last=True
+)
+_direct_batch_norm = direct_route("batch_norm", _BATCH, keeps_channels_last=True)
+_direct_training = direct_route("batch_norm", f"{_BATCH} momentum", keeps_channels_last=True)
+
+
+def _keywords(activation: Any, negative_slope: Any, dtype: Any, **others: Any) -> dict[str, Any]:
+    return {"activation": activation, "negative_slope": negative_slope, "dtype": dtype, **others}
 
 
 def layer_norm(
@@ -40,20 +64,30 @@ def layer_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
+    *,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
     """As `torch.nn.functional.layer_norm`."""
     if not is_dynamo_compiling():
-        y = _native.torch_layer_norm(input, normalized_shape, weight, bias, eps)
+        y = _direct_layer_norm(
+            input, weight, bias, normalized_shape, eps, activation, negative_slope, dtype
+        )
         if y is not None:
             return y
         if has_torch_function(tensors := (input, weight, bias)):
+            keywords = _keywords(activation, negative_slope, dtype)
             return handle_torch_function(
-                layer_norm, tensors, input, normalized_shape, weight, bias, eps
+                layer_norm, tensors, input, normalized_shape, weight, bias, eps, **keywords
             )
+    epilogue = read_epilogue("layer_norm", activation, negative_slope, dtype)
     require_tensors("layer_norm", input, weight=weight, bias=bias)
     axes = trailing_axes("layer_norm", input, normalized_shape, weight, bias)
-    x = as_autocast_would(input, "layer_norm").contiguous()
-    return _forward.layer_norm(x, *affine_parameters(x, weight, bias), axes, as_number(eps))
+    x = as_autocast_would(input, "layer_norm", dtype).contiguous()
+    return _forward.layer_norm(
+        x, *affine_parameters(x, weight, bias), axes, as_number(eps), *epilogue
+    )
 
 
 def rms_norm(
@@ -63,24 +97,29 @@ def rms_norm(
     eps: float | None = None,
     *,
     weight_offset: float = 0.0,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
     """As `torch.nn.functional.rms_norm`. `weight_offset` is added to the weight, as in Gemma."""
     if not is_dynamo_compiling():
-        y = _native.torch_rms_norm(
-            input, normalized_shape, weight, eps, RMS_EPS_OF_16_BITS, weight_offset
+        y = _direct_rms_norm(
+            input, weight, normalized_shape, eps, weight_offset, activation, negative_slope, dtype
         )
         if y is not None:
             return y
         if has_torch_function(tensors := (input, weight)):
+            keywords = _keywords(activation, negative_slope, dtype, weight_offset=weight_offset)
             return handle_torch_function(
-                rms_norm, tensors, input, normalized_shape, weight, eps, weight_offset=weight_offset
+                rms_norm, tensors, input, normalized_shape, weight, eps, **keywords
             )
+    epilogue = read_epilogue("rms_norm", activation, negative_slope, dtype)
     require_tensors("rms_norm", input, weight=weight)
     axes = trailing_axes("rms_norm", input, normalized_shape, weight)
-    x = in_image_order(as_autocast_would(input, "rms_norm"))
+    x = in_image_order(as_autocast_would(input, "rms_norm", dtype))
     weight, _ = affine_parameters(x, weight, None)
-    eps = default_rms_eps(x) if eps is None else as_number(eps)
-    return _forward.rms_norm(x, weight, axes, eps, weight_offset)
+    eps = DEFAULT_RMS_EPS[x.dtype] if eps is None else as_number(eps)
+    return _forward.rms_norm(x, weight, axes, eps, weight_offset, *epilogue)
 
 
 def last_axis_rms_norm(
@@ -92,7 +131,7 @@ def last_axis_rms_norm(
     """
     if not is_dynamo_compiling():
         if not promotes or input.dtype is weight.dtype:
-            y = _native.torch_last_axis_rms_norm(input, weight, eps, weight_offset)
+            y = _direct_last_axis(input, weight, eps, weight_offset)
             if y is not None:
                 return y
         if has_torch_function(tensors := (input, weight)):
@@ -129,27 +168,33 @@ def add_layer_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
+    *,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return `layer_norm(input + residual, ...)` and that sum, from one pass over them."""
     if not is_dynamo_compiling():
-        pair: tuple[Tensor, Tensor] | None = _native.torch_add_layer_norm(
-            input, residual, normalized_shape, weight, bias, eps
+        pair: tuple[Tensor, Tensor] | None = _direct_add_layer_norm(
+            input, residual, weight, bias, normalized_shape, eps, activation, negative_slope, dtype
         )
         if pair is not None:
             return pair
         if has_torch_function(tensors := (input, residual, weight, bias)):
+            arguments = (input, residual, normalized_shape, weight, bias, eps)
             y, total = handle_torch_function(
-                add_layer_norm, tensors, input, residual, normalized_shape, weight, bias, eps
+                add_layer_norm, tensors, *arguments, **_keywords(activation, negative_slope, dtype)
             )
             return y, total
+    epilogue = read_epilogue("add_layer_norm", activation, negative_slope, dtype)
     require_tensors("add_layer_norm", input, residual=residual, weight=weight, bias=bias)
     axes = trailing_axes("add_layer_norm", input, normalized_shape, weight, bias)
     x, residual = _addends("add_layer_norm", input, residual)
-    if is_widened_by_autocast(x, "layer_norm"):  # The kernel gives y and the sum one type.
+    if dtype is None and is_widened_by_autocast(x, "layer_norm"):
         total = x + residual
-        return layer_norm(total, normalized_shape, weight, bias, eps), total
+        return layer_norm(total, normalized_shape, weight, bias, eps, **_keywords(*epilogue)), total
     y, total = _forward.add_layer_norm(
-        x, residual, *affine_parameters(x, weight, bias), axes, as_number(eps)
+        x, residual, *affine_parameters(x, weight, bias), axes, as_number(eps), *epilogue
     )
     return y, total
 
@@ -162,29 +207,41 @@ def add_rms_norm(
     eps: float | None = None,
     *,
     weight_offset: float = 0.0,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return `rms_norm(input + residual, ...)` and that sum, from one pass over them."""
     if not is_dynamo_compiling():
-        pair: tuple[Tensor, Tensor] | None = _native.torch_add_rms_norm(
-            input, residual, normalized_shape, weight, eps, RMS_EPS_OF_16_BITS, weight_offset
+        pair: tuple[Tensor, Tensor] | None = _direct_add_rms_norm(
+            input,
+            residual,
+            weight,
+            normalized_shape,
+            eps,
+            weight_offset,
+            activation,
+            negative_slope,
+            dtype,
         )
         if pair is not None:
             return pair
         if has_torch_function(tensors := (input, residual, weight)):
             arguments = (input, residual, normalized_shape, weight, eps)
-            y, total = handle_torch_function(
-                add_rms_norm, tensors, *arguments, weight_offset=weight_offset
-            )
+            keywords = _keywords(activation, negative_slope, dtype, weight_offset=weight_offset)
+            y, total = handle_torch_function(add_rms_norm, tensors, *arguments, **keywords)
             return y, total
+    epilogue = read_epilogue("add_rms_norm", activation, negative_slope, dtype)
     require_tensors("add_rms_norm", input, residual=residual, weight=weight)
     axes = trailing_axes("add_rms_norm", input, normalized_shape, weight)
     x, residual = _addends("add_rms_norm", input, residual)
-    if is_widened_by_autocast(x, "rms_norm"):  # The kernel gives y and the sum one type.
+    if dtype is None and is_widened_by_autocast(x, "rms_norm"):
         total = x + residual
-        return rms_norm(total, normalized_shape, weight, eps, weight_offset=weight_offset), total
+        keywords = _keywords(*epilogue, weight_offset=weight_offset)
+        return rms_norm(total, normalized_shape, weight, eps, **keywords), total
     weight, _ = affine_parameters(x, weight, None)
-    eps = default_rms_eps(x) if eps is None else as_number(eps)
-    y, total = _forward.add_rms_norm(x, residual, weight, axes, eps, weight_offset)
+    eps = DEFAULT_RMS_EPS[x.dtype] if eps is None else as_number(eps)
+    y, total = _forward.add_rms_norm(x, residual, weight, axes, eps, weight_offset, *epilogue)
     return y, total
 
 
@@ -196,16 +253,22 @@ def group_norm(
     eps: float = 1e-5,
     *,
     activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """As `torch.nn.functional.group_norm`, and then SiLU if `activation` is "silu"."""
+    """As `torch.nn.functional.group_norm`."""
     if not is_dynamo_compiling():
-        y = _native.torch_group_norm(input, num_groups, weight, bias, eps, activation)
+        y = _direct_group_norm(
+            input, weight, bias, num_groups, eps, activation, negative_slope, dtype
+        )
         if y is not None:
             return y
         if has_torch_function(tensors := (input, weight, bias)):
+            keywords = _keywords(activation, negative_slope, dtype)
             return handle_torch_function(
-                group_norm, tensors, input, num_groups, weight, bias, eps, activation=activation
+                group_norm, tensors, input, num_groups, weight, bias, eps, **keywords
             )
+    epilogue = read_epilogue("group_norm", activation, negative_slope, dtype)
     require_tensors("group_norm", input, weight=weight, bias=bias)
     require_channels("group_norm", input, None, None)
     groups = read_count("group_norm", "num_groups", num_groups)
@@ -214,11 +277,11 @@ def group_norm(
             f"group_norm: num_groups is {groups}, but must divide the channels of input "
             f"{tuple(input.shape)}"
         )
-    x = as_autocast_would(input, "group_norm")
+    x = as_autocast_would(input, "group_norm", dtype)
     # PyTorch's keeps channels-last only on the CPU.
     x = in_image_order(x) if x.is_cpu or activation is not None else x.contiguous()
     weight, bias = affine_parameters(x, weight, bias)
-    return _forward.group_norm(x, weight, bias, groups, as_number(eps), activation)
+    return _forward.group_norm(x, weight, bias, groups, as_number(eps), *epilogue)
 
 
 def _from_running_statistics(
@@ -229,6 +292,7 @@ def _from_running_statistics(
     weight: Tensor | None,
     bias: Tensor | None,
     eps: float,
+    epilogue: Epilogue,
 ) -> Tensor:
     if running_mean is None or running_var is None:
         raise ValueError(
@@ -243,7 +307,9 @@ def _from_running_statistics(
     ):
         # A training call may update them before the backward pass.
         running_mean, running_var = running_mean.clone(), running_var.clone()
-    return _forward.batch_norm(x, weight, bias, running_mean, running_var, as_number(eps))
+    return _forward.batch_norm(
+        x, weight, bias, running_mean, running_var, as_number(eps), *epilogue
+    )
 
 
 def batch_norm(
@@ -255,18 +321,26 @@ def batch_norm(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
+    *,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
     """As `torch.nn.functional.batch_norm`. The running variance divides by N − 1."""
     tensors = (input, running_mean, running_var, weight, bias)
     if not is_dynamo_compiling():
         if training:
-            y = _native.torch_batch_norm_training(*tensors, momentum, eps)
+            y = _direct_training(*tensors, momentum, eps, activation, negative_slope, dtype)
         else:
-            y = _native.torch_batch_norm(*tensors, eps)
+            y = _direct_batch_norm(*tensors, eps, activation, negative_slope, dtype)
         if y is not None:
             return y
         if has_torch_function(tensors):
-            return handle_torch_function(batch_norm, tensors, *tensors, training, momentum, eps)
+            keywords = _keywords(activation, negative_slope, dtype)
+            return handle_torch_function(
+                batch_norm, tensors, *tensors, training, momentum, eps, **keywords
+            )
+    epilogue = read_epilogue("batch_norm", activation, negative_slope, dtype)
     require_tensors(
         "batch_norm",
         input,
@@ -278,7 +352,7 @@ def batch_norm(
     require_channels("batch_norm", input, running_mean, running_var)
     x = in_image_order(input)
     if not training:
-        return _from_running_statistics("batch_norm", x, *tensors[1:], eps)
+        return _from_running_statistics("batch_norm", x, *tensors[1:], eps, epilogue)
     count = input.shape[0] * math.prod(input.shape[2:])
     if count == 1:
         raise ValueError(
@@ -286,7 +360,7 @@ def batch_norm(
             "value per channel"
         )
     y, mean, variance = _forward.batch_norm_with_moments(
-        x, *affine_parameters(x, weight, bias), as_number(eps)
+        x, *affine_parameters(x, weight, bias), as_number(eps), *epilogue
     )
     if running_mean is not None and x.numel() > 0:
         require_updatable("batch_norm", *tensors)
@@ -305,13 +379,19 @@ def instance_norm(
     use_input_stats: bool = True,
     momentum: float = 0.1,
     eps: float = 1e-5,
+    *,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
     """As `torch.nn.functional.instance_norm`. Running statistics follow the samples' average."""
     tensors = (input, running_mean, running_var, weight, bias)
     if not is_dynamo_compiling() and has_torch_function(tensors):
+        keywords = _keywords(activation, negative_slope, dtype)
         return handle_torch_function(
-            instance_norm, tensors, *tensors, use_input_stats, momentum, eps
+            instance_norm, tensors, *tensors, use_input_stats, momentum, eps, **keywords
         )
+    epilogue = read_epilogue("instance_norm", activation, negative_slope, dtype)
     require_tensors(
         "instance_norm",
         input,
@@ -323,14 +403,14 @@ def instance_norm(
     require_channels("instance_norm", input, running_mean, running_var)
     x = input.contiguous()
     if not use_input_stats:
-        return _from_running_statistics("instance_norm", x, *tensors[1:], eps)
+        return _from_running_statistics("instance_norm", x, *tensors[1:], eps, epilogue)
     count = math.prod(input.shape[2:])
     if count == 1:
         raise ValueError(
             f"instance_norm: input has shape {tuple(input.shape)}, but its own statistics need "
             "more than 1 spatial element"
         )
-    y = _forward.instance_norm(x, *affine_parameters(x, weight, bias), as_number(eps))
+    y = _forward.instance_norm(x, *affine_parameters(x, weight, bias), as_number(eps), *epilogue)
     if running_mean is not None and x.numel() > 0:
         require_updatable("instance_norm", *tensors)
         axes = tuple(range(2, x.dim()))
@@ -369,19 +449,25 @@ def normalize(
     dim: int | Sequence[int] | None = 1,
     eps: float = 1e-12,
     out: Tensor | None = None,
+    *,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
     """As `torch.nn.functional.normalize`, for p = 1 or 2: input / max(‖input‖ₚ, eps)."""
     if not is_dynamo_compiling() and has_torch_function(tensors := (input, out)):
-        return handle_torch_function(normalize, tensors, input, p, dim, eps, out)
+        keywords = _keywords(activation, negative_slope, dtype)
+        return handle_torch_function(normalize, tensors, input, p, dim, eps, out, **keywords)
+    epilogue = read_epilogue("normalize", activation, negative_slope, dtype)
     require_tensors("normalize", input, out=out)
     if p not in (1, 2):
         raise ValueError(f"normalize: p is {p!r}, but must be 1 or 2")
     if input.dim() == 0:
-        y = normalize(input.unsqueeze(0), p, dim, eps).squeeze(0)
+        y = normalize(input.unsqueeze(0), p, dim, eps, **_keywords(*epilogue)).squeeze(0)
     else:
         axes = read_dim("normalize", input, dim)
-        x = input if out is not None else as_autocast_would(input, "linalg_vector_norm")
-        y = _forward.lp_normalize(x, int(p), axes, read_real("normalize", "eps", eps))
+        x = input if out is not None else as_autocast_would(input, "linalg_vector_norm", dtype)
+        y = _forward.lp_normalize(x, int(p), axes, read_real("normalize", "eps", eps), *epilogue)
     if out is None:
         return y
     if y.requires_grad or (out.requires_grad and torch.is_grad_enabled()):

@@ -9,9 +9,12 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from normkit._native import TORCH_AUTOGRAD, TORCH_DIRECT, torch_route
+from normkit.torch._schemas import Schema
 
 _LIBRARY = torch.library.Library("normkit", "FRAGMENT")
 
+#: Makes results without values from the arguments by name. Defaulted ones may be missing.
+Fake = Callable[[dict[str, Any]], Any]
 #: `save(ctx, arguments, results)` keeps what the gradients need.
 Save = Callable[[Any, Sequence[Any], Any], None]
 #: `differentiate(ctx, *gradients_of_results)` returns the gradients of the leading arguments.
@@ -21,20 +24,20 @@ Differentiate = Callable[..., Sequence[torch.Tensor | None]]
 class Operator:
     """A kernel as the operator `torch.ops.normkit.<name>`, which eager calls go around.
 
-    `kernel` and `fake` may return None for a result that wasn't asked for. The registered operator
-    has an empty tensor there instead. Without `differentiate`, differentiating the results raises.
+    The kernel and `fake` may return None for a result that wasn't asked for. The registered
+    operator has an empty tensor there. Without `differentiate`, differentiating the results raises.
     """
 
     def __init__(
         self,
-        schema: str,
-        kernel: Callable[..., Any],
-        fake: Callable[..., Any],
+        schema: Schema,
+        fake: Fake,
         save: Save | None = None,
         differentiate: Differentiate | None = None,
     ) -> None:
-        self._name = name = schema.partition("(")[0]
-        self._kernel = kernel
+        self._name = name = schema.text.partition("(")[0]
+        self._kernel = kernel = schema.kernel
+        self.names = schema.names
 
         def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
             ctx.set_materialize_grads(False)
@@ -69,9 +72,9 @@ class Operator:
                     f"{name}: the tensors are on {' and '.join(sorted(devices))}, but must be on "
                     "one device"
                 )
-            return fake(*arguments)
+            return fake(dict(zip(schema.names, arguments, strict=False)))
 
-        _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+        _LIBRARY.define(schema.text, tags=(torch.Tag.pt2_compliant_tag,))
         # For every device, so that the kernel gets to refuse those that it lacks.
         _LIBRARY.impl(name, _without_none(kernel), "CompositeExplicitAutograd")
         qualified = f"normkit::{name}"

@@ -1,0 +1,51 @@
+// The route from Python's arguments to `normkit::run`, for every operator in the table.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "call.hpp"
+#include "signature.hpp"
+
+namespace normkit::python {
+
+/// As `return_stats`, this asks for float64 statistics.
+nb::handle in_float64();
+
+class OperatorCall {
+ public:
+  /// Reads only the first tensor and the stream.
+  OperatorCall(const Operator& op, const Values& values, Scope scope = {});
+
+  /// Reads the options and the other inputs.
+  void read_inputs();
+  /// Makes or reads the outputs, runs the operator, and returns one result or a tuple.
+  nb::object run();
+
+  Call& call() { return call_; }
+  Arguments& arguments() { return arguments_; }
+
+ private:
+  static constexpr std::size_t kMaxTensors = [] {
+    std::size_t most = 0;
+    for (const Operator& op : table::kOperators) most = std::max(most, op.tensors.size());
+    return most;
+  }();
+
+  void read_option(Option option);
+  void read_input(const Parameter& tensor);
+  void read_forward_outputs();
+  void read_gradient_outputs();
+  void add_new_result(Role role, std::optional<DType> dtype = std::nullopt);
+  void set(Role role, const MutableTensorView& view);
+
+  const Values& values_;
+  Call call_;
+  Arguments arguments_;
+  std::array<MutableTensorView, kMaxTensors> views_;
+  std::size_t view_count_ = 0;
+  std::vector<std::int64_t> listed_counts_;
+};
+
+}  // namespace normkit::python

@@ -1,0 +1,171 @@
+#include "signature.hpp"
+
+#include <nanobind/stl/string_view.h>
+
+#include <algorithm>
+#include <exception>
+#include <memory>
+#include <new>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "operator_call.hpp"
+
+namespace normkit::python {
+namespace {
+
+struct Named {
+  nb::handle name;
+  int slot;
+};
+
+/// An operator's own order: inputs, options, what asks for results, and the stream.
+std::vector<Named> parameters_of(const Operator& op) {
+  std::vector<Named> all;
+  const auto add = [&](const char* name, int slot) { all.push_back({interned(name), slot}); };
+  for (const Parameter& tensor : op.tensors) {
+    if (!tensor.is_output()) add(tensor.name, tensor.role);
+  }
+  for (const Option option : op.options) add(info_of(option).name, slot_of(option));
+  if (op.is_gradient()) {
+    for (const Parameter& tensor : op.tensors) {
+      if (tensor.is_output()) add(tensor.name, tensor.role);
+    }
+  } else if (op.find(kY) != nullptr) {
+    if (!std::rbegin(op.tensors)->is_required()) add("return_stats", kReturnStats);
+    add("out", kOut);
+  }
+  add("stream", kStream);
+  return all;
+}
+
+int find_slot(const Operator& op, const std::vector<Named>& parameters, nb::handle name) {
+  auto found = std::ranges::find(parameters, name.ptr(), [](auto& p) { return p.name.ptr(); });
+  if (found == parameters.end()) {
+    found = std::ranges::find_if(parameters, [&](auto& p) { return p.name.equal(name); });
+  }
+  if (found != parameters.end()) return found->slot;
+  throw Error(ErrorCode::invalid_type,
+              std::string(op.name) + " has no argument named " + nb::repr(name).c_str());
+}
+
+struct Function {
+  const Operator& op;
+  Route route;
+  std::vector<Named> parameters{};
+  Values fixed{};
+  PyMethodDef definition{};
+
+  nb::object call(PyObject* const* given, std::size_t count, PyObject* keywords) const {
+    if (count > parameters.size()) {
+      throw Error(ErrorCode::invalid_type, std::string(op.name) + " takes at most " +
+                                               std::to_string(parameters.size()) + " arguments");
+    }
+    Values values = fixed;
+    for (std::size_t i = 0; i < count; ++i) values[parameters[i].slot] = given[i];
+    if (keywords != nullptr) {
+      for (const nb::handle name : nb::borrow<nb::tuple>(keywords)) {
+        values[find_slot(op, parameters, name)] = given[count++];
+      }
+    }
+    return route(op, values);
+  }
+};
+
+// nanobind would build a tuple and a dictionary for each call of a function with such parameters.
+PyObject* enter(PyObject* self, PyObject* const* given, Py_ssize_t count, PyObject* keywords) {
+  try {
+    const auto* function = static_cast<const Function*>(PyCapsule_GetPointer(self, nullptr));
+    return function->call(given, static_cast<std::size_t>(count), keywords).release().ptr();
+  } catch (const Error& error) {
+    set_python_error(error);
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+nb::object default_of(const Operator& op, Option option) {
+  if (is_required(option)) return nb::ellipsis();
+  const Settings settings = Arguments(op).settings;
+  const OptionInfo& info = info_of(option);
+  if (const auto* real = std::get_if<double Settings::*>(&info.member)) {
+    return nb::float_(settings.**real);
+  }
+  if (const auto* list = std::get_if<Dims Settings::*>(&info.member)) {
+    const Dims& dims = settings.**list;
+    return dims.size() == 1 ? nb::int_(dims[0]) : to_tuple(dims);
+  }
+  const std::int64_t number = settings.*std::get<std::int64_t Settings::*>(info.member);
+  if (info.choices.empty()) return nb::int_(number);
+  const std::string_view choice = info.choices[number];
+  return choice.empty() ? nb::none() : nb::cast(choice);
+}
+
+/// The inputs, the options and the outputs, each with its default, or `...` if it has none.
+nb::tuple describe(const Operator& op) {
+  nb::dict inputs;
+  nb::dict options;
+  nb::dict outputs;
+  for (const Parameter& tensor : op.tensors) {
+    (tensor.is_output() ? outputs : inputs)[tensor.name] =
+        tensor.is_required() ? nb::object(nb::ellipsis()) : nb::none();
+  }
+  for (const Option option : op.options) options[info_of(option).name] = default_of(op, option);
+  return nb::make_tuple(inputs, options, outputs);
+}
+
+nb::object run_operator(const Operator& op, Values& values) {
+  OperatorCall call(op, values);
+  call.read_inputs();
+  return call.run();
+}
+
+}  // namespace
+
+nb::object make_function(const char* operation, const nb::iterable& names, const nb::dict& fixed,
+                         Route route) {
+  const Operator* op = find_operator(operation);
+  if (op == nullptr) throw nb::key_error(operation);
+  std::vector<Named> known = parameters_of(*op);
+  known.push_back({interned("wanted"), kWanted});
+  known.push_back({interned("momentum"), kMomentum});
+
+  auto function = std::make_unique<Function>(Function{.op = *op, .route = std::move(route)});
+  for (const nb::handle name : names) {
+    function->parameters.push_back({immortal(nb::borrow(name)), find_slot(*op, known, name)});
+  }
+  for (const auto [name, value] : fixed) {
+    function->fixed[find_slot(*op, known, name)] = immortal(nb::borrow(value));
+  }
+  function->definition = {op->name.data(),
+                          reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(enter)),
+                          METH_FASTCALL | METH_KEYWORDS, nullptr};
+  Function* const kept = function.release();  // Functions are made on import, and last as long.
+  return checked(PyCFunction_NewEx(&kept->definition,
+                                   checked(PyCapsule_New(kept, nullptr, nullptr)).ptr(),
+                                   interned("normkit._native").ptr()));
+}
+
+void bind_operators(nb::module_& module) {
+  nb::dict described;
+  for (const Operator& op : table::kOperators) {
+    nb::list names;
+    for (const Named& parameter : parameters_of(op)) names.append(parameter.name);
+    const char* name = op.name.data();  // NOLINT(*-stringview-data-usage): it is terminated.
+    module.attr(name) = make_function(name, nb::borrow<nb::iterable>(names), {}, run_operator);
+    described[name] = describe(op);
+  }
+  module.attr("OPERATORS") = described;
+  module.attr("IN_FLOAT64") = in_float64();
+  module.def("bind", [](const char* operation, const nb::iterable& names, const nb::dict& fixed) {
+    return make_function(operation, names, fixed, run_operator);
+  });
+}
+
+}  // namespace normkit::python

@@ -1,0 +1,38 @@
+// Python functions for the table of operators: which parameters they have, and in which order.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+
+#include "argument.hpp"
+#include "normkit/table.hpp"
+
+namespace normkit::python {
+
+/// Where a Python argument is kept: a tensor at its `Role`, an option at `slot_of` it, or here.
+enum Slot : std::uint8_t {
+  kReturnStats = kRoleCount + static_cast<int>(Option::count),
+  kOut,
+  kStream,
+  kWanted,    ///< A list that stands for the last outputs of a gradient.
+  kMomentum,  ///< See torch_route.cpp.
+  kSlotCount,
+};
+
+constexpr int slot_of(Option option) { return kRoleCount + static_cast<int>(option); }
+
+/// A handle is invalid if its argument was left out.
+using Values = std::array<nb::handle, kSlotCount>;
+
+using Route = std::function<nb::object(const Operator&, Values&)>;
+
+/// A function that hands its arguments to `route`. `names` are its parameters, and `fixed` holds
+/// arguments for every call.
+nb::object make_function(const char* operation, const nb::iterable& names, const nb::dict& fixed,
+                         Route route);
+
+/// Adds a function for each operator, `OPERATORS`, which describes them, and `bind`.
+void bind_operators(nb::module_& module);
+
+}  // namespace normkit::python
