@@ -1,4 +1,4 @@
-// Defines the table that NORMKIT_KERNEL_TABLE names.
+// Compiled once for each instruction set, which NORMKIT_SET names.
 #include "sum_kernels.hpp"
 
 #include "cpu/kernels/elements.hpp"
@@ -114,7 +114,7 @@ NORMKIT_SIMD_END
 
 namespace normkit::ort {
 
-constinit const SumKernelTable NORMKIT_KERNEL_TABLE = {
+constinit const SumKernelTable NORMKIT_SET::kKernels = {
     cpu::kSumKernels<Float16>, cpu::kSumKernels<BFloat16>, cpu::kSumKernels<float>};
 
 }  // namespace normkit::ort

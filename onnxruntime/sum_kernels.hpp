@@ -37,9 +37,17 @@ struct SumKernels {
 /// For float16, bfloat16 and float32.
 using SumKernelTable = std::array<SumKernels, 3>;
 
-extern const SumKernelTable kAvx512Kernels;
-extern const SumKernelTable kAvx2Kernels;
-extern const SumKernelTable kNeonKernels;
-extern const SumKernelTable kBaselineKernels;
+namespace avx512 {
+extern const SumKernelTable kKernels;
+}
+namespace avx2 {
+extern const SumKernelTable kKernels;
+}
+namespace neon {
+extern const SumKernelTable kKernels;
+}
+namespace baseline {
+extern const SumKernelTable kKernels;
+}
 
 }  // namespace normkit::ort

@@ -1,9 +1,10 @@
 // The gradients of the operators, on the CPU and on CUDA. docs/gradients.md has their error bound.
 //
 // Each takes dy, the gradient of y, and the forward call's inputs, and finds x's statistics again.
-// dy has y's shape and dtype, and dx has x's, with any strides; dy may be broadcast. The bias is read only for an activation. Every output is
-// optional, is overwritten rather than added to, and shares no memory with another tensor.
-// `dweight` and `dbias` have a shape that the weight could have, and any float type.
+// dy has y's shape and dtype, and dx has x's, with any strides; dy may be broadcast. The bias is
+// read only for an activation. Every output is optional, is overwritten rather than added to, and
+// shares no memory with another tensor. `dweight` and `dbias` have a shape that the weight could
+// have, and any float type.
 #pragma once
 
 #include <cstdint>

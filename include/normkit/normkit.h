@@ -108,8 +108,8 @@ typedef struct normkit_context {
  * the reduced axes either of length 1 or left out, and as outputs are float32 or float64.
  *
  * All that have an `out`, but normkit_lrn, end in the same options. `activation` is applied last;
- * leaky ReLU multiplies what is below 0 by `negative_slope`, which starts as 0. `out` is then rounded
- * once, to `dtype`: 0 for x's, or float32 for a 16-bit x, or the other way round. */
+ * leaky ReLU multiplies what is below 0 by `negative_slope`, which starts as 0. `out` is then
+ * rounded once, to `dtype`: 0 for x's, or float32 for a 16-bit x, or the other way round. */
 
 typedef int32_t normkit_activation;
 enum {
@@ -134,7 +134,8 @@ typedef struct normkit_lp_normalize_options {
   double negative_slope;
 } normkit_lp_normalize_options;
 
-#define NORMKIT_LP_NORMALIZE_OPTIONS_INIT {sizeof(normkit_lp_normalize_options), NULL, 0, 2, 0.0, 0, 0, 0.0}
+#define NORMKIT_LP_NORMALIZE_OPTIONS_INIT \
+  {sizeof(normkit_lp_normalize_options), NULL, 0, 2, 0.0, 0, 0, 0.0}
 
 /** out = x / max(p-norm of x, eps), and 0 where that divisor is 0. */
 NORMKIT_API normkit_status normkit_lp_normalize(const normkit_tensor* x, const normkit_tensor* out,
@@ -291,7 +292,16 @@ typedef struct normkit_group_norm_options {
 } normkit_group_norm_options;
 
 #define NORMKIT_GROUP_NORM_OPTIONS_INIT \
-  {sizeof(normkit_group_norm_options), NULL, NULL, NULL, NULL, NORMKIT_ACTIVATION_NONE, 1e-5, 0, 0, 0.0}
+  {sizeof(normkit_group_norm_options),  \
+   NULL,                                \
+   NULL,                                \
+   NULL,                                \
+   NULL,                                \
+   NORMKIT_ACTIVATION_NONE,             \
+   1e-5,                                \
+   0,                                   \
+   0,                                   \
+   0.0}
 
 /** normkit_layer_norm over each of a sample's `groups` runs of channels. */
 NORMKIT_API normkit_status normkit_group_norm(const normkit_tensor* x, int64_t groups,
@@ -365,9 +375,10 @@ NORMKIT_API normkit_status normkit_mean_variance_normalize(
 /* ---- Gradients ----
  *
  * On the CPU and CUDA. Each takes dy, the gradient of `out`, and the forward call's inputs. dy has
- * the shape and dtype of `out`, and dx has x's, with any strides. The bias is read only for an activation. `dweight` and `dbias` have a shape that the weight
- * could have, and any float type. Outputs are overwritten, and share no memory with another tensor.
- * Any may be NULL, but for the dx of the first two functions. */
+ * the shape and dtype of `out`, and dx has x's, with any strides. The bias is read only for an
+ * activation. `dweight` and `dbias` have a shape that the weight could have, and any float type.
+ * Outputs are overwritten, and share no memory with another tensor. Any may be NULL, but for the dx
+ * of the first two functions. */
 
 /** The divisor counts as a constant where eps is above the norm. */
 NORMKIT_API normkit_status normkit_lp_normalize_backward(
@@ -455,7 +466,10 @@ typedef struct normkit_group_norm_backward_options {
    NULL,                                         \
    NULL,                                         \
    NORMKIT_ACTIVATION_NONE,                      \
-   1e-5, 0, 0, 0.0}
+   1e-5,                                         \
+   0,                                            \
+   0,                                            \
+   0.0}
 
 NORMKIT_API normkit_status normkit_group_norm_backward(
     const normkit_tensor* dy, const normkit_tensor* x, int64_t groups, const normkit_tensor* dx,
@@ -536,7 +550,11 @@ typedef struct normkit_normalize_backward_options {
    NULL,                                        \
    NULL,                                        \
    NULL,                                        \
-   1e-5, NULL, 0, 0, 0.0}
+   1e-5,                                        \
+   NULL,                                        \
+   0,                                           \
+   0,                                           \
+   0.0}
 
 /** dx = rstd * (g - g_mean - n * gx_mean), where g = dy * weight and n = (x - mean) * rstd. A group
  *  that is split over devices takes two calls: the totals of the first one's `g_sum` and `gx_sum`,

@@ -4,8 +4,9 @@
 // axes, counted from the end if negative. Statistics outputs are float32 or float64 and have the
 // shape `statistics_shape(x.shape, axes)`, with or without the reduced axes.
 //
-// All that have a y, but `lrn`, end in the same options. `activation` is applied last, and y is then
-// rounded once, to `dtype`: x's unless it is set, to float32 for a 16-bit x or the other way round.
+// All that have a y, but `lrn`, end in the same options. `activation` is applied last, and y is
+// then rounded once, to `dtype`: x's unless it is set, to float32 for a 16-bit x or the other way
+// round.
 #pragma once
 
 #include <cstdint>
@@ -86,7 +87,8 @@ struct NormalizeOptions {
   std::optional<DType> dtype = std::nullopt;
 };
 
-/// `layer_norm` from the caller's mean and variance, which may have any float type. An infinite variance gives NaN.
+/// `layer_norm` from the caller's mean and variance, which may have any float type. An infinite
+/// variance gives NaN.
 NORMKIT_API void normalize(const TensorView& x, const TensorView& mean, const TensorView& variance,
                            const MutableTensorView& y, const NormalizeOptions& options = {},
                            const Context& context = {});

@@ -27,28 +27,28 @@ enum class Extent : std::uint8_t {
 /// Every tensor that an operator can have: its constant, its name as a member of an options struct,
 /// and its extent. Forward kernels know those up to kRstd, and backward ones those up to kGxMean. A
 /// fused add writes kX, as kAddend + kResidual.
-#define NORMKIT_ROLES(ROLE)                       \
-  ROLE(kX, x, whole)                              \
-  ROLE(kY, y, whole)                              \
-  ROLE(kWeight, weight, parameter)                \
-  ROLE(kBias, bias, parameter)                    \
-  ROLE(kAddend, addend, whole)                    \
-  ROLE(kResidual, residual, whole)                \
-  ROLE(kMean, mean, statistic)                    \
-  ROLE(kVariance, variance, statistic)            \
-  ROLE(kRstd, rstd, statistic)                    \
-  ROLE(kDy, dy, whole)                            \
-  ROLE(kDx, dx, whole)                            \
-  ROLE(kDsum, dsum, whole)                        \
-  ROLE(kDweight, dweight, parameter)              \
-  ROLE(kDbias, dbias, parameter)                  \
-  ROLE(kGSum, g_sum, statistic)                   \
-  ROLE(kGxSum, gx_sum, statistic)                 \
-  ROLE(kGMean, g_mean, statistic)                 \
-  ROLE(kGxMean, gx_mean, statistic)               \
-  ROLE(kUsedMean, used_mean, statistic)           \
-  ROLE(kUsedVariance, used_variance, statistic)   \
-  ROLE(kVariances, variances, whole)              \
+#define NORMKIT_ROLES(ROLE)                     \
+  ROLE(kX, x, whole)                            \
+  ROLE(kY, y, whole)                            \
+  ROLE(kWeight, weight, parameter)              \
+  ROLE(kBias, bias, parameter)                  \
+  ROLE(kAddend, addend, whole)                  \
+  ROLE(kResidual, residual, whole)              \
+  ROLE(kMean, mean, statistic)                  \
+  ROLE(kVariance, variance, statistic)          \
+  ROLE(kRstd, rstd, statistic)                  \
+  ROLE(kDy, dy, whole)                          \
+  ROLE(kDx, dx, whole)                          \
+  ROLE(kDsum, dsum, whole)                      \
+  ROLE(kDweight, dweight, parameter)            \
+  ROLE(kDbias, dbias, parameter)                \
+  ROLE(kGSum, g_sum, statistic)                 \
+  ROLE(kGxSum, gx_sum, statistic)               \
+  ROLE(kGMean, g_mean, statistic)               \
+  ROLE(kGxMean, gx_mean, statistic)             \
+  ROLE(kUsedMean, used_mean, statistic)         \
+  ROLE(kUsedVariance, used_variance, statistic) \
+  ROLE(kVariances, variances, whole)            \
   ROLE(kCounts, counts, whole)
 
 /// Every other argument: its name as a member, its name in Python, its type, its usual default, and
@@ -108,8 +108,10 @@ struct OptionInfo {
 };
 
 namespace choices {
-#define NORMKIT_ENTRY(member, name, Type, usual, ...) \
-  inline constexpr std::array<std::string_view, std::initializer_list<const char*>{__VA_ARGS__}.size()> member = {__VA_ARGS__};
+#define NORMKIT_ENTRY(member, name, Type, usual, ...)                                 \
+  inline constexpr std::array<std::string_view,                                       \
+                              std::initializer_list<const char*>{__VA_ARGS__}.size()> \
+      member = {__VA_ARGS__};
 NORMKIT_OPTIONS(NORMKIT_ENTRY)
 #undef NORMKIT_ENTRY
 }  // namespace choices
@@ -140,16 +142,18 @@ struct Parameter {
 };
 
 enum class Formula : std::uint8_t {
-  norm,                ///< x / max(‖x‖ₚ, eps)
-  root_mean_square,    ///< x / √(mean(x²) + eps)
-  standardization,     ///< (x − mean) / √(variance + eps), from x's own statistics or given ones.
-  eps_beside_root,     ///< (x − mean) / (√variance + eps)
-  local_response,      ///< See `lrn`.
-  merged_statistics,   ///< See `merge_moments`.
+  norm,               ///< x / max(‖x‖ₚ, eps)
+  root_mean_square,   ///< x / √(mean(x²) + eps)
+  standardization,    ///< (x − mean) / √(variance + eps), from x's own statistics or given ones.
+  eps_beside_root,    ///< (x − mean) / (√variance + eps)
+  local_response,     ///< See `lrn`.
+  merged_statistics,  ///< See `merge_moments`.
 };
 
 /// What is normalized together. For the last two x is (N, C, ...).
 enum class Groups : std::uint8_t { along_axes, of_each_sample, of_the_batch };
+
+inline constexpr std::initializer_list<std::int64_t> kLastAxis = {-1};
 
 struct Operator {
   std::string_view name;  ///< Ends in a null character.
@@ -161,7 +165,7 @@ struct Operator {
   Groups groups = Groups::along_axes;
   /// Defaults of its own.
   double eps = 1e-5;
-  std::initializer_list<std::int64_t> axes = {-1};
+  std::initializer_list<std::int64_t> axes = kLastAxis;
 
   [[nodiscard]] constexpr const Parameter& lead() const { return *tensors.begin(); }
 
@@ -210,11 +214,13 @@ using Options = std::initializer_list<Option>;
 #define NORMKIT_EPILOGUE Option::activation, Option::negative_slope, Option::dtype
 inline constexpr Options kLp = {Option::p, Option::axes, Option::eps, NORMKIT_EPILOGUE};
 inline constexpr Options kLayer = {Option::axes, Option::eps, NORMKIT_EPILOGUE};
-inline constexpr Options kRms = {Option::axes, Option::eps, Option::weight_offset, NORMKIT_EPILOGUE};
+inline constexpr Options kRms = {Option::axes, Option::eps, Option::weight_offset,
+                                 NORMKIT_EPILOGUE};
 inline constexpr Options kGroup = {Option::groups, Option::eps, NORMKIT_EPILOGUE};
 inline constexpr Options kChannel = {Option::eps, NORMKIT_EPILOGUE};
 inline constexpr Options kAxes = {Option::axes, NORMKIT_EPILOGUE};
-inline constexpr Options kLrn = {Option::size, Option::alpha, Option::beta, Option::bias, Option::axis, Option::even_window};
+inline constexpr Options kLrn = {Option::size, Option::alpha, Option::beta,
+                                 Option::bias, Option::axis,  Option::even_window};
 #undef NORMKIT_EPILOGUE
 
 // clang-format off
@@ -311,8 +317,12 @@ class Arguments {
   template <class Void>
   Arguments& set(Role role, const BasicTensorView<Void>& view) {
     // NOLINTNEXTLINE(*-const-cast): inputs are only ever read.
-    tensors_[role] = {const_cast<void*>(view.data), view.dtype,       &view.shape,
-                      &view.strides,                view.device.kind, view.device.index};
+    tensors_[role] = {const_cast<void*>(view.data),
+                      view.dtype,
+                      &view.shape,
+                      &view.strides,
+                      view.device.kind,
+                      view.device.index};
     present_ |= 1U << role;
     return *this;
   }

@@ -18,8 +18,7 @@ class Arguments {
   explicit Arguments(const char* operation) : operation_(operation) {}
 
   [[nodiscard]] MutableTensorView tensor(const char* name, const normkit_tensor* given) const;
-  [[nodiscard]] Dims axes(const std::int64_t* values, std::size_t count,
-                          const Dims& if_null) const;
+  [[nodiscard]] Dims axes(const std::int64_t* values, std::size_t count, const Dims& if_null) const;
   [[nodiscard]] Context context(const normkit_context* given) const;
 
   /// `defaults`, overlaid with as much as the caller's version of the struct has.

@@ -53,95 +53,163 @@ normkit_status call(normkit::OperatorName name,
 
 }  // namespace
 
-normkit_status normkit_lp_normalize(Tensor x, Tensor out, const normkit_lp_normalize_options* options, const normkit_context* context) {
-  return call("lp_normalize", {{kX, x}, {kY, out}}, options, NORMKIT_LP_NORMALIZE_OPTIONS_INIT, context);
+normkit_status normkit_lp_normalize(Tensor x, Tensor out,
+                                    const normkit_lp_normalize_options* options,
+                                    const normkit_context* context) {
+  return call("lp_normalize", {{kX, x}, {kY, out}}, options, NORMKIT_LP_NORMALIZE_OPTIONS_INIT,
+              context);
 }
 
-normkit_status normkit_layer_norm(Tensor x, Tensor out, const normkit_layer_norm_options* options, const normkit_context* context) {
-  return call("layer_norm", {{kX, x}, {kY, out}}, options, NORMKIT_LAYER_NORM_OPTIONS_INIT, context);
+normkit_status normkit_layer_norm(Tensor x, Tensor out, const normkit_layer_norm_options* options,
+                                  const normkit_context* context) {
+  return call("layer_norm", {{kX, x}, {kY, out}}, options, NORMKIT_LAYER_NORM_OPTIONS_INIT,
+              context);
 }
 
-normkit_status normkit_lrn(Tensor x, int64_t size, Tensor out, const normkit_lrn_options* options, const normkit_context* context) {
+normkit_status normkit_lrn(Tensor x, int64_t size, Tensor out, const normkit_lrn_options* options,
+                           const normkit_context* context) {
   return call("lrn", {{kX, x}, {kY, out}}, options, NORMKIT_LRN_OPTIONS_INIT, context, size);
 }
 
-normkit_status normkit_normalize(Tensor x, Tensor mean, Tensor variance, Tensor out, const normkit_normalize_options* options, const normkit_context* context) {
-  return call("normalize", {{kX, x}, {kMean, mean}, {kVariance, variance}, {kY, out}}, options, NORMKIT_NORMALIZE_OPTIONS_INIT, context);
+normkit_status normkit_normalize(Tensor x, Tensor mean, Tensor variance, Tensor out,
+                                 const normkit_normalize_options* options,
+                                 const normkit_context* context) {
+  return call("normalize", {{kX, x}, {kMean, mean}, {kVariance, variance}, {kY, out}}, options,
+              NORMKIT_NORMALIZE_OPTIONS_INIT, context);
 }
 
-normkit_status normkit_moments(Tensor x, Tensor mean, Tensor variance, const normkit_moments_options* options, const normkit_context* context) {
-  return call("moments", {{kX, x}, {kMean, mean}, {kVariance, variance}}, options, NORMKIT_MOMENTS_OPTIONS_INIT, context);
+normkit_status normkit_moments(Tensor x, Tensor mean, Tensor variance,
+                               const normkit_moments_options* options,
+                               const normkit_context* context) {
+  return call("moments", {{kX, x}, {kMean, mean}, {kVariance, variance}}, options,
+              NORMKIT_MOMENTS_OPTIONS_INIT, context);
 }
 
-normkit_status normkit_merge_moments(Tensor means, Tensor variances, Tensor counts, Tensor mean, Tensor variance, const normkit_context* context) {
-  return call<NoOptions>("merge_moments", {{kX, means}, {kVariances, variances}, {kCounts, counts}, {kMean, mean}, {kVariance, variance}}, nullptr, {}, context);
+normkit_status normkit_merge_moments(Tensor means, Tensor variances, Tensor counts, Tensor mean,
+                                     Tensor variance, const normkit_context* context) {
+  return call<NoOptions>("merge_moments",
+                         {{kX, means},
+                          {kVariances, variances},
+                          {kCounts, counts},
+                          {kMean, mean},
+                          {kVariance, variance}},
+                         nullptr, {}, context);
 }
 
-normkit_status normkit_rms_norm(Tensor x, Tensor out, const normkit_rms_norm_options* options, const normkit_context* context) {
+normkit_status normkit_rms_norm(Tensor x, Tensor out, const normkit_rms_norm_options* options,
+                                const normkit_context* context) {
   return call("rms_norm", {{kX, x}, {kY, out}}, options, NORMKIT_RMS_NORM_OPTIONS_INIT, context);
 }
 
-normkit_status normkit_add_layer_norm(Tensor x, Tensor residual, Tensor out, Tensor sum, const normkit_layer_norm_options* options, const normkit_context* context) {
-  return call("add_layer_norm", {{kAddend, x}, {kResidual, residual}, {kY, out}, {kX, sum}}, options, NORMKIT_LAYER_NORM_OPTIONS_INIT, context);
+normkit_status normkit_add_layer_norm(Tensor x, Tensor residual, Tensor out, Tensor sum,
+                                      const normkit_layer_norm_options* options,
+                                      const normkit_context* context) {
+  return call("add_layer_norm", {{kAddend, x}, {kResidual, residual}, {kY, out}, {kX, sum}},
+              options, NORMKIT_LAYER_NORM_OPTIONS_INIT, context);
 }
 
-normkit_status normkit_add_rms_norm(Tensor x, Tensor residual, Tensor out, Tensor sum, const normkit_rms_norm_options* options, const normkit_context* context) {
-  return call("add_rms_norm", {{kAddend, x}, {kResidual, residual}, {kY, out}, {kX, sum}}, options, NORMKIT_RMS_NORM_OPTIONS_INIT, context);
+normkit_status normkit_add_rms_norm(Tensor x, Tensor residual, Tensor out, Tensor sum,
+                                    const normkit_rms_norm_options* options,
+                                    const normkit_context* context) {
+  return call("add_rms_norm", {{kAddend, x}, {kResidual, residual}, {kY, out}, {kX, sum}}, options,
+              NORMKIT_RMS_NORM_OPTIONS_INIT, context);
 }
 
-normkit_status normkit_group_norm(Tensor x, int64_t groups, Tensor out, const normkit_group_norm_options* options, const normkit_context* context) {
-  return call("group_norm", {{kX, x}, {kY, out}}, options, NORMKIT_GROUP_NORM_OPTIONS_INIT, context, groups);
+normkit_status normkit_group_norm(Tensor x, int64_t groups, Tensor out,
+                                  const normkit_group_norm_options* options,
+                                  const normkit_context* context) {
+  return call("group_norm", {{kX, x}, {kY, out}}, options, NORMKIT_GROUP_NORM_OPTIONS_INIT, context,
+              groups);
 }
 
-normkit_status normkit_instance_norm(Tensor x, Tensor out, const normkit_instance_norm_options* options, const normkit_context* context) {
-  return call("instance_norm", {{kX, x}, {kY, out}}, options, NORMKIT_INSTANCE_NORM_OPTIONS_INIT, context);
+normkit_status normkit_instance_norm(Tensor x, Tensor out,
+                                     const normkit_instance_norm_options* options,
+                                     const normkit_context* context) {
+  return call("instance_norm", {{kX, x}, {kY, out}}, options, NORMKIT_INSTANCE_NORM_OPTIONS_INIT,
+              context);
 }
 
-normkit_status normkit_batch_norm(Tensor x, Tensor out, const normkit_batch_norm_options* options, const normkit_context* context) {
-  return call("batch_norm", {{kX, x}, {kY, out}}, options, NORMKIT_BATCH_NORM_OPTIONS_INIT, context);
+normkit_status normkit_batch_norm(Tensor x, Tensor out, const normkit_batch_norm_options* options,
+                                  const normkit_context* context) {
+  return call("batch_norm", {{kX, x}, {kY, out}}, options, NORMKIT_BATCH_NORM_OPTIONS_INIT,
+              context);
 }
 
-normkit_status normkit_mean_variance_normalize(Tensor x, Tensor out, const normkit_mean_variance_normalize_options* options, const normkit_context* context) {
-  return call("mean_variance_normalize", {{kX, x}, {kY, out}}, options, NORMKIT_MEAN_VARIANCE_NORMALIZE_OPTIONS_INIT, context);
+normkit_status normkit_mean_variance_normalize(
+    Tensor x, Tensor out, const normkit_mean_variance_normalize_options* options,
+    const normkit_context* context) {
+  return call("mean_variance_normalize", {{kX, x}, {kY, out}}, options,
+              NORMKIT_MEAN_VARIANCE_NORMALIZE_OPTIONS_INIT, context);
 }
 
-normkit_status normkit_lp_normalize_backward(Tensor dy, Tensor x, Tensor dx, const normkit_lp_normalize_options* options, const normkit_context* context) {
-  return call("lp_normalize_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options, NORMKIT_LP_NORMALIZE_OPTIONS_INIT, context);
+normkit_status normkit_lp_normalize_backward(Tensor dy, Tensor x, Tensor dx,
+                                             const normkit_lp_normalize_options* options,
+                                             const normkit_context* context) {
+  return call("lp_normalize_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options,
+              NORMKIT_LP_NORMALIZE_OPTIONS_INIT, context);
 }
 
-normkit_status normkit_lrn_backward(Tensor dy, Tensor x, int64_t size, Tensor dx, const normkit_lrn_options* options, const normkit_context* context) {
-  return call("lrn_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options, NORMKIT_LRN_OPTIONS_INIT, context, size);
+normkit_status normkit_lrn_backward(Tensor dy, Tensor x, int64_t size, Tensor dx,
+                                    const normkit_lrn_options* options,
+                                    const normkit_context* context) {
+  return call("lrn_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options, NORMKIT_LRN_OPTIONS_INIT,
+              context, size);
 }
 
-normkit_status normkit_layer_norm_backward(Tensor dy, Tensor x, Tensor dx, const normkit_layer_norm_backward_options* options, const normkit_context* context) {
-  return call("layer_norm_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options, NORMKIT_LAYER_NORM_BACKWARD_OPTIONS_INIT, context);
+normkit_status normkit_layer_norm_backward(Tensor dy, Tensor x, Tensor dx,
+                                           const normkit_layer_norm_backward_options* options,
+                                           const normkit_context* context) {
+  return call("layer_norm_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options,
+              NORMKIT_LAYER_NORM_BACKWARD_OPTIONS_INIT, context);
 }
 
-normkit_status normkit_rms_norm_backward(Tensor dy, Tensor x, Tensor dx, const normkit_rms_norm_backward_options* options, const normkit_context* context) {
-  return call("rms_norm_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options, NORMKIT_RMS_NORM_BACKWARD_OPTIONS_INIT, context);
+normkit_status normkit_rms_norm_backward(Tensor dy, Tensor x, Tensor dx,
+                                         const normkit_rms_norm_backward_options* options,
+                                         const normkit_context* context) {
+  return call("rms_norm_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options,
+              NORMKIT_RMS_NORM_BACKWARD_OPTIONS_INIT, context);
 }
 
-normkit_status normkit_add_layer_norm_backward(Tensor dy, Tensor dsum, Tensor sum, Tensor dx, const normkit_layer_norm_backward_options* options, const normkit_context* context) {
-  return call("add_layer_norm_backward", {{kDy, dy}, {kDsum, dsum}, {kX, sum}, {kDx, dx}}, options, NORMKIT_LAYER_NORM_BACKWARD_OPTIONS_INIT, context);
+normkit_status normkit_add_layer_norm_backward(Tensor dy, Tensor dsum, Tensor sum, Tensor dx,
+                                               const normkit_layer_norm_backward_options* options,
+                                               const normkit_context* context) {
+  return call("add_layer_norm_backward", {{kDy, dy}, {kDsum, dsum}, {kX, sum}, {kDx, dx}}, options,
+              NORMKIT_LAYER_NORM_BACKWARD_OPTIONS_INIT, context);
 }
 
-normkit_status normkit_add_rms_norm_backward(Tensor dy, Tensor dsum, Tensor sum, Tensor dx, const normkit_rms_norm_backward_options* options, const normkit_context* context) {
-  return call("add_rms_norm_backward", {{kDy, dy}, {kDsum, dsum}, {kX, sum}, {kDx, dx}}, options, NORMKIT_RMS_NORM_BACKWARD_OPTIONS_INIT, context);
+normkit_status normkit_add_rms_norm_backward(Tensor dy, Tensor dsum, Tensor sum, Tensor dx,
+                                             const normkit_rms_norm_backward_options* options,
+                                             const normkit_context* context) {
+  return call("add_rms_norm_backward", {{kDy, dy}, {kDsum, dsum}, {kX, sum}, {kDx, dx}}, options,
+              NORMKIT_RMS_NORM_BACKWARD_OPTIONS_INIT, context);
 }
 
-normkit_status normkit_group_norm_backward(Tensor dy, Tensor x, int64_t groups, Tensor dx, const normkit_group_norm_backward_options* options, const normkit_context* context) {
-  return call("group_norm_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options, NORMKIT_GROUP_NORM_BACKWARD_OPTIONS_INIT, context, groups);
+normkit_status normkit_group_norm_backward(Tensor dy, Tensor x, int64_t groups, Tensor dx,
+                                           const normkit_group_norm_backward_options* options,
+                                           const normkit_context* context) {
+  return call("group_norm_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options,
+              NORMKIT_GROUP_NORM_BACKWARD_OPTIONS_INIT, context, groups);
 }
 
-normkit_status normkit_instance_norm_backward(Tensor dy, Tensor x, Tensor dx, const normkit_instance_norm_backward_options* options, const normkit_context* context) {
-  return call("instance_norm_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options, NORMKIT_INSTANCE_NORM_BACKWARD_OPTIONS_INIT, context);
+normkit_status normkit_instance_norm_backward(Tensor dy, Tensor x, Tensor dx,
+                                              const normkit_instance_norm_backward_options* options,
+                                              const normkit_context* context) {
+  return call("instance_norm_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options,
+              NORMKIT_INSTANCE_NORM_BACKWARD_OPTIONS_INIT, context);
 }
 
-normkit_status normkit_batch_norm_backward(Tensor dy, Tensor x, Tensor dx, const normkit_batch_norm_backward_options* options, const normkit_context* context) {
-  return call("batch_norm_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options, NORMKIT_BATCH_NORM_BACKWARD_OPTIONS_INIT, context);
+normkit_status normkit_batch_norm_backward(Tensor dy, Tensor x, Tensor dx,
+                                           const normkit_batch_norm_backward_options* options,
+                                           const normkit_context* context) {
+  return call("batch_norm_backward", {{kDy, dy}, {kX, x}, {kDx, dx}}, options,
+              NORMKIT_BATCH_NORM_BACKWARD_OPTIONS_INIT, context);
 }
 
-normkit_status normkit_normalize_backward(Tensor dy, Tensor x, Tensor mean, Tensor variance, Tensor dx, const normkit_normalize_backward_options* options, const normkit_context* context) {
-  return call("normalize_backward", {{kDy, dy}, {kX, x}, {kMean, mean}, {kVariance, variance}, {kDx, dx}}, options, NORMKIT_NORMALIZE_BACKWARD_OPTIONS_INIT, context);
+normkit_status normkit_normalize_backward(Tensor dy, Tensor x, Tensor mean, Tensor variance,
+                                          Tensor dx,
+                                          const normkit_normalize_backward_options* options,
+                                          const normkit_context* context) {
+  return call("normalize_backward",
+              {{kDy, dy}, {kX, x}, {kMean, mean}, {kVariance, variance}, {kDx, dx}}, options,
+              NORMKIT_NORMALIZE_BACKWARD_OPTIONS_INIT, context);
 }
-

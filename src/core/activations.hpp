@@ -32,7 +32,8 @@ class Activations {
       return Math::below(y, zero, y * negative_slope, y);
     if constexpr (kActivation == Activation::gelu) return at_least(y, -kTail) * normal_share(y);
     if constexpr (kActivation == Activation::gelu_tanh)
-      return at_least(y, -kTail) * sigmoid(y * Math::fma(y * y, Math::of(kCubic), Math::of(kLinear)));
+      return at_least(y, -kTail) *
+             sigmoid(y * Math::fma(y * y, Math::of(kCubic), Math::of(kLinear)));
     return y;
   }
 
@@ -112,10 +113,10 @@ class Activations {
   static NORMKIT_HD V hyperbolic_tangent(V y) {
     const V small = decay(y + y);
     const V far = Math::copysign(Math::divide(Math::of(1) - small, Math::of(1) + small), y);
-    const V series = kIsNarrow ? polynomial(y * y, 1, -1.0 / 3, 2.0 / 15, -17.0 / 315)
-                               : polynomial(y * y, 1, -1.0 / 3, 2.0 / 15, -17.0 / 315, 62.0 / 2835,
-                                            -1382.0 / 155925, 21844.0 / 6081075,
-                                            -929569.0 / 638512875);
+    const V series = kIsNarrow
+                         ? polynomial(y * y, 1, -1.0 / 3, 2.0 / 15, -17.0 / 315)
+                         : polynomial(y * y, 1, -1.0 / 3, 2.0 / 15, -17.0 / 315, 62.0 / 2835,
+                                      -1382.0 / 155925, 21844.0 / 6081075, -929569.0 / 638512875);
     return Math::below(Math::abs(y), Math::of(0.125), y * series, far);
   }
 
@@ -124,10 +125,16 @@ class Activations {
   static NORMKIT_HD V normal_share(V y) {
     const V near = within_tail(y);
     const V t = Math::divide(Math::of(1), Math::fma(near, Math::of(0.25), Math::of(1)));
-    const V fit =
-        kIsNarrow
-            ? polynomial(t, 0.09894577607865934, 0.1115961290494249, 0.025569675460706615, 0.28168195747703223, -0.2690504807489597, 0.34335337384048475, -0.0920964364378432)
-            : polynomial(t, 0.09973473930876371, 0.09976410098140662, 0.09308092618014599, 0.08469519087348376, 0.04222981565300758, 0.1316145968420923, -0.24891032404087524, 0.6423413440806642, -1.1332119785677857, 1.5223083005814397, -1.5532602932305033, 1.1362260358292784, -0.5709564894265068, 0.1876789370948469, -0.03655076927094625, 0.0032158671114879884);
+    const V fit = kIsNarrow
+                      ? polynomial(t, 0.09894577607865934, 0.1115961290494249, 0.025569675460706615,
+                                   0.28168195747703223, -0.2690504807489597, 0.34335337384048475,
+                                   -0.0920964364378432)
+                      : polynomial(t, 0.09973473930876371, 0.09976410098140662, 0.09308092618014599,
+                                   0.08469519087348376, 0.04222981565300758, 0.1316145968420923,
+                                   -0.24891032404087524, 0.6423413440806642, -1.1332119785677857,
+                                   1.5223083005814397, -1.5532602932305033, 1.1362260358292784,
+                                   -0.5709564894265068, 0.1876789370948469, -0.03655076927094625,
+                                   0.0032158671114879884);
     const V tail = bell(near) * t * fit;
     return Math::below(y, Math::of(0), tail, Math::of(1) - tail);
   }

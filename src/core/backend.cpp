@@ -18,14 +18,16 @@ std::byte* Job::supplied_scratch(std::size_t bytes) const {
   if (start == nullptr && context->allocator.allocate != nullptr) {
     start = context->allocator.allocate(context->allocator.user, space);
     if (start == nullptr)
-      fail(ErrorCode::out_of_memory, operation, "the allocator has no ", space, " bytes of scratch");
+      fail(ErrorCode::out_of_memory, operation, "the allocator has no ", space,
+           " bytes of scratch");
   }
   if (start == nullptr) return nullptr;
   return static_cast<std::byte*>(std::align(Plan::kAlignment, bytes, start, space));
 }
 
 void Backend::refuse(std::string_view operation, Device device) const {
-  fail(ErrorCode::unavailable, operation, device, " is unavailable: ", describe().unavailable_reason);
+  fail(ErrorCode::unavailable, operation, device,
+       " is unavailable: ", describe().unavailable_reason);
 }
 
 void Backend::explain(Plan& /*plan*/, const Job& job) const { refuse(job.operation, job.device); }

@@ -35,7 +35,8 @@ struct Job {
   Device device;
   const Context* context;
 
-  /// `bytes` of the caller's scratch memory or from its allocator, aligned; null if it gave neither.
+  /// `bytes` of the caller's scratch memory or from its allocator, aligned; null if it gave
+  /// neither.
   [[nodiscard]] std::byte* supplied_scratch(std::size_t bytes) const;
 };
 
@@ -98,10 +99,12 @@ const auto& choose_model(const Models& models, const Job& job) {
     if (model.name == wanted) return model;
     names += join(names.empty() ? "" : " or ", model.name);
   }
-  fail(ErrorCode::invalid_value, job.operation, "model is '", wanted, "', but on ", job.device, " must be ", names);
+  fail(ErrorCode::invalid_value, job.operation, "model is '", wanted, "', but on ", job.device,
+       " must be ", names);
 }
 
-// A back end gives the two functions below an engine, which has for each kind of step that it takes:
+// A back end gives the two functions below an engine, which has for each kind of step that it
+// takes:
 //
 //     schedule = engine.prepare(step)          plain data, with its `workspace_bytes`
 //     engine.describe(step, schedule, list)    appends its kernels to an explanation
@@ -149,7 +152,8 @@ void explain_with(Engine& engine, Plan& plan, const Job& job) {
 template <class Engine>
 void execute_with(Engine& engine, Plan& plan, const Job& job) {
   std::size_t* const query = job.context->required_scratch_bytes;
-  const bool is_lone_step = query == nullptr && plan.steps().size() == 1 && plan.temporary_bytes() == 0;
+  const bool is_lone_step =
+      query == nullptr && plan.steps().size() == 1 && plan.temporary_bytes() == 0;
   if (is_lone_step) {
     return with_schedule(plan.steps()[0], engine, [&](const auto& own, const auto& schedule) {
       const auto workspace = engine.allocate(static_cast<std::size_t>(schedule.workspace_bytes));

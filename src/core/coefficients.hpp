@@ -86,8 +86,8 @@ NORMKIT_HD Coefficients<C> start_coefficients(const Rule& rule, const Report& me
 }
 
 template <class C, class Sum>
-NORMKIT_HD void finish_coefficients(const Rule& rule, const GradientSums<Sum>& sums, Sum inverse_length,
-                                    Coefficients<C>& own) {
+NORMKIT_HD void finish_coefficients(const Rule& rule, const GradientSums<Sum>& sums,
+                                    Sum inverse_length, Coefficients<C>& own) {
   own.a = rule.centres() ? static_cast<C>(sums.plain * inverse_length) : 0;
   if (own.b != 0)
     own.b = static_cast<C>(rule.averages() ? sums.weighted * inverse_length : sums.weighted);

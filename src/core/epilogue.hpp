@@ -11,7 +11,8 @@ namespace normkit {
 
 struct Epilogue {
   Activation activation = Activation::none;
-  /// Each number is also kept in float32, the offset in two parts, as the weight may cancel the first.
+  /// Each number is also kept in float32, the offset in two parts, as the weight may cancel the
+  /// first.
   float narrow_slope = 0;
   float narrow_offset = 0;
   float narrow_offset_tail = 0;
@@ -49,7 +50,8 @@ struct Epilogue {
   }
 };
 
-inline constexpr int kActivationCount = static_cast<int>(info_of(Option::activation).choices.size());
+inline constexpr int kActivationCount =
+    static_cast<int>(info_of(Option::activation).choices.size());
 
 /// Kernels compile this activation into their usual loops. The others share a call.
 inline constexpr Activation kInlinedActivation = Activation::silu;

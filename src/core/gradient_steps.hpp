@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "core/coefficients.hpp"
-#include "core/underflow.hpp"
 #include "core/problem.hpp"
+#include "core/underflow.hpp"
 
 namespace normkit {
 
@@ -74,8 +74,8 @@ struct SumTable {
 };
 
 /// Visits every element. With dx it writes that. Otherwise it sums dy and dy · x̂, times the weight
-/// if it `weighs`, over pieces of each cell; the layout's groups are the cells. Through an activation, dy
-/// is first multiplied by its slope.
+/// if it `weighs`, over pieces of each cell; the layout's groups are the cells. Through an
+/// activation, dy is first multiplied by its slope.
 struct Sweep : Layout<8> {
   /// The last two have only strides, which count the entries of the tables.
   enum : std::uint8_t { x, dy, dx, dsum, weight, bias, group, cell };
@@ -130,7 +130,8 @@ struct Finish : Layout<12> {
     for (Index part = first; part < parts(); part += step) {
       const Index piece = length == 1 ? part : quick_divide(part, length);
       const Index within = part - (piece * length);
-      const GradientSums<double> term = sums.read(piece, first_cell + reduced().offset(cell, within));
+      const GradientSums<double> term =
+          sums.read(piece, first_cell + reduced().offset(cell, within));
       const double factor = has(weight) ? read(weight, own, within) + weight_offset : 1;
       plain.add(term.plain * factor);
       weighted.add(term.weighted * factor);

@@ -75,7 +75,8 @@ NORMKIT_HD bool try_lrn_gradients(const LrnGradients& problem, Index pixel, Inde
   for (Index i = 0; i < kLrnChunk && first + i <= last; ++i) {
     const auto gradient =
         static_cast<double>(direct[i] - (Number(2) * beta * factor * x_at(first + i) * shared[i]));
-    dx[(first + i) * stride[LrnGradients::dx]] = narrow_number<T>(static_cast<Compute<T>>(gradient));
+    dx[(first + i) * stride[LrnGradients::dx]] =
+        narrow_number<T>(static_cast<Compute<T>>(gradient));
   }
   return true;
 }

@@ -11,8 +11,8 @@
 
 namespace normkit {
 
-/// The roles that a `Problem` has. Mean and variance are inputs under `Statistic::given`, and outputs
-/// otherwise.
+/// The roles that a `Problem` has. Mean and variance are inputs under `Statistic::given`, and
+/// outputs otherwise.
 inline constexpr int kForwardRoles = kRstd + 1;
 
 /// The widest `Problem::bundle`.

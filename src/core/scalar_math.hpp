@@ -40,7 +40,9 @@ struct ScalarMath {
       float power;
       float sigmoid;
       asm("max.NaN.f32 %0, %1, %2;" : "=f"(bounded) : "f"(y), "f"(kLeastExponent<float>));
-      asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(bounded * -std::numbers::log2e_v<float>));
+      asm("ex2.approx.ftz.f32 %0, %1;"
+          : "=f"(power)
+          : "f"(bounded * -std::numbers::log2e_v<float>));
       asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));
       return bounded * sigmoid;
     }

@@ -112,9 +112,9 @@ struct Sums {
 /// are measured in that frame.
 template <class C>
 struct Summary {
-  C scale = 1;   ///< A power of two.
-  C pivot = 0;   ///< Near the mean.
-  C offset = 0;  ///< The mean minus the pivot.
+  C scale = 1;     ///< A power of two.
+  C pivot = 0;     ///< Near the mean.
+  C offset = 0;    ///< The mean minus the pivot.
   C variance = 0;  ///< About 0 if no mean is subtracted; for a norm, Σ|d| or Σd² itself.
 };
 
@@ -269,18 +269,20 @@ NORMKIT_HD Summary<double> merge_parts(Index parts, const Rule& rule, const GetP
 
 namespace detail {
 
+/// √(variance + eps). Halving keeps the sum of a huge variance and a huge eps finite.
+NORMKIT_HD double root_of_sum(double variance, double eps, const Rule& rule) {
+  if (rule.infinite_variance_gives_nan && std::isinf(variance))
+    return std::numeric_limits<double>::quiet_NaN();
+  const double half = variance > 1 ? 0.5 : 1.0;
+  return std::sqrt((variance * half * half) + (eps * half * half)) * (half < 1 ? 2 : 1);
+}
+
 /// The divisor of x · scale. A NaN is kept.
 NORMKIT_HD double divisor_of(const Summary<double>& summary, const Rule& rule) {
-  if (rule.infinite_variance_gives_nan && std::isinf(summary.variance))
-    return std::numeric_limits<double>::quiet_NaN();
   if (rule.divisor == Divisor::eps_beside_root)
     return std::sqrt(summary.variance) + (rule.eps * summary.scale);
-  if (rule.divisor ==
-      Divisor::eps_under_root) {  // Halving keeps the sum of a huge variance and a huge eps finite.
-    const double half = summary.variance > 1 ? 0.5 : 1.0;
-    const double eps = rule.eps * summary.scale * summary.scale;
-    return std::sqrt((summary.variance * half * half) + (eps * half * half)) * (half < 1 ? 2 : 1);
-  }
+  if (rule.divisor == Divisor::eps_under_root)
+    return root_of_sum(summary.variance, rule.eps * summary.scale * summary.scale, rule);
   const bool l1 = rule.statistic == Statistic::l1_norm;
   const double norm = l1 ? summary.variance : std::sqrt(summary.variance);
   const double floor = rule.eps * summary.scale;
@@ -348,7 +350,7 @@ template <class C>
 NORMKIT_HD C normalize_carefully(C x, double mean, double variance, const Rule& rule, C weight,
                                  C bias) {
   const Wider<C> weighted = (Wider<C>(x) - mean) * weight;
-  const double divisor = detail::divisor_of({.variance = variance}, rule);
+  const double divisor = detail::root_of_sum(variance, rule.eps, rule);
   if (weighted == 0 && divisor == 0) return 0 + bias;
   return static_cast<C>(static_cast<double>((weighted / divisor) + bias));
 }

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "core/coefficients.hpp"
-#include "core/gradients.hpp"
 #include "core/extended.hpp"
+#include "core/gradients.hpp"
 #include "core/scalar_math.hpp"
 
 namespace normkit {
@@ -78,8 +78,7 @@ NORMKIT_HD_RARE void mend_group(const Gradients& problem, Index group, Index len
     if (const double x = read(kX, i); rule.statistic == Statistic::l1_norm)
       direction = x == 0 ? 0 : std::copysign(1.0, x);
     const Number rest = b == 0 ? g - a : g - a - (direction * b);
-    write_float(dx, dtype,
-                problem.kept().offset(kDx, group) + problem.reduced().offset(kDx, i),
+    write_float(dx, dtype, problem.kept().offset(kDx, group) + problem.reduced().offset(kDx, i),
                 static_cast<double>(rest * rstd) + read(kDsum, i));
   }
 }

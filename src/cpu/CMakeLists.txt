@@ -2,6 +2,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/Highway.cmake)
 
 target_sources(normkit PRIVATE
   backend.cpp
+  schedules/elementwise.cpp
   schedules/lrn.cpp
   schedules/normalization.cpp
   schedules/staging.cpp

@@ -4,10 +4,10 @@
 #include <cstring>
 
 #include "core/fail.hpp"
-#include "platform/host_memory.hpp"
-#include "platform/machine.hpp"
 #include "cpu/schedules.hpp"
 #include "cpu/scratch.hpp"
+#include "platform/host_memory.hpp"
+#include "platform/machine.hpp"
 
 namespace normkit {
 namespace cpu {
@@ -30,26 +30,6 @@ PlainStep plain(const MergeProblem& step) {
   return {"merge_moments", step.groups * step.length * 4 * kBytesPerScalarStep, 1};
 }
 
-void run(const ElementwiseProblem& problem, const Workers& workers) {
-  constexpr Index kElementsPerTask = 16384;
-  const auto kernel = kernels().elementwise[problem.operands[ElementwiseProblem::kOut].dtype];
-  const Index line = problem.kept()[0].size;
-  workers.for_each(ceil_div(problem.groups, kElementsPerTask), [&](Index task, int /*worker*/) {
-    const Index end = std::min(problem.groups, (task + 1) * kElementsPerTask);
-    for (Index first = task * kElementsPerTask, count = 0; first < end; first += count) {
-      count = std::min(line - (first % line), end - first);
-      kernel(problem, first, count);
-    }
-  });
-}
-
-void run(const MergeProblem& problem, const Workers& workers) {
-  workers.for_each_in_tasks(problem.groups, 256, [&](Index group) {
-    const MergeProblem::Parts parts(problem, group);
-    problem.write_merged(group, merge_parts(problem.length, MergeProblem::rule(), parts));
-  });
-}
-
 #ifndef __EMSCRIPTEN__
 PlainStep plain(const Sweep& step) {
   return {"gradient_sweep", step.groups * step.length * step.element_bytes(Sweep::x), 1};
@@ -62,9 +42,6 @@ PlainStep plain(const Mend& step) {
 }
 PlainStep plain(const LrnGradients& step) {
   return {"lrn_gradients", step.groups * step.length * kBytesPerScalarStep, 1};
-}
-Explanation::Kernel describe(const Gradients& /*step*/, const Schedule& /*schedule*/) {
-  return {"gradient_rows", "each row in cache", 1};
 }
 #endif
 
@@ -79,6 +56,9 @@ class Engine {
 
   Schedule prepare(const Plain auto& step) { return {threads_.for_bytes(plain(step).cost)}; }
   auto prepare(const Scheduled auto& step) { return schedule(step, threads_); }
+#ifdef __EMSCRIPTEN__
+  void prepare(const Gradients& step) = delete;
+#endif
 
   template <class Kind, class Chosen>
   void describe(const Kind& step, const Chosen& schedule, std::vector<Explanation::Kernel>& list) {
@@ -121,14 +101,17 @@ class CpuBackend final : public Backend {
   }
 
 #ifndef __EMSCRIPTEN__
-  [[nodiscard]] bool fuses(const Gradients& problem) const override { return cpu::fuses_rows(problem); }
+  [[nodiscard]] bool fuses(const Gradients& problem) const override {
+    return cpu::fuses_rows(problem);
+  }
   [[nodiscard]] Index piece_length(const Sweep& sweep) const override {
     return cpu::sweep_piece_length(sweep);
   }
 
   void explain(Plan& plan, const Job& job) const override {
     if (const std::string& model = job.context->explanation->model; !model.empty())
-      fail(ErrorCode::invalid_value, job.operation, "model is '", model, "', but the CPU has no models");
+      fail(ErrorCode::invalid_value, job.operation, "model is '", model,
+           "', but the CPU has no models");
     cpu::Engine engine(job);
     explain_with(engine, plan, job);
   }

@@ -34,8 +34,12 @@ LrnSchedule schedule(const LrnProblem& problem, Threads& threads);
 Explanation::Kernel describe(const LrnProblem& problem, const LrnSchedule& schedule);
 void run(const LrnProblem& problem, const LrnSchedule& plan, std::byte* workspace);
 
+void run(const ElementwiseProblem& problem, const Workers& workers);
+void run(const MergeProblem& problem, const Workers& workers);
+
 bool fuses_rows(const Gradients& problem);
 Schedule schedule(const Gradients& problem, Threads& threads);
+Explanation::Kernel describe(const Gradients& problem, const Schedule& schedule);
 void run(const Gradients& problem, const Schedule& schedule, std::byte* workspace);
 
 Index sweep_piece_length(const Sweep& sweep);

@@ -10,7 +10,8 @@ namespace normkit::cpu {
 
 class Scratch {
  public:
-  Scratch(const Job& job, std::size_t size) : data_(size == 0 ? nullptr : job.supplied_scratch(size)) {
+  Scratch(const Job& job, std::size_t size)
+      : data_(size == 0 ? nullptr : job.supplied_scratch(size)) {
     if (data_ != nullptr) return;
     if (size <= small_.size()) {
       data_ = small_.data();

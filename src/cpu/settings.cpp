@@ -7,8 +7,8 @@
 
 #include "core/fail.hpp"
 #include "cpu/gradient_kernels.hpp"
-#include "platform/machine.hpp"
 #include "normkit/runtime.hpp"
+#include "platform/machine.hpp"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -44,8 +44,13 @@ bool has_avx2() {
 #endif
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `set` names a namespace.
-#define NORMKIT_SET_OF(set, is_supported) \
-  InstructionSet{#set, {cpu::set::kRows, cpu::set::kColumns, cpu::set::kElementwise, cpu::set::kLrn, &cpu::set::kGradients}, is_supported}
+#define NORMKIT_SET_OF(set, is_supported)                                             \
+  InstructionSet {                                                                    \
+    #set,                                                                             \
+        {cpu::set::kRows, cpu::set::kColumns, cpu::set::kElementwise, cpu::set::kLrn, \
+         &cpu::set::kGradients},                                                      \
+        is_supported                                                                  \
+  }
 // NOLINTEND(bugprone-macro-parentheses)
 
 constexpr std::array kInstructionSets = {

@@ -6,9 +6,9 @@
 
 #include "core/float_mode.hpp"
 #include "cpu/kernels.hpp"
+#include "normkit/runtime.hpp"
 #include "platform/machine.hpp"
 #include "platform/thread_pool.hpp"
-#include "normkit/runtime.hpp"
 
 namespace normkit::cpu {
 namespace {
@@ -19,10 +19,7 @@ constexpr Index kBytesPerWorker = Index{48} << 10;
 class TaskQueue {
  public:
   TaskQueue(Index tasks, int workers, bool backwards, const void* body, Workers::Invoke invoke)
-      : count_(std::min(workers, kMaxShares)),
-        backwards_(backwards),
-        body_(body),
-        invoke_(invoke) {
+      : count_(std::min(workers, kMaxShares)), backwards_(backwards), body_(body), invoke_(invoke) {
     for (int i = 0; i < count_; ++i) {
       shares_[i].begin = tasks * i / count_;
       shares_[i].end = tasks * (i + 1) / count_;
@@ -66,7 +63,8 @@ Workers Threads::for_bytes(Index bytes) {
   if (bytes < 2 * kBytesPerWorker) return {};
   const bool are_lent = host_.run != nullptr;
   if (limit_ == 0) limit_ = are_lent ? std::min(host_.threads, kMaxThreads) : get_num_threads();
-  return {static_cast<int>(std::min<Index>(limit_, bytes / kBytesPerWorker)), are_lent ? &host_ : nullptr};
+  return {static_cast<int>(std::min<Index>(limit_, bytes / kBytesPerWorker)),
+          are_lent ? &host_ : nullptr};
 }
 
 void Workers::share(Index tasks, bool backwards, const void* body, Invoke invoke) const {

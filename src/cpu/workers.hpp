@@ -35,7 +35,8 @@ class Workers {
   template <class Body>
   void for_each_in_tasks(Index items, Index per_task, const Body& body) const {
     for_each(ceil_div(items, per_task), [&](Index task, int /*worker*/) {
-      for (Index item = task * per_task; item < std::min((task + 1) * per_task, items); ++item) body(item);
+      for (Index item = task * per_task; item < std::min((task + 1) * per_task, items); ++item)
+        body(item);
     });
   }
 

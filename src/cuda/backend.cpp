@@ -42,11 +42,14 @@ class Engine : public Scheduler {
     launch_merge(on_device, queue_);
   }
 
-  void run(const Gradients& problem, const Shaped<GradientRowPlan>& schedule, std::byte* workspace) const {
+  void run(const Gradients& problem, const Shaped<GradientRowPlan>& schedule,
+           std::byte* workspace) const {
     if (!problem.has_parameter_gradients())
       return launch_gradient_rows(problem, schedule.shape, nullptr, queue_);
-    launch_gradient_rows(problem, schedule.shape, reinterpret_cast<GradientSums<float>*>(workspace), queue_);
-    launch_finish_columns(finish_columns(problem, {workspace, problem.length, schedule.shape.blocks, true}), queue_);
+    launch_gradient_rows(problem, schedule.shape, reinterpret_cast<GradientSums<float>*>(workspace),
+                         queue_);
+    launch_finish_columns(
+        finish_columns(problem, {workspace, problem.length, schedule.shape.blocks, true}), queue_);
   }
 
   void run(const Sweep& sweep, const Shaped<SweepPlan>& schedule, std::byte* /*workspace*/) const {
@@ -60,10 +63,12 @@ class Engine : public Scheduler {
 
  private:
   /// False if the context has refused a cooperative grid.
-  bool start(const Problem& problem, const NormSchedule& schedule, const Launch& launch, std::byte* workspace) const {
+  bool start(const Problem& problem, const NormSchedule& schedule, const Launch& launch,
+             std::byte* workspace) const {
     Split split = {launch.phase};
     if (launch.phase != Phase::whole)
-      split = {launch.phase, reinterpret_cast<Partial*>(workspace + transform_bytes(problem)), workspace};
+      split = {launch.phase, reinterpret_cast<Partial*>(workspace + transform_bytes(problem)),
+               workspace};
     const RowPlan& rows = schedule.rows;
     switch (launch.kernel) {
       case Kernel::elementwise:
@@ -74,7 +79,8 @@ class Engine : public Scheduler {
         break;
       case Kernel::rows:
         rows.in_registers ? launch_register_rows(problem, rows, queue_)
-                          : (rows.is_packed ? launch_packed_rows : launch_ragged_rows)(problem, rows, split, queue_);
+                          : (rows.is_packed ? launch_packed_rows : launch_ragged_rows)(
+                                problem, rows, split, queue_);
         break;
       case Kernel::grid_rows:
         return launch_grid_rows(problem, rows, workspace, queue_);

@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "core/backend.hpp"
-#include "platform/driver_gate.hpp"
 #include "cuda/plans.hpp"
+#include "platform/driver_gate.hpp"
 
 namespace normkit::cuda {
 

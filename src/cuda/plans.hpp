@@ -74,6 +74,7 @@ struct Geometry {
 enum class Affine : std::uint8_t {
   none,
   native,  ///< Each is absent, or is contiguous and has x's type.
+  weight,  ///< RMSNorm with such a weight. Having no bias pays for `Rule::guards_underflow`.
   any,     ///< Also the only kernel with an offset, an activation, or a y of another type.
   by_run,  ///< A loop within that kernel: both are constant along each run.
 };
@@ -129,12 +130,12 @@ struct RowPlan {
     elements,  ///< Any layout.
   };
   Transfer staging;
-  Transfer unstaging;         ///< Of results that have replaced their x in shared memory.
+  Transfer unstaging;  ///< Of results that have replaced their x in shared memory.
   /// Along each run, weight and bias are contiguous or constant, and results can leave in packs.
   bool has_plain_parameters;
-  int packs_per_thread;       ///< That it sums: a power of two.
-  int pitch;                  ///< Elements from one staged row to the next.
-  int run;                    ///< The length of a run, or of a piece if that is less.
+  int packs_per_thread;  ///< That it sums: a power of two.
+  int pitch;             ///< Elements from one staged row to the next.
+  int run;               ///< The length of a run, or of a piece if that is less.
   SmallDivisor run_divisor;
   int tabled_runs;  ///< Of a piece, if a table after the tile has each one's weight and bias.
   int tile_bytes;

@@ -11,7 +11,14 @@
 
 namespace normkit::cuda {
 
-enum class Kernel : std::uint8_t { elementwise, short_groups, rows, grid_rows, columns, merge_pieces };
+enum class Kernel : std::uint8_t {
+  elementwise,
+  short_groups,
+  rows,
+  grid_rows,
+  columns,
+  merge_pieces
+};
 
 struct Launch {
   Kernel kernel;
@@ -35,7 +42,9 @@ struct NormSchedule : Schedule {
   RowPlan rows;
   std::array<ColumnPlan, 2> columns;  ///< The second is for `Phase::apply`.
 
-  [[nodiscard]] const ColumnPlan& columns_in(Phase phase) const { return columns[phase == Phase::apply ? 1 : 0]; }
+  [[nodiscard]] const ColumnPlan& columns_in(Phase phase) const {
+    return columns[phase == Phase::apply ? 1 : 0];
+  }
 };
 
 /// The engine of core/backend.hpp, without what runs.
@@ -57,7 +66,8 @@ class Scheduler {
 
   static void describe(const Problem& problem, const NormSchedule& schedule, Kernels& list);
   static void describe(const LrnProblem& problem, const Shaped<LrnPlan>& schedule, Kernels& list);
-  static void describe(const Gradients& problem, const Shaped<GradientRowPlan>& schedule, Kernels& list);
+  static void describe(const Gradients& problem, const Shaped<GradientRowPlan>& schedule,
+                       Kernels& list);
   static void describe(const Sweep& sweep, const Shaped<SweepPlan>& schedule, Kernels& list);
   static void describe(const Step& step, const Schedule& schedule, Kernels& list);
 

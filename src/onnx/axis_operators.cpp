@@ -2,9 +2,9 @@
 #include <array>
 #include <utility>
 
-#include "ops/axes.hpp"
 #include "normkit/operators.hpp"
 #include "onnx/operator.hpp"
+#include "ops/axes.hpp"
 
 namespace normkit::onnx {
 namespace {
@@ -180,7 +180,7 @@ class LpNormalization final : public AxisOperator {
 
   void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const override {
     steps.add("lp_normalize", required_at(inputs, 0), required_at(outputs, 0),
-                 LpNormalizeOptions{.p = static_cast<int>(p_), .axes = {axis_}});
+              LpNormalizeOptions{.p = static_cast<int>(p_), .axes = {axis_}});
   }
 
   std::int64_t axis_;

@@ -47,7 +47,8 @@ class Lrn final : public ChannelOperator {
   void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const override {
     Arguments arguments(OperatorName("lrn").op);
     arguments.settings.size = size_;
-    steps.add(arguments.set(kX, required_at(inputs, 0)).set(kY, required_at(outputs, 0)).take(options_));
+    steps.add(
+        arguments.set(kX, required_at(inputs, 0)).set(kY, required_at(outputs, 0)).take(options_));
   }
 
   std::int64_t size_;
@@ -121,7 +122,7 @@ class InstanceNormalization final : public ChannelOperator {
 
   void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const override {
     steps.add("instance_norm", required_at(inputs, 0), required_at(outputs, 0),
-                  InstanceNormOptions{.weight = inputs[1], .bias = inputs[2], .eps = epsilon_});
+              InstanceNormOptions{.weight = inputs[1], .bias = inputs[2], .eps = epsilon_});
   }
 
   double epsilon_;
@@ -194,8 +195,12 @@ class BatchNormalization final : public ChannelOperator {
     if (options.weight) affine.weight = with_unit_axis(*options.weight, 0);
     if (options.bias) affine.bias = with_unit_axis(*options.bias, 0);
     if (options.mean && options.variance) {
-      return steps.add(Arguments(OperatorName("normalize").op).set(kX, x).set(kY, y).take(affine)
-        .set(kMean, options.mean).set(kVariance, options.variance));
+      return steps.add(Arguments(OperatorName("normalize").op)
+                           .set(kX, x)
+                           .set(kY, y)
+                           .take(affine)
+                           .set(kMean, options.mean)
+                           .set(kVariance, options.variance));
     }
     if (options.used_mean && options.used_variance) {
       steps.add_moments(x, *options.used_mean, *options.used_variance, {.axes = {0}});

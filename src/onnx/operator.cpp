@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "core/backend.hpp"
-#include "ops/call.hpp"
 #include "onnx/listing.hpp"
+#include "ops/call.hpp"
 
 namespace normkit::onnx {
 namespace {

@@ -22,7 +22,11 @@ class Steps {
 
   void add_moments(const TensorView& x, const MutableTensorView& mean,
                    const MutableTensorView& variance, const MomentsOptions& options) {
-    add(Arguments(OperatorName("moments").op).set(kX, x).set(kMean, mean).set(kVariance, variance).take(options));
+    add(Arguments(OperatorName("moments").op)
+            .set(kX, x)
+            .set(kMean, mean)
+            .set(kVariance, variance)
+            .take(options));
   }
 
   /// A dense tensor that lasts until the node has run. It is row-major unless `strides` say.

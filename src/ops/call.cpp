@@ -16,7 +16,10 @@ bool exceeds_limit(Index a, Index b, Index& product) {
 }  // namespace
 
 Call::Call(std::string_view operation, const Argument& lead)
-    : operation_(operation), lead_name_(lead.name), device_(lead.device), backend_(find_backend(device_)) {
+    : operation_(operation),
+      lead_name_(lead.name),
+      device_(lead.device),
+      backend_(find_backend(device_)) {
   require_float(lead);
   if (backend_ == nullptr) {
     refuse(lead.name, " is on device ", device_,
@@ -129,8 +132,8 @@ void Call::admit(const Argument& argument, bool replaces) {
            ", ", device_);
   }
   if (!support_->has_float64 && argument.dtype == DType::float64)
-    refuse_dtype(argument, argument.is_output ? "narrower" : "float16, bfloat16 or float32",
-                 ": ", support_->name, " has no float64");
+    refuse_dtype(argument, argument.is_output ? "narrower" : "float16, bfloat16 or float32", ": ",
+                 support_->name, " has no float64");
   Admitted& added = admitted_.at(count_);
   if (!measure(argument, added.footprint)) return;
   added.name = argument.name;

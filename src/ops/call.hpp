@@ -9,8 +9,8 @@
 #include "core/fail.hpp"
 #include "core/float_mode.hpp"
 #include "core/layout.hpp"
-#include "ops/overlap.hpp"
 #include "normkit/table.hpp"
+#include "ops/overlap.hpp"
 
 namespace normkit {
 
@@ -90,8 +90,8 @@ class Call {
   /// As `admit`, for an input that may be in host memory whatever the call's device.
   void admit_from_host(const Argument& argument);
 
-  /// Lowers the call, by `lower(plan)`, and does with its plan what the context asks. Every tensor is
-  /// admitted by the time that `lower` asks for a temporary.
+  /// Lowers the call, by `lower(plan)`, and does with its plan what the context asks. Every tensor
+  /// is admitted by the time that `lower` asks for a temporary.
   template <class Lower>
   void carry_out(const Context& context, const Lower& lower) {
     try {

@@ -44,7 +44,8 @@ class Planner {
     if (problem_.rule.statistic == Statistic::moments && problem_.dtype() == DType::float64)
       add_recentring();
 
-    const std::uint32_t cells = group_axes_ | axes_of(kWeight) | axes_of(kDweight) | axes_of(kDbias);
+    const std::uint32_t cells =
+        group_axes_ | axes_of(kWeight) | axes_of(kDweight) | axes_of(kDbias);
     const bool has_long_cells = size_along(~cells) >= kMinSharedCell;
     if (has_long_cells) {
       add_sums_of_cells(cells, wants_group_sums);
@@ -68,7 +69,8 @@ class Planner {
     const SumTable sums = add_summing(cells, false);
     if (wants_group_sums) add_finish(Finish::Kind::groups, group_axes_, cells, sums, kWeight);
     for (const int role : {kDweight, kDbias}) {
-      if (problem_.has(role)) add_finish(Finish::Kind::parameters, axes_of(role), cells, sums, role);
+      if (problem_.has(role))
+        add_finish(Finish::Kind::parameters, axes_of(role), cells, sums, role);
     }
   }
 
@@ -148,8 +150,7 @@ class Planner {
       number_densely(role, group_axes_);
     }
     Problem measuring;
-    arrange(measuring,
-            {kX, kNone, kNone, kNone, kNone, kNone, kMean, kVariance, kRstd},
+    arrange(measuring, {kX, kNone, kNone, kNone, kNone, kNone, kMean, kVariance, kRstd},
             group_axes_);
     measuring.rule = (problem_.dtype() == DType::float64 ? measuring_rule<double>
                                                          : measuring_rule<float>)(problem_.rule);
@@ -174,16 +175,15 @@ class Planner {
     const auto if_applying = [&](int role) { return applies ? role : kNone; };
     Sweep sweep;
     arrange(sweep,
-            {kX, kDy, if_applying(kDx), if_applying(kDsum), kWeight,
-             kBias, kGroup, applies ? kNone : kCell},
+            {kX, kDy, if_applying(kDx), if_applying(kDsum), kWeight, kBias, kGroup,
+             applies ? kNone : kCell},
             cells);
     sweep.coefficients = coefficients_;
     sweep.epilogue = problem_.epilogue;
     sweep.weighs = applies;
     // Where b is 0 for want of a gx_mean, signs keep an x̂ that has overflowed out of dx.
-    sweep.takes_signs =
-        problem_.rule.statistic == Statistic::l1_norm ||
-        (problem_.rule.statistic == Statistic::given && !problem_.has(kGxMean));
+    sweep.takes_signs = problem_.rule.statistic == Statistic::l1_norm ||
+                        (problem_.rule.statistic == Statistic::given && !problem_.has(kGxMean));
     sweep.piece_length = backend_.piece_length(sweep);
     sweep.sums.pieces = ceil_div(sweep.length, sweep.piece_length);
     return sweep;
@@ -206,10 +206,9 @@ class Planner {
     const auto of_group = [&](int role) { return kind == Finish::Kind::parameters ? kNone : role; };
     Finish finish;
     arrange(finish,
-            {sums.data == nullptr ? kGroup : kCell, of_group(kGroup), only(kWeight),
-             only(kDweight), only(kDbias), of_group(kMean), of_group(kVariance),
-             of_group(kRstd), of_group(kGSum), of_group(kGxSum),
-             of_group(kGMean), of_group(kGxMean)},
+            {sums.data == nullptr ? kGroup : kCell, of_group(kGroup), only(kWeight), only(kDweight),
+             only(kDbias), of_group(kMean), of_group(kVariance), of_group(kRstd), of_group(kGSum),
+             of_group(kGxSum), of_group(kGMean), of_group(kGxMean)},
             kept, cells);
     finish.kind = kind;
     finish.rule = problem_.rule;
@@ -253,7 +252,8 @@ Finish finish_columns(const Gradients& problem, const SumTable& sums) {
 
 bool Gradients::has_plain_rows() const {
   if (groups == 0 || length < 2 || reduced_rank != 1 || dtype() == DType::float64 ||
-      rule.statistic == Statistic::given || epilogue.has_activation() || operands[kDy].dtype != dtype())
+      rule.statistic == Statistic::given || epilogue.has_activation() ||
+      operands[kDy].dtype != dtype())
     return false;
   const auto is_contiguous = [&](int role) { return !has(role) || reduced()[0].stride[role] == 1; };
   const auto is_common = [&](int role) {

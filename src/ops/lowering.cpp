@@ -9,7 +9,9 @@ void require_choice(const Call& call, const OptionInfo& option, std::int64_t val
   if (value >= 0 && value < std::ssize(option.choices)) return;
   std::string listed;
   for (const std::string_view& choice : option.choices) {
-    listed += &choice == option.choices.data() ? "" : &choice == &option.choices.back() ? " or " : ", ";
+    listed += &choice == option.choices.data()    ? ""
+              : &choice == &option.choices.back() ? " or "
+                                                  : ", ";
     listed += choice.empty() ? "none" : choice;
   }
   call.refuse(option.name, " is ", value, ", but must be ", listed);
@@ -19,7 +21,9 @@ void require_choice(const Call& call, const OptionInfo& option, std::int64_t val
 void require_support(const Call& call, const Arguments& arguments) {
   const Settings defaults = Arguments(arguments.op).settings;
   for (const Option option : arguments.op.options) {
-    const auto is_default = [&](auto member) { return arguments.settings.*member == defaults.*member; };
+    const auto is_default = [&](auto member) {
+      return arguments.settings.*member == defaults.*member;
+    };
     if (((call.support().options >> static_cast<int>(option)) & 1U) == 0 &&
         !std::visit(is_default, info_of(option).member)) {
       fail(ErrorCode::unavailable, call.operation(), info_of(option).name, " is given, but ",

@@ -13,8 +13,8 @@ void lower_gradients(Call& call, const Arguments& arguments, Plan& plan);
 void lower_lrn(Call& call, const Arguments& arguments, Plan& plan);
 void lower_merge(Call& call, const Arguments& arguments, Plan& plan);
 
-/// A backward pass of any layout: x's statistics from the forward kernels, the sums of each group and
-/// of each parameter, and then dx.
+/// A backward pass of any layout: x's statistics from the forward kernels, the sums of each group
+/// and of each parameter, and then dx.
 void add_gradient_stages(const Gradients& problem, const Backend& backend, Plan& plan);
 
 /// Takes short runs that lie beside the next group's as columns, which is quicker than one by one.
@@ -26,7 +26,8 @@ struct Term {
 };
 
 /// out = a + b, each times its factor, computed in float64 and rounded to out's type. The tensors
-/// have been admitted. They have one shape, any float types and any strides, and `out` may be exactly `a` or `b`.
+/// have been admitted. They have one shape, any float types and any strides, and `out` may be
+/// exactly `a` or `b`.
 void add_elementwise(const Term& a, const std::optional<Term>& b, const Argument& out, Plan& plan);
 
 /// The wasm build has no use for gradients, and browsers would download them.

@@ -34,7 +34,8 @@ bool lay_out(Call& call, const Arguments& arguments, Lrn& problem) {
   for (int operand = 0; const Parameter& parameter : arguments.op.tensors) {
     const Argument tensor(parameter, arguments);
     if (operand > 0) call.admit_like(tensor, x, /*replaces=*/!arguments.op.is_gradient());
-    for (int axis = 0; axis < table.rank; ++axis) table.axes[axis].stride[operand] = tensor.stride(axis);
+    for (int axis = 0; axis < table.rank; ++axis)
+      table.axes[axis].stride[operand] = tensor.stride(axis);
     problem.operands[operand++] = tensor.operand();
   }
   problem.arrange(table);

@@ -34,7 +34,9 @@ void check_counts(Call& call, const Argument& counts, const Argument& means, boo
 }  // namespace
 
 void lower_merge(Call& call, const Arguments& given, Plan& plan) {
-  const auto tensor = [&](int operand) { return Argument(given.op.tensors.begin()[operand], given); };
+  const auto tensor = [&](int operand) {
+    return Argument(given.op.tensors.begin()[operand], given);
+  };
   const std::array arguments = {tensor(0), tensor(1), tensor(2), tensor(3), tensor(4)};
   const Argument& lead = arguments[MergeProblem::kMeans];
   if (lead.rank() == 0)

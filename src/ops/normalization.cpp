@@ -19,7 +19,8 @@ std::uint32_t admit(Call& call, const Grouping& grouping, const Arguments& argum
                     const Argument& x, Role role, const Argument& tensor) {
   const Extent extent = kRoles[role].extent;
   if (extent == Extent::whole) {
-    const DType dtype = role == kY || role == kDy ? dtype_of_y(call.operation(), arguments) : x.dtype;
+    const DType dtype =
+        role == kY || role == kDy ? dtype_of_y(call.operation(), arguments) : x.dtype;
     if (tensor.dtype != dtype)
       call.refuse_dtype(tensor, dtype, ", as ", dtype == x.dtype ? x.name : "dtype", " is");
     call.require_same_shape(tensor, x);
@@ -31,7 +32,8 @@ std::uint32_t admit(Call& call, const Grouping& grouping, const Arguments& argum
   } else if (extent == Extent::statistic || tensor.is_output) {
     call.require_float(tensor);
   } else if (tensor.dtype != x.dtype && tensor.dtype != DType::float32) {
-    call.refuse_dtype(tensor, x.dtype, ", as x is", x.dtype == DType::float32 ? "" : ", or float32");
+    call.refuse_dtype(tensor, x.dtype, ", as x is",
+                      x.dtype == DType::float32 ? "" : ", or float32");
   }
   const std::uint32_t axes = extent == Extent::statistic ? grouping.axes_of_statistic(tensor)
                                                          : grouping.axes_of_parameter(tensor);
@@ -39,7 +41,8 @@ std::uint32_t admit(Call& call, const Grouping& grouping, const Arguments& argum
   return axes;
 }
 
-/// The axis of grouped channels becomes a kept axis of groups, and a reduced one of a group's channels.
+/// The axis of grouped channels becomes a kept axis of groups, and a reduced one of a group's
+/// channels.
 template <int kOperands>
 void split_channels(Index channel_groups, AxisTable<kOperands>& table) {
   Axis<kOperands>& groups = table.axes[Grouping::kChannelAxis];
@@ -60,8 +63,9 @@ AxisTable<kOperands> lay_out(Call& call, const Arguments& arguments, Layout<kOpe
   const Operator& op = arguments.op;
   const Grouping grouping(call.operation(), arguments);
   if (op.groups == Groups::of_the_batch && arguments.has(kMean) != arguments.has(kVariance)) {
-    call.refuse(arguments.has(kMean) ? "mean is given without variance" : "variance is given without mean",
-                ", but they must be given together, or neither for the batch's own");
+    call.refuse(
+        arguments.has(kMean) ? "mean is given without variance" : "variance is given without mean",
+        ", but they must be given together, or neither for the batch's own");
   }
   const Argument x(op.lead(), arguments);
   AxisTable<kOperands> table(grouping.shape(), grouping.reduced_axes());
@@ -69,8 +73,9 @@ AxisTable<kOperands> lay_out(Call& call, const Arguments& arguments, Layout<kOpe
     Role role = parameter.role;
     if (!arguments.has(role)) continue;
     const Argument tensor(parameter, arguments);
-    std::uint32_t axes = &parameter == &op.lead() ? grouping.all_axes()
-                                                  : admit(call, grouping, arguments, x, role, tensor);
+    std::uint32_t axes = &parameter == &op.lead()
+                             ? grouping.all_axes()
+                             : admit(call, grouping, arguments, x, role, tensor);
     if (role == kUsedMean || role == kUsedVariance) {
       if (arguments.has(kMean)) continue;  // They are then copies.
       role = role == kUsedMean ? kMean : kVariance;
@@ -98,18 +103,22 @@ Rule rule_of(const Call& call, const Arguments& arguments, DType dtype) {
   if (formula == Formula::eps_beside_root) divisor = Divisor::eps_beside_root;
   if (formula == Formula::root_mean_square) statistic = Statistic::l2_norm;
   if (formula == Formula::norm) {
-    if (settings.p != 1 && settings.p != 2) call.refuse("p is ", settings.p, ", but must be 1 or 2");
+    if (settings.p != 1 && settings.p != 2)
+      call.refuse("p is ", settings.p, ", but must be 1 or 2");
     statistic = settings.p == 1 ? Statistic::l1_norm : Statistic::l2_norm;
     divisor = Divisor::norm;
   }
   // A variance shows tiny squares whatever eps is, and so does a mean wider than the arithmetic.
   const auto is_wider = [&](Role role) {
-    return arguments.has(role) && arguments[role].dtype == DType::float64 && dtype != DType::float64;
+    return arguments.has(role) && arguments[role].dtype == DType::float64 &&
+           dtype != DType::float64;
   };
-  const bool reports_tiny = !is_given && (arguments.has(kVariance) || arguments.has(kUsedVariance) ||
-                                          is_wider(kMean) || is_wider(kUsedMean));
-  Rule rule = (dtype == DType::float64 ? Rule::make<double> : Rule::make<float>)(
-      statistic, divisor, settings.eps, reports_tiny);
+  const bool reports_tiny =
+      !is_given && (arguments.has(kVariance) || arguments.has(kUsedVariance) || is_wider(kMean) ||
+                    is_wider(kUsedMean));
+  Rule rule = (dtype == DType::float64 ? Rule::make<double> : Rule::make<float>)(statistic, divisor,
+                                                                                 settings.eps,
+                                                                                 reports_tiny);
   if (size_of(dtype) == 2) rule.max_cancelled_uncentred = kMaxCancelledOf16Bits;
   rule.infinite_variance_gives_nan = is_given && arguments.op.groups == Groups::along_axes;
   // Float16 spans too little for x̂ to underflow in float32, unless eps dwarfs every square.
@@ -122,7 +131,8 @@ Epilogue epilogue_of(const Call& call, const Arguments& arguments, DType dtype) 
   const Settings& settings = arguments.settings;
   const auto require_within = [&](const char* name, double value, double limit) {
     if (!(std::abs(value) <= limit))
-      call.refuse(name, " is ", value, ", but must be finite, and at most ", limit, " in magnitude");
+      call.refuse(name, " is ", value, ", but must be finite, and at most ", limit,
+                  " in magnitude");
   };
   // Adding more than this could make a finite weight infinite.
   require_within("weight_offset", settings.weight_offset, dtype == DType::float64 ? 1e290 : 1e30);
@@ -201,7 +211,8 @@ void lower_normalization(Call& call, const Arguments& arguments, Plan& plan) {
   const bool is_given = problem.rule.statistic == Statistic::given;
   if (problem.length == 0 || problem.groups == 0) {
     add_empty_statistics(plan.take_back<Problem>(), table, plan);
-  } else if (problem.has(kResidual) && (problem.reduced_rank > 1 || problem.groups_are_interleaved())) {
+  } else if (problem.has(kResidual) &&
+             (problem.reduced_rank > 1 || problem.groups_are_interleaved())) {
     add_sum_first(plan.take_back<Problem>(), plan);
   } else if (is_given && has_runs(problem)) {
     add_given_in_memory_order(plan.take_back<Problem>(), plan);

@@ -31,31 +31,61 @@ void lrn(Input x, std::int64_t size, Output y, const LrnOptions& options, const 
   run(call("lrn", size).set(kX, x).set(kY, y).take(options), context);
 }
 
-void normalize(Input x, Input mean, Input variance, Output y, const NormalizeOptions& options, const Context& context) {
-  run(call("normalize").set(kX, x).set(kMean, mean).set(kVariance, variance).set(kY, y).take(options), context);
+void normalize(Input x, Input mean, Input variance, Output y, const NormalizeOptions& options,
+               const Context& context) {
+  run(call("normalize")
+          .set(kX, x)
+          .set(kMean, mean)
+          .set(kVariance, variance)
+          .set(kY, y)
+          .take(options),
+      context);
 }
 
-void moments(Input x, Output mean, Output variance, const MomentsOptions& options, const Context& context) {
+void moments(Input x, Output mean, Output variance, const MomentsOptions& options,
+             const Context& context) {
   run(call("moments").set(kX, x).set(kMean, mean).set(kVariance, variance).take(options), context);
 }
 
-void merge_moments(Input means, Input variances, Input counts, Output mean, Output variance, const Context& context) {
-  run(call("merge_moments").set(kX, means).set(kVariances, variances).set(kCounts, counts).set(kMean, mean).set(kVariance, variance), context);
+void merge_moments(Input means, Input variances, Input counts, Output mean, Output variance,
+                   const Context& context) {
+  run(call("merge_moments")
+          .set(kX, means)
+          .set(kVariances, variances)
+          .set(kCounts, counts)
+          .set(kMean, mean)
+          .set(kVariance, variance),
+      context);
 }
 
 void rms_norm(Input x, Output y, const RmsNormOptions& options, const Context& context) {
   run(call("rms_norm").set(kX, x).set(kY, y).take(options), context);
 }
 
-void add_layer_norm(Input x, Input residual, Output y, Output sum, const LayerNormOptions& options, const Context& context) {
-  run(call("add_layer_norm").set(kAddend, x).set(kResidual, residual).set(kY, y).set(kX, sum).take(options), context);
+void add_layer_norm(Input x, Input residual, Output y, Output sum, const LayerNormOptions& options,
+                    const Context& context) {
+  run(call("add_layer_norm")
+          .set(kAddend, x)
+          .set(kResidual, residual)
+          .set(kY, y)
+          .set(kX, sum)
+          .take(options),
+      context);
 }
 
-void add_rms_norm(Input x, Input residual, Output y, Output sum, const RmsNormOptions& options, const Context& context) {
-  run(call("add_rms_norm").set(kAddend, x).set(kResidual, residual).set(kY, y).set(kX, sum).take(options), context);
+void add_rms_norm(Input x, Input residual, Output y, Output sum, const RmsNormOptions& options,
+                  const Context& context) {
+  run(call("add_rms_norm")
+          .set(kAddend, x)
+          .set(kResidual, residual)
+          .set(kY, y)
+          .set(kX, sum)
+          .take(options),
+      context);
 }
 
-void group_norm(Input x, std::int64_t groups, Output y, const GroupNormOptions& options, const Context& context) {
+void group_norm(Input x, std::int64_t groups, Output y, const GroupNormOptions& options,
+                const Context& context) {
   run(call("group_norm", groups).set(kX, x).set(kY, y).take(options), context);
 }
 
@@ -67,48 +97,81 @@ void batch_norm(Input x, Output y, const BatchNormOptions& options, const Contex
   run(call("batch_norm").set(kX, x).set(kY, y).take(options), context);
 }
 
-void mean_variance_normalize(Input x, Output y, const MeanVarianceNormalizeOptions& options, const Context& context) {
+void mean_variance_normalize(Input x, Output y, const MeanVarianceNormalizeOptions& options,
+                             const Context& context) {
   run(call("mean_variance_normalize").set(kX, x).set(kY, y).take(options), context);
 }
 
-void lp_normalize_backward(Input dy, Input x, Output dx, const LpNormalizeOptions& options, const Context& context) {
+void lp_normalize_backward(Input dy, Input x, Output dx, const LpNormalizeOptions& options,
+                           const Context& context) {
   run(call("lp_normalize_backward").set(kDy, dy).set(kX, x).set(kDx, dx).take(options), context);
 }
 
-void lrn_backward(Input dy, Input x, std::int64_t size, Output dx, const LrnOptions& options, const Context& context) {
+void lrn_backward(Input dy, Input x, std::int64_t size, Output dx, const LrnOptions& options,
+                  const Context& context) {
   run(call("lrn_backward", size).set(kDy, dy).set(kX, x).set(kDx, dx).take(options), context);
 }
 
-void layer_norm_backward(Input dy, Input x, const OptionalOutput& dx, const LayerNormBackwardOptions& options, const Context& context) {
+void layer_norm_backward(Input dy, Input x, const OptionalOutput& dx,
+                         const LayerNormBackwardOptions& options, const Context& context) {
   run(call("layer_norm_backward").set(kDy, dy).set(kX, x).set(kDx, dx).take(options), context);
 }
 
-void rms_norm_backward(Input dy, Input x, const OptionalOutput& dx, const RmsNormBackwardOptions& options, const Context& context) {
+void rms_norm_backward(Input dy, Input x, const OptionalOutput& dx,
+                       const RmsNormBackwardOptions& options, const Context& context) {
   run(call("rms_norm_backward").set(kDy, dy).set(kX, x).set(kDx, dx).take(options), context);
 }
 
-void add_layer_norm_backward(Input dy, const std::optional<TensorView>& dsum, Input sum, const OptionalOutput& dx, const LayerNormBackwardOptions& options, const Context& context) {
-  run(call("add_layer_norm_backward").set(kDy, dy).set(kDsum, dsum).set(kX, sum).set(kDx, dx).take(options), context);
+void add_layer_norm_backward(Input dy, const std::optional<TensorView>& dsum, Input sum,
+                             const OptionalOutput& dx, const LayerNormBackwardOptions& options,
+                             const Context& context) {
+  run(call("add_layer_norm_backward")
+          .set(kDy, dy)
+          .set(kDsum, dsum)
+          .set(kX, sum)
+          .set(kDx, dx)
+          .take(options),
+      context);
 }
 
-void add_rms_norm_backward(Input dy, const std::optional<TensorView>& dsum, Input sum, const OptionalOutput& dx, const RmsNormBackwardOptions& options, const Context& context) {
-  run(call("add_rms_norm_backward").set(kDy, dy).set(kDsum, dsum).set(kX, sum).set(kDx, dx).take(options), context);
+void add_rms_norm_backward(Input dy, const std::optional<TensorView>& dsum, Input sum,
+                           const OptionalOutput& dx, const RmsNormBackwardOptions& options,
+                           const Context& context) {
+  run(call("add_rms_norm_backward")
+          .set(kDy, dy)
+          .set(kDsum, dsum)
+          .set(kX, sum)
+          .set(kDx, dx)
+          .take(options),
+      context);
 }
 
-void group_norm_backward(Input dy, Input x, std::int64_t groups, const OptionalOutput& dx, const GroupNormBackwardOptions& options, const Context& context) {
-  run(call("group_norm_backward", groups).set(kDy, dy).set(kX, x).set(kDx, dx).take(options), context);
+void group_norm_backward(Input dy, Input x, std::int64_t groups, const OptionalOutput& dx,
+                         const GroupNormBackwardOptions& options, const Context& context) {
+  run(call("group_norm_backward", groups).set(kDy, dy).set(kX, x).set(kDx, dx).take(options),
+      context);
 }
 
-void instance_norm_backward(Input dy, Input x, const OptionalOutput& dx, const InstanceNormBackwardOptions& options, const Context& context) {
+void instance_norm_backward(Input dy, Input x, const OptionalOutput& dx,
+                            const InstanceNormBackwardOptions& options, const Context& context) {
   run(call("instance_norm_backward").set(kDy, dy).set(kX, x).set(kDx, dx).take(options), context);
 }
 
-void batch_norm_backward(Input dy, Input x, const OptionalOutput& dx, const BatchNormBackwardOptions& options, const Context& context) {
+void batch_norm_backward(Input dy, Input x, const OptionalOutput& dx,
+                         const BatchNormBackwardOptions& options, const Context& context) {
   run(call("batch_norm_backward").set(kDy, dy).set(kX, x).set(kDx, dx).take(options), context);
 }
 
-void normalize_backward(Input dy, Input x, Input mean, Input variance, const OptionalOutput& dx, const NormalizeBackwardOptions& options, const Context& context) {
-  run(call("normalize_backward").set(kDy, dy).set(kX, x).set(kMean, mean).set(kVariance, variance).set(kDx, dx).take(options), context);
+void normalize_backward(Input dy, Input x, Input mean, Input variance, const OptionalOutput& dx,
+                        const NormalizeBackwardOptions& options, const Context& context) {
+  run(call("normalize_backward")
+          .set(kDy, dy)
+          .set(kX, x)
+          .set(kMean, mean)
+          .set(kVariance, variance)
+          .set(kDx, dx)
+          .take(options),
+      context);
 }
 
 }  // namespace normkit

@@ -15,7 +15,8 @@ DType statistic_dtype(const Arguments& arguments, Role role, const Arguments::Te
   }
   if (chosen != DType{}) return chosen;
   // Only float64 holds the centre and the variance of every group, which `normalize` needs.
-  const bool has_float64 = backend_for(arguments.op.name, x.device()).support(x.device()).has_float64;
+  const bool has_float64 =
+      backend_for(arguments.op.name, x.device()).support(x.device()).has_float64;
   return has_float64 ? DType::float64 : DType::float32;
 }
 

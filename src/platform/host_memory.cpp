@@ -128,14 +128,12 @@ void release_host(void* data, std::size_t bytes) noexcept {
   if (bytes < kMinMapped) return std::free(data);  // NOLINT(*-no-malloc)
   const Block block = {data, block_size(bytes)};
   if (block.bytes > kPoolBytes) return unmap(block);
-  if (block.bytes >= kMinReclaimable) {
-    if (mappings_are_capped()) {
-      pool.empty();
-      return unmap(block);
-    }
-    // The system takes these pages if it runs short, as under a container's cap.
-    madvise(block.data, block.bytes, MADV_FREE);
+  if (mappings_are_capped()) {
+    pool.empty();
+    return unmap(block);
   }
+  // The system takes these pages if it runs short, as under a container's cap.
+  if (block.bytes >= kMinReclaimable) madvise(block.data, block.bytes, MADV_FREE);
   pool.give(block);
 }
 

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "platform/host_memory.hpp"
 #include "cpu/kernels.hpp"
+#include "normkit/runtime.hpp"
+#include "platform/host_memory.hpp"
 #include "platform/machine.hpp"
 #include "platform/thread_pool.hpp"
-#include "normkit/runtime.hpp"
 
 namespace normkit {
 
@@ -27,7 +27,8 @@ Index last_level_cache_bytes() { return Index{16} << 20; }
 std::string processor_name() { return "WebAssembly"; }
 
 const cpu::Kernels& cpu::kernels() {
-  static constexpr Kernels kOnly = {baseline::kRows, baseline::kColumns, baseline::kElementwise, baseline::kLrn, nullptr};
+  static constexpr Kernels kOnly = {baseline::kRows, baseline::kColumns, baseline::kElementwise,
+                                    baseline::kLrn, nullptr};
   return kOnly;
 }
 

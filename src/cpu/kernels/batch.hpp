@@ -39,8 +39,7 @@ struct LaneSums {
 
   /// `excess` carries the rounding errors from one call to the next.
   NORMKIT_INLINE void add(const LaneSums& other, LaneSums& excess) {
-    if constexpr (kStatistic == Statistic::moments)
-      add_compensated(other.sum, sum, excess.sum);
+    if constexpr (kStatistic == Statistic::moments) add_compensated(other.sum, sum, excess.sum);
     add_compensated(other.sum_of_squares, sum_of_squares, excess.sum_of_squares);
   }
 };
@@ -60,7 +59,7 @@ struct Batch {
   Lanes variance;
   Lanes gain;
   Lanes shift;
-  Index first;   ///< The tile's group in lane 0.
+  Index first;  ///< The tile's group in lane 0.
   Index count;
   /// Until it is set, every scale is 1 and every pivot 0, whatever their lanes hold.
   bool has_frames;
@@ -154,7 +153,8 @@ struct Batch {
     return again;
   }
 
-  /// Lists the lanes from `begin` whose frames have moved. Which they are is too random for a branch.
+  /// Lists the lanes from `begin` whose frames have moved. Which they are is too random for a
+  /// branch.
   NORMKIT_INLINE Index list_moved(Index begin, C* list) {
     const Tag<C> d;
     Index listed = 0;

@@ -1,6 +1,6 @@
 // Groups that lie side by side in memory: each lane of a vector belongs to another group.
-#include "cpu/kernels/normalize.hpp"
 #include "cpu/kernels/epilogue.hpp"
+#include "cpu/kernels/normalize.hpp"
 #include "cpu/kernels/stretch.hpp"
 
 NORMKIT_SIMD_BEGIN

@@ -70,7 +70,8 @@ HWY_NOINLINE void store_results(const Epilogue& epilogue, C* results, Index n, D
   const auto write = [&]<class Y>(Y* to) NORMKIT_INLINE_LAMBDA {
     const auto value = [&](Index i, auto) NORMKIT_INLINE_LAMBDA { return load(results + i); };
     const Traffic traffic = {results, 0, 2048, streams};
-    if (n > kMaxShortLine<Y>) return write_line<LineKind::many_vectors, Habits{}>(to, n, traffic, value);
+    if (n > kMaxShortLine<Y>)
+      return write_line<LineKind::many_vectors, Habits{}>(to, n, traffic, value);
     for_each_vector<C>(0, n, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
       store(value(i, extent), to + i, extent);
     });
@@ -82,7 +83,8 @@ HWY_NOINLINE void store_results(const Epilogue& epilogue, C* results, Index n, D
   write(static_cast<C*>(y));
 }
 
-/// y for one vector of x, but for the activation of a buffered form. The steps that would change nothing in this form are left out.
+/// y for one vector of x, but for the activation of a buffered form. The steps that would change
+/// nothing in this form are left out.
 template <Form kForm, class C>
 NORMKIT_INLINE Vector<C> transform_lanes(Vector<C> x, const Transform<Vector<C>>& transform,
                                          const WeightAndBias<C>& parameters, bool checks,
@@ -153,7 +155,8 @@ struct Writer {
       constexpr Habits kHabits = {
           .fetches_output = kCrossesGroups || kForm.has_frame,
           .takes_halves = kHasHalves<T> && !kCrossesGroups && kForm.affine != Affine::any};
-      write_line<kKind, kHabits>(tile.operands[kY].at<T>(place.group, place.element), n, traffic, value);
+      write_line<kKind, kHabits>(tile.operands[kY].at<T>(place.group, place.element), n, traffic,
+                                 value);
     }
   }
 };

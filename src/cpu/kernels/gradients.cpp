@@ -21,8 +21,9 @@ NORMKIT_INLINE Vector<Compute<T>> load_dy(const Line& line, Index i, Extent exte
 }
 
 enum class Form : std::uint8_t {
-  plain,    ///< One group, a weight for each element, a dy of x's type, and neither an activation nor signs.
-  any,      ///< One group.
+  plain,  ///< One group, a weight for each element, a dy of x's type, and neither an activation nor
+          ///< signs.
+  any,    ///< One group.
   varying,  ///< Each element has its own coefficients.
 };
 
@@ -119,7 +120,8 @@ class LineKernel {
                    coefficient(kGain, i, extent), coefficient(kShift, i, extent));
     if constexpr (std::is_same_v<Extent, Part>)
       normalized = hn::IfThenElseZero(first_lanes<C>(extent.count), normalized);
-    V dy = kIsPlain ? load(static_cast<const T*>(line_.dy) + i, extent) : load_dy<T>(line_, i, extent);
+    V dy =
+        kIsPlain ? load(static_cast<const T*>(line_.dy) + i, extent) : load_dy<T>(line_, i, extent);
     const V weight = value(line_.weight, i, extent);
     if (!kIsPlain && line_.epilogue != nullptr) {
       const V y = hn::MulAdd(normalized, weight, value(line_.bias, i, extent));
@@ -137,13 +139,14 @@ class LineKernel {
     store(hn::MulAdd(term, normalized, load(second)), second);
   }
 
-  const Line line_;                       // A copy, which no store can be taken to change.
+  const Line line_;             // A copy, which no store can be taken to change.
   V constants_[kCoefficients];  // NOLINT(*-avoid-c-arrays): std::array would drop the
-                                          // alignment.
+                                // alignment.
 };
 
 bool is_plain(const Line& line) {
-  return line.weight.mask != 0 && line.weighs && line.epilogue == nullptr && line.wide_dy == nullptr && !line.takes_signs;
+  return line.weight.mask != 0 && line.weighs && line.epilogue == nullptr &&
+         line.wide_dy == nullptr && !line.takes_signs;
 }
 
 template <class T>
@@ -184,7 +187,7 @@ bool has_tiny_terms(const Line& line) {
 
 template <class T>
 constexpr GradientKernels kGradientsOf = {sum_line<T>, accumulate_line<T>, apply_line<T>,
-                                      has_tiny_terms<T>};
+                                          has_tiny_terms<T>};
 
 NORMKIT_SIMD_END
 

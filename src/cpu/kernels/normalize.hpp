@@ -1,10 +1,10 @@
-// The one reduce-then-transform kernel, over a `Shape` of rows or of columns. It takes a tile's groups
-// in batches, each in four phases: the prologue, the sums (again, while any frame moves), the
-// transforms, and the epilogue.
+// The one reduce-then-transform kernel, over a `Shape` of rows or of columns. It takes a tile's
+// groups in batches, each in four phases: the prologue, the sums (again, while any frame moves),
+// the transforms, and the epilogue.
 #pragma once
 
-#include "cpu/kernels/prologue.hpp"
 #include "cpu/kernels/epilogue.hpp"
+#include "cpu/kernels/prologue.hpp"
 
 NORMKIT_SIMD_BEGIN
 

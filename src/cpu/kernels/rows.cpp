@@ -54,9 +54,8 @@ class Rows {
   NORMKIT_INLINE void apply(Batch<C>& batch, const Form& wanted) const {
     const Index lane = short_rows_.apply(batch, wanted);
     if (lane == batch.count) return;
-    const auto apply_rest = [&](auto form) NORMKIT_INLINE_LAMBDA {
-      apply_in<form()>(batch, lane, wanted);
-    };
+    const auto apply_rest = [&](auto form)
+                                NORMKIT_INLINE_LAMBDA { apply_in<form()>(batch, lane, wanted); };
     using enum Affine;
     if constexpr (kSavesCode) {
       with_form<T, Form{none, false}, Form{weight, false}, Form{dense, false}, Form{dense, true},

@@ -45,7 +45,8 @@ class ShortRows {
     const TileOperand y = tile_.operands[kY];
     const bool checks = wanted.checks;
     alignas(kMaxVectorBytes) std::array<C, (Stretcher<C>::kMaxWidth + 1) * kStep> results;
-    for (Index lane = 0, first = batch.first, count = batch.count; lane + kStep <= count; lane += kStep) {
+    for (Index lane = 0, first = batch.first, count = batch.count; lane + kStep <= count;
+         lane += kStep) {
       const auto [scale, pivot, gain, shift] = batch.transforms_from(lane);
       for (Index i = 0; i < length * kStep; i += kStep, x += kStep) {
         prefetch(x, ahead);

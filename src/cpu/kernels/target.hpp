@@ -25,7 +25,7 @@
 
 // Defines a family's table, for the instruction set that NORMKIT_SET names.
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are names.
-#define NORMKIT_DEFINE_KERNELS(Kernel, table, kernel)                            \
+#define NORMKIT_DEFINE_KERNELS(Kernel, table, kernel)                                             \
   constinit const normkit::cpu::ByType<normkit::cpu::Kernel> normkit::cpu::NORMKIT_SET::table = { \
       cpu::kernel<Float16>, cpu::kernel<BFloat16>, cpu::kernel<float>, cpu::kernel<double>}
 

@@ -28,25 +28,25 @@ struct VectorMath {
     return exp2_of_sum<C>(hn::Mul(t, splat(std::numbers::log2e_v<C>)), splat<C>(0));
   }
 
-/// y / (1 + e^−y).
-static NORMKIT_INLINE Value silu(Value y) {
-  const auto floor = splat(kLeastExponent<C>);
-  const auto bounded = hn::IfThenElse(hn::Lt(y, floor), floor, y);
-  const auto capped = hn::Min(bounded, hn::Neg(floor));
-  const auto factor = splat(-std::numbers::log2e_v<C>);
-  const auto biased = hn::MulAdd(capped, factor, splat(kRounder<C>));
-  const auto fraction = hn::MulAdd(capped, factor, hn::Sub(splat(kRounder<C>), biased));
-  Vector<C> power;
-  if constexpr (std::is_same_v<C, float>) {
-    // A minimax fit within 3e-6, of which at most a quarter shows against |y|.
-    static constexpr std::array<C, 5> kFit = {1, 0.69312418F, 0.24024099F, 0.055906426F,
-                                              0.0095828529F};
-    power = polynomial(fraction, kFit);
-  } else {
-    power = exp2_near_zero<C>(fraction);
+  /// y / (1 + e^−y).
+  static NORMKIT_INLINE Value silu(Value y) {
+    const auto floor = splat(kLeastExponent<C>);
+    const auto bounded = hn::IfThenElse(hn::Lt(y, floor), floor, y);
+    const auto capped = hn::Min(bounded, hn::Neg(floor));
+    const auto factor = splat(-std::numbers::log2e_v<C>);
+    const auto biased = hn::MulAdd(capped, factor, splat(kRounder<C>));
+    const auto fraction = hn::MulAdd(capped, factor, hn::Sub(splat(kRounder<C>), biased));
+    Vector<C> power;
+    if constexpr (std::is_same_v<C, float>) {
+      // A minimax fit within 3e-6, of which at most a quarter shows against |y|.
+      static constexpr std::array<C, 5> kFit = {1, 0.69312418F, 0.24024099F, 0.055906426F,
+                                                0.0095828529F};
+      power = polynomial(fraction, kFit);
+    } else {
+      power = exp2_near_zero<C>(fraction);
+    }
+    return hn::Div(bounded, hn::Add(splat<C>(1), scale_by_rounded<C>(power, biased)));
   }
-  return hn::Div(bounded, hn::Add(splat<C>(1), scale_by_rounded<C>(power, biased)));
-}
 };
 
 template <class C>

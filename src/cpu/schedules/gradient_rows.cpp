@@ -7,7 +7,6 @@
 namespace normkit::cpu {
 namespace {
 
-
 constexpr Index kMinLength = 8;
 constexpr Index kMaxLength = 32768;
 constexpr Index kBatchBytes = 8192;
@@ -84,8 +83,7 @@ class GradientRows {
     tile.length = tile.run = problem_.length;
     tile.rule = measuring_rule<float>(problem_.rule);
     tile.bundle = 1;
-    tile.operands[kX] = {row_of(kX, first), problem_.dtype(),
-                         problem_.kept()[0].stride[kX], 1};
+    tile.operands[kX] = {row_of(kX, first), problem_.dtype(), problem_.kept()[0].stride[kX], 1};
     constexpr Index kApart = sizeof(Report) / sizeof(double);
     tile.operands[kMean] = {&reports->mean, DType::float64, kApart};
     tile.operands[kVariance] = {&reports->variance, DType::float64, kApart};
@@ -97,8 +95,7 @@ class GradientRows {
   /// the dy of `next`, and the x of `next_measured`.
   void run_row(Index row, Index next, Index next_measured, const Report& report, Line& line) const {
     const auto length = static_cast<double>(problem_.length);
-    Coefficients<float> own =
-        start_coefficients<float>(problem_.rule, report, length);
+    Coefficients<float> own = start_coefficients<float>(problem_.rule, report, length);
     line.coefficients = {&own.scale, &own.pivot, &own.gain, &own.shift, &own.a, &own.b};
     line.x = row_of(kX, row);
     line.dy = row_of(kDy, row);
@@ -107,8 +104,7 @@ class GradientRows {
     const std::byte* const later_x = row_of(kX, next_measured);
     line.also_wanted = later_x;
     const bool has_constant_divisor = own.b == 0;
-    if (line.dx != nullptr)
-      finish_coefficients(problem_.rule, kernels_.sum(line), 1 / length, own);
+    if (line.dx != nullptr) finish_coefficients(problem_.rule, kernels_.sum(line), 1 / length, own);
     line.wanted = row_of(kDy, next);
     line.also_wanted = later_x + (problem_.length * element_bytes_ / 2);
     (line.dx != nullptr ? kernels_.apply : kernels_.accumulate)(line);
@@ -166,8 +162,13 @@ bool fuses_rows(const Gradients& problem) {
 }
 
 Schedule schedule(const Gradients& problem, Threads& threads) {
-  const Workers workers = threads.for_bytes(problem.groups * problem.length * problem.element_bytes(kX));
+  const Workers workers =
+      threads.for_bytes(problem.groups * problem.length * problem.element_bytes(kX));
   return {workers, GradientRows(problem, workers).scratch_bytes()};
+}
+
+Explanation::Kernel describe(const Gradients& /*problem*/, const Schedule& /*schedule*/) {
+  return {"gradient_rows", "each row in cache", 1};
 }
 
 void run(const Gradients& problem, const Schedule& schedule, std::byte* workspace) {

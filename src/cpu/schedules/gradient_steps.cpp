@@ -1,9 +1,10 @@
-// The steps of a general backward pass. A `Sweep` goes in lines: along the elements of one cell, or across a band of cells.
+// The steps of a general backward pass. A `Sweep` goes in lines: along the elements of one cell, or
+// across a band of cells.
 #include <algorithm>
 
+#include "core/lrn_gradients.hpp"
 #include "cpu/gradient_kernels.hpp"
 #include "cpu/schedules.hpp"
-#include "core/lrn_gradients.hpp"
 
 namespace normkit::cpu {
 namespace {
@@ -131,7 +132,8 @@ class Walker {
     } else if (dtype == kDTypeOf<C> && path.has_stride(1)) {
       line_.wide_dy = static_cast<const C*>(data) + offset;
     } else {
-      for (Index i = 0; i < line_.length; ++i) wide_dy_[i] = read_float<C>(data, dtype, offset + path[i]);
+      for (Index i = 0; i < line_.length; ++i)
+        wide_dy_[i] = read_float<C>(data, dtype, offset + path[i]);
       (sizeof(T) == 2 ? line_.wide_dy : line_.dy) = wide_dy_.data();
     }
   }
@@ -254,7 +256,8 @@ void run(const LrnGradients& problem, const Workers& workers) {
   constexpr Index kPixelsPerTask = 64;
   const Index chunks = ceil_div<Index>(problem.length, kLrnChunk);
   with_float_type(problem.operands[LrnGradients::x].dtype, [&]<class T>(T) {
-    workers.for_each(ceil_div(problem.groups, kPixelsPerTask) * chunks, [&](Index task, int /*worker*/) {
+    workers.for_each(ceil_div(problem.groups, kPixelsPerTask) * chunks, [&](Index task,
+                                                                            int /*worker*/) {
       const Index first = task / chunks * kPixelsPerTask;
       for (Index pixel = first; pixel < std::min(first + kPixelsPerTask, problem.groups); ++pixel)
         lrn_gradients<T>(problem, pixel, task % chunks * kLrnChunk);

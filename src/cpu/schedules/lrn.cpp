@@ -1,6 +1,6 @@
 // One task always owns every channel of its pixels, which is what lets LRN run in place.
-#include "cpu/schedules.hpp"
 #include "core/fail.hpp"
+#include "cpu/schedules.hpp"
 
 namespace normkit::cpu {
 namespace {
@@ -80,10 +80,12 @@ LrnSchedule plan_lrn(const LrnProblem& problem, int workers) {
 }  // namespace
 
 LrnSchedule schedule(const LrnProblem& problem, Threads& threads) {
-  const Workers workers = threads.for_bytes(problem.groups * problem.length * problem.element_bytes(kX));
+  const Workers workers =
+      threads.for_bytes(problem.groups * problem.length * problem.element_bytes(kX));
   LrnSchedule plan = plan_lrn(problem, workers.count());
   plan.workers = workers;
-  plan.workspace_bytes = std::min<Index>(workers.count(), plan.tasks.count()) * plan.tile.buffer_bytes;
+  plan.workspace_bytes =
+      std::min<Index>(workers.count(), plan.tasks.count()) * plan.tile.buffer_bytes;
   return plan;
 }
 
@@ -95,7 +97,8 @@ Explanation::Kernel describe(const LrnProblem& /*problem*/, const LrnSchedule& s
 void run(const LrnProblem& problem, const LrnSchedule& plan, std::byte* workspace) {
   const Index size = problem.element_bytes(kX);
   const LrnKernels& lrn = kernels().lrn[problem.operands[kX].dtype];
-  const bool streams = should_stream(problem.operands[kX], problem.operands[kY], problem.groups * problem.length * size);
+  const bool streams = should_stream(problem.operands[kX], problem.operands[kY],
+                                     problem.groups * problem.length * size);
   plan.workers.for_each(plan.tasks.count(), [&](Index task, int worker) {
     const auto [first, pixels] = plan.tasks[task];
     const auto start = [&, pixel = first](int operand) {

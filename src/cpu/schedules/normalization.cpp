@@ -2,8 +2,8 @@
 #include <numeric>
 #include <utility>
 
-#include "cpu/schedules.hpp"
 #include "core/fail.hpp"
+#include "cpu/schedules.hpp"
 
 namespace normkit::cpu {
 namespace {
@@ -240,20 +240,20 @@ template <std::size_t... kOperands>
 void run_small_tile(const Problem& problem, std::index_sequence<kOperands...> /*all*/) {
   const Axis<kForwardRoles>& groups = problem.kept()[0];
   const Axis<kForwardRoles>& elements = problem.reduced()[0];
-  kernels().rows[problem.operands[kX].dtype]({.groups = problem.groups,
-             .length = problem.length,
-             .run = problem.length,
-             .operands = {TileOperand{problem.operands[kOperands].data,
-                                      problem.operands[kOperands].dtype, groups.stride[kOperands],
-                                      elements.stride[kOperands]}...},
-             .rule = problem.rule,
-             .epilogue = problem.epilogue,
-             .bundle = 1,
-             .streams = false,
-             .has_fixed_width = true,
-             .partials = nullptr,
-             .partial_stride = 1,
-             .transforms = nullptr});
+  kernels().rows[problem.operands[kX].dtype](
+      {.groups = problem.groups,
+       .length = problem.length,
+       .run = problem.length,
+       .operands = {TileOperand{problem.operands[kOperands].data, problem.operands[kOperands].dtype,
+                                groups.stride[kOperands], elements.stride[kOperands]}...},
+       .rule = problem.rule,
+       .epilogue = problem.epilogue,
+       .bundle = 1,
+       .streams = false,
+       .has_fixed_width = true,
+       .partials = nullptr,
+       .partial_stride = 1,
+       .transforms = nullptr});
 }
 
 }  // namespace

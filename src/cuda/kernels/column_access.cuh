@@ -128,7 +128,7 @@ class Strand {
 };
 
 /// Transforms every `step`th line of one column from memory, with any weight and bias.
-template <class T>
+template <class T, bool kActivates = true>
 NORMKIT_DEVICE void apply_column(const Problem& problem, Index group,
                                  const Transform<Compute<T>>& transform, Index first_line,
                                  int begin, int end, int step) {
@@ -136,10 +136,12 @@ NORMKIT_DEVICE void apply_column(const Problem& problem, Index group,
   const Index y_start = problem.kept().offset(kY, group);
 #pragma unroll 1
   for (Index line = first_line + begin; line < first_line + end; line += step) {
-    const Compute<T> result = transform_element(problem, group, widen(x[problem.reduced().offset(kX, line)]), transform,
-                             parameter_at<T>(problem, kWeight, group, line),
-                             parameter_at<T>(problem, kBias, group, line));
-    store_results<T, 1>(problem.operands[kY], y_start + problem.reduced().offset(kY, line), &result);
+    const Compute<T> result = transform_element<Affine::any, kActivates>(
+        problem, group, widen(x[problem.reduced().offset(kX, line)]), transform,
+        parameter_at<T>(problem, kWeight, group, line),
+        parameter_at<T>(problem, kBias, group, line));
+    store_results<T, 1>(problem.operands[kY], y_start + problem.reduced().offset(kY, line),
+                        &result);
   }
 }
 

@@ -261,12 +261,14 @@ class ColumnTile {
     // A second pass over a tile that is not resident would cost memory traffic, so a round over a
     // sample of its lines comes first, and only moves the pivots.
     const int sample = lines_ >= 16 * kSampleLines ? 2 * kSampleLines : kSampleLines;
-    const int sampling_rounds = !plan_.is_resident && rule.centres() && lines_ >= 4 * kSampleLines ? 1 : 0;
+    const int sampling_rounds =
+        !plan_.is_resident && rule.centres() && lines_ >= 4 * kSampleLines ? 1 : 0;
 #pragma unroll 1
     for (int round = 0;; ++round) {
       const bool samples = round < sampling_rounds;
       with_statistic(rule.statistic, [&](auto statistic) {
-        sum_lines<statistic()>(x, round > 0, samples ? sample : lines_, samples ? ((lines_ / sample) - 1) | 1 : 1);
+        sum_lines<statistic()>(x, round > 0, samples ? sample : lines_,
+                               samples ? ((lines_ / sample) - 1) | 1 : 1);
       });
       __syncthreads();
       flatten_layers();
@@ -335,7 +337,8 @@ class ColumnTile {
 #pragma unroll
             for (int j = 0; j < kWidth; ++j) {
               const WeightAndBias<C> own = parameters(line, j);
-              results[j] = transform_value<store() != Store::bare>(unit[j], transforms[j], own.weight, own.bias);
+              results[j] = transform_value<store() != Store::bare>(unit[j], transforms[j],
+                                                                   own.weight, own.bias);
             }
             if (kChecks && may_have_overflowed(problem_, results)) [[unlikely]]
               return false;
@@ -355,7 +358,8 @@ class ColumnTile {
     if (is_affine && by_line)
       return apply_with(StoreOf<Store::affine>(), [&](int line, int) { return table()[line]; });
     const auto entry = [&](int j) { return own_.exists(j) ? own_.column(j) : 0; };
-    const bool is_inlined = keeps_type && !by_line && problem_.epilogue.activation == kInlinedActivation &&
+    const bool is_inlined = keeps_type && !by_line &&
+                            problem_.epilogue.activation == kInlinedActivation &&
                             problem_.rule.statistic == Statistic::moments;
     if (!is_affine && !is_inlined) {
       return apply_with(StoreOf<Store::general>(),

@@ -56,37 +56,6 @@ struct alignas(sizeof(T) * kWidth < kPackBytes ? sizeof(T) * kWidth : kPackBytes
     return result;
   }
 
-  /// Whether any magnitude is 2 or more, which the top bit of an exponent tells without widening.
-  NORMKIT_DEVICE bool reaches_two() const {
-    std::uint32_t bits = 0;
-#pragma unroll
-    for (const auto word : words) {
-      if constexpr (kIsPaired) {
-        bits |= word;
-      } else {
-        bits |= __float_as_uint(static_cast<float>(widen(word)));
-      }
-    }
-    return (bits & (kIsPaired ? 0x40004000U : 0x40000000U)) != 0;
-  }
-
-  /// The least magnitude above 0, or else 0.
-  NORMKIT_DEVICE C least_magnitude() const {
-    if constexpr (kIsPaired) {
-      // One less makes a zero the largest.
-      std::uint32_t least = ~0U;
-#pragma unroll
-      for (const auto word : words) least = __vminu2(least, __vsub2(word & 0x7FFF7FFFU, 0x10001U));
-      return Pack<T, 2>{{min(least & 0xFFFFU, least >> 16U) + 1}}[0];
-    } else {
-      C least = 0;
-#pragma unroll
-      for (const C value : values())
-        least = least == 0 || (value != 0 && fabs(value) < least) ? fabs(value) : least;
-      return least;
-    }
-  }
-
   static NORMKIT_DEVICE Pack of(const C* values) {
     Pack pack;
 #pragma unroll
@@ -204,6 +173,29 @@ template <class C>
 NORMKIT_DEVICE C read_given(const Problem& problem, int operand, Index group) {
   const Operand& from = problem.operands[operand];
   return read_float<C>(from.data, from.dtype, problem.kept().offset(operand, group));
+}
+
+/// The least magnitude above 0, or else 0. Subtracting 1 from a zero's bits makes them the largest.
+template <class T, int kWidth, std::size_t kCount>
+NORMKIT_DEVICE Compute<T> least_magnitude(const std::array<Pack<T, kWidth>, kCount>& packs) {
+  using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+  Bits least = ~Bits{0};
+#pragma unroll
+  for (const auto& pack : packs) {
+#pragma unroll
+    for (const auto word : pack.words) {
+      if constexpr (Pack<T, kWidth>::kIsPaired) {
+        least = __viaddmin_u16x2(word & 0x7FFF7FFFU, ~0U, least);
+      } else {
+        least = min(least, (__builtin_bit_cast(Bits, widen(word)) * 2) - 1);
+      }
+    }
+  }
+  if constexpr (Pack<T, kWidth>::kIsPaired) {
+    return Pack<T, 2>{{min(least & 0xFFFFU, least >> 16U) + 1}}[0];
+  } else {
+    return __builtin_bit_cast(Compute<T>, static_cast<Bits>((least + 1) / 2));
+  }
 }
 
 }  // namespace normkit::cuda

@@ -12,8 +12,9 @@ constexpr int kBlock = 256;
 
 /// T is the type of the output. The first `packed` elements are plain sums of whole packs.
 template <class T>
-__global__ void __launch_bounds__(kBlock) elementwise(const Index packed, const bool is_plain_sum,
-                                                const __grid_constant__ ElementwiseProblem problem) {
+__global__ void __launch_bounds__(kBlock)
+    elementwise(const Index packed, const bool is_plain_sum,
+                const __grid_constant__ ElementwiseProblem problem) {
   constexpr int kWidth = kPackWidth<T>;
   using Unit = Pack<T, kWidth>;
   const Index first = static_cast<Index>(blockIdx.x) * kBlock * kWidth;
@@ -31,8 +32,9 @@ __global__ void __launch_bounds__(kBlock) elementwise(const Index packed, const 
     const auto term = [&](int operand) { return *group_start<T>(problem, operand, i); };
     // Through float64 a NaN would keep other bits than in a fused add.
     *group_start<T>(problem, kOut, i) =
-        is_plain_sum ? prologue(term(kA), term(kB)) : narrow<T>(static_cast<Compute<T>>(problem.value(
-                                     problem.kept().offset(kA, i), problem.kept().offset(kB, i))));
+        is_plain_sum ? prologue(term(kA), term(kB))
+                     : narrow<T>(static_cast<Compute<T>>(problem.value(
+                           problem.kept().offset(kA, i), problem.kept().offset(kB, i))));
   }
 }
 

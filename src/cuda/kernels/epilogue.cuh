@@ -15,15 +15,24 @@ void with_type_and_affine(const Problem& problem, Affine affine, const Function&
       function(element, std::integral_constant<Affine, Affine::none>());
     } else if (affine == Affine::native) {
       function(element, std::integral_constant<Affine, Affine::native>());
+    } else if (affine == Affine::weight) {
+      function(element, std::integral_constant<Affine, Affine::weight>());
     } else {
       function(element, std::integral_constant<Affine, Affine::any>());
     }
   });
 }
 
+/// A constant where it can be, so that the compiler leaves out the other statistics.
+template <Affine kAffine>
+NORMKIT_DEVICE Statistic statistic_of(const Problem& problem) {
+  return kAffine == Affine::weight ? Statistic::l2_norm : problem.rule.statistic;
+}
+
 /// Out of line, so that a kernel has one copy of all the activations.
 template <class C, std::size_t kCount>
-__device__ __noinline__ std::array<C, kCount> activated(std::array<C, kCount> y, Activation activation, C slope) {
+__device__ __noinline__ std::array<C, kCount> activated(std::array<C, kCount> y,
+                                                        Activation activation, C slope) {
   with_activation(activation, [&](auto chosen) {
 #pragma unroll
     for (C& value : y) value = Activations<ScalarMath<C>>::template value<chosen()>(value, slope);
@@ -34,7 +43,8 @@ __device__ __noinline__ std::array<C, kCount> activated(std::array<C, kCount> y,
 template <class C, std::size_t kCount>
 NORMKIT_DEVICE void activate_inline(std::array<C, kCount>& y) {
 #pragma unroll
-  for (C& value : y) value = Activations<ScalarMath<C>>::template value<kInlinedActivation>(value, 0);
+  for (C& value : y)
+    value = Activations<ScalarMath<C>>::template value<kInlinedActivation>(value, 0);
 }
 
 template <class C, std::size_t kCount>
@@ -52,7 +62,8 @@ NORMKIT_DEVICE void activate(const Epilogue& epilogue, std::array<C, kCount>& y)
 }
 
 /// Rounds kWidth results to y's own type, and writes them from its element `at`. A thread has all
-/// of its results here, so this is the place for a second reduction, such as their largest magnitude.
+/// of its results here, so this is the place for a second reduction, such as their largest
+/// magnitude.
 template <class T, int kWidth>
 NORMKIT_DEVICE void store_results(const Operand& y, Index at, const Compute<T>* results) {
   const auto store = [&]<class Y>(Y* first) { Pack<Y, kWidth>::of(results).store(first + at); };
@@ -67,12 +78,14 @@ NORMKIT_DEVICE void store_results(const Operand& y, Index at, const Compute<T>* 
 
 /// Where results go: to y, or back into shared memory in x's type.
 template <bool kMayChangeType, class T>
-NORMKIT_DEVICE Operand destination(const Problem& problem, Index group, Index first, T* staged, bool stays) {
+NORMKIT_DEVICE Operand destination(const Problem& problem, Index group, Index first, T* staged,
+                                   bool stays) {
   if (stays) return {staged, kDTypeOf<T>};
   if (!kMayChangeType) return {group_start<T>(problem, kY, group) + first, kDTypeOf<T>};
   const auto [data, dtype] = problem.operands[kY];
   const Index bytes = dtype == kDTypeOf<T> ? sizeof(T) : sizeof(T) == 2 ? 4 : 2;
-  return {static_cast<std::byte*>(data) + ((problem.kept().offset(kY, group) + first) * bytes), dtype};
+  return {static_cast<std::byte*>(data) + ((problem.kept().offset(kY, group) + first) * bytes),
+          dtype};
 }
 
 template <bool kHasAffine, class C>
@@ -83,9 +96,9 @@ NORMKIT_DEVICE C transform_value(C x, const Transform<C>& transform, C weight, C
 }
 
 /// Only given statistics can make x̂ overflow; `transform_element` then tells whether y really does.
-template <class C, std::size_t kWidth>
+template <Affine kAffine = Affine::any, class C, std::size_t kWidth>
 NORMKIT_DEVICE bool may_have_overflowed(const Problem& problem, const std::array<C, kWidth>& y) {
-  if (problem.rule.statistic != Statistic::given) return false;
+  if (statistic_of<kAffine>(problem) != Statistic::given) return false;
   bool all_finite = true;
 #pragma unroll
   for (const C value : y) all_finite &= fabs(value) <= std::numeric_limits<C>::max();
@@ -108,37 +121,33 @@ NORMKIT_DEVICE bool any_has_underflowed(const Problem& problem, const XAt& x,
   return found;
 }
 
-template <class C>
-__device__ __noinline__ C transform_carefully(const Problem& problem, Index group, C x,
-                                              const Transform<C> transform, C weight, C bias) {
-  if (problem.rule.guards_underflow) return weigh_carefully(x, transform, weight, problem.rule.eps);
-  return normalize_carefully(x, read_given<double>(problem, kMean, group),
-                             read_given<double>(problem, kVariance, group), problem.rule, weight,
-                             bias);
-}
-
 /// One result, however extreme, before it is rounded.
-template <class C>
+template <Affine kAffine, bool kActivates = kAffine >= Affine::any, class C>
 NORMKIT_DEVICE C transform_element(const Problem& problem, Index group, C x,
                                    const Transform<C>& transform, C weight, C bias) {
   std::array result = {transform_value<true>(x, transform, weight, bias)};
-  if (may_have_overflowed(problem, result) ||
-      (problem.rule.guards_underflow && has_underflowed(x, transform, weight))) [[unlikely]]
-    result[0] = transform_carefully(problem, group, x, transform, weight, bias);
-  activate(problem.epilogue, result);
+  if (kAffine >= Affine::weight && problem.rule.guards_underflow &&
+      has_underflowed(x, transform, weight)) {
+    result[0] = weigh_carefully(x, transform, weight, problem.rule.eps);
+  } else if (may_have_overflowed<kAffine>(problem, result)) [[unlikely]] {
+    result[0] = normalize_carefully(x, read_given<double>(problem, kMean, group),
+                                    read_given<double>(problem, kVariance, group), problem.rule,
+                                    weight, bias);
+  }
+  if constexpr (kActivates) activate(problem.epilogue, result);
   return result[0];
 }
 
 /// The general store, for any layout of y, weight and bias. `x[i]` is element `first + i` of the
 /// group, and this thread takes kWidth of them every `step`, from `begin` to `end`. A result
 /// replaces its x if it `stays`, and otherwise goes to y.
-template <int kWidth, class T>
+template <int kWidth, Affine kAffine, class T>
 NORMKIT_DEVICE void apply_elements(const Problem& problem, Index group,
                                    const Transform<Compute<T>>& transform, T* x, Index first,
                                    int begin, int end, int step, bool stays) {
   using C = Compute<T>;
 
-  const Operand y = destination<true>(problem, group, 0, x, stays);
+  const Operand y = destination<kAffine >= Affine::any>(problem, group, 0, x, stays);
   const Index weight_start = problem.kept().offset(kWeight, group);
   const Index bias_start = problem.kept().offset(kBias, group);
 #pragma unroll 1
@@ -148,8 +157,9 @@ NORMKIT_DEVICE void apply_elements(const Problem& problem, Index group,
       return problem.has(operand) ? read_parameter<T>(problem, operand, start + offset(operand))
                                   : absent_value<C>(operand);
     };
-    const C result = transform_element(problem, group, widen(x[i]), transform,
-                                       parameter(kWeight, weight_start), parameter(kBias, bias_start));
+    const C result =
+        transform_element<kAffine>(problem, group, widen(x[i]), transform,
+                                   parameter(kWeight, weight_start), parameter(kBias, bias_start));
     store_results<T, 1>(y, stays ? i : offset(kY), &result);
   }
 }
@@ -201,7 +211,11 @@ class Packs {
   template <class IndexOf, class End>
   NORMKIT_DEVICE bool apply(const Problem& problem, const Transform<C>& transform, const Operand& y,
                             const IndexOf& index, End end) const {
-    if (kAffine != Affine::none && may_have_underflowed(problem, transform)) [[unlikely]]
+    const bool guards = kAffine == Affine::any
+                            ? problem.rule.guards_underflow
+                            : kAffine == Affine::weight && !std::is_same_v<T, Float16>;
+    if (guards && has_underflowed(least_magnitude(x_), transform, std::numeric_limits<C>::max()))
+        [[unlikely]]
       return false;
     std::array<C, kCount * kWidth> results;
 #pragma unroll
@@ -210,7 +224,7 @@ class Packs {
       results[i] = transform_value<kAffine != Affine::none>(
           x_[k][i % kWidth], transform, weights_[k][i % kWidth], biases_[k][i % kWidth]);
     }
-    if (may_have_overflowed(problem, results)) [[unlikely]]
+    if (may_have_overflowed<kAffine>(problem, results)) [[unlikely]]
       return false;
     constexpr bool kIsGeneral = kAffine >= Affine::any;
     if constexpr (kIsGeneral) activate(problem.epilogue, results);
@@ -223,21 +237,6 @@ class Packs {
   }
 
  private:
-  [[nodiscard]] NORMKIT_DEVICE bool may_have_underflowed(const Problem& problem,
-                                                         const Transform<C>& transform) const {
-    static_assert(kMaxHarmlessWeight >= 2);
-    bool found = false;
-#pragma unroll
-    for (const auto& weights : weights_) found |= weights.reaches_two();
-    if (!(found && problem.rule.guards_underflow)) [[likely]]
-      return false;
-    found = false;
-#pragma unroll
-    for (const auto& x : x_)
-      found |= has_underflowed(x.least_magnitude(), transform, std::numeric_limits<C>::max());
-    return found;
-  }
-
   // Registers that only a conditional load sets would be reserved from the kernel's start.
   std::array<Pack<T, kWidth>, kCount> x_{};
   std::array<decltype(std::declval<Parameter>().load(0, 0)), kCount> weights_{};

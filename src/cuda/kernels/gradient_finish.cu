@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "cuda/launchers.hpp"
-#include "cuda/kernels/members.cuh"
 #include "cuda/kernels/launch.cuh"
+#include "cuda/kernels/members.cuh"
+#include "cuda/launchers.hpp"
 
 namespace normkit::cuda {
 namespace {
@@ -25,8 +25,7 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 /// `run_finish` for the blocks' sums of fused rows, with all of a member's loads in flight at once.
-__global__ void __launch_bounds__(kBlock)
-    finish_columns(const __grid_constant__ Finish finish) {
+__global__ void __launch_bounds__(kBlock) finish_columns(const __grid_constant__ Finish finish) {
   constexpr int kMembers = kBlock / kColumnLanes;
   constexpr int kBatch = 9;
   const Members members(kMembers, true);

@@ -1,6 +1,6 @@
 #include "core/lrn_gradients.hpp"
-#include "cuda/launchers.hpp"
 #include "cuda/kernels/launch.cuh"
+#include "cuda/launchers.hpp"
 
 namespace normkit::cuda {
 namespace {

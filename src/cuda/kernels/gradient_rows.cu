@@ -4,13 +4,12 @@
 
 #include "core/coefficients.hpp"
 #include "core/underflow.hpp"
-#include "cuda/launchers.hpp"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/statistic.cuh"
+#include "cuda/launchers.hpp"
 
 namespace normkit::cuda {
 namespace {
-
 
 NORMKIT_DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
@@ -75,10 +74,14 @@ class RowWalker {
     walk</*kMends=*/false>();
     if (block_sums != nullptr) write_sums(block_sums, plan_.block / plan_.team);
     // Mending needs the registers that the sums have held until now.
-    if (__syncthreads_or(has_spoiled_row_) != 0) walk</*kMends=*/true>();
+    if (__syncthreads_or(has_suspect_row_) != 0) mend(problem_, plan_);
   }
 
  private:
+  static __device__ __noinline__ void mend(const Gradients& problem, const GradientRowPlan& plan) {
+    RowWalker(problem, plan).walk</*kMends=*/true>();
+  }
+
   template <bool kMends>
   NORMKIT_DEVICE void walk() {
     const int teams = plan_.block / plan_.team;
@@ -193,8 +196,7 @@ class RowWalker {
     return terms;
   }
 
-  /// Whether this thread's elements show that underflow has spoiled the row's dx. Most rows with
-  /// tiny sums just have a dy of zeros.
+  /// Whether this thread's elements show that underflow has spoiled the row's dx.
   NORMKIT_DEVICE bool is_spoiled(unsigned stage, int length, const Coefficients<float>& own) const {
     if (!has_tiny_sums(own)) [[likely]]
       return false;
@@ -202,8 +204,7 @@ class RowWalker {
     for_each_pack(length, [&](int pack) {
       const Unit dy = Unit::load(slot(stage, kOfDy, pack));
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i)
-        has_tiny_term |= is_tiny_term(dy[i], weights_[pack][i]);
+      for (int i = 0; i < kWidth; ++i) has_tiny_term |= is_tiny_term(dy[i], weights_[pack][i]);
     });
     return has_tiny_term;
   }
@@ -233,8 +234,7 @@ class RowWalker {
       const bool mends =
           team_.sum(GradientSums<float>{is_spoiled(stage, length, own) ? 1.0F : 0.0F}).plain != 0;
       if (team_.any(mends))
-        mend_group(problem_, mends ? row : 0, mends ? length : 0, own,
-                             has_constant_divisor, team_);
+        mend_group(problem_, mends ? row : 0, mends ? length : 0, own, has_constant_divisor, team_);
       return;
     }
     T* const dx = pinned(group_start<T>(problem_, kDx, length > 0 ? row : 0));
@@ -256,7 +256,12 @@ class RowWalker {
       }
       Unit::of(values.data()).store(dx + static_cast<unsigned>(column(pack)));
     });
-    has_spoiled_row_ |= is_spoiled(stage, length, own);
+    if (has_tiny_sums(own)) [[unlikely]] {
+      // Most such rows are padding, with a dy of zeros.
+      for_each_pack(length, [&](int pack) {
+        has_suspect_row_ |= least_magnitude(std::array{Unit::load(slot(stage, kOfDy, pack))}) != 0;
+      });
+    }
   }
 
   /// Through shared memory, a pack of columns at a time, which adds up the teams and lets
@@ -280,11 +285,13 @@ class RowWalker {
         CompensatedSum<float> weighted;
 #pragma unroll 1
         for (int team = 0; team < teams; ++team) {
-          const GradientSums<float> sums = shared[(((team * team_.size) + (own / kWidth)) * kPitch) + (own % kWidth)];
+          const GradientSums<float> sums =
+              shared[(((team * team_.size) + (own / kWidth)) * kPitch) + (own % kWidth)];
           plain.add(sums.plain);
           weighted.add(sums.weighted);
         }
-        block_sums[(static_cast<Index>(blockIdx.x) * length_) + (pack * columns) + own] = {plain.total, weighted.total};
+        block_sums[(static_cast<Index>(blockIdx.x) * length_) + (pack * columns) + own] = {
+            plain.total, weighted.total};
       }
     }
   }
@@ -294,7 +301,7 @@ class RowWalker {
   Team team_;
   int length_;
   float inverse_length_ = 1 / static_cast<float>(length_);
-  bool has_spoiled_row_ = false;
+  bool has_suspect_row_ = false;
   Columns weights_;
   Columns dweight_{};
   Columns dbias_{};
@@ -302,7 +309,8 @@ class RowWalker {
 
 template <class T, int kPacks>
 __global__ void __launch_bounds__(kMaxGradientTeam, 1)
-    gradient_rows(const __grid_constant__ GradientRowPlan plan, GradientSums<float>* const block_sums,
+    gradient_rows(const __grid_constant__ GradientRowPlan plan,
+                  GradientSums<float>* const block_sums,
                   const __grid_constant__ Gradients problem) {
   await_earlier_kernels();
   RowWalker<T, kPacks>(problem, plan).run(block_sums);
@@ -310,8 +318,8 @@ __global__ void __launch_bounds__(kMaxGradientTeam, 1)
 
 }  // namespace
 
-void launch_gradient_rows(const Gradients& problem, const GradientRowPlan& plan, GradientSums<float>* sums,
-                          const Queue& queue) {
+void launch_gradient_rows(const Gradients& problem, const GradientRowPlan& plan,
+                          GradientSums<float>* sums, const Queue& queue) {
   with_float_type(problem.dtype(), [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, double>) {
       constexpr int kFew = kGradientElements / kPackWidth<T>;

@@ -1,11 +1,10 @@
 // A `Sweep` of any layout. Each thread keeps the coefficients and parameters that it last needed.
-#include "cuda/launchers.hpp"
-#include "cuda/kernels/members.cuh"
 #include "cuda/kernels/launch.cuh"
+#include "cuda/kernels/members.cuh"
+#include "cuda/launchers.hpp"
 
 namespace normkit::cuda {
 namespace {
-
 
 template <class C>
 NORMKIT_DEVICE C slope_of(const Epilogue& epilogue, C y) {
@@ -77,7 +76,9 @@ class Walker {
   [[nodiscard]] NORMKIT_DEVICE Values load_dy(const Offsets& at) const {
     const auto [data, dtype] = sweep_.operands[Sweep::dy];
     const Index offset = start_[Sweep::dy] + at[Sweep::dy];
-    const auto load = [&]<class Y>(const Y* first) { return Pack<Y, kWidth>::load(first + offset).values(); };
+    const auto load = [&]<class Y>(const Y* first) {
+      return Pack<Y, kWidth>::load(first + offset).values();
+    };
     if constexpr (sizeof(T) == 2) {
       if (dtype == DType::float32) return load(static_cast<const float*>(data));
     } else if constexpr (sizeof(T) == 4) {
@@ -128,7 +129,8 @@ class Walker {
       C g = dy[i];
       if (sweep_.sets_marks && is_tiny_term(g, weights_[i])) [[unlikely]]
         sweep_.coefficients.marks[offset_of(Sweep::group, i, group_at_)].note(g, weights_[i]);
-      if (sweep_.epilogue.has_activation()) g *= slope_of(sweep_.epilogue, fma(normalized, weights_[i], biases_[i]));
+      if (sweep_.epilogue.has_activation())
+        g *= slope_of(sweep_.epilogue, fma(normalized, weights_[i], biases_[i]));
       if (kApplies || sweep_.weighs) g *= weights_[i];
       sums[i] = {sums[i].plain + g, fma(g, normalized, sums[i].weighted)};
       const C direction = !sweep_.takes_signs ? normalized : x[i] == 0 ? 0 : copysign(C{1}, x[i]);

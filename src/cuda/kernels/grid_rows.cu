@@ -37,7 +37,8 @@ NORMKIT_DEVICE Sums<C> sum_across_pieces(Team& team, const Sums<C>& own, int pie
       }
       is_missing = false;
 #pragma unroll
-      for (const Sums<C>& sums : received) is_missing |= is_empty(sums.sum) || is_empty(sums.sum_of_squares);
+      for (const Sums<C>& sums : received)
+        is_missing |= is_empty(sums.sum) || is_empty(sums.sum_of_squares);
       if (is_missing) __nanosleep(200);
     }
     total = total + ((received[0] + received[1]) + (received[2] + received[3]));
@@ -63,13 +64,13 @@ __global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 1 : 2)
     Summary<C> summary;
 #pragma unroll 1
     for (int pass = 0;; ++pass) {
-      const Sums<C> own = with_statistic(problem.rule.statistic, [&](auto statistic) {
+      const Sums<C> own = with_statistic(statistic_of<kAffine>(problem), [&](auto statistic) {
         return sum_across<statistic()>(team, Reader::template sum<statistic()>(
                                                  plan, team, tile.staged(0), tile.length, summary));
       });
-      const Sums<C> sums = sum_across_pieces(
-          team, own, static_cast<int>(tile.piece), pieces,
-          static_cast<Sums<C>*>(exchange_buffer) + (((tile.first_row * kMaxPasses) + pass) * pieces));
+      const Sums<C> sums = sum_across_pieces(team, own, static_cast<int>(tile.piece), pieces,
+                                             static_cast<Sums<C>*>(exchange_buffer) +
+                                                 (((tile.first_row * kMaxPasses) + pass) * pieces));
       if (!refine(summary, sums, inverse_count, problem.rule, pass)) break;
     }
     const Transform<C> transform =
@@ -84,8 +85,8 @@ __global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 1 : 2)
 
 bool launch_grid_rows(const Problem& problem, const RowPlan& plan, void* exchange_buffer,
                       const Queue& queue) {
-  check(cudaMemsetAsync(exchange_buffer, 0xFF, static_cast<std::size_t>(exchange_bytes(problem, plan)),
-                        queue.stream),
+  check(cudaMemsetAsync(exchange_buffer, 0xFF,
+                        static_cast<std::size_t>(exchange_bytes(problem, plan)), queue.stream),
         queue.operation);
   cudaError_t status = cudaSuccess;
   with_type_and_affine(problem, plan.affine, [&]<class T>(T, auto affine) {

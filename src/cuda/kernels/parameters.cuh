@@ -24,7 +24,7 @@ NORMKIT_DEVICE Compute<T> read_parameter(const Problem& problem, int operand, In
   const Compute<T> value = from.dtype == kDTypeOf<T> ? widen(static_cast<const T*>(from.data)[at])
                                                      : static_cast<const float*>(from.data)[at];
   return operand == kWeight && problem.epilogue.has_offset() ? add_offset(value, problem.epilogue)
-                                                           : value;
+                                                             : value;
 }
 
 /// Any element of a weight or bias, or the value that stands for an absent one.
@@ -57,7 +57,6 @@ struct Uniform {
   C value;
 
   NORMKIT_DEVICE C operator[](int /*i*/) const { return value; }
-  NORMKIT_DEVICE bool reaches_two() const { return fabs(value) >= 2; }
 };
 
 /// A weight or bias along a row from its element `first`, read kWidth elements at a time.
@@ -70,9 +69,10 @@ class RowParameter {
   NORMKIT_DEVICE RowParameter(const Problem& problem, int operand, Index group, Index first)
       : problem_(problem),
         operand_(operand),
-        exists_(kAffine != Affine::none && problem.has(operand)) {
+        exists_(kAffine == Affine::weight ? operand == kWeight
+                                          : kAffine != Affine::none && problem.has(operand)) {
     if (!exists_) return;
-    if constexpr (kAffine == Affine::native) {
+    if constexpr (kAffine < Affine::any) {
       native_ = group_start<const T>(problem, operand, group) + first;
     } else {
       start_ = problem.kept().offset(operand, group) + problem.reduced().offset(operand, first);

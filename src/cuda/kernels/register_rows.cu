@@ -39,10 +39,10 @@ __global__ void __launch_bounds__(sizeof(T) == 8 ? kMaxRegisterTeam / 2 : kMaxRe
               group_start<T>(problem, kX, row) + first, index, end);
   }
   Summary<C> summary;
-  if (problem.rule.statistic == Statistic::given) {
+  if (statistic_of<kAffine>(problem) == Statistic::given) {
     summary = given_summary<C>(problem, row);
   } else {
-    with_statistic(problem.rule.statistic, [&](auto statistic) {
+    with_statistic(statistic_of<kAffine>(problem), [&](auto statistic) {
       const auto sum = [&](int k) {
         return index(k) < end ? sum_pack<statistic()>(packs.x(k), summary) : Sums<C>{};
       };
@@ -63,8 +63,8 @@ __global__ void __launch_bounds__(sizeof(T) == 8 ? kMaxRegisterTeam / 2 : kMaxRe
     transform = finish_rare(problem, row, summary, team.lane == 0);
     if (!problem.has(kY)) return;
   }
-  apply_elements<1>(problem, row, transform, group_start<T>(problem, kX, row), 0, first,
-                    first + min(end, index(kRegisterPacks)), 1, false);
+  apply_elements<1, kAffine>(problem, row, transform, group_start<T>(problem, kX, row), 0, first,
+                             first + min(end, index(kRegisterPacks)), 1, false);
 }
 
 }  // namespace

@@ -72,9 +72,7 @@ class Segment {
         total.store(sum + i);
       }
     }
-    for_each_end([&](int at) {
-      sum[at] = staged_[at] = prologue(staged_[at], residual[at]);
-    });
+    for_each_end([&](int at) { sum[at] = staged_[at] = prologue(staged_[at], residual[at]); });
   }
 
  private:

@@ -96,7 +96,8 @@ class ShortRows {
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) rows[(j * kLength) + line] = results[j];
     }
-    store_results<T, kWidth * kLength>({problem_.operands[kY].data, kDTypeOf<T>}, first_ * kLength, rows.data());
+    store_results<T, kWidth * kLength>({problem_.operands[kY].data, kDTypeOf<T>}, first_ * kLength,
+                                       rows.data());
   }
 
  private:
@@ -181,7 +182,8 @@ __global__ void __launch_bounds__(kBlock,
     for (int j = 0; j < kWidth && groups.exists(j); ++j) {
       const Transform<C> transform = finish(problem, groups.group(j), summaries[0], true);
       if (!all_plain && problem.has(kY))
-        apply_column<T>(problem, groups.group(j), transform, 0, 0, groups.lines(), 1);
+        apply_column<T, /*kActivates=*/false>(problem, groups.group(j), transform, 0, 0,
+                                              groups.lines(), 1);
 #pragma unroll
       for (int k = 1; k < kWidth; ++k) summaries[k - 1] = summaries[k];
     }

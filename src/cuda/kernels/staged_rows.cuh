@@ -115,7 +115,8 @@ NORMKIT_DEVICE int apply_packs(const Problem& problem, const RowPlan& plan, cons
                                const Transform<Compute<T>>& transform, int i) {
   constexpr int kWidth = Reader::kWidth;
   T* const x = tile.staged(row);
-  const Operand y = destination<kAffine >= Affine::any>(problem, tile.first_row + row, tile.first, x, tile.template unstages<kAffine>());
+  const Operand y = destination<kAffine >= Affine::any>(problem, tile.first_row + row, tile.first,
+                                                        x, tile.template unstages<kAffine>());
   const auto parameter = [&](int operand) -> RowParameter<T, kWidth, kAffine> {
     if constexpr (kAffine == Affine::by_run) {
       return {tile.table(row), operand};
@@ -160,9 +161,9 @@ NORMKIT_DEVICE void apply_row(const Problem& problem, const RowPlan& plan, const
   const int step = Reader::step(team);
 #pragma unroll 1
   for (; i < tile.length; i += team.size * Reader::kWidth * Reader::kAtOnce) {
-    apply_elements<Reader::kWidth>(problem, tile.first_row + row, transform, tile.staged(row),
-                                   tile.first, i, min(i + (Reader::kAtOnce * step), tile.length),
-                                   step, tile.template unstages<kAffine>());
+    apply_elements<Reader::kWidth, kAffine>(
+        problem, tile.first_row + row, transform, tile.staged(row), tile.first, i,
+        min(i + (Reader::kAtOnce * step), tile.length), step, tile.template unstages<kAffine>());
   }
 }
 
@@ -197,13 +198,13 @@ __global__ void __launch_bounds__(kMaxStagedTeam, sizeof(T) == 8 ? 1 : 2)
     const Index group = tile.first_row + row;
 
     Summary<C> summary;
-    if (problem.rule.statistic == Statistic::given) {
+    if (statistic_of<kAffine>(problem) == Statistic::given) {
       summary = given_summary<C>(problem, group);
     } else if (phase != Phase::apply) {
       const T* const x = tile.staged(row);
 #pragma unroll 1
       for (int pass = 0;; ++pass) {
-        Sums<C> sums = with_statistic(problem.rule.statistic, [&](auto statistic) {
+        Sums<C> sums = with_statistic(statistic_of<kAffine>(problem), [&](auto statistic) {
           return sum_across<statistic()>(
               team,
               Reader::template sum<statistic()>(plan, team, x, exists ? tile.length : 0, summary));

@@ -20,7 +20,8 @@ template <Statistic kStatistic, class C>
 NORMKIT_DEVICE void accumulate(Sums<C>& sums, C x, C scale, C pivot) {
   const C d = kStatistic == Statistic::moments ? fma(x, scale, -pivot) : x * scale;
   if constexpr (kStatistic == Statistic::moments) sums.sum += d;
-  sums.sum_of_squares = kStatistic == Statistic::l1_norm ? sums.sum_of_squares + fabs(d) : fma(d, d, sums.sum_of_squares);
+  sums.sum_of_squares = kStatistic == Statistic::l1_norm ? sums.sum_of_squares + fabs(d)
+                                                         : fma(d, d, sums.sum_of_squares);
 }
 
 template <Statistic kStatistic, class T, int kWidth, class C>
@@ -71,9 +72,9 @@ template <class C>
 NORMKIT_DEVICE bool find_plain_transform(const Rule& rule, const Summary<C>& summary,
                                          Transform<C>& transform) {
   const C floor = rule.floor_as<C>();
-  const C base = rule.averages()          ? summary.variance + floor
+  const C base = rule.averages()            ? summary.variance + floor
                  : summary.variance < floor ? floor
-                                          : summary.variance;
+                                            : summary.variance;
   if (base >= Range<C>::kTinySquare && base <= Range<C>::kHugeSquare && summary.scale == 1)
       [[likely]] {
     C gain = inverse_sqrt(base);

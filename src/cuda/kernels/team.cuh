@@ -121,8 +121,8 @@ class Cluster {
                            [[maybe_unused]] const Sums<C>& sums) const {
 #if __CUDA_ARCH__ >= 900
     using cooperative_groups::cluster_group;
-    *cluster_group::map_shared_rank(exchange_slot(static_cast<int>(cluster_group::block_rank()), slot),
-                                    block) = sums;
+    *cluster_group::map_shared_rank(
+        exchange_slot(static_cast<int>(cluster_group::block_rank()), slot), block) = sums;
 #endif
   }
 

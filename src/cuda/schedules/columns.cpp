@@ -201,8 +201,9 @@ class Planner {
 
 ShortGroups classify_short_groups(const Problem& problem) {
   if (problem.length > max_short_column(size_of(problem.operands[kX].dtype)) ||
-      problem.rule.statistic == Statistic::given || problem.bundle > 1 || !stores_plainly(problem) ||
-      problem.has(kResidual) || !parameters_ignore(problem.kept(), kMaxRank))
+      problem.rule.statistic == Statistic::given || problem.bundle > 1 ||
+      !stores_plainly(problem) || problem.has(kResidual) ||
+      !parameters_ignore(problem.kept(), kMaxRank))
     return ShortGroups::none;
   if (problem.groups_are_interleaved())
     return columns_lie_in_packs(problem) ? ShortGroups::packed_columns : ShortGroups::columns;

@@ -40,12 +40,10 @@ std::optional<GradientRowPlan> plan_gradient_rows(const Gradients& problem, int 
   if (team > kMaxGradientTeam || shared_bytes > kMaxRowSharedBytes) return std::nullopt;
 
   const Index turns = ceil_div(problem.groups, block / team);
-  const Index wave =
-      std::min(resident, 2 * kMaxRowSharedBytes / shared_bytes) * multiprocessors;
+  const Index wave = std::min(resident, 2 * kMaxRowSharedBytes / shared_bytes) * multiprocessors;
   Index blocks = std::min(turns, wave * ceil_div(turns, wave * kMaxRowsPerTeam));
   if (problem.has_parameter_gradients())
-    blocks = std::min(blocks,
-                      std::max<Index>(problem.groups / kMinRowsPerBlock, multiprocessors));
+    blocks = std::min(blocks, std::max<Index>(problem.groups / kMinRowsPerBlock, multiprocessors));
   return GradientRowPlan{.packs_per_thread = static_cast<int>(elements / width),
                          .team = static_cast<int>(team),
                          .block = static_cast<int>(block),

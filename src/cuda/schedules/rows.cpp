@@ -90,7 +90,8 @@ class Planner {
     plan_.is_packed = problem_.length % width_ == 0 && (run() % width_ == 0 || !has_runs());
     plan_.pieces = cut_row(problem_, size_, plan_.is_packed, device_);
     plan_.affine = choose_affine();
-    plan_.has_plain_parameters = is_plain_parameter(kWeight) && is_plain_parameter(kBias) && stores_packs();
+    plan_.has_plain_parameters =
+        is_plain_parameter(kWeight) && is_plain_parameter(kBias) && stores_packs();
     plan_.fuses_add =
         problem_.has(kResidual) && is_plain(kX) && lies_as_x(kAddend) && lies_as_x(kResidual);
     if (!plan_in_registers()) plan_staged();
@@ -146,13 +147,18 @@ class Planner {
   }
 
   [[nodiscard]] Affine choose_affine() const {
-    if (problem_.epilogue.has_offset() || problem_.epilogue.has_activation() || problem_.changes_type()) return Affine::any;
+    if (problem_.epilogue.has_offset() || problem_.epilogue.has_activation() ||
+        problem_.changes_type())
+      return Affine::any;
     if (!problem_.has(kWeight) && !problem_.has(kBias)) return Affine::none;
     const auto is_native = [&](int operand) {
       return !problem_.has(operand) ||
              (is_plain(operand) && problem_.operands[operand].dtype == problem_.operands[kX].dtype);
     };
-    return is_native(kWeight) && is_native(kBias) ? Affine::native : Affine::any;
+    if (!is_native(kWeight) || !is_native(kBias)) return Affine::any;
+    if (problem_.rule.statistic != Statistic::l2_norm) return Affine::native;
+    const bool is_float16 = problem_.operands[kX].dtype == DType::float16;
+    return is_float16 && problem_.rule.guards_underflow ? Affine::any : Affine::weight;
   }
 
   bool plan_in_registers() {
@@ -228,7 +234,9 @@ class Planner {
 
   void plan_table() {
     const auto& along_run = problem_.reduced()[0].stride;
-    if (plan_.affine != Affine::any || along_run[kWeight] != 0 || along_run[kBias] != 0 || !stores_packs()) return;
+    if (plan_.affine != Affine::any || problem_.rule.guards_underflow || along_run[kWeight] != 0 ||
+        along_run[kBias] != 0 || !stores_packs())
+      return;
     // A piece may start within a run.
     const Index runs =
         has_runs() ? ceil_div(plan_.pieces.length, run()) + (plan_.pieces.count > 1 ? 1 : 0) : 1;

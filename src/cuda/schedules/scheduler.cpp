@@ -14,16 +14,20 @@ constexpr std::array<Model, 2> kModels = {{{"h100", {132, 233472, true, kMaxClus
                                            {"a100", {108, 167936, false, 1, true, true}}}};
 
 std::string describe_grid(const Geometry& grid, Phase phase = Phase::whole) {
-  return join(phase == Phase::whole ? "" : phase == Phase::summarize ? "summarize, " : "apply, ",
+  return join(phase == Phase::whole       ? ""
+              : phase == Phase::summarize ? "summarize, "
+                                          : "apply, ",
               grid.blocks, " blocks of ", grid.threads, " threads",
               grid.cluster > 1 ? join(" in clusters of ", grid.cluster) : "");
 }
 
-Explanation::Kernel describe_rows(const Problem& problem, const RowPlan& plan, const Launch& launch) {
+Explanation::Kernel describe_rows(const Problem& problem, const RowPlan& plan,
+                                  const Launch& launch) {
   const bool stores = problem.has(kY) && launch.phase != Phase::summarize;
-  const bool is_slow = !plan.in_registers &&
-      (plan.staging == RowPlan::Transfer::elements ||
-       (stores && plan.affine == Affine::any && plan.tabled_runs == 0 && !plan.has_plain_parameters));
+  const bool is_slow =
+      !plan.in_registers && (plan.staging == RowPlan::Transfer::elements ||
+                             (stores && plan.affine == Affine::any && plan.tabled_runs == 0 &&
+                              !plan.has_plain_parameters));
   return {launch.kernel == Kernel::grid_rows ? "grid_rows"
           : plan.in_registers                ? "register_rows"
           : plan.is_packed                   ? "packed_rows"
@@ -70,9 +74,10 @@ NormSchedule Scheduler::prepare(const Problem& problem) const {
   }
   // A grid that is refused gives way to a split, which then needs its memory.
   if (pieces.need_merging || pieces.share_grid) {
-    schedule.workspace_bytes = std::max(
-        transform_bytes(problem) + (problem.groups / problem.bundle * pieces.count * Index{sizeof(Partial)}),
-        pieces.share_grid ? exchange_bytes(problem, schedule.rows) : 0);
+    schedule.workspace_bytes =
+        std::max(transform_bytes(problem) +
+                     (problem.groups / problem.bundle * pieces.count * Index{sizeof(Partial)}),
+                 pieces.share_grid ? exchange_bytes(problem, schedule.rows) : 0);
   }
   if (!pieces.need_merging) {
     add(pieces.share_grid ? Kernel::grid_rows : kernel);
@@ -127,28 +132,38 @@ void Scheduler::describe(const Problem& problem, const NormSchedule& schedule, K
   }
 }
 
-void Scheduler::describe(const LrnProblem& /*problem*/, const Shaped<LrnPlan>& schedule, Kernels& list) {
+void Scheduler::describe(const LrnProblem& /*problem*/, const Shaped<LrnPlan>& schedule,
+                         Kernels& list) {
   constexpr std::array kNames = {"lrn_sliding", "lrn_neighbours", "lrn_tiled", "lrn_direct"};
   const LrnPlan& plan = schedule.shape;
-  list.push_back({kNames.at(static_cast<int>(plan.kernel)), join("blocks of ", plan.block, " threads"),
-                  schedule.workspace_bytes == 0 ? 1 : 2, plan.kernel == LrnPlan::Kernel::direct});
+  list.push_back({kNames.at(static_cast<int>(plan.kernel)),
+                  join("blocks of ", plan.block, " threads"), schedule.workspace_bytes == 0 ? 1 : 2,
+                  plan.kernel == LrnPlan::Kernel::direct});
 }
 
-void Scheduler::describe(const Gradients& problem, const Shaped<GradientRowPlan>& schedule, Kernels& list) {
-  list.push_back({"gradient_rows", describe_grid({schedule.shape.blocks, schedule.shape.block}), 1});
+void Scheduler::describe(const Gradients& problem, const Shaped<GradientRowPlan>& schedule,
+                         Kernels& list) {
+  list.push_back(
+      {"gradient_rows", describe_grid({schedule.shape.blocks, schedule.shape.block}), 1});
   if (problem.has_parameter_gradients()) list.push_back({"gradient_finish", "the blocks' sums", 0});
 }
 
 void Scheduler::describe(const Sweep& sweep, const Shaped<SweepPlan>& schedule, Kernels& list) {
-  list.push_back({"gradient_sweep", sweep.has(Sweep::dx) ? "dx" : "sums", 1, schedule.shape.width == 1});
+  list.push_back(
+      {"gradient_sweep", sweep.has(Sweep::dx) ? "dx" : "sums", 1, schedule.shape.width == 1});
 }
 
 void Scheduler::describe(const Step& step, const Schedule& /*schedule*/, Kernels& list) {
-  if (std::holds_alternative<ElementwiseProblem>(step)) list.push_back({"elementwise", "a pack to a thread", 1});
-  if (std::holds_alternative<MergeProblem>(step)) list.push_back({"merge_moments", "a team to a group", 1});
-  if (std::holds_alternative<Finish>(step)) list.push_back({"gradient_finish", "a team to a sum", 0});
-  if (std::holds_alternative<Mend>(step)) list.push_back({"gradient_mend", "groups that underflowed", 0});
-  if (std::holds_alternative<LrnGradients>(step)) list.push_back({"lrn_gradients", "in float64", 1, true});
+  if (std::holds_alternative<ElementwiseProblem>(step))
+    list.push_back({"elementwise", "a pack to a thread", 1});
+  if (std::holds_alternative<MergeProblem>(step))
+    list.push_back({"merge_moments", "a team to a group", 1});
+  if (std::holds_alternative<Finish>(step))
+    list.push_back({"gradient_finish", "a team to a sum", 0});
+  if (std::holds_alternative<Mend>(step))
+    list.push_back({"gradient_mend", "groups that underflowed", 0});
+  if (std::holds_alternative<LrnGradients>(step))
+    list.push_back({"lrn_gradients", "in float64", 1, true});
 }
 
 const Support& PlanningBackend::support(Device /*device*/) const {
@@ -175,7 +190,8 @@ void PlanningBackend::explain(Plan& plan, const Job& job) const {
 
 #ifndef NORMKIT_HAS_CUDA
 const normkit::Backend& normkit::cuda_backend() {
-  static constexpr struct : cuda::PlanningBackend {} kLeftOut{};
+  static constexpr struct : cuda::PlanningBackend {
+  } kLeftOut{};
   return kLeftOut;
 }
 #endif
