@@ -42,7 +42,7 @@ bool spin_until(const Condition& condition) {
 }
 
 /// One thread and its mailbox. Callers compete for workers, so concurrent calls share the pool.
-class alignas(2 * kCacheLine) Worker {
+class alignas(2 * cpu::kCacheLine) Worker {
  public:
   // These belong to the caller that has hired this worker.
   Worker* next_hired = nullptr;
@@ -110,9 +110,9 @@ class alignas(2 * kCacheLine) Worker {
 
   // Of these three cache lines, only the last moves between cores in back-to-back calls.
   std::atomic<bool> is_hired_ = false;
-  alignas(2 * kCacheLine) Bell worker_bell_;
+  alignas(2 * cpu::kCacheLine) Bell worker_bell_;
   Bell caller_bell_;
-  alignas(2 * kCacheLine) std::atomic<State> state_ = kIdle;
+  alignas(2 * cpu::kCacheLine) std::atomic<State> state_ = kIdle;
   ParallelFor::Task task_ = nullptr;
   void* argument_ = nullptr;
   int index_ = 0;
