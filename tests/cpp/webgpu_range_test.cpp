@@ -81,7 +81,7 @@ TEST_P(WebGpuRange, CarefulStoresChangeTheType) {
   for (const Geometry& geometry : {kQuads, kNarrowQuads, kWords, kColumns, kPairedColumns}) {
     const DType dtype = geometry.dtype == DType::float32 ? DType::bfloat16 : DType::float32;
     for (const auto& [x, weight] :
-         {std::pair<Values, Values>{kSubnormal, {1, 1e20}}, {kOrdinary, {1, full_nan, 3}}}) {
+         {std::pair<Values, Values>{kSubnormal, {1, 1e20}}, {{1, -2, 9}, {1, full_nan, 3}}}) {
       Call call = with(call_of(kRmsNorm, geometry, x), "weight", weight);
       call.options.numbers["dtype"] = static_cast<int>(dtype);
       call.set_output("y", dtype, geometry.shape());

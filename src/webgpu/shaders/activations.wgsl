@@ -9,6 +9,9 @@ fn logistic(y: vec4<f32>) -> vec4<f32> {
   return select(vec4(1.0), small, y < vec4(0.0)) / (1.0 + small);
 }
 
+// A comparison may take a subnormal number for zero.
+fn is_negative(y: vec4<f32>) -> vec4<bool> { return bitcast<vec4<u32>>(y) > vec4(SIGN); }
+
 // Beyond this both GELUs are 0 or y.
 const TAIL = vec4(12.0);
 
@@ -32,10 +35,14 @@ fn activation_of(y: vec4<f32>) -> vec4<f32> {
   return select(sign(near) * far, near * series, square < vec4(1.0 / 64.0));
 #endif
 #if relu
-  return select(y, vec4(0.0), y < vec4(0.0));
+  return select(y, vec4(0.0), is_negative(y));
 #endif
 #if leaky_relu
-  return select(y, min(y, vec4(0.0)) * u.factor, y < vec4(0.0));
+  // A steep slope makes a normal number of a subnormal one, which is therefore lifted first.
+  let bits = bitcast<vec4<u32>>(y);
+  let of_subnormal = fence4(vec4<f32>(bits & vec4(FRACTION)) * (u.factor * 0x1p-49f)) * -0x1p-100f;
+  let sloped = select(y * u.factor, of_subnormal, (bits & vec4(INFINITY)) == vec4(0u));
+  return select(y, sloped, is_negative(y));
 #endif
 #if gelu
   let near = min(abs(y), TAIL);
