@@ -137,7 +137,11 @@ Epilogue epilogue_of(const Call& call, const Arguments& arguments, DType dtype) 
   // Adding more than this could make a finite weight infinite.
   require_within("weight_offset", settings.weight_offset, dtype == DType::float64 ? 1e290 : 1e30);
   require_within("negative_slope", settings.negative_slope, 1e30);
-  return {static_cast<Activation>(settings.activation), settings.negative_slope,
+  auto activation = static_cast<Activation>(settings.activation);
+  // A value that has overflowed below 0 would be NaN once multiplied by a slope of 0.
+  if (activation == Activation::leaky_relu && settings.negative_slope == 0)
+    activation = Activation::relu;
+  return {activation, settings.negative_slope,
           arguments.has(kWeight) ? settings.weight_offset : 0};
 }
 
