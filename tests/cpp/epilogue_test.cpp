@@ -90,6 +90,8 @@ TEST_P(Epilogue, BadValuesAreRefused) {
   };
   for (Bad bad : std::vector<Bad>{{"activation", 8, {"8", "none", "silu", "gelu_tanh"}},
                                   {"activation", -1, {"-1"}},
+                                  {"dtype", static_cast<int>(DType::int32), {"float16", "float64"}},
+                                  {"dtype", 99, {"99"}},
                                   {"negative_slope", kNan, {"nan", "finite"}},
                                   {"negative_slope", -kInfinity, {"-inf", "finite"}},
                                   {"negative_slope", 1e31, {"1e+31", "1e+30"}}}) {
@@ -104,8 +106,6 @@ TEST_P(Epilogue, OtherChangesOfTypeAreRefused) {
   for (const auto& [from, to] : {std::pair{DType::float16, DType::bfloat16},
                                  {DType::bfloat16, DType::float64},
                                  {DType::float32, DType::float64},
-                                 {DType::float32, DType::int32},
-                                 {DType::float32, static_cast<DType>(99)},
                                  {DType::float64, DType::float32}}) {
     if (!backend().has(from)) continue;
     Call call = plain_call(from);

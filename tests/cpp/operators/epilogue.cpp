@@ -24,10 +24,11 @@ Real gelu_tanh_argument(Real z) { return 4 * kPeak * z * (1 + kCubic * z * z); }
 
 }  // namespace
 
-ExactActivation::ExactActivation(const Options& options)
+ExactActivation::ExactActivation(const Options& options, DType x)
     : kind_(static_cast<Activation>(static_cast<int>(options.get("activation", 0)))),
       negative_slope_(kind_ == Activation::leaky_relu ? options.get("negative_slope", 0.01) : 0),
-      tolerance_factor_(documented_tolerance("factor", "activation")) {}
+      tolerance_factor_(documented_tolerance("factor", "activation")),
+      arithmetic_(format_of(arithmetic_dtype(x))) {}
 
 double ExactActivation::steepness() const { return std::max(1.0, std::abs(negative_slope_)); }
 
@@ -86,8 +87,12 @@ Real ExactActivation::slope(Real z) const {
 Expected ExactActivation::apply(const Expected& before) const {
   if (!is_present() || !std::isfinite(before.value)) return before;
   const Real y = value(before.value);
-  const Real scale = before.scale + (kind_ == Activation::sigmoid ? y : 0);
-  return {.value = y, .scale = tolerance_factor_ * steepness() * scale};
+  // A steep slope magnifies the rounding of a subnormal z to a few steps of a subnormal y.
+  const double floor = steepness() > 1 ? arithmetic_.smallest_normal() : 0;
+  const Real scale = std::max<Real>(before.scale, floor) + (kind_ == Activation::sigmoid ? y : 0);
+  return {.value = y,
+          .scale = tolerance_factor_ * steepness() * scale,
+          .may_overflow = negative_slope_ != 0 && before.value < -arithmetic_.largest()};
 }
 
 }  // namespace normkit::test

@@ -22,7 +22,7 @@ Own with_epilogue(Own options, const Options& given) {
 
 class ExactActivation {
  public:
-  explicit ExactActivation(const Options& options);
+  ExactActivation(const Options& options, DType x);
 
   [[nodiscard]] bool is_present() const { return kind_ != Activation::none; }
   [[nodiscard]] Expected apply(const Expected& before) const;
@@ -38,6 +38,7 @@ class ExactActivation {
   Activation kind_;
   double negative_slope_;
   double tolerance_factor_;
+  Format arithmetic_;
 };
 
 }  // namespace normkit::test

@@ -242,7 +242,7 @@ class Gradients {
   Parameter bias_;
   bool is_float64_;
   bool is_given_ = call_.inputs.contains("mean");
-  ExactActivation activation_{call_.options};
+  ExactActivation activation_{call_.options, dy_.dtype};
   double forward_tolerance_ = tolerance_of("forward", is_float64_);
   double tolerance_ = tolerance_of("gradient", is_float64_);
   double offset_ = call_.inputs.contains("weight") ? call_.options.get("weight_offset", 0) : 0;

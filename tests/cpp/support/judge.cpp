@@ -101,7 +101,7 @@ testing::AssertionResult is_accurate(const Call& call, const Results& results,
     if (!results.contains(name)) return [](Index, const Expected&) {};
     const Array& found = results.at(name);
     return [&found, &tally = tallies[name], allowance = Allowance(backend, x.dtype, found.dtype),
-            activation = ExactActivation(name == "y" ? call.options : Options{})](
+            activation = ExactActivation(name == "y" ? call.options : Options{}, x.dtype)](
                Index index, const Expected& before) {
       const Expected expected = activation.apply(before);
       const double value = found[index];
