@@ -150,7 +150,9 @@ void Call::admit(const Argument& argument, bool replaces) {
     if (!added.is_output && !earlier.is_output) continue;
     const bool in_place = replaces && earlier.is_replaceable && earlier.dtype == argument.dtype &&
                           same_elements(added.footprint, earlier.footprint);
-    if (!in_place) require_apart(added, earlier);
+    if (in_place) continue;
+    // Of a fused add's two results, the message is about `out`.
+    replaces && earlier.is_output ? require_apart(earlier, added) : require_apart(added, earlier);
   }
   end_of_tensors_ = std::max(end_of_tensors_, added.footprint.end);
   ++count_;
