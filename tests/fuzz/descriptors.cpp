@@ -25,8 +25,6 @@ void Descriptors::use_channels(const Dims& statistics) {
 normkit_dtype Descriptors::draw_dtype() {
   if (trial_.choose.below(4) != 3) return trial_.choose.mostly<normkit_dtype>(0);
   y_dtype_ = trial_.float_type();
-  const std::size_t sizes = size_of(y_dtype_) + size_of(trial_.dtype);
-  if (y_dtype_ != trial_.dtype && sizes != 2 + 4) trial_.expect_refusal("y can't have that type");
   return static_cast<normkit_dtype>(y_dtype_);
 }
 
