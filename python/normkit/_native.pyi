@@ -4,7 +4,7 @@ from typing import Any, TypeAlias, final
 import numpy as np
 import numpy.typing as npt
 
-from normkit._typing import ArrayT, Stream
+from normkit._typing import Stream
 
 __version__: str
 
@@ -43,23 +43,19 @@ def empty_on_host(operation: str, shape: tuple[int, ...], dtype: str, /) -> Arra
 
 # The operators take their inputs and options in the order of `OPERATORS`, and then `return_stats`,
 # `out` and `stream`. They check their arguments; `_operators` has the precise signatures.
-def lp_normalize(x: ArrayT, /, *arguments: object) -> ArrayT: ...
-def layer_norm(x: ArrayT, /, *arguments: object) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
-def lrn(x: ArrayT, /, *arguments: object) -> ArrayT: ...
-def normalize(x: ArrayT, /, *arguments: object) -> ArrayT | tuple[ArrayT, ArrayT]: ...
-def moments(x: ArrayT, /, *arguments: object) -> tuple[ArrayT, ArrayT]: ...
-def merge_moments(means: ArrayT, /, *arguments: object) -> tuple[ArrayT, ArrayT]: ...
-def rms_norm(x: ArrayT, /, *arguments: object) -> ArrayT | tuple[ArrayT, ArrayT]: ...
-def add_layer_norm(
-    x: ArrayT, /, *arguments: object
-) -> tuple[ArrayT, ArrayT] | tuple[ArrayT, ArrayT, ArrayT, ArrayT]: ...
-def add_rms_norm(
-    x: ArrayT, /, *arguments: object
-) -> tuple[ArrayT, ArrayT] | tuple[ArrayT, ArrayT, ArrayT]: ...
-def group_norm(x: ArrayT, /, *arguments: object) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
-def instance_norm(x: ArrayT, /, *arguments: object) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
-def batch_norm(x: ArrayT, /, *arguments: object) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
-def mean_variance_normalize(x: ArrayT, /, *arguments: object) -> ArrayT: ...
+lp_normalize: _Function
+layer_norm: _Function
+lrn: _Function
+normalize: _Function
+moments: _Function
+merge_moments: _Function
+rms_norm: _Function
+add_layer_norm: _Function
+add_rms_norm: _Function
+group_norm: _Function
+instance_norm: _Function
+batch_norm: _Function
+mean_variance_normalize: _Function
 
 # The gradients take x (or the sum), dy, their other inputs, their options, an argument for each
 # result, and the stream. A result's argument is True for a new array, an array to write into, or
@@ -86,6 +82,11 @@ IN_FLOAT64: object
 # An operator with these parameters, and with fixed arguments. A gradient may have the parameter
 # "wanted": a list of the arguments for its last results.
 def bind(operation: str, names: Iterable[str], fixed: dict[str, object], /) -> _Function: ...
+
+# An operator with these parameters, of which so many are required and so many may be positional.
+def publish(
+    operation: str, names: Iterable[str], required: int, positional: int, doc: str, /
+) -> _Function: ...
 
 #: In the place of a stream, this has a call explained rather than run.
 @final

@@ -31,7 +31,7 @@ std::int64_t read_choice(const Argument& given, std::span<const std::string_view
   std::string expected;
   for (const std::string_view& choice : choices) {
     if (!expected.empty()) expected += &choice == &choices.back() ? " or " : ", ";
-    expected += choice.empty() ? "None" : "'" + std::string(choice) + "'";
+    expected += choice.empty() ? "None" : std::string("'").append(choice).append("'");
   }
   given.refuse_value(is_string ? ErrorCode::invalid_value : ErrorCode::invalid_type, expected);
 }
@@ -115,16 +115,18 @@ void OperatorCall::read_input(const Parameter& tensor) {
     for (const nb::handle count : value) {
       listed_counts_.push_back(read_integer(call_.argument("an element of counts", count)));
     }
-    set(kCounts, {listed_counts_.data(), DType::int64, {std::ssize(listed_counts_)}});
+    set(kCounts, [&] {
+      return MutableTensorView(listed_counts_.data(), DType::int64, {std::ssize(listed_counts_)});
+    });
   } else if (value.is(Py_True) && call_.is_explained() &&
              arguments_.op.formula != Formula::merged_statistics) {
     const MutableTensorView usual =
         describe_result(arguments_, tensor.role == kDy ? kY : tensor.role);
-    set(tensor.role, call_.new_temporary(usual));
+    set(tensor.role, [&] { return call_.new_temporary(usual); });
   } else if (tensor.role == kCounts && call_.is_explained()) {
-    set(kCounts, readable(call_.input(tensor.name, value)));
+    set(kCounts, [&] { return readable(call_.input(tensor.name, value)); });
   } else {
-    set(tensor.role, call_.input(tensor.name, value));
+    set(tensor.role, [&] { return call_.input(tensor.name, value); });
   }
 }
 
@@ -149,7 +151,7 @@ void OperatorCall::read_forward_outputs() {
       add_new_result(tensor.role);
     } else {
       const char* name_in_pair = is_y ? "out[0]" : "out[1]";
-      set(tensor.role, call_.output(is_pair ? name_in_pair : "out", given));
+      set(tensor.role, [&] { return call_.output(is_pair ? name_in_pair : "out", given); });
     }
   }
 }
@@ -167,7 +169,7 @@ void OperatorCall::read_gradient_outputs() {
     if (wanted.is(Py_True)) {
       add_new_result(tensor.role);
     } else if (!or_none(wanted).is_none() && !wanted.is(Py_False)) {
-      set(tensor.role, call_.output(tensor.name, wanted));
+      set(tensor.role, [&] { return call_.output(tensor.name, wanted); });
     } else if (tensor.is_required()) {
       call_.argument(tensor.name, or_none(wanted))
           .refuse_value(ErrorCode::invalid_value, "True or an array");
@@ -182,11 +184,7 @@ void OperatorCall::add_new_result(Role role, std::optional<DType> dtype) {
   described.dtype = dtype.value_or(described.dtype);
   const bool is_like_first =
       kRoles[role].extent == normkit::Extent::whole && described.dtype == call_.first().dtype;
-  set(role, call_.new_result(described, is_like_first));
-}
-
-void OperatorCall::set(Role role, const MutableTensorView& view) {
-  arguments_.set(role, views_[view_count_++] = view);
+  set(role, [&] { return call_.new_result(described, is_like_first); });
 }
 
 nb::object OperatorCall::run() {

@@ -1,8 +1,10 @@
 // The route from Python's arguments to `normkit::run`, for every operator in the table.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <new>
 #include <vector>
 
 #include "call.hpp"
@@ -33,17 +35,27 @@ class OperatorCall {
     return most;
   }();
 
+  union Place {
+    Place() {}  // NOLINT(modernize-use-equals-default): it leaves the view unmade.
+    MutableTensorView view;
+  };
+
   void read_option(Option option);
   void read_input(const Parameter& tensor);
   void read_forward_outputs();
   void read_gradient_outputs();
   void add_new_result(Role role, std::optional<DType> dtype = std::nullopt);
-  void set(Role role, const MutableTensorView& view);
+
+  /// Makes the view where it is kept: a copy of one would show in a small call.
+  template <class Make>
+  void set(Role role, const Make& make) {
+    arguments_.set(role, *new (&views_[view_count_++].view) MutableTensorView(make()));
+  }
 
   const Values& values_;
   Call call_;
   Arguments arguments_;
-  std::array<MutableTensorView, kMaxTensors> views_;
+  std::array<Place, kMaxTensors> views_;
   std::size_t view_count_ = 0;
   std::vector<std::int64_t> listed_counts_;
 };

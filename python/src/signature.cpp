@@ -53,31 +53,61 @@ int find_slot(const Operator& op, const std::vector<Named>& parameters, nb::hand
 struct Function {
   const Operator& op;
   Route route;
+  Declaration declaration;
   std::vector<Named> parameters{};
   Values fixed{};
   PyMethodDef definition{};
 
+  [[noreturn]] void refuse(const std::string& complaint) const {
+    throw Error(ErrorCode::invalid_type, std::string(op.name) + complaint);
+  }
+
   nb::object call(PyObject* const* given, std::size_t count, PyObject* keywords) const {
-    if (count > parameters.size()) {
-      throw Error(ErrorCode::invalid_type, std::string(op.name) + " takes at most " +
-                                               std::to_string(parameters.size()) + " arguments");
+    if (const std::size_t most = std::min(declaration.positional, parameters.size());
+        count > most) {
+      refuse(" takes at most " + std::to_string(most) + " positional arguments");
     }
     Values values = fixed;
     for (std::size_t i = 0; i < count; ++i) values[parameters[i].slot] = given[i];
-    if (keywords != nullptr) {
-      for (const nb::handle name : nb::borrow<nb::tuple>(keywords)) {
-        values[find_slot(op, parameters, name)] = given[count++];
-      }
+    for (Py_ssize_t i = 0; keywords != nullptr && i < PyTuple_GET_SIZE(keywords); ++i) {
+      const nb::handle name = PyTuple_GET_ITEM(keywords, i);
+      nb::handle& value = values[find_slot(op, parameters, name)];
+      if (value.is_valid()) refuse(std::string(" has two values for ") + nb::repr(name).c_str());
+      value = given[count + i];
+    }
+    for (std::size_t i = count; i < declaration.required; ++i) {
+      if (values[parameters.at(i).slot].is_valid()) continue;
+      refuse(std::string(" needs the argument ") + nb::repr(parameters[i].name).c_str());
     }
     return route(op, values);
   }
 };
 
+const Function*& function_in(PyObject* holder) {
+  return *static_cast<const Function**>(PyModule_GetState(holder));
+}
+
+// A built-in function whose `self` is a module is shown and pickled as a plain function.
+nb::object make_holder(const Function* function) {
+  static PyModuleDef definition = [] {
+    PyModuleDef made{};
+    made.m_base = PyModuleDef_HEAD_INIT;
+    made.m_name = "normkit._native";
+    made.m_size = sizeof(void*);
+    return made;
+  }();
+  nb::object holder = checked(PyModule_Create(&definition));
+  function_in(holder.ptr()) = function;
+  return holder;
+}
+
 // nanobind would build a tuple and a dictionary for each call of a function with such parameters.
 PyObject* enter(PyObject* self, PyObject* const* given, Py_ssize_t count, PyObject* keywords) {
   try {
-    const auto* function = static_cast<const Function*>(PyCapsule_GetPointer(self, nullptr));
-    return function->call(given, static_cast<std::size_t>(count), keywords).release().ptr();
+    return function_in(self)
+        ->call(given, static_cast<std::size_t>(count), keywords)
+        .release()
+        .ptr();
   } catch (const Error& error) {
     set_python_error(error);
   } catch (nb::python_error& error) {
@@ -129,14 +159,15 @@ nb::object run_operator(const Operator& op, Values& values) {
 }  // namespace
 
 nb::object make_function(const char* operation, const nb::iterable& names, const nb::dict& fixed,
-                         Route route) {
+                         Route route, Declaration declaration) {
   const Operator* op = find_operator(operation);
   if (op == nullptr) throw nb::key_error(operation);
   std::vector<Named> known = parameters_of(*op);
   known.push_back({interned("wanted"), kWanted});
   known.push_back({interned("momentum"), kMomentum});
 
-  auto function = std::make_unique<Function>(Function{.op = *op, .route = std::move(route)});
+  auto function = std::make_unique<Function>(
+      Function{.op = *op, .route = std::move(route), .declaration = std::move(declaration)});
   for (const nb::handle name : names) {
     function->parameters.push_back({immortal(nb::borrow(name)), find_slot(*op, known, name)});
   }
@@ -145,10 +176,9 @@ nb::object make_function(const char* operation, const nb::iterable& names, const
   }
   function->definition = {op->name.data(),
                           reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(enter)),
-                          METH_FASTCALL | METH_KEYWORDS, nullptr};
+                          METH_FASTCALL | METH_KEYWORDS, function->declaration.doc.c_str()};
   Function* const kept = function.release();  // Functions are made on import, and last as long.
-  return checked(PyCFunction_NewEx(&kept->definition,
-                                   checked(PyCapsule_New(kept, nullptr, nullptr)).ptr(),
+  return checked(PyCFunction_NewEx(&kept->definition, make_holder(kept).ptr(),
                                    interned("normkit._native").ptr()));
 }
 
@@ -165,6 +195,11 @@ void bind_operators(nb::module_& module) {
   module.attr("IN_FLOAT64") = in_float64();
   module.def("bind", [](const char* operation, const nb::iterable& names, const nb::dict& fixed) {
     return make_function(operation, names, fixed, run_operator);
+  });
+  module.def("publish", [](const char* operation, const nb::iterable& names, std::size_t required,
+                           std::size_t positional, const char* doc) {
+    return make_function(operation, names, {}, run_operator,
+                         {.required = required, .positional = positional, .doc = doc});
   });
 }
 

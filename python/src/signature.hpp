@@ -2,8 +2,10 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <string>
 
 #include "argument.hpp"
 #include "normkit/table.hpp"
@@ -27,12 +29,19 @@ using Values = std::array<nb::handle, kSlotCount>;
 
 using Route = std::function<nb::object(const Operator&, Values&)>;
 
+/// What Python checks and shows of a function.
+struct Declaration {
+  std::size_t required = 0;
+  std::size_t positional = kSlotCount;
+  std::string doc{};
+};
+
 /// A function that hands its arguments to `route`. `names` are its parameters, and `fixed` holds
 /// arguments for every call.
 nb::object make_function(const char* operation, const nb::iterable& names, const nb::dict& fixed,
-                         Route route);
+                         Route route, Declaration declaration = {});
 
-/// Adds a function for each operator, `OPERATORS`, which describes them, and `bind`.
+/// Adds a function for each operator, `OPERATORS`, which describes them, `bind` and `publish`.
 void bind_operators(nb::module_& module);
 
 }  // namespace normkit::python

@@ -76,7 +76,7 @@ def test_the_signatures_are_the_operators_own(block):
     stream = ("stream", inspect.Parameter.KEYWORD_ONLY, None)
     operators = {
         name: parameters(function)
-        for name, function in inspect.getmembers(normkit, inspect.isfunction)
+        for name, function in inspect.getmembers(normkit, inspect.isbuiltin)
         if function.__module__.startswith("normkit._operators")
     }
     keyword = inspect.Parameter.KEYWORD_ONLY

@@ -1,6 +1,7 @@
 """The Python signatures and stubs agree with the table of operators."""
 
 import inspect
+import pickle
 import re
 from typing import get_args
 
@@ -17,7 +18,7 @@ X = np.ones((2, 8), np.float32)
 
 
 @pytest.mark.parametrize("name", FORWARD)
-def test_an_operator_has_the_tables_arguments_and_hands_them_on_in_order(name, monkeypatch):
+def test_an_operator_has_the_tables_arguments(name):
     inputs, options, outputs = _native.OPERATORS[name]
     expected = inputs | options
     if None in outputs.values():
@@ -30,8 +31,7 @@ def test_an_operator_has_the_tables_arguments_and_hands_them_on_in_order(name, m
     parameters = inspect.signature(function).parameters.values()
     assert {p.name: ... if p.default is p.empty else p.default for p in parameters} == expected
     assert set(re.findall(r"(?m)^ {4}(\w+): ", inspect.getdoc(function))) == set(expected)
-    monkeypatch.setattr(_native, name, lambda *arguments: list(arguments))
-    assert function(**{each: each for each in expected}) == list(expected)
+    assert pickle.loads(pickle.dumps(function)) is function
 
 
 def test_the_stub_names_what_the_module_has():
@@ -47,12 +47,14 @@ def test_the_typed_activations_are_the_tables():
     assert listed == list(get_args(_typing.Activation)) == list(oracle.ACTIVATIONS)
 
 
-def test_a_native_function_refuses_arguments_that_the_table_lacks():
+def test_a_call_must_fit_the_signature():
     with pytest.raises(TypeError, match="rms_norm has no argument named 'bias'"):
-        _native.rms_norm(X, bias=X)
-    with pytest.raises(TypeError, match="moments takes at most 4 arguments"):
-        _native.moments(X, -1, None, None, None)
-    with pytest.raises(TypeError, match="group_norm: groups is None, but must be an integer"):
-        _native.group_norm(X)
+        normkit.rms_norm(X, bias=X)
+    with pytest.raises(TypeError, match="rms_norm takes at most 2 positional arguments"):
+        normkit.rms_norm(X, None, -1)
+    with pytest.raises(TypeError, match="rms_norm has two values for 'weight'"):
+        normkit.rms_norm(X, None, weight=X)
+    with pytest.raises(TypeError, match="group_norm needs the argument 'groups'"):
+        normkit.group_norm(X, eps=1)
     with pytest.raises(ValueError, match="lrn_backward: dx is None, but must be True or an array"):
         _native.lrn_backward(X, X, 3)

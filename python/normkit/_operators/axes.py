@@ -1,10 +1,12 @@
 """The operators that normalize along the axes that the caller chooses."""
 
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, overload
 
-from normkit import _native
+from normkit._operators import from_table
 from normkit._typing import Activation, AnyArray, ArrayT, Axis, AxisKeywords, Stream
 
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ class _RmsKeywords(AxisKeywords, total=False):
     weight_offset: float
 
 
+@from_table
 def lp_normalize(
     x: ArrayT,
     *,
@@ -44,7 +47,6 @@ def lp_normalize(
     Returns:
         y, which is `out` if that is given.
     """
-    return _native.lp_normalize(x, p, axis, eps, activation, negative_slope, dtype, out, stream)
 
 
 @overload
@@ -77,6 +79,7 @@ def layer_norm(
     out: ArrayT | None = None,
     **keywords: Unpack[AxisKeywords],
 ) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
+@from_table
 def layer_norm(
     x: ArrayT,
     weight: AnyArray | None = None,
@@ -117,9 +120,6 @@ def layer_norm(
         y, or `(y, mean, rstd)`. The statistics keep the normalized axes with length 1, and are
         float32, or float64 for a float64 x.
     """
-    return _native.layer_norm(
-        x, weight, bias, axis, eps, activation, negative_slope, dtype, return_stats, out, stream
-    )
 
 
 @overload
@@ -149,6 +149,7 @@ def rms_norm(
     out: ArrayT | None = None,
     **keywords: Unpack[_RmsKeywords],
 ) -> ArrayT | tuple[ArrayT, ArrayT]: ...
+@from_table
 def rms_norm(
     x: ArrayT,
     weight: AnyArray | None = None,
@@ -184,21 +185,9 @@ def rms_norm(
     Returns:
         y, or `(y, rstd)` with rstd shaped and typed as for `layer_norm`.
     """
-    return _native.rms_norm(
-        x,
-        weight,
-        axis,
-        eps,
-        weight_offset,
-        activation,
-        negative_slope,
-        dtype,
-        return_stats,
-        out,
-        stream,
-    )
 
 
+@from_table
 def mean_variance_normalize(
     x: ArrayT,
     *,
@@ -224,7 +213,6 @@ def mean_variance_normalize(
     Returns:
         y, which is `out` if that is given.
     """
-    return _native.mean_variance_normalize(x, axis, activation, negative_slope, dtype, out, stream)
 
 
 @overload
@@ -260,6 +248,7 @@ def add_layer_norm(
     out: tuple[ArrayT | None, ArrayT | None] | None = None,
     **keywords: Unpack[AxisKeywords],
 ) -> tuple[ArrayT, ArrayT] | tuple[ArrayT, ArrayT, ArrayT, ArrayT]: ...
+@from_table
 def add_layer_norm(
     x: ArrayT,
     residual: AnyArray,
@@ -299,20 +288,6 @@ def add_layer_norm(
     Returns:
         `(y, sum)`, or `(y, sum, mean, rstd)` with the statistics as for `layer_norm`.
     """
-    return _native.add_layer_norm(
-        x,
-        residual,
-        weight,
-        bias,
-        axis,
-        eps,
-        activation,
-        negative_slope,
-        dtype,
-        return_stats,
-        out,
-        stream,
-    )
 
 
 @overload
@@ -345,6 +320,7 @@ def add_rms_norm(
     out: tuple[ArrayT | None, ArrayT | None] | None = None,
     **keywords: Unpack[_RmsKeywords],
 ) -> tuple[ArrayT, ArrayT] | tuple[ArrayT, ArrayT, ArrayT]: ...
+@from_table
 def add_rms_norm(
     x: ArrayT,
     residual: AnyArray,
@@ -384,17 +360,3 @@ def add_rms_norm(
     Returns:
         `(y, sum)`, or `(y, sum, rstd)` with rstd as for `rms_norm`.
     """
-    return _native.add_rms_norm(
-        x,
-        residual,
-        weight,
-        axis,
-        eps,
-        weight_offset,
-        activation,
-        negative_slope,
-        dtype,
-        return_stats,
-        out,
-        stream,
-    )

@@ -1,16 +1,19 @@
 """The operators for arrays with a channel axis."""
 
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, overload
 
-from normkit import _native
+from normkit._operators import from_table
 from normkit._typing import Activation, AnyArray, ArrayT, NormKeywords, Stream
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
+@from_table
 def lrn(
     x: ArrayT,
     size: int,
@@ -43,7 +46,6 @@ def lrn(
     Returns:
         y, which is `out` if that is given.
     """
-    return _native.lrn(x, size, alpha, beta, bias, axis, even_window, out, stream)
 
 
 @overload
@@ -79,6 +81,7 @@ def group_norm(
     out: ArrayT | None = None,
     **keywords: Unpack[NormKeywords],
 ) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
+@from_table
 def group_norm(
     x: ArrayT,
     groups: int,
@@ -113,9 +116,6 @@ def group_norm(
         y, or `(y, mean, rstd)`. The statistics have shape (N, groups), and are float32, or float64
         for a float64 x.
     """
-    return _native.group_norm(
-        x, weight, bias, groups, eps, activation, negative_slope, dtype, return_stats, out, stream
-    )
 
 
 @overload
@@ -148,6 +148,7 @@ def instance_norm(
     out: ArrayT | None = None,
     **keywords: Unpack[NormKeywords],
 ) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
+@from_table
 def instance_norm(
     x: ArrayT,
     weight: AnyArray | None = None,
@@ -180,9 +181,6 @@ def instance_norm(
         y, or `(y, mean, rstd)`. The statistics have shape (N, C), and are float32, or float64 for
         a float64 x.
     """
-    return _native.instance_norm(
-        x, weight, bias, eps, activation, negative_slope, dtype, return_stats, out, stream
-    )
 
 
 @overload
@@ -221,6 +219,7 @@ def batch_norm(
     out: ArrayT | None = None,
     **keywords: Unpack[NormKeywords],
 ) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
+@from_table
 def batch_norm(
     x: ArrayT,
     mean: AnyArray | None = None,
@@ -258,17 +257,3 @@ def batch_norm(
         y, or `(y, mean, variance)`. The statistics are new arrays of shape (C,), and are float32,
         or float64 for a float64 x.
     """
-    return _native.batch_norm(
-        x,
-        mean,
-        variance,
-        weight,
-        bias,
-        eps,
-        activation,
-        negative_slope,
-        dtype,
-        return_stats,
-        out,
-        stream,
-    )

@@ -1,17 +1,20 @@
 """Layer normalization in separate steps: taking statistics, merging them and applying them."""
 
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
-from normkit import _native
+from normkit._operators import from_table
 from normkit._typing import Activation, AnyArray, ArrayT, Axis, AxisKeywords, Stream
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
+@from_table
 def moments(
     x: ArrayT, *, axis: Axis = -1, dtype: object = None, stream: Stream | None = None
 ) -> tuple[ArrayT, ArrayT]:
@@ -30,9 +33,9 @@ def moments(
     Returns:
         `(mean, variance)`, with length 1 on the reduced axes. Those of an empty group are NaN.
     """
-    return _native.moments(x, axis, dtype, stream)
 
 
+@from_table
 def merge_moments(
     means: ArrayT,
     variances: AnyArray,
@@ -54,7 +57,6 @@ def merge_moments(
     Returns:
         `(mean, variance)`, shaped as one part: float64 if either input is, and otherwise float32.
     """
-    return _native.merge_moments(means, variances, counts, stream)
 
 
 @overload
@@ -93,6 +95,7 @@ def normalize(
     out: ArrayT | None = None,
     **keywords: Unpack[AxisKeywords],
 ) -> ArrayT | tuple[ArrayT, ArrayT]: ...
+@from_table
 def normalize(
     x: ArrayT,
     mean: AnyArray,
@@ -130,18 +133,3 @@ def normalize(
     Returns:
         y, or `(y, rstd)` with rstd as for `layer_norm`.
     """
-    return _native.normalize(
-        x,
-        mean,
-        variance,
-        weight,
-        bias,
-        axis,
-        eps,
-        activation,
-        negative_slope,
-        dtype,
-        return_stats,
-        out,
-        stream,
-    )
