@@ -3,8 +3,8 @@
 
 #include <string_view>
 
-#include "platform/driver_gate.hpp"
 #include "core/fail.hpp"
+#include "platform/driver_gate.hpp"
 
 namespace normkit::webgpu {
 
