@@ -28,6 +28,10 @@ nanobind_add_module(normkit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_D
   src/torch_threads.cpp
   src/webgpu.cpp)
 normkit_compile_options(normkit_python)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # GCC copies a view with `rep movsq`, which is slow enough to start that a small call shows it.
+  target_compile_options(normkit_python PRIVATE -mmemcpy-strategy=libcall:-1:noalign)
+endif()
 target_link_libraries(normkit_python PRIVATE normkit::normkit Python::NumPy ${CMAKE_DL_LIBS})
 
 # Another copy of normkit, Highway or the CUDA runtime in the process must never bind to this one.

@@ -53,7 +53,7 @@ MutableTensorView Explainer::view(const Argument& array, Scope& scope) {
   if (!device_) device_ = seen.device;
   if (is_spec) {
     seen.data = placeholder_for(array.value.ptr());
-  } else if (seen.device != *device_) {
+  } else if (seen.device != device()) {
     // Its lowest element keeps its alignment, at the start of the placeholder.
     std::int64_t below = 0;
     for (int axis = 0; axis < seen.shape.size(); ++axis) {
@@ -63,7 +63,7 @@ MutableTensorView Explainer::view(const Argument& array, Scope& scope) {
     const std::uintptr_t lowest = reinterpret_cast<std::uintptr_t>(seen.data) - before;
     seen.data = static_cast<char*>(placeholder_for(seen.data)) + (lowest % kAlignment) + before;
   }
-  seen.device = *device_;
+  seen.device = device();
   return seen;
 }
 

@@ -41,7 +41,7 @@ MutableTensorView readable(MutableTensorView counts) {
   static std::int64_t zero = 0;
   if (counts.device != Device::cpu()) return counts;
   counts.data = &zero;
-  for (int axis = 0; axis < counts.strides.size(); ++axis) counts.strides[axis] = 0;
+  for (int axis = 0; axis < counts.shape.size(); ++axis) counts.strides[axis] = 0;
   return counts;
 }
 

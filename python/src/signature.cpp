@@ -174,6 +174,7 @@ nb::object make_function(const char* operation, const nb::iterable& names, const
   for (const auto [name, value] : fixed) {
     function->fixed[find_slot(*op, known, name)] = immortal(nb::borrow(value));
   }
+  // NOLINTNEXTLINE(*-stringview-data-usage): it is terminated.
   function->definition = {op->name.data(),
                           reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(enter)),
                           METH_FASTCALL | METH_KEYWORDS, function->declaration.doc.c_str()};

@@ -14,8 +14,8 @@ from normkit._arguments import float_dtype_name
 from normkit._libraries.torch import require_within_storage
 from normkit._native import torch_are_plain_floats
 
-#: The activation, its negative slope and y's type.
-Epilogue = tuple[str | None, float, torch.dtype | None]
+#: The activation and, unless all three have their defaults, its negative slope and y's type.
+Epilogue = tuple[Any, ...]
 
 _KERNEL_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -93,6 +93,8 @@ def read_epilogue(operation: str, activation: Any, negative_slope: Any, dtype: A
         negative_slope = read_real(
             operation, "negative_slope", negative_slope, may_be_negative=True
         )
+    if activation is None and dtype is None and negative_slope == 0.01:
+        return (None,)  # Autograd takes time for each argument.
     return activation, negative_slope, dtype
 
 

@@ -192,7 +192,14 @@ def add_layer_norm(
     x, residual = _addends("add_layer_norm", input, residual)
     if dtype is None and is_widened_by_autocast(x, "layer_norm"):
         total = x + residual
-        return layer_norm(total, normalized_shape, weight, bias, eps, **_keywords(*epilogue)), total
+        return layer_norm(
+            total,
+            normalized_shape,
+            weight,
+            bias,
+            eps,
+            **_keywords(activation, negative_slope, dtype),
+        ), total
     y, total = _forward.add_layer_norm(
         x, residual, *affine_parameters(x, weight, bias), axes, as_number(eps), *epilogue
     )
@@ -237,7 +244,7 @@ def add_rms_norm(
     x, residual = _addends("add_rms_norm", input, residual)
     if dtype is None and is_widened_by_autocast(x, "rms_norm"):
         total = x + residual
-        keywords = _keywords(*epilogue, weight_offset=weight_offset)
+        keywords = _keywords(activation, negative_slope, dtype, weight_offset=weight_offset)
         return rms_norm(total, normalized_shape, weight, eps, **keywords), total
     weight, _ = affine_parameters(x, weight, None)
     eps = DEFAULT_RMS_EPS[x.dtype] if eps is None else as_number(eps)
@@ -463,7 +470,9 @@ def normalize(
     if p not in (1, 2):
         raise ValueError(f"normalize: p is {p!r}, but must be 1 or 2")
     if input.dim() == 0:
-        y = normalize(input.unsqueeze(0), p, dim, eps, **_keywords(*epilogue)).squeeze(0)
+        y = normalize(
+            input.unsqueeze(0), p, dim, eps, **_keywords(activation, negative_slope, dtype)
+        ).squeeze(0)
     else:
         axes = read_dim("normalize", input, dim)
         x = input if out is not None else as_autocast_would(input, "linalg_vector_norm", dtype)
