@@ -25,8 +25,8 @@ NORMKIT_HD bool has_tiny_sums(const Coefficients<C>& own) {
 /// Writes the group's dx, and its Σg and Σg·x̂ if they are outputs. A team shares the first `length`
 /// elements.
 template <class C, class Team>
-NORMKIT_HD_RARE void mend_group(const Gradients& problem, Index group, Index length,
-                                const Coefficients<C> own, bool has_constant_divisor, Team team) {
+NORMKIT_HD void mend_group(const Gradients& problem, Index group, Index length,
+                           const Coefficients<C> own, bool has_constant_divisor, Team team) {
   using Number = Wider<C>;
   const Rule& rule = problem.rule;
   const bool is_given = rule.statistic == Statistic::given;
@@ -77,7 +77,7 @@ NORMKIT_HD_RARE void mend_group(const Gradients& problem, Index group, Index len
     auto [direction, g] = terms_at(i);
     if (const double x = read(kX, i); rule.statistic == Statistic::l1_norm)
       direction = x == 0 ? 0 : std::copysign(1.0, x);
-    const Number rest = b == 0 ? g - a : g - a - (direction * b);
+    const Number rest = is_given && !problem.has(kGxMean) ? g - a : g - a - (direction * b);
     write_float(dx, dtype, problem.kept().offset(kDx, group) + problem.reduced().offset(kDx, i),
                 static_cast<double>(rest * rstd) + read(kDsum, i));
   }

@@ -207,15 +207,20 @@ class Packs {
 
   [[nodiscard]] NORMKIT_DEVICE const Pack<T, kWidth>& x(int k) const { return x_[k]; }
 
+  /// Comes before `apply`, and best before the sums, whose latency then hides it.
+  NORMKIT_DEVICE Packs& find_least(const Problem& problem) {
+    if (!guards_underflow(problem)) return *this;
+    least_ = least_magnitude(x_);
+    if constexpr (sizeof(C) == sizeof(float)) asm volatile("" : "+f"(least_));
+    return *this;
+  }
+
   /// Stores the results, or else nothing and returns false: they then need `apply_elements`.
   template <class IndexOf, class End>
   NORMKIT_DEVICE bool apply(const Problem& problem, const Transform<C>& transform, const Operand& y,
                             const IndexOf& index, End end) const {
-    const bool guards = kAffine == Affine::any
-                            ? problem.rule.guards_underflow
-                            : kAffine == Affine::weight && !std::is_same_v<T, Float16>;
-    if (guards && has_underflowed(least_magnitude(x_), transform, std::numeric_limits<C>::max()))
-        [[unlikely]]
+    if (guards_underflow(problem) &&
+        has_underflowed(least_, transform, std::numeric_limits<C>::max())) [[unlikely]]
       return false;
     std::array<C, kCount * kWidth> results;
 #pragma unroll
@@ -237,6 +242,12 @@ class Packs {
   }
 
  private:
+  static NORMKIT_DEVICE bool guards_underflow(const Problem& problem) {
+    return kAffine == Affine::any ? problem.rule.guards_underflow
+                                  : kAffine == Affine::weight && !std::is_same_v<T, Float16>;
+  }
+
+  C least_ = 0;
   // Registers that only a conditional load sets would be reserved from the kernel's start.
   std::array<Pack<T, kWidth>, kCount> x_{};
   std::array<decltype(std::declval<Parameter>().load(0, 0)), kCount> weights_{};

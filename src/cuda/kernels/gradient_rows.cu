@@ -30,22 +30,25 @@ NORMKIT_DEVICE T* pinned(T* address) {
   return address;
 }
 
+/// Each walk has its own copy, since one that they share makes the first spill registers.
+template <bool kMends>
 __device__ __noinline__ Coefficients<float> start_carefully(const Summary<float> summary,
                                                             const Rule rule) {
   const Summary<double> wide = widen(summary, rule);
   const double mean = wide.pivot + wide.offset;
-  const double variance = wide.variance < 0 ? 0 : wide.variance;
+  const double variance = fabs(wide.variance < 0 ? 0 : wide.variance);
   // A norm's variance is its whole sum, which is the mean square of a group of one.
   return start_coefficients<float>(
       rule, {mean, variance, 1 / sqrt(variance + (rule.averages() ? rule.eps : 0))}, 1);
 }
 
+template <bool kMends>
 NORMKIT_DEVICE Coefficients<float> start(const Summary<float>& summary, const Rule& rule) {
   Coefficients<float> own = {{}, 0, 1};
   if (find_plain_transform(rule, summary, own) &&
       (rule.averages() || summary.variance > rule.narrow_floor)) [[likely]]
     return own;
-  return start_carefully(summary, rule);
+  return start_carefully<kMends>(summary, rule);
 }
 
 template <class T, int kPacks>
@@ -74,14 +77,10 @@ class RowWalker {
     walk</*kMends=*/false>();
     if (block_sums != nullptr) write_sums(block_sums, plan_.block / plan_.team);
     // Mending needs the registers that the sums have held until now.
-    if (__syncthreads_or(has_suspect_row_) != 0) mend(problem_, plan_);
+    if (__syncthreads_or(has_suspect_row_) != 0) RowWalker(problem_, plan_).walk</*kMends=*/true>();
   }
 
  private:
-  static __device__ __noinline__ void mend(const Gradients& problem, const GradientRowPlan& plan) {
-    RowWalker(problem, plan).walk</*kMends=*/true>();
-  }
-
   template <bool kMends>
   NORMKIT_DEVICE void walk() {
     const int teams = plan_.block / plan_.team;
@@ -211,7 +210,7 @@ class RowWalker {
 
   template <bool kMends>
   NORMKIT_DEVICE void run_row(Index row, unsigned stage, int length) {
-    Coefficients<float> own = start(summarize(stage, length), problem_.rule);
+    Coefficients<float> own = start<kMends>(summarize(stage, length), problem_.rule);
     std::array<Terms, kPacks> kept;
     GradientSums<float> sums;
     for_each_pack(length, [&](int pack) {

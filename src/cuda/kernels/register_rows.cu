@@ -38,6 +38,7 @@ __global__ void __launch_bounds__(sizeof(T) == 8 ? kMaxRegisterTeam / 2 : kMaxRe
     packs.add(group_start<T>(problem, kResidual, row) + first,
               group_start<T>(problem, kX, row) + first, index, end);
   }
+  packs.find_least(problem);
   Summary<C> summary;
   if (statistic_of<kAffine>(problem) == Statistic::given) {
     summary = given_summary<C>(problem, row);

@@ -133,6 +133,7 @@ NORMKIT_DEVICE int apply_packs(const Problem& problem, const RowPlan& plan, cons
   const auto apply = [&](auto count) {
     const auto index = [&](int k) { return i + (k * step); };
     return Packs<count(), T, kWidth, kAffine>(x, weight, bias, runs, index, NoEnd())
+        .find_least(problem)
         .apply(problem, transform, y, index, NoEnd());
   };
 
