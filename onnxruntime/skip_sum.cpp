@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cmath>
 #include <exception>
+#include <stdexcept>
 
 #include "core/element.hpp"
 #include "core/float_mode.hpp"
@@ -25,7 +26,7 @@ constexpr Index kElementsPerThread = 16384;
 constexpr Index kLeastTileWidth = 64;
 
 const SumKernels& sum_kernels_for(DType dtype) {
-  [[maybe_unused]] const std::string set = get_instruction_set();
+  const std::string set = get_instruction_set();
   const auto place = static_cast<std::size_t>(dtype) - static_cast<std::size_t>(DType::float16);
 #ifdef NORMKIT_HAS_AVX512
   if (set == "avx512") return kAvx512Kernels.at(place);
@@ -34,10 +35,12 @@ const SumKernels& sum_kernels_for(DType dtype) {
   if (set == "avx2") return kAvx2Kernels.at(place);
 #endif
 #ifdef NORMKIT_HAS_NEON
-  return kNeonKernels.at(place);
-#else
-  return kBaselineKernels.at(place);
+  if (set == "neon") return kNeonKernels.at(place);
 #endif
+#ifdef NORMKIT_HAS_BASELINE
+  if (set == "baseline") return kBaselineKernels.at(place);
+#endif
+  throw std::logic_error("the plug-in was built without the instruction set " + set);
 }
 
 /// Where an element lies in `lines.data`.
