@@ -103,6 +103,10 @@ class AxisGroup {
     const Node addition = sum.producer();
     if (!addition.is("Add") || !is_free_(addition) || axes_[0] >= 0) return false;
     for (const Value& addend : addition.inputs()) {
+      // The runtime passes float32 between its own float16 nodes, and would round it for ours. The
+      // Add may then cancel all but that error.
+      const Node source = addend.producer();
+      if (sum.dtype() == DType::float16 && source && is_free_(source)) return false;
       // The kernels are fast only on whole rows.
       const std::optional<Dims> shape = addend.shape();
       const auto is_repeated = [&](std::int64_t axis) {

@@ -187,6 +187,24 @@ def test_an_add_joins_the_norm_after_it(norm, shapes, keeps_sum):
         np.testing.assert_array_equal(each, a + b)
 
 
+@pytest.mark.parametrize("norm", ["LayerNormalization", "RMSNormalization", "written out"])
+@pytest.mark.parametrize("source", ["Add", "Sub"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_float16_addend_is_not_rounded_before_it_cancels(norm, source, order):
+    x, weight = (ROWS + 1000).astype(np.float16), WEIGHT.astype(np.float16)
+    bias = np.arange(24, dtype=np.float16) / 128  # float32 holds x + bias.
+    model = Model(23)
+    (first,) = model.node(source, model.input(x, "static"), bias if source == "Add" else -bias)
+    total = model.Add(*[first, model.input(-x, "static")][::order])
+    if norm == "written out":
+        y = model.Mul(rms(model, total, eps=np.float16(2**-10), exponent=None), weight)
+    else:
+        (y,) = model.node(norm, total, weight, epsilon=2**-10)
+    (y,) = open_session(model.serialize(y), takes_all=False).run(None, model.feed)
+    exact = oracle.layer_norm if norm == "LayerNormalization" else oracle.rms_norm
+    exact(np.broadcast_to(bias, x.shape), weight, eps=2**-10)[0].check(y)
+
+
 def test_a_residual_stream_runs_through_several_groups():
     model = Model()
     stream = model.input(ROWS)
