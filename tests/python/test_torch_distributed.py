@@ -138,6 +138,47 @@ def check_extremes(name, split, dtype, eps, device):
             assert_within_bound(weight.grad, *[each.sum(0)[own] for each in terms], backward)
 
 
+def check_extreme_products(name, split, dtype, device):
+    """g = dy · weight is out of range, or so on one rank, but dx is not."""
+    is_wide = dtype == torch.float64
+    tiny, least = (1e-170, 1e-320) if is_wide else (1e-25, 1e-43)
+    sizes = [(tiny, tiny, tiny), (tiny, least, 1), (tiny, 1, least), (1, tiny, 1 / tiny)]
+    sizes += [(1 / tiny, 1 / tiny, 1 / tiny)] * is_wide
+    is_batch, own = name == "sync_batch_norm", np.split(np.arange(12), split[:1])[dist.get_rank()]
+    for x_size, dy_size, weight_size in sizes:
+        x, dy = (torch.randn(3, 12, dtype=torch.float64) * size for size in (x_size, dy_size))
+        dy[1, :6] = 0
+        dy[2, 6:] /= 1000
+        weight = (1 + torch.rand((3, 1) if is_batch else (1, 12), dtype=x.dtype)) * weight_size
+        x, dy, weight = (each.to(dtype) for each in (x, dy, weight))
+        shard = own_part(x, split, 1, device).requires_grad_()
+        if is_batch:
+            y = nt.sync_batch_norm(shard.T, None, None, weight[:, 0].to(device), eps=0.0).T
+        else:
+            y = getattr(nt, name)(shard, (len(own),), weight[0, own].to(device), eps=0.0)
+        y.backward(own_part(dy, split, 1, device))
+        with localcontext(prec=100):
+            g = as_decimals(dy) * as_decimals(weight)
+            exact = exact_rows(as_decimals(x), g, 0, name != "sharded_rms_norm")[1]
+            tolerance = 1e-13 if is_wide else 1e-5
+            assert_within_bound(shard.grad, *[each[:, own] for each in exact], tolerance)
+
+
+def check_a_weight_enlarges_only_the_underflow(split, dtype, device):
+    tiny, huge = (1e-170, 1e160) if dtype == torch.float64 else (1e-30, 1e20)
+    x = torch.logspace(np.log10(tiny), np.log10(huge), 12, dtype=torch.float64).to(dtype)[None]
+    shard = own_part(x, split, 1, device)
+    y = nt.sharded_rms_norm(shard, shard.shape[1:], torch.full_like(shard[0], huge), eps=0.0)
+    tolerance = 2e-15 if dtype == torch.float64 else 1e-6
+    own = np.split(np.arange(12), split[:1])[dist.get_rank()]
+    with localcontext(prec=100):
+        rows, weight = as_decimals(x), Decimal(x.new_tensor(huge).item())
+        exact = exact_rows(rows, rows, 0, False)[0][0][:, own]
+        lost = (exact < Decimal(torch.finfo(dtype).tiny)) * Decimal(torch.finfo(dtype).tiny)
+        scale = (exact + lost / Decimal(tolerance)) * weight
+        assert_within_bound(y, exact * weight, scale, tolerance)
+
+
 def check_running_statistics(device):
     from torch.utils.checkpoint import checkpoint
 
@@ -192,6 +233,10 @@ def main(store, device, rank):
         for options in itertools.product((torch.float64, torch.float32), (1e-5, 0.0)):
             for name in ("sharded_layer_norm", "sharded_rms_norm", "sync_batch_norm"):
                 check_extremes(name, split, *options, device)
+        for dtype in (torch.float64, torch.float32):
+            check_a_weight_enlarges_only_the_underflow(split, dtype, device)
+            for name in ("sharded_layer_norm", "sharded_rms_norm", "sync_batch_norm"):
+                check_extreme_products(name, split, dtype, device)
     check_running_statistics(device)
     check_data_parallel_training(device)
     if device == "cpu":

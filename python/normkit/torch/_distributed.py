@@ -67,22 +67,25 @@ def _normalize_shard(
         frame = _frames.merge(_frames.Frame(*parts), counts)
         centre = frame.pivot + frame.remainder / frame.scale
         whole = _Whole(counts.sum(), centre, frame.variance, frame.scale)
-        x, mean, variance = _frames.reframe(
-            x, frame if is_centred else _frames.about_zero(frame), eps
-        )
+        frame = frame if is_centred else _frames.about_zero(frame)
+        pivot, scale, mean, variance = _frames.reframe(frame, eps)
         eps = 0.0
     else:
         parts, counts = _gather(_forward.moments(x.detach(), axes), own_count, group)
         mean, variance = _forward.merge_moments(*parts, counts)
         whole = _Whole(counts.sum(), mean, variance)
+        pivot = scale = None
         if not is_centred:
             mean, variance = torch.zeros_like(mean), variance.addcmul(mean, mean)
-    statistics = (mean, variance, whole.count)
+    statistics = (pivot, scale, mean, variance, whole.count)
     return _NormalizeShard.apply(x, weight, bias, *statistics, axes, eps, is_centred, group), whole
 
 
 class _NormalizeShard(torch.autograd.Function):
-    """`normalize`, differentiated as if its statistics were computed here from all ranks' x."""
+    """`normalize`, differentiated as if its statistics were computed here from all ranks' x.
+
+    With a `pivot` and a `scale`, the statistics are those of x in that frame.
+    """
 
     @staticmethod
     def forward(
@@ -90,6 +93,8 @@ class _NormalizeShard(torch.autograd.Function):
         x: Tensor,
         weight: Tensor | None,
         bias: Tensor | None,
+        pivot: Tensor | None,
+        scale: Tensor | None,
         mean: Tensor,
         variance: Tensor,
         count: Tensor,
@@ -98,32 +103,54 @@ class _NormalizeShard(torch.autograd.Function):
         is_centred: bool,
         group: Any,
     ) -> Tensor:
-        ctx.save_for_backward(x, weight, mean, variance, count)
+        ctx.save_for_backward(x, weight, pivot, scale, mean, variance, count)
         ctx.axes, ctx.eps, ctx.is_centred, ctx.group = axes, eps, is_centred, group
+        if pivot is not None and scale is not None:
+            x = _frames.in_frame(x, pivot, scale)
         return _forward.normalize(x, weight, bias, mean, variance, axes, eps)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, mean, variance, count = ctx.saved_tensors
+        x, weight, pivot, scale, mean, variance, count = ctx.saved_tensors
         needs_dx, needs_dweight, needs_dbias = ctx.needs_input_grad[:3]
         # 0/0 normalizes to 0 and has no slope, but the kernels can't know that of given statistics.
         is_flat = variance == 0 if ctx.eps == 0 else None
         if is_flat is not None:
             variance = variance.masked_fill(is_flat, 1.0)
-        given = (dy, x, weight, mean, variance)
-        wanted = (needs_dweight, needs_dbias, ctx.is_centred, True)
-        dweight, dbias, g_sum, gx_sum = _backward.normalize_sums(*given, ctx.axes, ctx.eps, wanted)
-        sums = torch.stack([g_sum, gx_sum] if ctx.is_centred else [gx_sum]).detach()
-        # Even if this rank needs no dx, since another may.
-        dist.all_reduce(sums, group=ctx.group)
-        dx = None
+        if scale is not None:
+            x = _frames.in_frame(x, pivot, scale)
+
+        def sums_of(dy: Tensor, weight: Tensor | None, *wanted: bool) -> Any:
+            given = (dy, x, weight, mean, variance)
+            return _backward.normalize_sums(*given, ctx.axes, ctx.eps, wanted)
+
+        # The ranks exchange their sums even if this one needs no dx, since another may.
+        dweight = dbias = dx = None
+        if scale is None:
+            wanted = (needs_dweight, needs_dbias, ctx.is_centred, True)
+            dweight, dbias, g_sum, gx_sum = sums_of(dy, weight, *wanted)
+            sums = torch.stack([g_sum, gx_sum] if ctx.is_centred else [gx_sum]).detach()
+            dist.all_reduce(sums, group=ctx.group)
+        else:
+            if needs_dweight or needs_dbias:
+                dweight, dbias, _, _ = sums_of(dy, weight, needs_dweight, needs_dbias, False, False)
+            # float64 has no wider type to hold g and its sums, so each group's get an exponent.
+            g, own_exponent = _frames.split_product(dy, weight, ctx.axes)
+            own = [*sums_of(g, None, False, False, True, True)[2:], own_exponent.double()]
+            (*parts, exponents), _ = _gather([each.detach() for each in own], 0, ctx.group)
+            exponent = exponents.amax(0)
+            sums = (torch.stack(parts) * _frames.power_of_two(exponents - exponent)).sum(1)
+            dy, weight = g * _frames.power_of_two(own_exponent - exponent), None
         if needs_dx:
             means = sums / count
             g_mean = means[0] if ctx.is_centred else None
+            given = (dy, x, weight, mean, variance)
             dx = _backward.normalize(*given, g_mean, means[-1], ctx.axes, ctx.eps)
             if is_flat is not None:
                 dx = dx.masked_fill_(is_flat, 0.0)
-        return (dx, dweight if needs_dweight else None, dbias if needs_dbias else None, *[None] * 7)
+            if scale is not None:
+                dx = _frames.out_of_frame(dx, exponent, scale)
+        return (dx, dweight if needs_dweight else None, dbias if needs_dbias else None, *[None] * 9)
 
 
 def sharded_layer_norm(
