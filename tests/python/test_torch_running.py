@@ -1,6 +1,7 @@
 """Running statistics: their values at the ends of the range, checkpoints, and refused updates."""
 
 import copy
+import io
 import math
 from fractions import Fraction
 
@@ -167,5 +168,69 @@ def test_a_refused_batch_is_not_counted(torch_device, fault):
         setattr(module, fault, as_inference_tensor(getattr(module, fault)))
     before = copy.deepcopy(module.state_dict())
     with pytest.raises(ValueError, match=f"batch_norm: {fault} "):
+        module(x)
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+
+
+@each_function
+@pytest.mark.parametrize("route", ["compiled", "exported"])
+@pytest.mark.parametrize("complaint", ["is expanded", "shares memory"])
+def test_a_graph_refuses_an_update_and_writes_nothing(torch_device, name, route, complaint):
+    x, memory = torch.randn(2, 3, 4, device=torch_device), torch.ones(6, device=torch_device)
+    update = Update(name, 0.1)
+    if route == "compiled":
+        torch.compiler.reset()
+        update = torch.compile(update, backend="aot_eager")
+    else:
+        saved = io.BytesIO()
+        torch.export.save(torch.export.export(update, (x, x.new_ones(3), x.new_ones(3))), saved)
+        saved.seek(0)
+        update = torch.export.load(saved).module()
+    variance = memory[5:].expand(3) if complaint == "is expanded" else memory[1:4]
+    with pytest.raises((ValueError, RuntimeError), match=f"{name}: running_var {complaint}"):
+        update(x, memory[:3], variance)
+    assert (memory == 1).all()
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("route", ["interleaved", "cloned", "vmap"])
+def test_a_compiled_update_takes_statistics_that_only_seem_to_overlap(route):
+    x, memory, update = torch.randn(4, 3), torch.ones(3, 2), Update("batch_norm", 1.0)
+
+    def train(x, *running):
+        if route == "cloned":
+            running = running[0].clone(), running[0].clone()
+        if route == "vmap":
+            torch.vmap(update)(x[None], *[each[None] for each in running])
+        else:
+            update(x, *running)
+        return running[0] + 0
+
+    torch.compiler.reset()
+    mean = torch.compile(train, fullgraph=True, backend="aot_eager")(x, *memory.unbind(1))
+    torch.testing.assert_close(mean, x.double().mean(0).float())
+
+
+@pytest.mark.parametrize(
+    ("route", "fault", "momentum"),
+    [
+        ("exported", "running_var", 0.1),
+        ("compiled", "running_var", 0.1),
+        ("compiled", "running_var", None),
+        ("compiled", "input", 0.1),
+    ],
+)
+def test_a_graph_does_not_count_a_refused_batch(torch_device, route, fault, momentum):
+    module = nt.BatchNorm1d(3, momentum=momentum, device=torch_device)
+    x = torch.randn(1 if fault == "input" else 4, 3, device=torch_device)
+    if route == "exported":
+        module = torch.export.export(module, (x,)).module()
+    else:
+        torch.compiler.reset()
+        module.compile(backend="aot_eager")
+    if fault == "running_var":
+        module.running_var = x.new_ones(1).expand(3)
+    before = copy.deepcopy(module.state_dict())
+    with pytest.raises((ValueError, RuntimeError), match=f"batch_norm: {fault} "):
         module(x)
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)

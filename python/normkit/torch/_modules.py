@@ -1,7 +1,7 @@
 """`torch.nn`'s normalization modules on normkit. They add no state, so `patch` can swap classes."""
 
 from torch import Tensor, fx, nn
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_compiling
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
@@ -70,14 +70,19 @@ class BatchNormBase(_BatchNorm):
         running, batches = (self.running_mean, self.running_var), self.num_batches_tracked
         if batches is None:
             return self._train_with(input, *running, self.momentum or 0.0)
-        if not is_dynamo_compiling():
-            require_writable("batch_norm", "num_batches_tracked", batches)
+        # None asks for the plain average of all batches.
+        momentum = self.momentum
+        if is_compiling():  # A graph can't take the count back, so it counts last.
+            share = 1.0 / float(batches + 1) if momentum is None else momentum
+            y = self._train_with(input, *running, share)
+            batches.add_(1)
+            return y
+        require_writable("batch_norm", "num_batches_tracked", batches)
         # First, as in PyTorch, since a checkpoint's second pass may end within the call.
         batches.add_(1)
-        # None asks for the plain average of all batches.
-        momentum = 1.0 / float(batches) if self.momentum is None else self.momentum
+        share = 1.0 / float(batches) if momentum is None else momentum
         try:
-            return self._train_with(input, *running, momentum)
+            return self._train_with(input, *running, share)
         except (TypeError, ValueError, RuntimeError, MemoryError):
             batches.sub_(1)
             raise

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch._subclasses import FakeTensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from normkit import _native
@@ -45,10 +46,19 @@ def require_updatable(
     bias: Tensor | None,
 ) -> None:
     """Refuse running statistics of which only one could be written, or that would spoil another."""
-    has_memory = not is_dynamo_compiling()
-    if has_memory and _native.torch_are_plainly_writable(
-        running_mean, running_var, x, weight, bias
-    ):
+    check = torch.ops.normkit.require_updatable if is_compiling() else _require_updatable
+    check(operation, x, running_mean, running_var, weight, bias)
+
+
+def _require_updatable(
+    operation: str,
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+) -> None:
+    if _native.torch_are_plainly_writable(running_mean, running_var, x, weight, bias):
         return
     others = {"input": x, "weight": weight, "bias": bias}
     for name, running in (("running_mean", running_mean), ("running_var", running_var)):
@@ -57,10 +67,9 @@ def require_updatable(
                 f"{operation}: {name} is expanded from one element, but must have one for each "
                 "channel to be updated"
             )
-        if has_memory:
-            require_writable(operation, name, running)
+        require_writable(operation, name, running)
         for other_name, other in others.items():
-            if other is running or (has_memory and _share_memory(running, other)):
+            if other is running or _share_memory(running, other):
                 raise ValueError(
                     f"{operation}: {name} shares memory with {other_name}, but must have its own "
                     "to be updated"
@@ -68,21 +77,40 @@ def require_updatable(
         others[name] = running
 
 
+# As an operator, the check sees the fake tensors behind Dynamo's, and stays in an exported program.
+# Being composite, it is gone before a compiler merges equal tensors, which would then overlap.
+_LIBRARY = torch.library.Library("normkit", "FRAGMENT")
+_LIBRARY.define(
+    "require_updatable(str operation, Tensor x, Tensor running_mean, Tensor running_var, "
+    "Tensor? weight, Tensor? bias) -> ()",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+for _key in ("CompositeImplicitAutograd", "FuncTorchBatched"):
+    _LIBRARY.impl("require_updatable", _require_updatable, _key)
+torch.fx.node.has_side_effect(torch.ops.normkit.require_updatable.default)
+
+
 def _share_memory(one: Tensor, other: Tensor | None) -> bool:
+    if isinstance(one, FakeTensor) and isinstance(other, FakeTensor):
+        if not torch._C._is_alias_of(one, other):
+            return False
+        # Any address but 0 will do for the storage.
+        starts = [1 + int(each.storage_offset()) * each.element_size() for each in (one, other)]
+        return np.shares_memory(_addresses(one, starts[0]), _addresses(other, starts[1]))
     if other is None or storage_of(one) is None or storage_of(other) is None:
         return False
-    return np.shares_memory(_addresses(one), _addresses(other))
+    return np.shares_memory(_addresses(one, one.data_ptr()), _addresses(other, other.data_ptr()))
 
 
-def _addresses(tensor: Tensor) -> NDArray[np.void]:
+def _addresses(tensor: Tensor, start: int) -> NDArray[np.void]:
     """Return an array that lies where the tensor does, on any device, and must never be read."""
     size = tensor.element_size()
     layout = {
         "version": 3,
-        "data": (tensor.data_ptr(), True),
+        "data": (start, True),
         "typestr": f"|V{size}",
         "shape": tuple(map(int, tensor.shape)),
-        "strides": tuple(stride * size for stride in tensor.stride()),
+        "strides": tuple(int(stride) * size for stride in tensor.stride()),
     }
     return np.asarray(types.SimpleNamespace(__array_interface__=layout))
 
