@@ -77,7 +77,7 @@ if(NORMKIT_HAS_WEBGPU)
   string(JOIN ":" chosen
     "WebGpu.*" "WebGpuRange.*/webgpu" "SharedDevice.*/webgpu" "BackwardUnavailable.*"
     "HardCases.AsGiven/webgpu*" "Memory.*/webgpu*" "BadArgument.*/webgpu*"
-    "ActivationRange.*/webgpu_float32" "Epilogue.*/webgpu_add_layer_norm"
+    "ActivationRange.*/webgpu_float32" "Epilogue.EachActivation/webgpu_add_layer_norm"
     "OnnxTraining.*/webgpu*" "Statistics.*/webgpu_float32"
     "Property.AnyLayout/webgpu_portable_*_float16" "Rows.WidthsOfModels/webgpu_layer_norm_*"
     "ChannelGroups.ChannelsLast/webgpu_group_norm_float32")

@@ -49,7 +49,7 @@ void run_layer(const Layer& layer, Device device, const Context& context) {
   settings.size = 5;
   settings.axes = {layer.axis};
   settings.activation = static_cast<int>(layer.activation);
-  settings.dtype = static_cast<int>(layer.y_dtype.value_or(DType{}));
+  if (layer.y_dtype) settings.dtype = static_cast<int>(*layer.y_dtype);
   const Dims strides =
       layer.channels_last
           ? permuted_layout(layer.shape, channels_last_order(layer.shape.size())).strides
