@@ -80,14 +80,9 @@ def _normalize_shard(
         pivot = scale = None
         if not is_centred:
             mean, variance = torch.zeros_like(mean), variance.addcmul(mean, mean)
-<<<<<<< HEAD
-    statistics = (mean, variance, whole.count)
+    statistics = (pivot, scale, mean, variance, whole.count)
     options = (axes, eps, epilogue, is_centred, group)
     return _NormalizeShard.apply(x, weight, bias, *statistics, *options), whole
-=======
-    statistics = (pivot, scale, mean, variance, whole.count)
-    return _NormalizeShard.apply(x, weight, bias, *statistics, axes, eps, is_centred, group), whole
->>>>>>> main
 
 
 class _NormalizeShard(torch.autograd.Function):
@@ -113,57 +108,38 @@ class _NormalizeShard(torch.autograd.Function):
         is_centred: bool,
         group: Any,
     ) -> Tensor:
-<<<<<<< HEAD
-        ctx.save_for_backward(x, weight, bias if epilogue[0] else None, mean, variance, count)
+        ctx.save_for_backward(
+            x, weight, bias if epilogue[0] else None, pivot, scale, mean, variance, count
+        )
         ctx.epilogue = epilogue
         ctx.axes, ctx.eps, ctx.is_centred, ctx.group = axes, eps, is_centred, group
+        if pivot is not None and scale is not None:
+            x = _frames.in_frame(x, pivot, scale)
         return _forward.normalize(x, weight, bias, mean, variance, axes, eps, *epilogue)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, bias, mean, variance, count = ctx.saved_tensors
-=======
-        ctx.save_for_backward(x, weight, pivot, scale, mean, variance, count)
-        ctx.axes, ctx.eps, ctx.is_centred, ctx.group = axes, eps, is_centred, group
-        if pivot is not None and scale is not None:
-            x = _frames.in_frame(x, pivot, scale)
-        return _forward.normalize(x, weight, bias, mean, variance, axes, eps)
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, pivot, scale, mean, variance, count = ctx.saved_tensors
->>>>>>> main
+        x, weight, bias, pivot, scale, mean, variance, count = ctx.saved_tensors
         needs_dx, needs_dweight, needs_dbias = ctx.needs_input_grad[:3]
         # 0/0 normalizes to 0 and has no slope, but the kernels can't know that of given statistics.
         is_flat = variance == 0 if ctx.eps == 0 else None
         if is_flat is not None:
             variance = variance.masked_fill(is_flat, 1.0)
-<<<<<<< HEAD
-        given = (dy, x, weight, mean, variance)
-        wanted = (needs_dweight, needs_dbias, ctx.is_centred, True)
-        dweight, dbias, g_sum, gx_sum = _backward.normalize_sums(
-            *given, ctx.axes, ctx.eps, wanted, bias, *ctx.epilogue
-        )
-        sums = torch.stack([g_sum, gx_sum] if ctx.is_centred else [gx_sum]).detach()
-        # Even if this rank needs no dx, since another may.
-        dist.all_reduce(sums, group=ctx.group)
-        dx = None
-        if needs_dx:
-            means = sums / count
-            g_mean = means[0] if ctx.is_centred else None
-            dx = _backward.normalize(
-                *given, g_mean, means[-1], ctx.axes, ctx.eps, bias, *ctx.epilogue
-            )
-            if is_flat is not None:
-                dx = dx.masked_fill_(is_flat, 0.0)
-        return (dx, dweight if needs_dweight else None, dbias if needs_dbias else None, *[None] * 8)
-=======
+        epilogue = ctx.epilogue
         if scale is not None:
             x = _frames.in_frame(x, pivot, scale)
+            if epilogue[0]:
+                # The weight is folded into dy below, so the activation's slope must be too.
+                z = _forward.normalize(x, weight, bias, mean, variance, ctx.axes, ctx.eps)
+                unit = (torch.zeros_like(mean), torch.ones_like(variance))
+                dy = _backward.normalize(
+                    dy, z, None, *unit, None, None, ctx.axes, 0.0, None, *epilogue
+                )
+                bias, epilogue = None, read_epilogue("normalize", None, 0.0, None)
 
         def sums_of(dy: Tensor, weight: Tensor | None, *wanted: bool) -> Any:
             given = (dy, x, weight, mean, variance)
-            return _backward.normalize_sums(*given, ctx.axes, ctx.eps, wanted)
+            return _backward.normalize_sums(*given, ctx.axes, ctx.eps, wanted, bias, *epilogue)
 
         # The ranks exchange their sums even if this one needs no dx, since another may.
         dweight = dbias = dx = None
@@ -186,13 +162,17 @@ class _NormalizeShard(torch.autograd.Function):
             means = sums / count
             g_mean = means[0] if ctx.is_centred else None
             given = (dy, x, weight, mean, variance)
-            dx = _backward.normalize(*given, g_mean, means[-1], ctx.axes, ctx.eps)
+            dx = _backward.normalize(*given, g_mean, means[-1], ctx.axes, ctx.eps, bias, *epilogue)
             if is_flat is not None:
                 dx = dx.masked_fill_(is_flat, 0.0)
             if scale is not None:
                 dx = _frames.out_of_frame(dx, exponent, scale)
-        return (dx, dweight if needs_dweight else None, dbias if needs_dbias else None, *[None] * 9)
->>>>>>> main
+        return (
+            dx,
+            dweight if needs_dweight else None,
+            dbias if needs_dbias else None,
+            *[None] * 10,
+        )
 
 
 def sharded_layer_norm(
