@@ -85,7 +85,12 @@ def check_epilogue(split, device):
         y = function(shard, *before, *own, eps=1e-5, activation="gelu", dtype=torch.float16)
         assert y.dtype == torch.float16
         found = [y, *torch.autograd.grad(y, shard, own_part(dy, split, axis, device))]
-        assert_within_rounding(found, [own_part(each, split, axis, "cpu") for each in exact])
+        expected = [own_part(each, split, axis, "cpu") for each in exact]
+        assert_within_rounding(found, expected)
+        wide = own_part(x, split, axis, device).requires_grad_()
+        y = function(wide, *before, *own, eps=1e-5, activation="gelu")
+        (dx,) = torch.autograd.grad(y, wide, own_part(dy, split, axis, device).double())
+        assert_within_rounding([y, dx], expected)
 
 
 def extreme_rows(dtype):

@@ -133,7 +133,7 @@ class _NormalizeShard(torch.autograd.Function):
                 z = _forward.normalize(x, weight, bias, mean, variance, ctx.axes, ctx.eps)
                 unit = (torch.zeros_like(mean), torch.ones_like(variance))
                 dy = _backward.normalize(
-                    dy, z, None, *unit, None, None, ctx.axes, 0.0, None, *epilogue
+                    dy, z, None, *unit, None, unit[0], ctx.axes, 0.0, None, *epilogue
                 )
                 bias, epilogue = None, read_epilogue("normalize", None, 0.0, None)
 
