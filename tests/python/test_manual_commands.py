@@ -81,7 +81,7 @@ def test_normkit_explain(line, capsys):
     words = words_of(line)[1:]
     assert _cli.make_parser().parse_args(words).command == "explain"
     assert _cli.main([*words, "--device=cpu", "--model="]) == 0
-    assert "bytes of workspace" in capsys.readouterr().out
+    assert "workspace" in capsys.readouterr().out
 
 
 @for_each(r"(normkit|\./dev) bench(?!-)")

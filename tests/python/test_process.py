@@ -176,7 +176,7 @@ def test_a_freed_result_is_usable_again_under_a_cap(cap):
             used = next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
         resource.setrlimit(resource.{cap}, (used + x.nbytes * 3 // 2, resource.RLIM_INFINITY))
         assert normkit.lp_normalize(x)[-1, -1] == 2.0**-5
-        assert np.empty(x.shape, x.dtype).nbytes > 237e6
+        assert np.empty(x.shape, x.dtype).nbytes == x.nbytes
     """)
 
 
