@@ -29,7 +29,7 @@ struct DTypeInfo {
 
 /// Each type stands at its number. The first entry serves every number that is no type.
 inline constexpr std::array<DTypeInfo, 7> kDTypeTable = {{
-    {DType{}, "", 0, false},
+    {DType{}, "", 0, false},  // NOLINT(*-invalid-enum-default-initialization)
     {DType::float16, "float16", 2, true},
     {DType::bfloat16, "bfloat16", 2, true},
     {DType::float32, "float32", 4, true},

@@ -25,6 +25,7 @@ normkit_status call(normkit::OperatorName name,
                     std::initializer_list<std::pair<normkit::Role, Tensor>> positional,
                     const Options* options, const Options& defaults, const normkit_context* context,
                     std::int64_t count = 0) {
+  // NOLINTNEXTLINE(*-stringview-data-usage): the table's names end in a null character.
   return normkit::c::enter(name.op.name.data(), [&](const normkit::c::Arguments& in) {
     const Options own = in.read("options", options, defaults);
     normkit::Arguments arguments(name.op);

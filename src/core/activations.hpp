@@ -86,7 +86,7 @@ class Activations {
   /// e^−|y|. A vector's exponential may lose a NaN, which the difference brings back.
   static NORMKIT_HD V decay(V y) {
     const V falling = fall(y);
-    return Math::exp(falling) + (falling - falling);
+    return Math::exp(falling) + (falling - falling);  // NOLINT(misc-redundant-expression)
   }
   static NORMKIT_HD V bell(V near) { return decay(near * near * Math::of(0.5)); }
 

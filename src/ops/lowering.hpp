@@ -11,7 +11,7 @@ void lower(Call& call, const Arguments& arguments, Plan& plan);
 void lower_normalization(Call& call, const Arguments& arguments, Plan& plan);
 void lower_gradients(Call& call, const Arguments& arguments, Plan& plan);
 void lower_lrn(Call& call, const Arguments& arguments, Plan& plan);
-void lower_merge(Call& call, const Arguments& arguments, Plan& plan);
+void lower_merge(Call& call, const Arguments& given, Plan& plan);
 
 /// A backward pass of any layout: x's statistics from the forward kernels, the sums of each group
 /// and of each parameter, and then dx.

@@ -9,11 +9,11 @@ DType statistic_dtype(const Arguments& arguments, Role role, const Arguments::Te
   if (role == kGSum || role == kGxSum) return DType::float64;
   if (arguments.op.find(kY) != nullptr) return statistics_dtype(x.dtype);
   const auto chosen = static_cast<DType>(arguments.settings.dtype);
-  if (chosen != DType{} && chosen != statistics_dtype(chosen)) {
+  if (arguments.settings.dtype != 0 && chosen != statistics_dtype(chosen)) {
     fail(ErrorCode::invalid_type, arguments.op.name, "dtype is ", chosen,
          ", but must be float32 or float64");
   }
-  if (chosen != DType{}) return chosen;
+  if (arguments.settings.dtype != 0) return chosen;
   // Only float64 holds the centre and the variance of every group, which `normalize` needs.
   const bool has_float64 =
       backend_for(arguments.op.name, x.device()).support(x.device()).has_float64;
@@ -54,7 +54,7 @@ MutableTensorView describe_result(const Arguments& arguments, Role role) {
 DType dtype_of_y(std::string_view operation, const Arguments& arguments) {
   const DType x = arguments[arguments.op.lead().role].dtype;
   const auto chosen = static_cast<DType>(arguments.settings.dtype);
-  if (chosen == DType{} || chosen == x || !is_float(x)) return x;
+  if (arguments.settings.dtype == 0 || chosen == x || !is_float(x)) return x;
   const bool widens = size_of(x) == 2 && chosen == DType::float32;
   const bool narrows = x == DType::float32 && size_of(chosen) == 2;
   if (!widens && !narrows) {
