@@ -44,7 +44,8 @@ def assert_standardized(y, length=768**0.5):
 
 def test_every_block_is_in_a_language_that_is_tested():
     # The others are in test_manual_{commands,programs}.py and js/test/manual.test.js.
-    assert blocks_in("python", "sh", "cmake", "c", "cpp", "js") == BLOCKS
+    # Text is a drawing.
+    assert blocks_in("python", "sh", "cmake", "c", "cpp", "js", "text") == BLOCKS
 
 
 def test_every_python_block_has_a_test():
