@@ -152,7 +152,8 @@ void Call::admit(const Argument& argument, bool replaces) {
                           same_elements(added.footprint, earlier.footprint);
     if (in_place) continue;
     // Of a fused add's two results, the message is about `out`.
-    replaces && earlier.is_output ? require_apart(earlier, added) : require_apart(added, earlier);
+    const bool is_about_earlier = replaces && earlier.is_output;
+    require_apart(is_about_earlier ? earlier : added, is_about_earlier ? added : earlier);
   }
   end_of_tensors_ = std::max(end_of_tensors_, added.footprint.end);
   ++count_;

@@ -141,8 +141,7 @@ Epilogue epilogue_of(const Call& call, const Arguments& arguments, DType dtype) 
   // A value that has overflowed below 0 would be NaN once multiplied by a slope of 0.
   if (activation == Activation::leaky_relu && settings.negative_slope == 0)
     activation = Activation::relu;
-  return {activation, settings.negative_slope,
-          arguments.has(kWeight) ? settings.weight_offset : 0};
+  return {activation, settings.negative_slope, arguments.has(kWeight) ? settings.weight_offset : 0};
 }
 
 /// Whether each group lies in memory as several runs.
