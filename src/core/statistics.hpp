@@ -358,6 +358,9 @@ NORMKIT_HD C normalize_carefully(C x, double mean, double variance, const Rule& 
 /// What a subnormal x̂ has lost stays well within y's bound under a weight up to this.
 inline constexpr float kMaxHarmlessWeight = 4;
 
+/// Only an eps beyond this can by itself make a float32 x̂ of float16 input, or a gain, underflow.
+inline constexpr double kHugeEps = 1e50;
+
 /// Under `Rule::guards_underflow`, whether this element needs `weigh_carefully`.
 template <class C>
 NORMKIT_HD bool has_underflowed(C x, const Transform<C>& transform, C weight) {
@@ -367,8 +370,8 @@ NORMKIT_HD bool has_underflowed(C x, const Transform<C>& transform, C weight) {
 
 template <class C>
 NORMKIT_HD C weigh_carefully(C x, const Transform<C>& transform, C weight, double eps) {
-  // Only an eps far beyond any square of x can make the gain itself underflow.
-  const Wider<C> rstd = transform.gain < std::numeric_limits<C>::min()
+  // A huge eps makes the gain itself underflow. So does an infinite x, whose rstd is rightly 0.
+  const Wider<C> rstd = transform.gain < std::numeric_limits<C>::min() && eps > kHugeEps
                             ? Wider<C>(1 / std::sqrt(eps))
                             : Wider<C>(transform.scale) * transform.gain;
   return static_cast<C>(static_cast<double>(rstd * x * weight));

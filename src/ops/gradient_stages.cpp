@@ -119,8 +119,8 @@ class Planner {
   void number_densely(int role, std::uint32_t axes) {
     std::vector<int> order(table_.rank);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](int i) {
-      return static_cast<std::uint64_t>(std::abs(table_.axes[i].stride[kX])) - 1;
+    std::ranges::sort(order, {}, [&](int i) {
+      return std::pair(static_cast<std::uint64_t>(std::abs(table_.axes[i].stride[kX])) - 1, i);
     });
     Index count = 1;
     for (const int i : order) {

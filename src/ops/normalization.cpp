@@ -123,7 +123,7 @@ Rule rule_of(const Call& call, const Arguments& arguments, DType dtype) {
   rule.infinite_variance_gives_nan = is_given && arguments.op.groups == Groups::along_axes;
   // Float16 spans too little for x̂ to underflow in float32, unless eps dwarfs every square.
   rule.guards_underflow = statistic == Statistic::l2_norm && arguments.has(kWeight) &&
-                          (dtype != DType::float16 || settings.eps > 1e50);
+                          (dtype != DType::float16 || settings.eps > kHugeEps);
   return rule;
 }
 

@@ -100,6 +100,17 @@ TEST_P(Statistics, LargeWeightBringsBackAnUnderflow) {
   });
 }
 
+TEST_P(Statistics, AnInfinityIsNotTakenForAnUnderflow) {
+  Random random(1);
+  const DType type = dtype(random);
+  Call call = {.op = &kRmsNorm, .options = {.axes = {1}}};
+  call.set_input("x", Array(type, {1, 3}, {kInfinity, 1, 2}));
+  call.set_input("weight", Array(type, {3}, {8}));
+  call.add_y();
+  const double y = execute(call, device()).at("y")[1];
+  EXPECT_TRUE(y == 0 || std::isnan(y)) << y;
+}
+
 TEST_P(Statistics, InfiniteVarianceIsNanInNormalizeAndZeroInBatchNorm) {
   for_each_case(kWidths.size(), [](Index i, Random& random) {
     const DType type = dtype(random);

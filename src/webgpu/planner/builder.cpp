@@ -68,7 +68,7 @@ void Builder::add_elementwise(Shape shape, const std::array<double, 2>& factors)
   shape.keep_only({Role::y, Role::addend, Role::residual});
   shape.kept.insert(shape.kept.end(), shape.reduced.begin(), shape.reduced.end());
   shape.reduced.clear();
-  std::ranges::stable_sort(shape.kept, {}, [](const Dimension& dimension) {
+  std::ranges::sort(shape.kept, {}, [](const Dimension& dimension) {
     return static_cast<std::uint64_t>(std::abs(dimension.stride[Role::y])) - 1;
   });
   const DType dtype = shape.tensor(Role::y).dtype;

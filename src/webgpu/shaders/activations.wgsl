@@ -18,7 +18,10 @@ const TAIL = vec4(12.0);
 // A NaN may come out as any number.
 fn activation_of(y: vec4<f32>) -> vec4<f32> {
 #if silu
-  let bounded = select(y, vec4(-200.0), y < vec4(-200.0));
+  // Comparing bits keeps a compiler from making this a maximum, which would lose a NaN.
+  let least = 0xc3480000u;  // -200
+  let is_low = bitcast<vec4<u32>>(y) - least <= vec4((SIGN | INFINITY) - least);
+  let bounded = select(y, vec4(-200.0), is_low);
   let small = exp(-abs(bounded));
   return max(bounded, bounded * small) * (1.0 / (1.0 + small));
 #endif
