@@ -79,7 +79,10 @@ if(NORMKIT_HAS_WEBGPU)
     "HardCases.AsGiven/webgpu*" "Memory.*/webgpu*" "BadArgument.*/webgpu*"
     "ActivationRange.*/webgpu_float32" "Epilogue.EachActivation/webgpu_add_layer_norm"
     "OnnxTraining.*/webgpu*" "Statistics.*/webgpu_float32"
-    "Property.AnyLayout/webgpu_portable_*_float16" "Rows.WidthsOfModels/webgpu_layer_norm_*"
+    "Property.AnyLayout/webgpu_portable_lrn_float16"
+    "Property.AnyLayout/webgpu_portable_add_rms_norm_float16"
+    "Property.AnyLayout/webgpu_portable_batch_norm_float16"
+    "Rows.WidthsOfModels/webgpu_layer_norm_bfloat16"
     "ChannelGroups.ChannelsLast/webgpu_group_norm_float32")
   add_shards(webgpu 2 "suite;webgpu" "--gtest_filter=${chosen}")
   add_shards(other_webgpu 1 "suite;webgpu;slow" "--gtest_filter=*webgpu*-${chosen}")

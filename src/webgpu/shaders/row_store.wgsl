@@ -43,6 +43,23 @@ struct Results {
   are_plain: bool,
 }
 
+// Whether eight bfloat16 magnitudes are all from 2^-63 to 2^65. Adding 64 to such an exponent, and
+// to no other, sets its top bit.
+fn are_moderate(quad: vec4<u32>) -> bool {
+  let raised = quad + 0x20002000u;
+  return (raised.x & raised.y & raised.z & raised.w & 0x40004000u) == 0x40004000u;
+}
+
+// Implies `is_plain` for a quad, at a third of its cost. A zero is left to that.
+fn is_clearly_plain(x: vec4<u32>, weight: vec4<u32>, transform: Transform) -> bool {
+  if X_TYPE != BFLOAT16 || WEIGHT_FORM != QUADS || IS_GIVEN != 0u { return false; }
+#if CENTRES
+  return are_moderate(weight) & (HAS_OFFSET == 0u) & (transform.least_plain == 0u);
+#else
+  return are_moderate(weight) & are_moderate(x) & (transform.least_plain <= rank_above(-64));
+#endif
+}
+
 fn results_of(slot: u32, transform: Transform) -> Results {
   let spot = spot_of(slot);
   let run = spot.run.tensors;
@@ -53,19 +70,26 @@ fn results_of(slot: u32, transform: Transform) -> Results {
   let x = widen_quad(held[slot]);
   var d = x;
   if !is_unmoved(transform) { d = Eight(moved(x.low, transform), moved(x.high, transform)); }
-  let low = apply(x.low, d.low, transform, weight.low, bias.low);
   let poison = vec4(poison_of(transform));
+  var low = affine(d.low, transform, weight.low, bias.low);
+  var high = affine(d.high, transform, weight.high, bias.high);
+  var are_plain = is_clearly_plain(held[slot], weights.low, transform);
+  if !are_plain {
+    are_plain = is_plain(x.low, transform, weight.low, low) &
+                ((PER_WORD == 1u) | is_plain(x.high, transform, weight.high, high));
+  }
+  low = activated(low);
 #if IS_FLOAT32
-  let high = low;
+  high = low;
 #else
-  let high = apply(x.high, d.high, transform, weight.high, bias.high);
+  high = activated(high);
 #endif
 #if Y_IS_FLOAT32
-  let quad = bitcast<vec4<u32>>(low.y);
+  let quad = bitcast<vec4<u32>>(low);
 #else
-  let quad = vec4(narrow_pairs(low.y, Y_TYPE), narrow_pairs(high.y, Y_TYPE));
+  let quad = vec4(narrow_pairs(low, Y_TYPE), narrow_pairs(high, Y_TYPE));
 #endif
-  return Results(quad | poison, bitcast<vec4<u32>>(high.y) | poison, low.is_plain & high.is_plain);
+  return Results(quad | poison, bitcast<vec4<u32>>(high) | poison, are_plain);
 }
 
 fn careful_results_of(slot: u32, x: vec4<u32>, transform: Transform) -> Results {
