@@ -3,7 +3,9 @@
 
 #include "cpu/kernels/elements.hpp"
 
-NORMKIT_SIMD_BEGIN
+// Outside the unnamed namespace, where Clang could not link a template argument that two files
+// share.
+namespace normkit::cpu {
 
 /// What is known about weight and bias along a line.
 enum class Affine : std::uint8_t {
@@ -34,6 +36,10 @@ struct Form {
   /// Whether it stores x̂ as it is.
   [[nodiscard]] constexpr bool is_bare() const { return Form{Affine::none, true}.serves(*this); }
 };
+
+}  // namespace normkit::cpu
+
+NORMKIT_SIMD_BEGIN
 
 constexpr Form checked(Affine affine) { return {affine, true, true}; }
 constexpr Form activated(Affine affine) { return {affine, true, false, kInlinedActivation}; }

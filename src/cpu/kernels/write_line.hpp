@@ -3,6 +3,16 @@
 
 #include "cpu/kernels/elements.hpp"
 
+// Outside the unnamed namespace, as `Form` is.
+namespace normkit::cpu {
+
+struct Habits {
+  bool fetches_output = true;
+  bool takes_halves = false;  ///< The values may be asked for as `Evens` and `Odds`.
+};
+
+}  // namespace normkit::cpu
+
 NORMKIT_SIMD_BEGIN
 
 /// How a line meets memory.
@@ -31,11 +41,6 @@ NORMKIT_INLINE void with_line_kind(Index n, Index max_short, const Function& fun
     function(std::integral_constant<LineKind, LineKind::many_vectors>());
   }
 }
-
-struct Habits {
-  bool fetches_output = true;
-  bool takes_halves = false;  ///< The values may be asked for as `Evens` and `Odds`.
-};
 
 /// Sets y[i] onwards to `value(i, extent)`. The value may read y's own elements.
 template <LineKind kKind, Habits kHabits, class T, class Value>

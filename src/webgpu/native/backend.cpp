@@ -19,7 +19,9 @@ Session session_without_encoder(std::string_view operation, Device device, const
 class WebGpuBackend final : public PlanningBackend {
  public:
   void explain(Plan& plan, const Job& job) const override {
-    if (!explains_own_device(job)) return PlanningBackend::explain(plan, job);
+    // A device that a program has shared is open, but is not listed.
+    const bool is_open = job.context->explanation->model.empty() && find_connection(job.device);
+    if (!is_open && !explains_own_device(job)) return PlanningBackend::explain(plan, job);
     explain_for(connection_of(job.operation, job.device)->capabilities, plan, job);
   }
 
