@@ -85,7 +85,8 @@ void OperatorCall::read_inputs() {
 
 void OperatorCall::read_option(Option option) {
   const nb::handle value = values_[slot_of(option)];
-  if (!value.is_valid() && !is_required(option)) return;
+  const bool is_of_statistics = option == Option::dtype && !arguments_.op.has(Option::activation);
+  if (!value.is_valid() && !is_required(option) && !is_of_statistics) return;
   const OptionInfo& info = info_of(option);
   const Argument given = call_.argument(info.name, or_none(value));
   Settings& settings = arguments_.settings;
@@ -96,8 +97,7 @@ void OperatorCall::read_option(Option option) {
   } else if (option == Option::p) {
     settings.p = read_order(given);
   } else if (option == Option::dtype) {
-    const bool is_of_statistics = !arguments_.op.has(Option::activation);
-    if (!value.is_none()) {
+    if (!or_none(value).is_none()) {
       settings.dtype = static_cast<int>(read_dtype(given, is_of_statistics));
     } else if (is_of_statistics && !call_.library().has_float64()) {
       settings.dtype = static_cast<int>(DType::float32);

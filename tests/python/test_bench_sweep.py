@@ -46,9 +46,9 @@ def test_the_widths_surround_the_boundaries_of_the_schedules(size):
         return int(re.search(rf"{name} = (\d+);", (ROOT / "src" / file).read_text())[1])
 
     resident = constant("cuda/tuning.hpp", "max_resident_bytes") // size
-    cluster = resident * constant("cuda/tuning.hpp", "max_cluster")
+    cluster = resident * constant("cuda/plans.hpp", "kMaxCluster")
     chosen = widths(size, 2**26)
-    for boundary in (resident, cluster, constant("cpu/tiling.cpp", "kMaxRowPiece")):
+    for boundary in (resident, cluster, constant("cpu/schedules/tiling.cpp", "kMaxRowPiece")):
         assert {boundary - 1, boundary, boundary + 1} <= set(chosen)
     assert (chosen[0], chosen[-1]) == (1, 2**22)
     assert {768, 769, 12289} <= set(chosen)
