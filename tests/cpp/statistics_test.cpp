@@ -67,23 +67,22 @@ TEST_P(Statistics, SmallWeightBringsBackAnOverflow) {
   });
 }
 
-/// Each kernel's kind of layout, with one weight for each index of axis 1.
-const std::array<Dims, 9> kLayouts = {{{40, 2},
-                                       {40, 6},
-                                       {3, 64},
-                                       {3, 771},
-                                       {300, 4096},
-                                       {1, 400'000},
-                                       {2, 4, 64},
-                                       {2, 48, 36},
-                                       {1, 9000, 8}}};
-
 TEST_P(Statistics, LargeWeightBringsBackAnUnderflow) {
-  for_each_case(kLayouts.size(), [](Index i, Random& random) {
+  // Each kernel's kind of layout, with one weight for each index of axis 1.
+  const std::array<Dims, 9> layouts = {{{40, 2},
+                                        {40, 6},
+                                        {3, 64},
+                                        {3, 771},
+                                        {300, 4096},
+                                        {1, 400'000},
+                                        {2, 4, 64},
+                                        {2, 48, 36},
+                                        {1, 9000, 8}}};
+  for_each_case(layouts.size(), [&](Index i, Random& random) {
     const DType type = dtype(random);
     const DType wide = arithmetic_dtype(type);
     const Format& format = format_of(type);
-    const Dims& shape = kLayouts.at(i);
+    const Dims& shape = layouts.at(i);
     // An odd period puts every kind of value into every group.
     const double tiny = format.smallest_normal();
     const Array x(type, shape, {format.largest() / 8, 1.3 * tiny, 0, -0.37, 77 * tiny});
