@@ -20,6 +20,7 @@ _SETTINGS = {".clang-format", ".clang-tidy", "ruff.toml", "js/.prettierrc", "js/
 # The release build doesn't compile these, so there is no compile command to read.
 _OWN_FLAGS = {
     "js/core/": ("-std=c++20", "-Iinclude", "-Isrc"),
+    "src/platform/wasm.cpp": ("-std=c++20", "-Iinclude", "-Isrc"),
     "tests/fuzz/": ("-std=c++20", "-Iinclude"),
     "tests/python/": ("-std=c11",),
 }
