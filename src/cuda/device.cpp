@@ -92,7 +92,8 @@ DeviceProperties ask_properties(const Queue& queue, int index) {
     return (setting == nullptr || std::string_view(setting) != "1") && ask(feature) != 0;
   };
   const bool has_hopper_features = compiled_architecture(queue.operation) >= 90;
-  return {.multiprocessors = ask(cudaDevAttrMultiProcessorCount),
+  return {.multiprocessors =
+              multiprocessors_of_context(queue.operation, ask(cudaDevAttrMultiProcessorCount)),
           .shared_bytes_per_multiprocessor = ask(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
           .has_hopper_features = has_hopper_features,
           // Some of the kernels' blocks have a multiprocessor to themselves.

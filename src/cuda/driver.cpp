@@ -37,4 +37,22 @@ const Driver& driver(std::string_view operation) {
   return functions;
 }
 
+int multiprocessors_of_context([[maybe_unused]] std::string_view operation, int of_device) {
+#if CUDART_VERSION >= 12050
+  // A driver that lacks the function has no green contexts either.
+  constexpr unsigned kFirstWithGreenContexts = 12040;
+  void* address = nullptr;
+  if (cudaGetDriverEntryPointByVersion("cuCtxGetDevResource", &address, kFirstWithGreenContexts,
+                                       cudaEnableDefault) != cudaSuccess)
+    cudaGetLastError();
+  const auto get_resource = reinterpret_cast<decltype(&cuCtxGetDevResource)>(address);
+  CUcontext context = nullptr;
+  CUdevResource resource{};
+  if (get_resource != nullptr && driver(operation).get_current_context(&context) == CUDA_SUCCESS &&
+      get_resource(context, &resource, CU_DEV_RESOURCE_TYPE_SM) == CUDA_SUCCESS)
+    return static_cast<int>(resource.sm.smCount);
+#endif
+  return of_device;
+}
+
 }  // namespace normkit::cuda

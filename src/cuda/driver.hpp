@@ -20,4 +20,8 @@ struct Driver {
 /// They come through the runtime, so that nothing links to the driver.
 const Driver& driver(std::string_view operation);
 
+/// How many of the device's multiprocessors the current context has. A green context has only some,
+/// and a cooperative launch that needs more is not always refused: it may wait for ever.
+int multiprocessors_of_context(std::string_view operation, int of_device);
+
 }  // namespace normkit::cuda
