@@ -135,7 +135,7 @@ class _NormalizeShard(torch.autograd.Function):
                 dy = _backward.normalize(
                     dy, z, None, *unit, None, unit[0], ctx.axes, 0.0, None, *epilogue
                 )
-                bias, epilogue = None, read_epilogue("normalize", None, 0.0, None)
+                bias, epilogue = None, ()
 
         def sums_of(dy: Tensor, weight: Tensor | None, *wanted: bool) -> Any:
             given = (dy, x, weight, mean, variance)
