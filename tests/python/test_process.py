@@ -217,6 +217,8 @@ def test_a_million_calls_leak_nothing():
 
         def measure():
             gc.collect()
+            # Each unused entry of the interpreter's cache of attributes holds a None.
+            sys._clear_type_cache()
             watched = (x, weight, residual, short, axis, eps, array, pooled, x.dtype, normkit.Array)
             counts = [sys.getrefcount(each) for each in watched]
             return counts, sys.getrefcount(None), mapped_and_resident_bytes()[1]
