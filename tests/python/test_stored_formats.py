@@ -52,10 +52,6 @@ def test_an_exported_program_loads(torch_device):
         *("layer_norm", "rms_norm", "group_norm", "instance_norm", "lrn"),
         *("batch_norm", "batch_norm_training", "moments"),
     }
-    x = torch.randn(stored_model.INPUT_SHAPE)
-    forward_ad = torch.autograd.forward_ad
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
-        program.module()(forward_ad.make_dual(x, x))
     assert_trains_as_pytorchs(move_to_device_pass(program, torch_device).module(), torch_device)
 
 

@@ -6,9 +6,10 @@ import sys
 import warnings
 from datetime import timedelta
 from decimal import Decimal, localcontext
+from functools import partial
 
 import numpy as np
-from torch_cases import F, assert_within_rounding, torch
+from torch_cases import SPELLED_OUT, F, assert_within_rounding, torch
 
 import normkit.torch as nt
 
@@ -91,6 +92,41 @@ def check_epilogue(split, device):
         y = function(wide, *before, *own, eps=1e-5, activation="gelu")
         (dx,) = torch.autograd.grad(y, wide, own_part(dy, split, axis, device).double())
         assert_within_rounding([y, dx], expected)
+
+
+def check_higher_derivatives(split, dtype, mean, device):
+    x, dy, along = ((torch.randn(12, 12) * 4).round().double() for _ in range(3))
+    weight, bias = draw(12), draw(12)
+
+    def derivatives(function, x, dy, along):
+        x.requires_grad_(), dy.requires_grad_()
+        (dx,) = torch.autograd.grad(function(x), x, dy, create_graph=True)
+        with torch.autograd.forward_ad.dual_level():
+            dual = function(torch.autograd.forward_ad.make_dual(x, along))
+            tangent = torch.autograd.forward_ad.unpack_dual(dual).tangent
+        gradient = torch.func.grad(lambda x: (function(x) ** 2 * dy).sum())
+        curved = torch.func.jvp(gradient, (x,), (along,))
+        samples = torch.vmap(gradient)(torch.stack([x, x + along]))
+        return [*torch.autograd.grad(dx, (x, dy), along), tangent, *curved, *samples]
+
+    def norm(function, weight, bias, x):
+        if function in (nt.sync_batch_norm, SPELLED_OUT.batch_norm):
+            training = {} if function is nt.sync_batch_norm else {"training": True}
+            return partial(function, x, None, None, weight, bias, **training)
+        is_rms = function in (nt.sharded_rms_norm, SPELLED_OUT.rms_norm)
+        return partial(function, x, x.shape[1:], weight, *([1e-5] if is_rms else [bias]))
+
+    for own, whole, axis, offset in [
+        (nt.sharded_layer_norm, SPELLED_OUT.layer_norm, 1, mean),
+        (nt.sharded_rms_norm, SPELLED_OUT.rms_norm, 1, 0),
+        (nt.sync_batch_norm, SPELLED_OUT.batch_norm, 0, mean),
+    ]:
+        exact = derivatives(lambda x, f=whole: norm(f, weight, bias, x)().tanh(), x, dy, along)
+        parts = [own_part(each, split, axis, device).to(dtype) for each in (x + offset, dy, along)]
+        kept = [own_part(p, split, 0, device) if axis else p.to(device) for p in (weight, bias)]
+        bound = partial(norm, own, *[each.to(dtype) for each in kept])
+        found = derivatives(lambda x, bound=bound: bound(x)(activation="tanh"), *parts)
+        assert_within_rounding(found, [own_part(each, split, axis, "cpu") for each in exact])
 
 
 def extreme_rows(dtype):
@@ -254,6 +290,8 @@ def main(store, device, rank):
             check_sharded_rows(nt.ShardedRMSNorm, F.rms_norm, split, mean, device)
             check_sync_batch_norm(split, mean, device)
         check_epilogue(split, device)
+        check_higher_derivatives(split, torch.float32, 1e7, device)
+        check_higher_derivatives(split, torch.float64, 1e15, device)
         for options in itertools.product((torch.float64, torch.float32), (1e-5, 0.0)):
             for name in ("sharded_layer_norm", "sharded_rms_norm", "sync_batch_norm"):
                 check_extremes(name, split, *options, device)

@@ -2,18 +2,19 @@
 
 import io
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 from torch_cases import (
-    CASES,
-    PYTORCH,
+    ACTIVATIONS,
+    NORMS,
     F,
     as_tuple,
     assert_within_rounding,
     exactly,
+    fused,
     results_and_gradients,
     torch,
+    with_activation,
 )
 
 import normkit.torch as nt
@@ -23,32 +24,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:The given buffer is not writable"
 )
 
-ACTIVATIONS = {
-    None: lambda y: y,
-    "silu": F.silu,
-    "sigmoid": torch.sigmoid,
-    "tanh": torch.tanh,
-    "relu": F.relu,
-    "leaky_relu": partial(F.leaky_relu, negative_slope=0.25),
-    "gelu": F.gelu,
-    "gelu_tanh": partial(F.gelu, approximate="tanh"),
-}
-FUNCTIONS = [name for name in vars(PYTORCH) if name != "local_response_norm"]
-NORMS = {name: case for name, case in CASES.items() if "lrn" not in name and "silu" not in name}
 each_case = pytest.mark.parametrize("case", NORMS.values(), ids=NORMS)
-
-
-def fused(activation, dtype=None):
-    keywords = {"activation": activation, "negative_slope": 0.25, "dtype": dtype}
-    return SimpleNamespace(**{name: partial(getattr(nt, name), **keywords) for name in FUNCTIONS})
-
-
-def spelled_out(case, activation):
-    def call(*tensors):
-        y, *others = as_tuple(case.call(PYTORCH, *tensors))
-        return (ACTIVATIONS[activation](y), *others)
-
-    return call
 
 
 @each_case
@@ -58,7 +34,7 @@ def test_every_activation_has_its_gradients(torch_device, case):
     tensors = [each + torch.rand_like(each) / 16 for each in tensors]
     for activation in ACTIVATIONS:
         found = results_and_gradients(partial(case.call, fused(activation)), tensors)
-        assert_within_rounding(found, exactly(spelled_out(case, activation), tensors))
+        assert_within_rounding(found, exactly(with_activation(case, activation), tensors))
 
 
 @each_case
@@ -69,7 +45,7 @@ def test_y_has_its_own_type_on_every_route(torch_device, case, types):
     function = partial(case.call, fused("silu", dtype))
     found = results_and_gradients(function, tensors)
     assert [each.dtype for each in found] == [dtype] + [x_type] * (len(found) - 1)
-    assert_within_rounding(found, exactly(spelled_out(case, "silu"), tensors))
+    assert_within_rounding(found, exactly(with_activation(case, "silu"), tensors))
 
     with torch.no_grad():
         direct = as_tuple(function(*tensors))[0]

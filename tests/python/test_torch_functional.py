@@ -3,7 +3,6 @@
 import inspect
 import itertools
 import sys
-import warnings
 from functools import partial
 
 import numpy as np
@@ -92,15 +91,6 @@ def test_dy_may_have_any_layout_and_is_not_overwritten(torch_device, case):
 
 
 @each_case
-def test_a_second_derivative_raises(torch_device, case):
-    tensors = case.tensors(torch_device, torch.float64)
-    loss = as_tuple(case.call(nt, *tensors))[0].sum()
-    (dx,) = torch.autograd.grad(loss, tensors[0], create_graph=True)
-    with pytest.raises(NotImplementedError, match="only first derivatives"):
-        (dx.square().sum() + tensors[0].sum()).backward()
-
-
-@each_case
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_autocast_gives_pytorchs_types(torch_device, case, dtype):
     tensors = case.tensors(torch_device, getattr(torch, dtype))
@@ -186,20 +176,6 @@ def test_an_input_changed_before_the_backward_pass_is_noticed():
     x += 1
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
-
-
-def test_torch_func_gives_per_sample_gradients_and_refuses_forward_mode():
-    x, weight = torch.randn(3, 8), torch.randn(8)
-
-    def per_sample(functions):
-        gradient = torch.func.grad(lambda w, row: functions.layer_norm(row, (8,), w).exp().sum())
-        return torch.func.vmap(gradient, (None, 0))(weight, x)
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # vmap says that it loops.
-        torch.testing.assert_close(per_sample(nt), per_sample(F))
-        with pytest.raises(NotImplementedError, match="no forward-mode derivatives"):
-            torch.func.jvp(lambda row: nt.layer_norm(row, (8,)), (x,), (x,))
 
 
 @pytest.mark.parametrize(

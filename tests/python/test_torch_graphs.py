@@ -57,49 +57,13 @@ def test_every_operator_passes_opcheck(torch_device):
         )
 
 
-def by_dual(function, x):
-    with torch.autograd.forward_ad.dual_level():
-        function(torch.autograd.forward_ad.make_dual(x, x.clone()))
-
-
-def by_jvp(function, x):
-    torch.func.jvp(function, (x,), (x,))
-
-
-def by_outer_jvp(function, x):
-    by_jvp(lambda x: torch.func.jvp(lambda factor: function(x)[0] * factor, (x,), (x,))[1], x)
-
-
-def call_with(operator, arguments, place, tensor):
-    return operator(*arguments[:place], tensor, *arguments[place + 1 :])
-
-
-@pytest.mark.parametrize("differentiate", [by_dual, by_jvp, by_outer_jvp])
-def test_no_operator_drops_a_tangent(torch_device, differentiate):
-    for operator, given in a_call_of_every_operator(torch_device):
-        arguments = [each.detach() if isinstance(each, torch.Tensor) else each for each in given]
-        for place, argument in enumerate(arguments):
-            if isinstance(argument, torch.Tensor):
-                with pytest.raises(NotImplementedError, match="no forward-mode derivatives"):
-                    differentiate(partial(call_with, operator, arguments, place), argument.clone())
-
-
-class Residual(torch.nn.Sequential):
-    def forward(self, x):
-        return x + super().forward(x)
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("differentiate", [by_dual, by_jvp])
-def test_an_exported_or_traced_model_refuses_forward_mode(torch_device, differentiate):
-    model = Residual(torch.nn.LayerNorm(8), torch.nn.Tanh()).to(torch_device).requires_grad_(False)
+@pytest.mark.parametrize("name", ["moments", "normalize"])
+def test_an_operator_without_derivatives_drops_no_tangent(torch_device, name):
     x = torch.randn(3, 8, device=torch_device)
-    nt.patch(model)
-    for graph in (torch.export.export(model, (x,)).module(), torch.jit._trace.trace(model, x)):
-        with pytest.raises(RuntimeError, match="no forward-mode derivatives"):
-            differentiate(graph, x)
-        with torch.autograd.forward_ad.dual_level():
-            torch.testing.assert_close(graph(x), model(x))
+    others = (None, None, x[:, :1].double(), x[:, :1].double().abs(), [1], 1e-5)
+    operator = getattr(torch.ops.normkit, name)
+    with pytest.raises(NotImplementedError, match="has no derivative"):
+        torch.func.jvp(lambda x: operator(x, *([[1]] if name == "moments" else others)), (x,), (x,))
 
 
 def every_case(*tensors):

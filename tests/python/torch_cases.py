@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from types import SimpleNamespace
 
 from needs import require_package
@@ -42,6 +43,55 @@ PYTORCH = SimpleNamespace(
 )
 
 
+def _standardize(x, axes, eps):
+    centred = x - x.mean(axes, keepdim=True)
+    return centred / (centred.square().mean(axes, keepdim=True) + eps).sqrt()
+
+
+def _affine(unit, weight, bias, shape=None):
+    if weight is not None:
+        unit = unit * weight.view(shape or weight.shape)
+    return unit if bias is None else unit + bias.view(shape or bias.shape)
+
+
+def _spelled_layer_norm(x, shape, weight=None, bias=None, eps=1e-5):
+    return _affine(_standardize(x, tuple(range(-len(shape), 0)), eps), weight, bias)
+
+
+def _spelled_rms_norm(x, shape, weight, eps, *, weight_offset=0.0):
+    unit = x / (x.square().mean(tuple(range(-len(shape), 0)), keepdim=True) + eps).sqrt()
+    return unit if weight is None else unit * (weight + weight_offset)
+
+
+def _spelled_group_norm(x, groups, weight=None, bias=None, eps=1e-5, *, activation=None):
+    unit = _standardize(x.reshape(len(x), groups, -1), -1, eps).reshape(x.shape)
+    y = _affine(unit, weight, bias, (-1, *[1] * (x.dim() - 2)))
+    return y * y.sigmoid() if activation else y
+
+
+def _spelled_batch_norm(x, mean, variance, weight=None, bias=None, training=False, eps=1e-5):
+    shape = (-1, *[1] * (x.dim() - 2))
+    if training:
+        return _affine(_standardize(x, (0, *range(2, x.dim())), eps), weight, bias, shape)
+    return _affine(
+        (x - mean.view(shape)) / (variance.view(shape) + eps).sqrt(), weight, bias, shape
+    )
+
+
+#: The same in elementary operations. Some of the higher derivatives of PyTorch's norms are wrong.
+SPELLED_OUT = SimpleNamespace(
+    layer_norm=_spelled_layer_norm,
+    rms_norm=_spelled_rms_norm,
+    add_layer_norm=lambda x, r, *others: (_spelled_layer_norm(x + r, *others), x + r),
+    add_rms_norm=lambda x, r, *others: (_spelled_rms_norm(x + r, *others), x + r),
+    group_norm=_spelled_group_norm,
+    instance_norm=lambda x, _, __, *others: _spelled_group_norm(x, x.shape[1], *others),
+    batch_norm=_spelled_batch_norm,
+    local_response_norm=F.local_response_norm,
+    normalize=F.normalize,
+)
+
+
 @dataclass(frozen=True)
 class Case:
     #: Takes the functions' namespace and then the tensors.
@@ -60,7 +110,7 @@ def _running(x):
 
 
 def _channels_last(x):
-    return x.contiguous(memory_format=torch.channels_last)
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)  # vmap takes no memory_format.
 
 
 ROWS, IMAGE = (3, 2, 16), (2, 6, 3, 2)
@@ -96,17 +146,48 @@ CASES = {
 }
 
 
+ACTIVATIONS = {
+    None: lambda y: y,
+    "silu": lambda y: y * y.sigmoid(),
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "relu": F.relu,
+    "leaky_relu": partial(F.leaky_relu, negative_slope=0.25),
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+}
+FUNCTIONS = [name for name in vars(PYTORCH) if name != "local_response_norm"]
+NORMS = {name: case for name, case in CASES.items() if "lrn" not in name and "silu" not in name}
+
+
+def fused(activation, dtype=None):
+    import normkit.torch as nt
+
+    keywords = {"activation": activation, "negative_slope": 0.25, "dtype": dtype}
+    return SimpleNamespace(**{name: partial(getattr(nt, name), **keywords) for name in FUNCTIONS})
+
+
+def with_activation(case, activation, functions=PYTORCH):
+    def call(*tensors):
+        y, *others = as_tuple(case.call(functions, *tensors))
+        return (ACTIVATIONS[activation](y), *others)
+
+    return call
+
+
 def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
 
+def pattern_like(tensor, step=7):
+    """Values that depend only on the shape, and that every type holds."""
+    values = (torch.arange(tensor.numel(), device=tensor.device) * step % 11 - 4) / 4
+    return values.view(tensor.shape).to(tensor.dtype)
+
+
 def results_and_gradients(function, tensors):
-    """With a dy that depends only on the shape, and that every type holds."""
     results = as_tuple(function(*tensors))
-    upstream = [
-        ((torch.arange(each.numel()) * 7 % 11 - 4) / 4).view(each.shape).to(each)
-        for each in results
-    ]
+    upstream = list(map(pattern_like, results))
     return [*results, *torch.autograd.grad(results, tensors, upstream)]
 
 

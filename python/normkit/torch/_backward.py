@@ -6,17 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from normkit.torch._routing import Operator
+from normkit.torch._derivatives import Leaves, Norm, add, require_constant_statistics
+from normkit.torch._jacobians import statistics_shape
+from normkit.torch._routing import Derivatives, Operator
 from normkit.torch._schemas import bind
 
 _CHANNEL_AXES = (1,)
 #: For `lrn` and its gradient.
 LRN: dict[str, Any] = {"aliases": {"k": "bias"}, "axis": 1, "even_window": "torch"}
-
-
-def statistics_shape(x: Tensor, axes: Sequence[int]) -> list[int]:
-    reduced = [axis % x.dim() for axis in axes]
-    return [1 if axis in reduced else length for axis, length in enumerate(x.shape)]
 
 
 def _fake_parameter_gradient(given: dict[str, Any], x: Tensor) -> Tensor:
@@ -36,7 +33,46 @@ def _fake_gradients(given: dict[str, Any]) -> Any:
 
 
 def _gradient(stored: str, operation: str = "", **options: Any) -> Operator:
-    return Operator(bind(stored, operation, **options), _fake_gradients)
+    """It is linear in dy and dsum, and `Norm.tangents` has the rest of its derivatives."""
+    schema = bind(stored, operation, **options)
+    forward = schema.operation.removesuffix("_backward")
+    leaves = ("sum" if "sum" in schema.names else "x", "weight", "bias")
+
+    def save(ctx: Any, arguments: Sequence[Any], _: Any) -> list[Tensor]:
+        given = schema.by_name(arguments) | ({"dsum": None} if "dsum" in schema.names else {})
+        ctx.tensor_names = [name for name, each in given.items() if isinstance(each, Tensor)]
+        tensors = [given[name] for name in ctx.tensor_names]
+        ctx.given = given | dict.fromkeys(ctx.tensor_names)
+        return tensors
+
+    def restore(ctx: Any, saved: Sequence[Tensor]) -> tuple[dict[str, Any], Norm]:
+        given = ctx.given | dict(zip(ctx.tensor_names, saved, strict=True))
+        return given, Norm(forward, given | {"x": given[leaves[0]]})
+
+    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+        given, norm = restore(ctx, ctx.saved_tensors)
+        wanted = zip(upstream, given.get("wanted", [True]), strict=True)
+        along = Leaves(*[each if is_wanted else None for each, is_wanted in wanted])
+        y_tangent, curved = norm.tangents(along, given["dy"])
+        found = {"dy": y_tangent, "dsum": along.x, **dict(zip(leaves, curved, strict=True))}
+        needed = zip((*schema.names, ""), ctx.needs_input_grad, strict=False)
+        return tuple(found.get(name) if is_needed else None for name, is_needed in needed)
+
+    def tangents(ctx: Any, saved: Sequence[Tensor], of: dict[str, Any]) -> list[Tensor | None]:
+        require_constant_statistics(forward, of)
+        given, norm = restore(ctx, saved)
+        found = list(norm.tangents(Leaves(*map(of.get, leaves)), given["dy"])[1])
+        found[0] = add(found[0], of.get("dsum"))
+        if of["dy"] is not None:
+            linear = operator(*(given | {"dy": of["dy"]}).values())
+            linear = linear if isinstance(linear, tuple) else (linear,)
+        else:
+            linear = (None,) * len(found)
+        wanted = zip(found, linear, given.get("wanted", [True]), strict=False)
+        return [add(*terms) if is_wanted else None for *terms, is_wanted in wanted]
+
+    operator = Operator(schema, _fake_gradients, Derivatives(save, backward, tangents))
+    return operator
 
 
 layer_norm = _gradient(
@@ -93,8 +129,11 @@ normalize_sums = Operator(
 )
 
 #: The second half: dx, from the whole group's means of g and g·x̂.
-normalize = _gradient(
-    "normalize_backward(Tensor dy, Tensor x, Tensor? weight, Tensor mean, Tensor variance, "
-    "Tensor? g_mean, Tensor gx_mean, int[] axes, float eps) -> Tensor",
-    dx=True,
+normalize = Operator(
+    bind(
+        "normalize_backward(Tensor dy, Tensor x, Tensor? weight, Tensor mean, Tensor variance, "
+        "Tensor? g_mean, Tensor gx_mean, int[] axes, float eps) -> Tensor",
+        dx=True,
+    ),
+    _fake_gradients,
 )

@@ -4,18 +4,15 @@ Each direction takes one collective, of float64 statistics, and never waits for 
 may be uneven or empty, but every rank must make the call, and run its backward pass.
 """
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from normkit.torch import _backward, _forward, _frames
 from normkit.torch._checks import (
-    Epilogue,
     as_number,
     read_epilogue,
     read_real,
@@ -32,147 +29,7 @@ from normkit.torch._conventions import (
 )
 from normkit.torch._modules import BatchNormBase
 from normkit.torch._running import add_terms, include_update_in_recomputation, require_updatable
-
-
-def _gather(statistics: Sequence[Tensor], count: int, group: Any) -> tuple[list[Tensor], Tensor]:
-    """Return each statistic, and the count, of all ranks stacked on axis 0."""
-    first = statistics[0]
-    own = torch.cat([first.new_full((1,), count), *[each.flatten() for each in statistics]])
-    parts = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
-    dist.all_gather(parts, own, group=group)
-    counts, *stacked = torch.stack(parts).split([1, *[first.numel()] * len(statistics)], dim=1)
-    return [each.view(len(parts), *first.shape) for each in stacked], counts[:, 0]
-
-
-class _Whole(NamedTuple):
-    """The groups' statistics over all ranks. If there is a `scale`, it is in `variance` twice."""
-
-    count: Tensor
-    mean: Tensor
-    variance: Tensor
-    scale: Tensor | None = None
-
-
-def _normalize_shard(
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    axes: Sequence[int],
-    eps: float,
-    epilogue: Epilogue,
-    group: Any,
-    *,
-    is_centred: bool = True,
-) -> tuple[Tensor, _Whole]:
-    own_count = math.prod([x.shape[axis] for axis in axes])
-    if x.dtype == torch.float64:
-        parts, counts = _gather(_frames.measure(x.detach(), axes), own_count, group)
-        frame = _frames.merge(_frames.Frame(*parts), counts)
-        centre = frame.pivot + frame.remainder / frame.scale
-        whole = _Whole(counts.sum(), centre, frame.variance, frame.scale)
-        frame = frame if is_centred else _frames.about_zero(frame)
-        pivot, scale, mean, variance = _frames.reframe(frame, eps)
-        eps = 0.0
-    else:
-        parts, counts = _gather(_forward.moments(x.detach(), axes), own_count, group)
-        mean, variance = _forward.merge_moments(*parts, counts)
-        whole = _Whole(counts.sum(), mean, variance)
-        pivot = scale = None
-        if not is_centred:
-            mean, variance = torch.zeros_like(mean), variance.addcmul(mean, mean)
-    statistics = (pivot, scale, mean, variance, whole.count)
-    options = (axes, eps, epilogue, is_centred, group)
-    return _NormalizeShard.apply(x, weight, bias, *statistics, *options), whole
-
-
-class _NormalizeShard(torch.autograd.Function):
-    """`normalize`, differentiated as if its statistics were computed here from all ranks' x.
-
-    With a `pivot` and a `scale`, the statistics are those of x in that frame.
-    """
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        pivot: Tensor | None,
-        scale: Tensor | None,
-        mean: Tensor,
-        variance: Tensor,
-        count: Tensor,
-        axes: Sequence[int],
-        eps: float,
-        epilogue: Epilogue,
-        is_centred: bool,
-        group: Any,
-    ) -> Tensor:
-        ctx.save_for_backward(
-            x, weight, bias if epilogue[0] else None, pivot, scale, mean, variance, count
-        )
-        ctx.epilogue = epilogue
-        ctx.axes, ctx.eps, ctx.is_centred, ctx.group = axes, eps, is_centred, group
-        if pivot is not None and scale is not None:
-            x = _frames.in_frame(x, pivot, scale)
-        return _forward.normalize(x, weight, bias, mean, variance, axes, eps, *epilogue)
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, bias, pivot, scale, mean, variance, count = ctx.saved_tensors
-        needs_dx, needs_dweight, needs_dbias = ctx.needs_input_grad[:3]
-        # 0/0 normalizes to 0 and has no slope, but the kernels can't know that of given statistics.
-        is_flat = variance == 0 if ctx.eps == 0 else None
-        if is_flat is not None:
-            variance = variance.masked_fill(is_flat, 1.0)
-        epilogue = ctx.epilogue
-        if scale is not None:
-            x = _frames.in_frame(x, pivot, scale)
-            if epilogue[0]:
-                # The weight is folded into dy below, so the activation's slope must be too.
-                z = _forward.normalize(x, weight, bias, mean, variance, ctx.axes, ctx.eps)
-                unit = (torch.zeros_like(mean), torch.ones_like(variance))
-                dy = _backward.normalize(
-                    dy, z, None, *unit, None, unit[0], ctx.axes, 0.0, None, *epilogue
-                )
-                bias, epilogue = None, ()
-
-        def sums_of(dy: Tensor, weight: Tensor | None, *wanted: bool) -> Any:
-            given = (dy, x, weight, mean, variance)
-            return _backward.normalize_sums(*given, ctx.axes, ctx.eps, wanted, bias, *epilogue)
-
-        # The ranks exchange their sums even if this one needs no dx, since another may.
-        dweight = dbias = dx = None
-        if scale is None:
-            wanted = (needs_dweight, needs_dbias, ctx.is_centred, True)
-            dweight, dbias, g_sum, gx_sum = sums_of(dy, weight, *wanted)
-            sums = torch.stack([g_sum, gx_sum] if ctx.is_centred else [gx_sum]).detach()
-            dist.all_reduce(sums, group=ctx.group)
-        else:
-            if needs_dweight or needs_dbias:
-                dweight, dbias, _, _ = sums_of(dy, weight, needs_dweight, needs_dbias, False, False)
-            # float64 has no wider type to hold g and its sums, so each group's get an exponent.
-            g, own_exponent = _frames.split_product(dy, weight, ctx.axes)
-            own = [*sums_of(g, None, False, False, True, True)[2:], own_exponent.double()]
-            (*parts, exponents), _ = _gather([each.detach() for each in own], 0, ctx.group)
-            exponent = exponents.amax(0)
-            sums = (torch.stack(parts) * _frames.power_of_two(exponents - exponent)).sum(1)
-            dy, weight = g * _frames.power_of_two(own_exponent - exponent), None
-        if needs_dx:
-            means = sums / count
-            g_mean = means[0] if ctx.is_centred else None
-            given = (dy, x, weight, mean, variance)
-            dx = _backward.normalize(*given, g_mean, means[-1], ctx.axes, ctx.eps, bias, *epilogue)
-            if is_flat is not None:
-                dx = dx.masked_fill_(is_flat, 0.0)
-            if scale is not None:
-                dx = _frames.out_of_frame(dx, exponent, scale)
-        return (
-            dx,
-            dweight if needs_dweight else None,
-            dbias if needs_dbias else None,
-            *[None] * 10,
-        )
+from normkit.torch._shards import Split, normalize_shard
 
 
 def sharded_layer_norm(
@@ -194,7 +51,7 @@ def sharded_layer_norm(
     x = as_autocast_would(input, "layer_norm", dtype).contiguous()
     weight, bias = affine_parameters(x, weight, bias)
     eps = read_real("sharded_layer_norm", "eps", eps)
-    return _normalize_shard(x, weight, bias, axes, eps, epilogue, group)[0]
+    return normalize_shard(x, weight, bias, Split(axes, eps, epilogue, group))[0]
 
 
 def sharded_rms_norm(
@@ -215,7 +72,7 @@ def sharded_rms_norm(
     x = as_autocast_would(input, "rms_norm", dtype).contiguous()
     weight, _ = affine_parameters(x, weight, None)
     eps = DEFAULT_RMS_EPS[x.dtype] if eps is None else read_real("sharded_rms_norm", "eps", eps)
-    return _normalize_shard(x, weight, None, axes, eps, epilogue, group, is_centred=False)[0]
+    return normalize_shard(x, weight, None, Split(axes, eps, epilogue, group, is_centred=False))[0]
 
 
 def sync_batch_norm(
@@ -255,16 +112,15 @@ def sync_batch_norm(
         weight = torch.ones_like(bias)
     weight, bias = _along_channels(x, "weight", weight), _along_channels(x, "bias", bias)
     axes = (0, *range(2, x.dim()))
-    y, whole = _normalize_shard(
-        x, weight, bias, axes, read_real("sync_batch_norm", "eps", eps), epilogue, group
-    )
+    eps = read_real("sync_batch_norm", "eps", eps)
+    y, whole = normalize_shard(x, weight, bias, Split(axes, eps, epilogue, group))
     if running_mean is not None:
         momentum = as_number(momentum)
-        spread = whole.variance * (whole.count / (whole.count - 1) * momentum)
+        spread = whole.variance * (whole.length / (whole.length - 1) * momentum)
         if whole.scale is not None:
             spread = spread / whole.scale / whole.scale
         terms = (whole.mean * momentum).flatten(), spread.flatten()
-        add_terms((running_mean, running_var), terms, momentum, whole.count > 1)
+        add_terms((running_mean, running_var), terms, momentum, whole.length > 1)
         include_update_in_recomputation(y)
     return y
 

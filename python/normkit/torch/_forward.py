@@ -13,7 +13,9 @@ from torch import Tensor
 
 from normkit import _native
 from normkit.torch import _backward
-from normkit.torch._routing import Fake, Operator
+from normkit.torch._derivatives import Leaves, Norm, add, require_constant_statistics
+from normkit.torch._jacobians import statistics_shape
+from normkit.torch._routing import Derivatives, Fake, Operator
 from normkit.torch._schemas import bind
 
 
@@ -39,7 +41,7 @@ def _differentiable(
     available["sum"] = available["x"]
     arrange = itemgetter(*[available.get(name, 0) for name in backward.names])
 
-    def save(ctx: Any, arguments: Sequence[Any], results: Any) -> None:
+    def save(ctx: Any, arguments: Sequence[Any], results: Any) -> list[Tensor | None]:
         arguments = (*arguments, *schema.defaults[len(arguments) :])
         tensors = list(arguments[:tensor_count])
         if is_fused:
@@ -48,21 +50,33 @@ def _differentiable(
             ctx.mark_non_differentiable(*results[1:])
         if has_bias and arguments[activation] is None:
             tensors[bias] = None
-        ctx.save_for_backward(*tensors)
         ctx.options = arguments[tensor_count:]
+        return tensors
 
-    def differentiate(ctx: Any, dy: Tensor | None, *others: Tensor | None) -> Sequence[Any]:
+    def differentiate(ctx: Any, dy: Tensor | None, *others: Tensor | None) -> tuple[Any, ...]:
         dsum = others[0] if is_fused else None
-        if dy is None:
-            return dsum, dsum
         needed = ctx.needs_input_grad
-        wanted = (needed[0] or (is_fused and needed[1]), *needed[parameters])
-        found = backward(*arrange((None, dy, dsum, wanted, *ctx.saved_tensors, *ctx.options)))
-        if not isinstance(found, tuple):
-            return (found,)
-        return (found[0], *found) if is_fused else found
+        if dy is None:
+            found: Any = (dsum,)
+        else:
+            wanted = (needed[0] or (is_fused and needed[1]), *needed[parameters])
+            found = backward(*arrange((None, dy, dsum, wanted, *ctx.saved_tensors, *ctx.options)))
+            found = found if isinstance(found, tuple) else (found,)
+        kept = zip((found[0], *found) if is_fused else found, needed, strict=False)
+        gradients = [gradient if is_needed else None for gradient, is_needed in kept]
+        return (*gradients, *[None] * (len(needed) - len(gradients)))
 
-    return Operator(schema, fake, save, differentiate)
+    def tangents(ctx: Any, saved: Sequence[Any], of: dict[str, Any]) -> list[Tensor | None]:
+        require_constant_statistics(schema.operation, of)
+        along = Leaves(add(of["x"], of.get("residual")), of.get("weight"), of.get("bias"))
+        norm = Norm(schema.operation, schema.by_name((*saved, *ctx.options)))
+        y_tangent, _ = norm.tangents(along)
+        if not is_fused:
+            return [y_tangent]
+        # The sum's tangent changes with the sum, so it can't be an addend's own.
+        return [y_tangent, None if along.x is None else along.x.clone()]
+
+    return Operator(schema, fake, Derivatives(save, differentiate, tangents))
 
 
 layer_norm = _differentiable(
@@ -136,7 +150,7 @@ _batch_norm_training("batch_norm_training", True, torch.float32)
 
 def _fake_moments(given: dict[str, Any]) -> tuple[Tensor, Tensor]:
     x = given["x"]
-    mean = x.new_empty(_backward.statistics_shape(x, given["axis"]), dtype=torch.float64)
+    mean = x.new_empty(statistics_shape(x, given["axis"]), dtype=torch.float64)
     return mean, torch.empty_like(mean)
 
 

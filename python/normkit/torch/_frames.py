@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from normkit.torch import _forward
-from normkit.torch._backward import statistics_shape
+from normkit.torch._jacobians import statistics_shape
 
 # These bring the squares of any group above `_HUGE` or below `_TINY` well into range.
 SHRINK, _GROW = 2.0**-600, 2.0**600

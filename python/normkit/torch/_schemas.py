@@ -1,7 +1,7 @@
 """Joins the schema of an operator in `torch.ops.normkit` to a kernel in normkit's table."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,18 @@ _TYPES = {float: "float", int: "int", type(None): "str?"}
 @dataclass(frozen=True)
 class Schema:
     text: str
+    #: The table's name for the kernel.
+    operation: str
     #: The arguments, by the table's names for them.
     names: tuple[str, ...]
     #: One for each name.
     defaults: tuple[object, ...]
     #: Takes those arguments. Trailing ones that have a default may be left out.
     kernel: Callable[..., Any]
+
+    def by_name(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        """Return all of them, with the defaults of those that were left out."""
+        return dict(zip(self.names, (*arguments, *self.defaults[len(arguments) :]), strict=True))
 
 
 def bind(
@@ -31,7 +37,8 @@ def bind(
     an activation. `aliases` has the table's names for arguments that it spells differently.
     """
     name, listed, results = re.split(r"\(|\) -> ", stored, maxsplit=2)
-    inputs, options, _ = _native.OPERATORS[operation or name]
+    operation = operation or name
+    inputs, options, _ = _native.OPERATORS[operation]
     aliases = {"axes": "axis", **(aliases or {})}
     declarations = listed.split(", ")
     names = [aliases.get(own, own) for own in (each.split()[1] for each in declarations)]
@@ -42,6 +49,6 @@ def bind(
             optional[option] = f"{kind} {option}={default}"
     added = {own: text for own, text in optional.items() if own not in names}
     names += added
-    kernel = _native.bind(operation or name, names, {**fixed, "stream": _native.AS_PYTORCH})
+    kernel = _native.bind(operation, names, {**fixed, "stream": _native.AS_PYTORCH})
     text = f"{name}({', '.join([*declarations, *added.values()])}) -> {results}"
-    return Schema(text, tuple(names), tuple(map(options.get, names)), kernel)
+    return Schema(text, operation, tuple(names), tuple(map(options.get, names)), kernel)
