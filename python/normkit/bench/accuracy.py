@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
-from normkit.bench import oracle
+from normkit.bench import oracle, training
 from normkit.bench.interfaces import Array, Buffers, Device, UnavailableError, Workload
 from normkit.bench.operators import bind
 
@@ -35,18 +36,35 @@ class Reference:
             expected = gradients(*buffers.gradients)
         else:
             expected = exact_results(workload, buffers.inputs)
+        if workload.training:
+            assert expected[0].gradients is not None
+            found = expected[0].gradients(*training.upstream(workload, buffers, device.xp))
+            expected = (*expected[: buffers.streamed], *found)
         self._device = device
         # Without the gradients, which would keep their intermediate arrays alive.
         self._expected = [
             (dataclasses.replace(each, gradients=None), oracle.dtype_of(out))
             for each, out in zip(expected, buffers.outputs, strict=False)
         ]
-        self.tolerance = expected[0].tolerance(device.backend, workload.dtype)
+        self._tolerances = [
+            each.tolerance(device.backend, workload.dtype) for each, _ in self._expected
+        ]
+        self.tolerance = self._tolerances[0]
 
     def error(self, *results: Array) -> float:
         """The worst of them, in the bound's scale. A result that was not asked for is None."""
+        return max(self._errors(results))
+
+    def check(self, results: Sequence[Array], tolerance: float | None = None) -> float:
+        """Returns `error`, if each is within `tolerance`, or without one within its own bound."""
+        errors = self._errors(results)
+        for error, own in zip(errors, self._tolerances, strict=False):
+            require_within(error, tolerance or own)
+        return max(errors)
+
+    def _errors(self, results: Sequence[Array]) -> list[float]:
         given = [self._device.readable(result) for result in results if result is not None]
         if len(given) != len(self._expected):
-            return math.inf
+            return [math.inf]
         pairs = zip(self._expected, given, strict=True)
-        return max(float(each.errors(result, dtype).max()) for (each, dtype), result in pairs)
+        return [float(each.errors(result, dtype).max()) for (each, dtype), result in pairs]

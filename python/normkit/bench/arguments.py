@@ -26,6 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="workloads to run, such as ln-bert or 'l2-*' (default: all)",
     )
+    parser.add_argument(
+        "--set",
+        choices=("operators", "training"),
+        default="operators",
+        help="operators (the default), or training: both passes of real models' layers, through "
+        "normkit.torch",
+    )
     parser.add_argument("--list", action="store_true", help="list the workloads and stop")
     add_common_arguments(parser, list(DEFAULT_SECONDS), "all")
     parser.add_argument(

@@ -50,8 +50,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _list(chosen: list[Workload], left_out: Mapping[str, str]) -> None:
+    width = max(len(workload.name) for workload in chosen)
     for workload in chosen:
-        print(f"{workload.name:16} {workload.describe()}")
+        print(f"{workload.name:{width}} {workload.describe()}")
     if left_out:
         print(f"\n{format_left_out(left_out)}")
 

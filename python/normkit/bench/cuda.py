@@ -9,6 +9,7 @@ import statistics
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -64,15 +65,15 @@ class Cuda(ABC):
         return result
 
     def rotation(self, buffers: Buffers) -> list[Buffers]:
-        streamed = 1 if buffers.gradients else len(buffers.outputs)
-        sources, parameters = buffers.inputs[:streamed], buffers.inputs[streamed:]
+        sources, parameters = buffers.inputs[: buffers.streamed], buffers.inputs[buffers.streamed :]
         bytes_read = sum(source.nbytes for source in (*sources, *buffers.gradients))
         count = min(max(math.ceil(2 * self._l2_bytes / bytes_read), 2), _MOST_BUFFER_SETS)
         rotation = [buffers]
         for _ in range(count - 1):
             inputs = (*map(self._twin, sources), *parameters)
             outputs = tuple(map(self.xp.empty_like, buffers.outputs))
-            rotation.append(Buffers(inputs, outputs, tuple(map(self._twin, buffers.gradients))))
+            gradients = tuple(map(self._twin, buffers.gradients))
+            rotation.append(replace(buffers, inputs=inputs, outputs=outputs, gradients=gradients))
         return rotation
 
     def _twin(self, source: Array) -> Array:
@@ -112,11 +113,16 @@ class Cuda(ABC):
             "cudaMemcpyAsync": self._copy,
             "elementwise kernel": lambda source, target: self.xp.multiply(source, 1, out=target),
         }
-        if len(rotation[0].traffic[0]) > 2:
-            ways = {"elementwise sum": lambda a, b, target: self.xp.add(a, b, out=target)}
+
+        def add(one: Array, other: Array, target: Array) -> None:
+            self.xp.add(one, other, out=target)
+
+        if all(len(move) > 2 for move in rotation[0].traffic):
+            ways = {"elementwise sum": add}
 
         def bind(copy: Callable[..., Any], buffers: Buffers) -> Call:
-            return in_sequence([partial(copy, *move) for move in buffers.traffic])
+            moves = buffers.traffic
+            return in_sequence([partial(add if move[2:] else copy, *move) for move in moves])
 
         return {
             name: self.turn([bind(copy, buffers) for buffers in rotation])

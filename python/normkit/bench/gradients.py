@@ -6,9 +6,10 @@ Each takes its operator's inputs, but a fused add has the sum in place of x and 
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 from normkit import _native
-from normkit.bench.interfaces import Buffers, Call, Device, Mode, Workload
+from normkit.bench.interfaces import Buffers, Device, Mode, Workload
 from normkit.bench.operators import OPERATORS, random_x
 
 #: How many of each operator's inputs, the last ones, are a weight or a bias.
@@ -32,7 +33,7 @@ def make_buffers(workload: Workload, device: Device) -> Buffers:
     return Buffers((x, *others), outputs, tuple(gradients))
 
 
-def bind_normkit(workload: Workload, mode: Mode, buffers: Buffers) -> Call:
+def bind_normkit(workload: Workload, mode: Mode, buffers: Buffers) -> partial[Any]:
     name = f"{OPERATORS[workload.op].function or workload.op}_backward"
     inputs, options, _ = _native.OPERATORS[name]
     x, *others = buffers.inputs

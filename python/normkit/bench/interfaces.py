@@ -59,6 +59,10 @@ class Workload:
     channels_last: bool = False
     #: Whether it is the operator's gradients that are computed.
     backward: bool = False
+    #: Whether both passes run, through PyTorch's autograd.
+    training: bool = False
+    #: In training: laid out as x is, or transposed, or expanded from one value as `sum()` gives it.
+    dy: Literal["like x", "transposed", "expanded"] = "like x"
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -79,6 +83,8 @@ class Workload:
         options = "".join(f", {key}={value}" for key, value in self.options.items())
         order = ", channels-last" if self.channels_last else ""
         op = f"{self.op}'s backward pass" if self.backward else self.op
+        op = f"both passes of {op}" if self.training else op
+        options += "" if self.dy == "like x" else f", dy {self.dy}"
         return f"{op} on {'x'.join(map(str, self.shape))} {self.dtype}{order}{options}"
 
 
@@ -92,6 +98,11 @@ class Buffers:
     outputs: tuple[Array, ...]
     #: In a backward pass: dy, then the gradient of a fused add's sum, which has the same values.
     gradients: tuple[Array, ...] = ()
+
+    @property
+    def streamed(self) -> int:
+        """How many of the inputs, the first ones, have x's size."""
+        return 1 if self.gradients else len(self.outputs)
 
     @property
     def traffic(self) -> Traffic:

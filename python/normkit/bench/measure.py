@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import normkit
-from normkit.bench import gradients
-from normkit.bench.accuracy import PEER_TOLERANCE, Reference, require_within
+from normkit.bench import gradients, training
+from normkit.bench.accuracy import PEER_TOLERANCE, Reference
 from normkit.bench.interfaces import (
     Array,
     Buffers,
@@ -43,7 +43,7 @@ def measure(
         announce(checking(NORMKIT))
         race = _Race(workload, device)
         for contender in Normkit(device.modes).contenders(workload):
-            race.enter(NORMKIT, contender, race.reference.tolerance)
+            race.enter(NORMKIT, contender)
         if peers:
             race.remember_inputs()
         for name, peer in peers.items():
@@ -69,6 +69,10 @@ class Normkit:
         self._modes = modes
 
     def contenders(self, workload: Workload) -> list[Contender]:
+        if workload.training:
+            from normkit.bench import torch_front_end  # Nothing else needs PyTorch.
+
+            return [torch_front_end.contender(workload)]
         binder = gradients.bind_normkit if workload.backward else _bind_normkit
         return [Contender(mode, partial(binder, workload, mode)) for mode in self._modes]
 
@@ -101,16 +105,19 @@ class _Race:
     """The implementations of one workload, on the same buffers."""
 
     def __init__(self, workload: Workload, device: Device) -> None:
-        buffers = (gradients.make_buffers if workload.backward else make_buffers)(workload, device)
-        self.reference = Reference(workload, buffers, device)
+        make = gradients.make_buffers if workload.backward else make_buffers
+        buffers = (training.make_buffers if workload.training else make)(workload, device)
+        self._reference = Reference(workload, buffers, device)
         self._device = device
         self._rotation = device.rotation(buffers)
         self._result = Result(workload)
+        if workload.training:
+            self._result.backward_workspace = training.backward_workspace(workload, buffers, device)
         self._turns: dict[_Entry, Turn] = {}
         self._errors: dict[_Entry, float] = {}
         self._originals: list[tuple[Array, Array]] = []
 
-    def enter(self, name: str, contender: Contender, tolerance: float) -> None:
+    def enter(self, name: str, contender: Contender, tolerance: float | None = None) -> None:
         # Or an element left unwritten would pass with an earlier result.
         self._rotation[0] = self._device.with_blank_outputs(self._rotation[0])
         calls = [contender.bind(buffers) for buffers in self._rotation]
@@ -118,8 +125,7 @@ class _Race:
             outputs = run_once(contender, calls[0], self._rotation[0])
         finally:
             self._require_intact_inputs()
-        error = self.reference.error(*outputs)
-        require_within(error, tolerance)
+        error = self._reference.check(outputs, tolerance)
         entry = name, contender.mode, contender.variant
         self._turns[entry], self._errors[entry] = self._device.turn(calls), error
 

@@ -49,6 +49,8 @@ class Result:
     untimed: dict[str, str] = field(default_factory=dict)
     #: Cores that other processes kept busy during the timing.
     other_load: float | None = None
+    #: In training: the scratch memory of normkit's backward pass, as a share of x's size.
+    backward_workspace: float | None = None
 
     def timing(self, name: str, mode: Mode) -> Timing | None:
         return _fastest(t for t in self.timings if (t.name, t.mode) == (name, mode))
@@ -62,7 +64,7 @@ class Result:
 
     @property
     def normkit_of_copy(self) -> float | None:
-        return self.of_copy(self.timing(NORMKIT, "out"))
+        return self.of_copy(self.timing(NORMKIT, "out") or self.timing(NORMKIT, "allocating"))
 
     @property
     def best_peer_of_copy(self) -> float | None:
@@ -83,6 +85,7 @@ class Result:
             "timings": [timing.to_json() for timing in self.timings],
             "untimed": self.untimed,
             "other_load": self.other_load,
+            "backward_workspace": self.backward_workspace,
             "best_peer": peer and {"name": peer.name, "mode": peer.mode},
             **self.ratios(),
         }

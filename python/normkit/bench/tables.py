@@ -19,6 +19,7 @@ def format_report(report: Report) -> str:
         sections += [_mode_table(timed, mode) for mode in MODES]
     if timed:
         sections.append(_summary_table(timed, report.geometric_means()))
+        sections.append(_workspace_table(timed))
     untimed = {
         result.workload.name: [f"{peer}: {why}" for peer, why in result.untimed.items()]
         for result in report.results
@@ -70,7 +71,7 @@ def _microseconds(timing: Timing | None) -> str:
 
 def _mode_table(results: Sequence[Result], mode: Mode) -> str:
     names = list(dict.fromkeys(t.name for r in results for t in r.timings if t.mode == mode))
-    if names == [NORMKIT]:
+    if set(names) <= {NORMKIT}:
         return ""
     speedups = [result.speedup([mode]) for result in results]
     rows = [
@@ -107,6 +108,13 @@ def _summary_table(results: Sequence[Result], means: Mapping[str, float | None])
         header += peer_header
     table = format_table(header, (row[: len(header)] for row in rows))
     return f"normkit beside a copy, microseconds a call:\n\n{table}"
+
+
+def _workspace_table(results: Sequence[Result]) -> str:
+    shares = [(result.workload.name, result.backward_workspace) for result in results]
+    rows = [[name, f"{100 * share:.2f}"] for name, share in shares if share is not None]
+    table = format_table(["workload", "% of x"], rows)
+    return f"Scratch memory of normkit's backward pass:\n\n{table}" if rows else ""
 
 
 def format_notes(title: str, reasons: Mapping[str, Sequence[str]]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import json
 from fnmatch import fnmatchcase
 from importlib import resources
@@ -32,8 +33,8 @@ def choose(args: argparse.Namespace) -> tuple[list[Workload], dict[str, str]]:
     own = {flag: getattr(args, flag) for flag in _OWN_WORKLOAD_FLAGS}
     own = {flag: value for flag, value in own.items() if value is not None}
     if not own:
-        return standard(args.device, args.names)
-    if args.names:
+        return standard(args.device, args.names, args.set)
+    if args.names or args.set != "operators":
         raise UnavailableError("give either workload names or --op and --shape, not both")
     if "op" not in own or "shape" not in own:
         raise UnavailableError("a workload of your own needs both --op and --shape")
@@ -44,9 +45,35 @@ def choose(args: argparse.Namespace) -> tuple[list[Workload], dict[str, str]]:
     return [_workload(name=own["op"], **own)], {}
 
 
-def standard(device: str, patterns: list[str]) -> tuple[list[Workload], dict[str, str]]:
-    table = json.loads(resources.files("normkit.bench").joinpath("workloads.json").read_bytes())
-    entries = table["cpu" if device == "cpu" else "gpu"]
+def _read(name: str) -> Any:
+    return json.loads(resources.files("normkit.bench").joinpath(name).read_bytes())
+
+
+def _training_entries(device: str) -> list[dict[str, Any]]:
+    """On the CPU a layer is float32, unless its "cpu" says otherwise or, being null, omits it."""
+    if device == "webgpu":
+        raise UnavailableError(f"--device is webgpu, but {_NO_WEBGPU_GRADIENTS}")
+    if importlib.util.find_spec("torch") is None:
+        raise UnavailableError("--set training needs PyTorch, which is not installed")
+    entries = []
+    for layer in _read("training.json"):
+        on_cpu, has_both_layouts = layer.pop("cpu", {}), layer.pop("both_layouts", False)
+        if device == "cpu" and on_cpu is None:
+            continue
+        entry = {"dtype": "bfloat16", "training": True, **layer}
+        entries.append(entry | {"dtype": "float32", **on_cpu} if device == "cpu" else entry)
+        if has_both_layouts:
+            entries.append(entries[-1] | {"name": f"{entry['name']}-nhwc", "channels_last": True})
+    return entries
+
+
+def standard(
+    device: str, patterns: list[str], chosen_set: str = "operators"
+) -> tuple[list[Workload], dict[str, str]]:
+    if chosen_set == "training":
+        entries = _training_entries(device)
+    else:
+        entries = _read("workloads.json")["cpu" if device == "cpu" else "gpu"]
     for pattern in patterns:
         if not any(fnmatchcase(entry["name"], pattern) for entry in entries):
             raise UnavailableError(f"no {device} workload matches {pattern!r}; --list shows them")
@@ -71,6 +98,8 @@ def _workload(
     dtype: str = "float32",
     channels_last: bool = False,
     backward: bool = False,
+    training: bool = False,
+    dy: Any = "like x",
     **options: Any,
 ) -> Workload:
     if op not in OPERATORS:
@@ -82,7 +111,9 @@ def _workload(
         if option not in defaults:
             raise UnavailableError(f"{op} takes no --{option}")
     options = {**defaults, **options}
-    workload = Workload(name, op, tuple(shape), dtype, options, channels_last, backward)
+    workload = Workload(
+        name, op, tuple(shape), dtype, options, channels_last, backward, training, dy
+    )
     if channels_last and len(shape) < 3:
         raise UnavailableError(f"shape is {shape}, but --channels-last needs 3 axes or more")
     if "axis" in defaults:

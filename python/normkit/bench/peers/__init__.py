@@ -37,8 +37,16 @@ def open_peer(name: str, device: str, threads: int) -> Peer:
     return peer
 
 
-def entry_for(workload: Workload, table: Mapping[str, Entry], *, backward: bool = False) -> Entry:
-    """`backward` says whether the peer's backward passes are compared."""
+def entry_for(
+    workload: Workload,
+    table: Mapping[str, Entry],
+    *,
+    backward: bool = False,
+    training: bool = False,
+) -> Entry:
+    """`backward` and `training` say whether the peer is compared on such workloads."""
+    if workload.training and not training:
+        raise UnavailableError("training is compared with PyTorch only")
     if workload.backward and not backward:
         raise UnavailableError("it is compared on forward passes only")
     if workload.op not in table:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import torch
-from torch.nn import functional
 
 from normkit.bench.interfaces import Array, Buffers, Call, Contender, UnavailableError, Workload
 from normkit.bench.operators import EPS, LRN_ALPHA, LRN_BETA, LRN_BIAS, MVN_EPS
@@ -25,11 +25,11 @@ def _on_last_axes(workload: Workload, norm: Function) -> Function:
     )
 
 
-def _layer_norm(workload: Workload) -> Function:
+def _layer_norm(workload: Workload, functional: Any) -> Function:
     return _on_last_axes(workload, functional.layer_norm)
 
 
-def _rms_norm(workload: Workload) -> Function:
+def _rms_norm(workload: Workload, functional: Any) -> Function:
     return _on_last_axes(workload, functional.rms_norm)
 
 
@@ -41,7 +41,7 @@ def _after_adding(norm: Function) -> Function:
     return add_and_normalize
 
 
-def _group_norm(workload: Workload) -> Function:
+def _group_norm(workload: Workload, functional: Any) -> Function:
     groups = workload.options["groups"]
     if workload.options["activation"]:
         return lambda x, weight, bias: functional.silu(
@@ -50,19 +50,21 @@ def _group_norm(workload: Workload) -> Function:
     return lambda x, weight, bias: functional.group_norm(x, groups, weight, bias, EPS)
 
 
-def _instance_norm(x: Array, weight: Array, bias: Array) -> Array:
-    return functional.instance_norm(x, weight=weight, bias=bias, eps=EPS)
+def _instance_norm(_: Workload, functional: Any) -> Function:
+    return lambda x, weight, bias: functional.instance_norm(x, weight=weight, bias=bias, eps=EPS)
 
 
-def _batch_norm(x: Array, mean: Array, variance: Array, weight: Array, bias: Array) -> Array:
-    return functional.batch_norm(x, mean, variance, weight, bias, eps=EPS)
+def _batch_norm(_: Workload, functional: Any) -> Function:
+    return lambda *inputs: functional.batch_norm(*inputs, eps=EPS)
 
 
-def _batch_norm_training(x: Array, weight: Array, bias: Array) -> Array:
-    return functional.batch_norm(x, None, None, weight, bias, training=True, eps=EPS)
+def _batch_norm_training(_: Workload, functional: Any) -> Function:
+    return lambda x, weight, bias, mean=None, variance=None: functional.batch_norm(
+        x, mean, variance, weight, bias, training=True, eps=EPS
+    )
 
 
-def _mean_variance_normalize(workload: Workload) -> Function:
+def _mean_variance_normalize(workload: Workload, _: Any) -> Function:
     axes = workload.axes
 
     def standardize(x: Array) -> Array:
@@ -72,43 +74,49 @@ def _mean_variance_normalize(workload: Workload) -> Function:
     return standardize
 
 
-def _lp_normalize(workload: Workload) -> Function:
+def _lp_normalize(workload: Workload, functional: Any) -> Function:
     p, axes = workload.options["p"], workload.axes
     return lambda x: functional.normalize(x, p, axes)
 
 
-def _lrn(workload: Workload) -> Function:
+def _lrn(workload: Workload, functional: Any) -> Function:
     size = workload.options["size"]
     if workload.axes != (1,) or len(workload.shape) < 3 or size % 2 == 0:
         raise UnavailableError("its LRN matches only for an odd size, on axis 1 of 3 or more")
     return lambda x: functional.local_response_norm(x, size, LRN_ALPHA, LRN_BETA, LRN_BIAS)
 
 
-def _normalize(workload: Workload) -> Function:
+def _normalize(workload: Workload, _: Any) -> Function:
     shape = [n if axis in workload.axes else 1 for axis, n in enumerate(workload.shape)]
     return lambda x, mean, variance, weight, bias: (
         (x - mean) * torch.rsqrt(variance + EPS) * weight.view(shape) + bias.view(shape)
     ).to(x.dtype)
 
 
-_OPERATORS: dict[str, Callable[[Workload], Function]] = {
+_OPERATORS: dict[str, Callable[[Workload, Any], Function]] = {
     "layer_norm": _layer_norm,
     "lp_normalize": _lp_normalize,
     "lrn": _lrn,
     "normalize": _normalize,
     "rms_norm": _rms_norm,
-    "add_layer_norm": lambda workload: _after_adding(_layer_norm(workload)),
-    "add_rms_norm": lambda workload: _after_adding(_rms_norm(workload)),
+    "add_layer_norm": lambda *given: _after_adding(_layer_norm(*given)),
+    "add_rms_norm": lambda *given: _after_adding(_rms_norm(*given)),
     "group_norm": _group_norm,
-    "instance_norm": lambda _: _instance_norm,
-    "batch_norm": lambda _: _batch_norm,
-    "batch_norm_training": lambda _: _batch_norm_training,
+    "instance_norm": _instance_norm,
+    "batch_norm": _batch_norm,
+    "batch_norm_training": _batch_norm_training,
     "mean_variance_normalize": _mean_variance_normalize,
 }
 
 
-def _function(workload: Workload) -> Function:
-    return keeping_layout(workload, entry_for(workload, _OPERATORS, backward=True)(workload))
+def function_of(
+    workload: Workload,
+    functional: Any = torch.nn.functional,
+    replaced: Mapping[str, Callable[[Workload, Any], Function]] | None = None,
+) -> Function:
+    """The workload's call of the module `functional`. `replaced` has other entries by operator."""
+    entry = entry_for(workload, {**_OPERATORS, **(replaced or {})}, backward=True, training=True)
+    return keeping_layout(workload, entry(workload, functional))
 
 
 def _bind_out(function: Function, buffers: Buffers) -> Call:
@@ -126,12 +134,12 @@ class Eager:
             torch.set_num_threads(threads)
 
     def contenders(self, workload: Workload) -> list[Contender]:
-        return [allocating(workload, _function(workload))]
+        return [allocating(workload, function_of(workload))]
 
 
 class Compiled(Eager):
     def contenders(self, workload: Workload) -> list[Contender]:
-        function = _function(workload)
+        function = function_of(workload)
 
         def store(outputs: tuple[Array, ...], *inputs: Array) -> None:
             results = function(*inputs) if len(outputs) > 1 else (function(*inputs),)
@@ -143,6 +151,6 @@ class Compiled(Eager):
         compile_static = partial(torch.compile, fullgraph=True, dynamic=False)
         contenders = [allocating(workload, compile_static(function))]
         # A replayed CUDA graph allocates nothing, so there the second form would be the same.
-        if self._is_on_cpu and not workload.backward:
+        if self._is_on_cpu and not (workload.backward or workload.training):
             contenders.append(Contender("out", partial(_bind_out, compile_static(store))))
         return contenders

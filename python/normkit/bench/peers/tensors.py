@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch._functorch import config as autograd_config
 
+from normkit.bench import training
 from normkit.bench.interfaces import Array, Buffers, Call, Contender, UnavailableError, Workload
 from normkit.bench.operators import OPERATORS
 
@@ -103,7 +104,27 @@ def _bind_backward(workload: Workload, function: Function, buffers: Buffers) -> 
     return backward
 
 
+def _bind_training(workload: Workload, function: Function, buffers: Buffers) -> Call:
+    leaves = [as_tensor(array).detach().requires_grad_() for array in buffers.inputs]
+    tensors = Buffers((), (), tuple(map(as_tensor, buffers.gradients)))
+    upstream, streamed = training.upstream(workload, tensors, torch), buffers.streamed
+    running = []
+    if workload.op == "batch_norm_training":
+        running = [torch.zeros_like(leaves[1]), torch.ones_like(leaves[1])]
+
+    def step() -> tuple[Array, ...]:
+        results = function(*leaves, *running)
+        results = results if isinstance(results, tuple) else (results,)
+        found = torch.autograd.grad(results, leaves, upstream)
+        dx = _to_channels_last(found[0]) if workload.channels_last else found[0]
+        # Detached, or a result that is kept would keep its graph. The residual's gradient is dx.
+        return *(each.detach() for each in results), dx, *found[streamed:]
+
+    return step
+
+
 def allocating(workload: Workload, function: Function, variant: str = "") -> Contender:
-    """Times `function`, or for a backward workload what autograd makes of it."""
+    """Times `function`, or with gradients what autograd makes of it."""
     bind = partial(_bind_backward, workload) if workload.backward else _bind_allocating
+    bind = partial(_bind_training, workload) if workload.training else bind
     return Contender("allocating", partial(bind, function), variant)
