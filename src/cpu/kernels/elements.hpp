@@ -5,6 +5,10 @@
 
 #include "cpu/kernels/target.hpp"
 
+#if HWY_TARGET == HWY_WASM
+#include "cpu/kernels/wasm_float16.hpp"
+#endif
+
 NORMKIT_SIMD_BEGIN
 
 /// How much of a vector an access covers. A partial load gives zeros in the other lanes.
@@ -98,6 +102,16 @@ NORMKIT_INLINE HalfBits narrow_float16(Vector<float> v) {
                      hn::DemoteTo(hn::Rebind<hwy::float16_t, Tag<float>>(), v));
 }
 
+#elif HWY_TARGET == HWY_WASM
+
+NORMKIT_INLINE Vector<float> widen_float16(HalfBits bits) {
+  return {wasm_float16::widen(bits.raw).lower};
+}
+
+NORMKIT_INLINE HalfBits narrow_float16(Vector<float> v) {
+  return {wasm_float16::narrow(v.raw, v.raw)};
+}
+
 #else
 
 NORMKIT_INLINE Vector<float> widen_float16(HalfBits bits) {
@@ -184,6 +198,30 @@ NORMKIT_INLINE void store(Vector<Compute<T>> v, T* to, Extent extent = {}) {
 /// which are the halves of words.
 struct Evens {};
 struct Odds {};
+
+#if HWY_TARGET == HWY_WASM
+
+// Here it is float16 that gains, and its two halves are the lower and the upper elements.
+template <class T>
+inline constexpr bool kHasHalves = std::is_same_v<T, Float16>;
+
+template <class T>
+NORMKIT_INLINE Vector<float> load(const T* from, Evens /*extent*/) {
+  return {wasm_float16::widen(wasm_v128_load(from)).lower};
+}
+
+template <class T>
+NORMKIT_INLINE Vector<float> load(const T* from, Odds /*extent*/) {
+  return {wasm_float16::widen(wasm_v128_load(from)).upper};
+}
+
+template <class V>
+NORMKIT_INLINE hn::Vec128<std::uint16_t> narrow_halves(V lower, V upper) {
+  return {wasm_float16::narrow(lower.raw, upper.raw)};
+}
+
+#else
+
 template <class T>
 inline constexpr bool kHasHalves =
     std::is_same_v<T, BFloat16> && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128 &&
@@ -224,6 +262,8 @@ NORMKIT_INLINE auto narrow_halves(V evens, V odds) {
   return hn::BitCast(hn::RebindToUnsigned<decltype(di)>(),
                      hn::Sub(high, hn::VecFromMask(di, rounds_up)));
 }
+
+#endif
 
 /// Calls `visit(i, extent)` for each vector of the elements from `begin` to `end`.
 template <class C, class Visit>
