@@ -8,7 +8,7 @@
 
 namespace normkit::ort {
 
-/// All but rstd have one shape.
+/// All have one shape.
 struct AxisNorm::Operands {
   TensorView x;
   MutableTensorView y;
@@ -16,7 +16,6 @@ struct AxisNorm::Operands {
   std::optional<TensorView> addend = std::nullopt;
   std::optional<TensorView> weight = std::nullopt;
   std::optional<TensorView> bias = std::nullopt;
-  std::optional<MutableTensorView> rstd = std::nullopt;
   std::optional<MutableTensorView> sum = std::nullopt;
 };
 
@@ -60,19 +59,18 @@ std::optional<TensorView> AxisNorm::parameter(const Invocation& invocation, Inpu
 }
 
 void AxisNorm::apply(const Operands& operands, const Context& context) const {
-  const auto& [x, y, axes, addend, weight, bias, rstd, given_sum] = operands;
+  const auto& [x, y, axes, addend, weight, bias, given_sum] = operands;
   std::optional<Temporary> unwanted_sum;
   std::optional<MutableTensorView> sum = given_sum;
   if (addend && !sum) sum = unwanted_sum.emplace(x.dtype, x.shape).view();
 
   if (options_.statistic == Statistic::moments) {
-    const LayerNormOptions options = {weight, bias, axes, options_.eps, std::nullopt, rstd};
+    const LayerNormOptions options = {weight, bias, axes, options_.eps};
     if (addend && sum) return add_layer_norm(x, *addend, y, *sum, options, context);
     return layer_norm(x, y, options, context);
   }
   if (options_.statistic == Statistic::mean_square) {
-    const RmsNormOptions options = {
-        .weight = weight, .axes = axes, .eps = options_.eps, .rstd = rstd};
+    const RmsNormOptions options = {.weight = weight, .axes = axes, .eps = options_.eps};
     if (addend && sum) return add_rms_norm(x, *addend, y, *sum, options, context);
     return rms_norm(x, y, options, context);
   }
@@ -95,7 +93,6 @@ void AxisNorm::run(const Invocation& invocation) const {
   Operands operands = {.x = broadcast(operation, "x", x, shape),
                        .y = y,
                        .axes = axes,
-                       .rstd = invocation.output(kRstd, statistics_shape(shape, axes)),
                        .sum = invocation.output(kSum, shape)};
   if (addend) operands.addend = broadcast(operation, "the addend", *addend, shape);
   if (y_shape == shape) {

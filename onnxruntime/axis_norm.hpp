@@ -14,7 +14,7 @@ class AxisNorm final : public Kernel {
 
   /// The norm is of x + addend. `kExpansion` is a shape for y to broadcast with.
   enum Input : std::size_t { kX, kAddend, kWeight, kBias, kExpansion, kInputCount };
-  enum Output : std::size_t { kY, kRstd, kSum, kOutputCount };
+  enum Output : std::size_t { kY, kSum, kOutputCount };
 
   struct Options {
     /// What errors call it.

@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "axis_norm.hpp"
 #include "group_norm.hpp"
 #include "guard.hpp"
 #include "normkit/error.hpp"
@@ -14,7 +13,7 @@
 namespace normkit::ort {
 namespace {
 
-constexpr const char* kContrib = "com.microsoft";
+constexpr const char* kContrib = onnx::kRuntimeDomain;
 
 constexpr std::array<Operator, 13> kOperators = {{
     {"", "BatchNormalization", kLastOpset},
@@ -48,10 +47,6 @@ struct Description {
 
   [[nodiscard]] std::int64_t integer(std::string_view name, std::int64_t fallback) const {
     return find_attribute<std::int64_t>(attributes, name).value_or(fallback);
-  }
-
-  [[nodiscard]] bool has_extra_output() const {
-    return std::ranges::count(outputs, std::optional<std::size_t>()) + 1 < std::ssize(outputs);
   }
 
   [[noreturn]] void refuse(const std::string& reason) const {
@@ -127,48 +122,23 @@ class StandardKernel final : public Kernel {
   onnx::Node node_;
 };
 
-/// The node as one of ONNX's, if it is or can be seen as one.
+/// The node as the library runs it, unless the plug-in has a kernel of its own.
 std::optional<onnx::Node> as_standard(const Description& node) {
+  const std::vector<std::string> standard = onnx::op_types();
+  if (node.op_type.starts_with("Skip") ||
+      std::ranges::find(standard, node.op_type) == standard.end())
+    return std::nullopt;
   onnx::NodeOptions options = {.attributes = node.attributes, .outputs = {}};
   for (const auto& slot : node.outputs) options.outputs.push_back(slot.has_value());
-  if (node.op_type == "SimplifiedLayerNormalization" && !node.has_extra_output()) {
-    options.outputs = {true};
-    return onnx::Node("RMSNormalization", 23, options);
-  }
-  const std::vector<std::string> standard = onnx::op_types();
-  if (std::ranges::find(standard, node.op_type) == standard.end()) return std::nullopt;
   // The runtime has the same operator at the opsets before ONNX's.
   const int opset = node.op_type == "LayerNormalization" ? std::max(node.opset, 17) : node.opset;
   return onnx::Node(node.op_type, opset, options);
 }
 
-/// Moves each of a node's slots to its place in a kernel's order.
-Slots rearranged(const Slots& slots, std::initializer_list<std::size_t> places) {
-  Slots moved(std::max(places) + 1);
-  for (std::size_t i = 0; i < std::min(slots.size(), places.size()); ++i) {
-    moved[places.begin()[i]] = slots[i];
-  }
-  return moved;
-}
-
-PlacedKernel simplified_layer_normalization(const Description& node) {
-  using enum AxisNorm::Input;
-  return {
-      std::make_shared<AxisNorm>(AxisNorm::Options{.operation = node.op_type,
-                                                   .statistic = AxisNorm::Statistic::mean_square,
-                                                   .axes = {node.integer("axis", -1)},
-                                                   .includes_later_axes = true,
-                                                   .eps = node.epsilon(1e-5F)}),
-      rearranged(node.inputs, {kX, kWeight}),
-      rearranged(node.outputs, {AxisNorm::kY, AxisNorm::kRstd})};
-}
-
 PlacedKernel skip_layer_normalization(const Description& node) {
-  using enum SkipNorm::Input;
-  const bool is_centred = node.op_type == "SkipLayerNormalization";
-  return {std::make_shared<SkipNorm>(node.op_type, is_centred, node.epsilon(1e-12F)),
-          is_centred ? node.inputs : rearranged(node.inputs, {kX, kSkip, kGamma, kSkipBias}),
-          node.outputs};
+  return {std::make_shared<SkipNorm>(onnx::SkipForm(node.op_type),
+                                     node.epsilon(onnx::SkipForm::kEpsilon)),
+          node.inputs, node.outputs};
 }
 
 PlacedKernel group_norm(const Description& node) {
@@ -190,7 +160,6 @@ PlacedKernel kernel_for(const Description& node) {
   if (std::optional<onnx::Node> standard = as_standard(node)) {
     return {std::make_shared<StandardKernel>(std::move(*standard)), node.inputs, node.outputs};
   }
-  if (node.op_type == "SimplifiedLayerNormalization") return simplified_layer_normalization(node);
   return node.op_type.ends_with("GroupNorm") ? group_norm(node) : skip_layer_normalization(node);
 }
 
@@ -244,7 +213,7 @@ void require_kernel_types(const Description& description, const Node& node) {
     }
   }
   const std::vector<Value> outputs = node.outputs();
-  for (std::size_t i = 1; i < std::min<std::size_t>(outputs.size(), SkipNorm::kSum); ++i) {
+  for (std::size_t i = 1; i < std::min<std::size_t>(outputs.size(), onnx::SkipForm::kSum); ++i) {
     if (outputs[i] && size_of(outputs[i].dtype().value_or(DType::float16)) == 2) {
       description.refuse("its statistics must be float32 or float64");
     }

@@ -7,11 +7,11 @@
 
 #include "graph.hpp"
 #include "kernel.hpp"
+#include "onnx/runtime_nodes.hpp"
 
 namespace normkit::ort {
 
-/// The last of ONNX's whose operators are known.
-inline constexpr int kLastOpset = 29;
+using onnx::kLastOpset;
 
 struct Operator {
   const char* domain;

@@ -4,7 +4,6 @@
 #include <cstring>
 #include <vector>
 
-#include "normkit/error.hpp"
 #include "normkit/operators.hpp"
 #include "skip_sum.hpp"
 #include "tensors.hpp"
@@ -12,43 +11,39 @@
 namespace normkit::ort {
 
 // The runtime takes any shape with a row's elements.
-std::optional<TensorView> SkipNorm::row_input(const Invocation& invocation, Input which,
+std::optional<TensorView> SkipNorm::row_input(const Invocation& invocation, std::size_t which,
                                               const char* name, const Dims& shape) const {
   const std::optional<TensorView> given = invocation.input(which);
   if (!given) return std::nullopt;
   const Dims row = {length_from_end(shape, 1)};
   if (element_count(given->shape) == row[0]) return TensorView(given->data, given->dtype, row);
-  throw Error(ErrorCode::invalid_value, operation_ + ": " + name + " has shape " +
-                                            to_string(given->shape) + ", but must have shape " +
-                                            to_string(row) + ", as a row of input " +
-                                            to_string(shape) + " has");
+  return form_.row_of(name, *given, shape);
 }
 
 void SkipNorm::run(const Invocation& invocation) const {
-  const TensorView x = invocation.required_input(kX);
-  const TensorView skip = invocation.required_input(kSkip);
-  const Dims statistics = statistics_shape(x.shape, {-1}, operation_);
+  using Form = onnx::SkipForm;
+  const std::string_view operation = form_.op_type();
+  const bool is_centred = form_.is_centred();
+  const TensorView x = invocation.required_input(Form::kInput);
+  const TensorView skip = invocation.required_input(Form::kSkip);
+  const Dims statistics = statistics_shape(x.shape, {-1}, operation);
   const std::int64_t count = element_count(statistics);
-  const std::int64_t period = element_count(statistics_shape(skip.shape, {-1}, operation_));
+  const std::int64_t period = element_count(statistics_shape(skip.shape, {-1}, operation));
   // The runtime goes round a skip's batch, whatever its length.
-  const auto agrees = [&](int distance) {
-    return length_from_end(skip.shape, distance) == length_from_end(x.shape, distance);
-  };
-  if (!agrees(1) || !agrees(2) || (period == 0 && count != 0)) {
-    throw Error(ErrorCode::invalid_value, operation_ + ": skip has shape " + to_string(skip.shape) +
-                                              ", but must have the last two lengths of input " +
-                                              to_string(x.shape));
-  }
+  form_.check_skip(skip.shape, x.shape);
+  if (period == 0 && count != 0)
+    fail(ErrorCode::invalid_value, operation, "skip ", skip.shape, " is empty, but input is not");
 
-  std::optional<TensorView> gamma = row_input(invocation, kGamma, "gamma", x.shape);
-  std::optional<TensorView> beta = row_input(invocation, kBeta, "beta", x.shape);
-  const std::optional<TensorView> bias = row_input(invocation, kSkipBias, "bias", x.shape);
-  const MutableTensorView y = invocation.required_output(kY, x.shape);
-  const std::optional<MutableTensorView> sum = invocation.output(kSum, x.shape);
-  const std::optional<MutableTensorView> mean = invocation.output(kMean, statistics);
-  const std::optional<MutableTensorView> rstd = invocation.output(kRstd, statistics);
+  std::optional<TensorView> gamma = row_input(invocation, Form::kGamma, "gamma", x.shape);
+  std::optional<TensorView> beta =
+      is_centred ? row_input(invocation, Form::kBeta, "beta", x.shape) : std::nullopt;
+  const std::optional<TensorView> bias = row_input(invocation, form_.bias_input(), "bias", x.shape);
+  const MutableTensorView y = invocation.required_output(Form::kOutput, x.shape);
+  const std::optional<MutableTensorView> sum = invocation.output(Form::kSum, x.shape);
+  const std::optional<MutableTensorView> mean = invocation.output(Form::kMean, statistics);
+  const std::optional<MutableTensorView> rstd = invocation.output(Form::kRstd, statistics);
   if (count == 0) return;
-  if (!is_centred_ && mean) {
+  if (!is_centred && mean) {
     std::memset(mean->data, 0, static_cast<std::size_t>(count) * size_of(mean->dtype));
   }
   // Two float32 terms need no wider sum, so the library's fused kernels will do, unless it
@@ -56,9 +51,9 @@ void SkipNorm::run(const Invocation& invocation) const {
   if (x.dtype == DType::float32 && !bias && sum && broadcasts_to(skip.shape, x.shape)) {
     std::optional<Temporary> unwanted;
     const MutableTensorView scales = rstd ? *rstd : unwanted.emplace(x.dtype, statistics).view();
-    const TensorView residual = broadcast(operation_, "skip", skip, x.shape);
+    const TensorView residual = broadcast(operation, "skip", skip, x.shape);
     const Context context = invocation.context();
-    if (is_centred_) {
+    if (is_centred) {
       add_layer_norm(x, residual, y, *sum, {gamma, beta, {-1}, eps_, mean, scales}, context);
     } else {
       add_rms_norm(x, residual, y, *sum, {.weight = gamma, .eps = eps_, .rstd = scales}, context);
@@ -79,8 +74,8 @@ void SkipNorm::run(const Invocation& invocation) const {
     const Dims shape = rows == 1 ? Dims{1, repeats, width} : Dims{repeats, rows, width};
     const SkipSum terms = {
         .x = part_of(x, first * width, shape),
-        .skip = broadcast(operation_, "skip", part_of(skip, 0, {rows, width}), shape),
-        .bias = bias ? std::optional(broadcast(operation_, "bias", *bias, shape)) : std::nullopt,
+        .skip = broadcast(operation, "skip", part_of(skip, 0, {rows, width}), shape),
+        .bias = bias ? std::optional(broadcast(operation, "bias", *bias, shape)) : std::nullopt,
         .y = part_of(y, first * width, shape),
         .sum = sum ? std::optional(part_of(*sum, first * width, shape)) : std::nullopt};
     const auto normalize = [&](const SkipSum::Tile& tile, const TensorView& total,
@@ -89,7 +84,7 @@ void SkipNorm::run(const Invocation& invocation) const {
         const std::int64_t row = first + (tile.sample * rows) + tile.first;
         return statistic ? std::optional(part_of(*statistic, row, {tile.count})) : std::nullopt;
       };
-      if (!is_centred_) {
+      if (!is_centred) {
         return rms_norm(total, result, {.weight = gamma, .eps = eps_, .rstd = own(rstd)},
                         kOnThisThread);
       }

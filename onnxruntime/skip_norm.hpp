@@ -1,29 +1,22 @@
 // The kernel for the runtime's SkipLayerNormalization and SkipSimplifiedLayerNormalization.
 #pragma once
 
-#include <string>
-#include <utility>
-
 #include "kernel.hpp"
+#include "onnx/runtime_nodes.hpp"
 
 namespace normkit::ort {
 
 class SkipNorm final : public Kernel {
  public:
-  enum Input : std::size_t { kX, kSkip, kGamma, kBeta, kSkipBias };
-  enum Output : std::size_t { kY, kMean, kRstd, kSum };
-
-  SkipNorm(std::string operation, bool is_centred, double eps)
-      : operation_(std::move(operation)), is_centred_(is_centred), eps_(eps) {}
+  SkipNorm(onnx::SkipForm form, double eps) : form_(form), eps_(eps) {}
 
   void run(const Invocation& invocation) const override;
 
  private:
-  [[nodiscard]] std::optional<TensorView> row_input(const Invocation& invocation, Input which,
+  [[nodiscard]] std::optional<TensorView> row_input(const Invocation& invocation, std::size_t which,
                                                     const char* name, const Dims& shape) const;
 
-  std::string operation_;
-  bool is_centred_;
+  onnx::SkipForm form_;
   double eps_;
 };
 

@@ -16,14 +16,6 @@ std::int64_t element_count(const Dims& shape) {
   return count;
 }
 
-bool broadcasts_to(const Dims& shape, const Dims& target) {
-  for (int distance = 1; distance <= shape.size(); ++distance) {
-    const std::int64_t length = length_from_end(shape, distance);
-    if (length != 1 && length != length_from_end(target, distance)) return false;
-  }
-  return shape.size() <= target.size();
-}
-
 Dims broadcast_shape(std::string_view operation, const Dims& a, const Dims& b) {
   Dims shape;
   for (int distance = std::max(a.size(), b.size()); distance >= 1; --distance) {

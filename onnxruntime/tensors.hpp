@@ -9,15 +9,14 @@
 #include "normkit/context.hpp"
 #include "normkit/memory.hpp"
 #include "normkit/tensor.hpp"
+#include "onnx/runtime_nodes.hpp"
 
 namespace normkit::ort {
 
 constexpr bool is_float(DType dtype) { return dtype != DType::int32 && dtype != DType::int64; }
 
-/// The length of an axis as broadcasting sees it: the last has distance 1.
-inline std::int64_t length_from_end(const Dims& shape, int distance) {
-  return distance <= shape.size() ? shape[shape.size() - distance] : 1;
-}
+using onnx::broadcasts_to;
+using onnx::length_from_end;
 
 std::int64_t element_count(const Dims& shape);
 
@@ -33,8 +32,6 @@ template <class View>
 View part_of(const View& dense, std::int64_t first, const Dims& shape) {
   return {element_address(dense, first), dense.dtype, shape};
 }
-
-bool broadcasts_to(const Dims& shape, const Dims& target);
 
 /// The shape to which both broadcast. If there is none, throws in the name of `operation`.
 Dims broadcast_shape(std::string_view operation, const Dims& a, const Dims& b);

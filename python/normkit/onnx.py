@@ -43,7 +43,8 @@ def run_node(
 
     Args:
         node: An `onnx.NodeProto` of BatchNormalization, GroupNormalization, InstanceNormalization,
-            LayerNormalization, LpNormalization, LRN, MeanVarianceNormalization or RMSNormalization.
+            LayerNormalization, LpNormalization, LRN, MeanVarianceNormalization or RMSNormalization;
+            or of ONNX Runtime's SimplifiedLayerNormalization or its two Skip forms.
         inputs: Arrays as the operators take them. Either a list in the order of `node.input`, with
             None for an omitted input, or a mapping that has the names in `node.input`.
         opset: The model's opset version for ONNX's own domain.

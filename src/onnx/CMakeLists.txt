@@ -4,4 +4,5 @@ target_sources(normkit PRIVATE
   channel_operators.cpp
   node.cpp
   operator.cpp
+  skip_operators.cpp
   steps.cpp)

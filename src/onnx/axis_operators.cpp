@@ -4,6 +4,7 @@
 
 #include "normkit/operators.hpp"
 #include "onnx/operator.hpp"
+#include "onnx/runtime_nodes.hpp"
 #include "ops/axes.hpp"
 
 namespace normkit::onnx {
@@ -15,15 +16,6 @@ Dims axes_from(std::int64_t first, int rank) {
     axes.push_back(axis);
   }
   return axes;
-}
-
-bool broadcasts_to(const Dims& shape, const Dims& target) {
-  const int missing = target.size() - shape.size();
-  if (missing < 0) return false;
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] != 1 && shape[axis] != target[missing + axis]) return false;
-  }
-  return true;
 }
 
 bool is_flattened(const Dims& shape, const Dims& original) {
@@ -73,6 +65,10 @@ class TrailingAxesOperator : public AxisOperator {
   [[nodiscard]] double epsilon() const { return epsilon_; }
   [[nodiscard]] DType stash_type() const { return stash_type_; }
 
+  [[nodiscard]] MutableTensorView describe_statistic(const TensorView& x) const {
+    return {nullptr, stash_type_, statistics_shape(x.shape, axes(x.shape)), {}, x.device};
+  }
+
   /// A view of a checked parameter that broadcasts to `shape`.
   [[nodiscard]] TensorView unflatten(const TensorView& parameter, const Dims& shape) const {
     if (broadcasts_to(parameter.shape, shape)) return parameter;
@@ -104,8 +100,7 @@ class LayerNormalization final : public TrailingAxesOperator {
   [[nodiscard]] MutableTensorView describe(std::size_t output,
                                            const Inputs& inputs) const override {
     if (output == 0) return Operator::describe(output, inputs);
-    const TensorView& x = required_at(inputs, 0);
-    return {nullptr, stash_type(), statistics_shape(x.shape, axes(x.shape)), {}, x.device};
+    return describe_statistic(required_at(inputs, 0));
   }
 
   void compute(const Inputs& inputs, const Outputs& outputs, Steps& steps) const override {
@@ -129,14 +124,16 @@ class LayerNormalization final : public TrailingAxesOperator {
   }
 };
 
+/// With a second output it is ONNX Runtime's SimplifiedLayerNormalization.
 class RmsNormalization final : public TrailingAxesOperator {
  public:
-  explicit RmsNormalization(const Definition& node)
-      : TrailingAxesOperator(node, {{"X"}, {.name = "scale", .typed_as = 1}}, {{"Y"}}) {}
+  RmsNormalization(const Definition& node, std::vector<Output> outputs)
+      : TrailingAxesOperator(node, {{"X"}, {.name = "scale", .typed_as = 1}}, std::move(outputs)) {}
 
  private:
   [[nodiscard]] MutableTensorView describe(std::size_t output,
                                            const Inputs& inputs) const override {
+    if (output == 1) return describe_statistic(required_at(inputs, 0));
     MutableTensorView y = Operator::describe(output, inputs);
     y.dtype = required_at(inputs, 1).dtype;
     return y;
@@ -152,15 +149,19 @@ class RmsNormalization final : public TrailingAxesOperator {
     const TensorView& x = required_at(inputs, 0);
     const MutableTensorView& y = required_at(outputs, 0);
     const DType wide = type_holding(x.dtype, y.dtype);
+    const auto rstd = optional_at(outputs, 1);
+    const bool narrows = rstd && size_of(rstd->dtype) == 2;
     const RmsNormOptions options{
         .weight = unflatten(steps.as_parameter(required_at(inputs, 1), wide), x.shape),
         .axes = axes(x.shape),
-        .eps = epsilon()};
+        .eps = epsilon(),
+        .rstd = narrows ? steps.temporary(DType::float32, rstd->shape) : rstd};
     const MutableTensorView result =
         y.dtype == wide ? y : steps.temporary(wide, x.shape, dense_strides_like(x));
     if (x.dtype != wide) steps.convert(x, result);
     steps.add("rms_norm", x.dtype == wide ? x : TensorView(result), result, options);
     if (y.dtype != wide) steps.convert(result, y);
+    if (narrows && options.rstd) steps.convert(*options.rstd, *rstd);
   }
 };
 
@@ -228,7 +229,11 @@ Parsed parse_layer_normalization(const Definition& node) {
 }
 
 Parsed parse_rms_normalization(const Definition& node) {
-  return std::make_shared<RmsNormalization>(node);
+  return std::make_shared<RmsNormalization>(node, std::vector<Output>{{"Y"}});
+}
+
+Parsed parse_simplified_layer_normalization(const Definition& node) {
+  return std::make_shared<RmsNormalization>(node, std::vector<Output>{{"Y"}, {"inv_std_var"}});
 }
 
 Parsed parse_lp_normalization(const Definition& node) {

@@ -3,6 +3,7 @@
 #include "normkit/onnx.hpp"
 #include "onnx/listing.hpp"
 #include "onnx/operator.hpp"
+#include "onnx/runtime_nodes.hpp"
 
 namespace normkit::onnx {
 namespace {
@@ -11,9 +12,10 @@ struct Entry {
   std::string_view op_type;
   int first_opset;
   Parsed (*parse)(const Definition&);
+  bool is_in_runtime_domain = false;
 };
 
-constexpr std::array<Entry, 8> kOperators = {{
+constexpr std::array<Entry, 11> kOperators = {{
     {"BatchNormalization", 7, parse_batch_normalization},
     {"GroupNormalization", 18, parse_group_normalization},
     {"InstanceNormalization", 6, parse_instance_normalization},
@@ -22,6 +24,9 @@ constexpr std::array<Entry, 8> kOperators = {{
     {"LRN", 1, parse_lrn},
     {"MeanVarianceNormalization", 9, parse_mean_variance_normalization},
     {"RMSNormalization", 23, parse_rms_normalization},
+    {"SimplifiedLayerNormalization", 1, parse_simplified_layer_normalization},
+    {"SkipLayerNormalization", 1, parse_skip_normalization, true},
+    {"SkipSimplifiedLayerNormalization", 1, parse_skip_normalization, true},
 }};
 
 const Entry& entry_for(std::string_view op_type) {
@@ -43,9 +48,10 @@ std::vector<std::string> op_types() {
 
 Node::Node(std::string_view op_type, int opset, const NodeOptions& options) {
   const Entry& entry = entry_for(op_type);
-  if (!options.domain.empty() && options.domain != "ai.onnx") {
-    fail(ErrorCode::invalid_value, op_type, "domain is '", options.domain,
-         "', but must be '' or 'ai.onnx'");
+  const bool is_in_onnx = options.domain.empty() || options.domain == "ai.onnx";
+  if (entry.is_in_runtime_domain ? options.domain != kRuntimeDomain : !is_in_onnx) {
+    fail(ErrorCode::invalid_value, op_type, "domain is '", options.domain, "', but must be '",
+         entry.is_in_runtime_domain ? kRuntimeDomain : "' or 'ai.onnx", "'");
   }
   if (opset < entry.first_opset) {
     fail(ErrorCode::invalid_value, op_type, "opset is ", opset, ", but must be at least ",

@@ -93,6 +93,7 @@ using Parsed = std::shared_ptr<const Operator>;
 
 Parsed parse_layer_normalization(const Definition& node);
 Parsed parse_rms_normalization(const Definition& node);
+Parsed parse_simplified_layer_normalization(const Definition& node);
 Parsed parse_lp_normalization(const Definition& node);
 Parsed parse_mean_variance_normalization(const Definition& node);
 
@@ -100,5 +101,7 @@ Parsed parse_lrn(const Definition& node);
 Parsed parse_group_normalization(const Definition& node);
 Parsed parse_instance_normalization(const Definition& node);
 Parsed parse_batch_normalization(const Definition& node);
+
+Parsed parse_skip_normalization(const Definition& node);
 
 }  // namespace normkit::onnx

@@ -22,7 +22,7 @@ onnx::Node training_node() {
 }
 
 TEST(OnnxNode, HasTheNamesOfItsOpset) {
-  EXPECT_EQ(onnx::op_types().size(), 8U);
+  EXPECT_EQ(onnx::op_types().size(), 11U);
   EXPECT_EQ(onnx::Node("LpNormalization", 22).input_names(), Names{"input"});
   EXPECT_EQ(onnx::Node("BatchNormalization", 9).output_names(),
             (Names{"Y", "mean", "var", "saved_mean", "saved_var"}));
