@@ -1,6 +1,6 @@
 # The WebAssembly module. It has no JavaScript of Emscripten's: src/core.ts instantiates it.
 add_executable(normkit_wasm
-  arena.cpp arguments.cpp call.cpp exports.cpp gpu_backend.cpp onnx.cpp operators.cpp)
+  arena.cpp arguments.cpp backend.cpp call.cpp exports.cpp onnx.cpp operators.cpp recording.cpp)
 normkit_compile_options(normkit_wasm)
 target_include_directories(normkit_wasm PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(normkit_wasm PRIVATE normkit::normkit)

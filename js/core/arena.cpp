@@ -13,14 +13,7 @@ void* Arena::add(std::string_view operation, double bytes, bool is_expendable) {
          " bytes is needed, but those of a call must have under 4 GiB together");
   }
   const auto size = static_cast<std::size_t>(bytes);
-  std::uintptr_t address = next_address_;
-  if (device_ == Device::cpu()) {
-    try {
-      address = reinterpret_cast<std::uintptr_t>(memory_.emplace_back(size).data());
-    } catch (const Error&) {
-      fail(ErrorCode::out_of_memory, operation, "out of WebAssembly memory for ", size, " bytes");
-    }
-  }
+  const std::uintptr_t address = next_address_;
   next_address_ += round_up<std::uintptr_t>(size + 1, kAlignment);
   entries_.push_back({address, static_cast<Index>(size), is_expendable});
   return reinterpret_cast<void*>(address);  // NOLINT(*-no-int-to-ptr)

@@ -1,4 +1,5 @@
-// The buffers of one call. TypeScript knows them by number, and the operators by address.
+// The buffers of one call. TypeScript knows them by number, and the operators by address. The
+// addresses are made up: a plan reads no memory, and serves any call with the same description.
 #pragma once
 
 #include <cstddef>
@@ -7,12 +8,13 @@
 #include <vector>
 
 #include "core/portable.hpp"
-#include "normkit/memory.hpp"
+#include "normkit/tensor.hpp"
 
 namespace normkit::js {
 
-/// The core sees WebGL as a second GPU, whose problems are described instead of planned.
+/// The core sees WebGL and WebAssembly as further GPUs, so that it runs nothing by itself.
 inline constexpr Device kWebGl = Device::webgpu(1);
+inline constexpr Device kWasm = Device::webgpu(2);
 
 struct Position {
   int buffer;
@@ -34,7 +36,6 @@ class Arena {
   [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
 
-  /// Memory on the CPU; otherwise only a range of addresses.
   void* add(std::string_view operation, double bytes, bool is_expendable = false);
 
   /// Of an address within a buffer.
@@ -45,7 +46,6 @@ class Arena {
 
   Device device_;
   std::vector<Entry> entries_;
-  std::vector<Buffer> memory_;
   std::uintptr_t next_address_ = kAlignment;
 };
 

@@ -14,7 +14,8 @@ bool is_integer(double number) {
   return std::abs(number) <= 0x1p53 && number == std::trunc(number);
 }
 
-Arguments::Arguments(std::string_view operation, Reader& request, const Arena& arena)
+Arguments::Arguments(std::string_view operation, Reader& request, Reader& places,
+                     const Arena& arena)
     : operation_(operation), arena_(arena) {
   while (!request.is_done()) {
     Value& value = values_.emplace_back();
@@ -25,6 +26,8 @@ Arguments::Arguments(std::string_view operation, Reader& request, const Arena& a
     } else {
       value.numbers = request.list();
     }
+    if (value.kind == Kind::tensor)
+      value.place = {static_cast<int>(places.number()), static_cast<Index>(places.number())};
   }
 }
 
@@ -121,9 +124,9 @@ std::optional<int> Arguments::choice(std::string_view name,
   return static_cast<int>(found - choices.begin());
 }
 
-Placement Arguments::placement(const Value& value) const {
+MutableTensorView Arguments::tensor(const Value& value) const {
   if (value.kind != Kind::tensor) refuse_type(value, "a tensor, such as { data, shape }");
-  Reader fields(value.numbers.subspan(2));
+  Reader fields(value.numbers);
   const auto dtype = static_cast<DType>(static_cast<int>(fields.number()));
   const double bytes = fields.number();
   const double offset = fields.number();
@@ -165,15 +168,8 @@ Placement Arguments::placement(const Value& value) const {
     fail(ErrorCode::invalid_value, operation_, value.name, " has shape ", shape, " and strides ",
          strides, " from byte ", offset, ", but must stay within its ", bytes, " bytes");
   }
-  if (count == 0) begin = end = offset;
-  return {dtype, shape, strides, offset, begin, end};
-}
-
-MutableTensorView Arguments::tensor(const Value& value) const {
-  const auto [dtype, shape, strides, origin, begin, end] = placement(value);
-  // The first two fields are its buffer, and where in that its memory starts.
-  const Arena::Entry& buffer = arena_.entries()[static_cast<std::size_t>(value.numbers[0])];
-  const auto address = buffer.address + static_cast<std::uintptr_t>(value.numbers[1] + origin);
+  const auto address = arena_.entries()[value.place.buffer].address +
+                       static_cast<std::uintptr_t>(value.place.offset + static_cast<Index>(offset));
   // NOLINTNEXTLINE(*-no-int-to-ptr)
   return {reinterpret_cast<void*>(address), dtype, shape, strides, arena_.device()};
 }

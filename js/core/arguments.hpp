@@ -21,21 +21,14 @@ struct Value {
   std::string text = {};
   /// One number or flag, a list, or the fields of a tensor.
   std::span<const double> numbers = {};
-};
-
-/// Where a tensor's elements lie, in bytes from the start of its typed array or GPUBuffer.
-struct Placement {
-  DType dtype;
-  Dims shape;
-  Dims strides;
-  double origin;
-  double begin;
-  double end;
+  /// Where the memory of a tensor starts.
+  Position place = {};
 };
 
 class Arguments {
  public:
-  Arguments(std::string_view operation, Reader& request, const Arena& arena);
+  /// `places` has a `Value::place` for each tensor.
+  Arguments(std::string_view operation, Reader& request, Reader& places, const Arena& arena);
 
   [[nodiscard]] const std::vector<Value>& all() const { return values_; }
 
@@ -54,7 +47,6 @@ class Arguments {
   [[nodiscard]] std::int64_t integer(const Value& value) const;
   [[nodiscard]] Dims integers(const std::string& name, std::span<const double> numbers) const;
   /// Refuses a tensor that leaves its memory or is misaligned.
-  [[nodiscard]] Placement placement(const Value& value) const;
   [[nodiscard]] MutableTensorView tensor(const Value& value) const;
 
   /// Once every argument that the operator has was asked for.

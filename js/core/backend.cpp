@@ -1,4 +1,4 @@
-#include "gpu_backend.hpp"
+#include "backend.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -82,9 +82,10 @@ constexpr Support kWebGlSupport = [] {
   return support;
 }();
 
-class GpuBackend final : public Backend {
+class WritingBackend final : public Backend {
  public:
   [[nodiscard]] const Support& support(Device device) const override {
+    if (device == kWasm) return cpu_backend().support(Device::cpu());
     return device == kWebGl ? kWebGlSupport : webgpu::kSupport;
   }
 
@@ -93,6 +94,11 @@ class GpuBackend final : public Backend {
   }
 
   void execute(Plan& plan, const Job& job) const override {
+    if (job.device == kWasm) {
+      if (!plan.steps().empty())
+        state().work.recording = std::make_unique<Recording>(plan, job, state().arena);
+      return;
+    }
     if (job.device != kWebGl) {
       return add_dispatches(
           webgpu::schedule_steps(plan, job, target_for(job.operation), [&](std::size_t bytes) {
@@ -110,7 +116,7 @@ class GpuBackend final : public Backend {
   }
 };
 
-constexpr GpuBackend kGpuBackend;
+constexpr WritingBackend kWritingBackend;
 
 }  // namespace
 
@@ -134,7 +140,7 @@ std::string source_of(int program) {
 
 }  // namespace js
 
-const Backend& webgpu_backend() { return js::kGpuBackend; }
+const Backend& webgpu_backend() { return js::kWritingBackend; }
 
 // JavaScript has no way to name a CUDA device.
 const Backend& cuda_backend() { std::abort(); }

@@ -1,12 +1,13 @@
-// The GPU back end of the WebAssembly build. It runs nothing, but writes down what TypeScript is
-// to.
+// The back end of every call from TypeScript. It runs nothing, but writes down what is to be run.
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "arena.hpp"
+#include "recording.hpp"
 #include "webgpu/planner/plan.hpp"
 #include "words.hpp"
 
@@ -16,6 +17,7 @@ namespace normkit::js {
 struct Work {
   /// WebGPU's dispatches or WebGL's problems.
   Writer steps;
+  std::unique_ptr<Recording> recording;  ///< For WebAssembly.
   Index scratch_bytes = 0;
   std::string uniforms;
   std::vector<float> upload;

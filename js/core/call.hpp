@@ -10,8 +10,10 @@ namespace normkit::js {
 
 class Call {
  public:
-  Call(std::string operation, Reader& request, Arena& arena)
-      : operation_(std::move(operation)), arena_(arena), arguments_(operation_, request, arena) {}
+  Call(std::string operation, Reader& request, Reader& places, Arena& arena)
+      : operation_(std::move(operation)),
+        arena_(arena),
+        arguments_(operation_, request, places, arena) {}
 
   [[nodiscard]] std::string_view operation() const { return operation_; }
   Arguments& arguments() { return arguments_; }

@@ -85,6 +85,7 @@ void run_onnx_node(Call& call, int opset) {
   constexpr std::string_view kAttribute = "attribute ";
   Arguments& arguments = call.arguments();
   onnx::NodeOptions options;
+  options.domain = arguments.require("domain").text;
   bool is_training = false;
   for (const Value& value : arguments.all()) {
     if (!value.name.starts_with(kAttribute)) continue;

@@ -48,14 +48,17 @@ export function asNormkitError(error: unknown, operation: string): NormkitError 
     : new NormkitError("device_failure", `${operation}: ${reason}`, { cause: error });
 }
 
+const NO_OPTIONS = {};
+
 /** An options object, which may be left out. */
 export function optionsOf(
   operation: string,
   name: string,
   value: unknown,
-): Record<string, unknown> {
-  if (value === undefined || value === null) return {};
-  if (typeof value !== "object" || classOf(value) !== "Object") {
+): Readonly<Record<string, unknown>> {
+  if (value === undefined || value === null) return NO_OPTIONS;
+  const isPlain = Object.getPrototypeOf(value) === Object.prototype;
+  if (!isPlain && (typeof value !== "object" || classOf(value) !== "Object")) {
     fail("invalid_type", operation, `${name} is ${describe(value)}, but must be an object`);
   }
   return value as Record<string, unknown>;

@@ -1,19 +1,20 @@
 import type { Backend, Core } from "./core.js";
-import { asNormkitError, describe, fail } from "./errors.js";
-import { Request, type Argument } from "./request.js";
-import type { Tensor } from "./tensor.js";
+import { describe, fail } from "./errors.js";
+import type { Request } from "./request.js";
+import type { Results } from "./results.js";
 
 /** How a call hands its results over. */
 export interface Delivery {
   /** Where new results go. */
-  readonly output: "cpu" | "gpu";
+  readonly output: "cpu" | "resident";
+  /** At most one of these is set. */
   readonly encoder: GPUCommandEncoder | undefined;
+  readonly pass: GPUComputePassEncoder | undefined;
   /** New float16 results are a `Uint16Array` even where there is a `Float16Array`. */
   readonly prefersBits: boolean;
+  /** It must not answer with a promise. */
+  readonly isSynchronous: boolean;
 }
-
-/** By name, in the operator's order. */
-export type Results = Record<string, Tensor>;
 
 /** A back end on one device. */
 export interface Executor {
@@ -25,43 +26,65 @@ export interface Executor {
   readonly isLost: boolean;
   /** Refuses an operator that the back end lacks. */
   requireOperator?(operation: string): void;
+  /** Checks and plans a synchronous call, and runs nothing. */
+  prepare(request: Request, delivery: Delivery): void;
   /** Reads its inputs and queues or records all its work before it returns. */
   run(request: Request, delivery: Delivery): Results | Promise<Results>;
   dispose(): void;
 }
 
-export interface Call {
-  readonly operation: string;
-  readonly arguments: readonly Argument[];
-  readonly opset?: number;
-  readonly output: unknown;
-  readonly encoder: unknown;
-  readonly prefersBits: boolean;
+/** The options that say where a call's work and results go, as the caller gave them. */
+export interface Destination {
+  readonly output?: unknown;
+  readonly encoder?: unknown;
+  readonly pass?: unknown;
 }
 
-function deliveryOf(backend: Backend, { operation, output, encoder, prefersBits }: Call): Delivery {
-  if (output !== "cpu" && output !== "gpu") {
-    fail("invalid_value", operation, `output is ${describe(output)}, but must be 'cpu' or 'gpu'`);
-  }
-  if (backend !== "webgpu" && (output === "gpu" || encoder !== undefined)) {
-    const option = encoder === undefined ? "output: 'gpu'" : "encoder";
+function checkGpuOptions(
+  backend: Backend,
+  operation: string,
+  { encoder, pass }: Destination,
+): void {
+  if (backend !== "webgpu") {
+    const option =
+      encoder !== undefined ? "encoder" : pass !== undefined ? "pass" : "output: 'gpu'";
     fail("unavailable", operation, `${option} needs webgpu, but the back end is ${backend}`);
   }
-  if (encoder !== undefined && !("beginComputePass" in Object(encoder))) {
-    fail(
-      "invalid_type",
-      operation,
-      `encoder is ${describe(encoder)}, but must be a GPUCommandEncoder`,
-    );
+  if (encoder !== undefined && pass !== undefined) {
+    fail("invalid_value", operation, "encoder and pass are both given, but only one may be");
   }
-  return { output, encoder: encoder as GPUCommandEncoder | undefined, prefersBits };
+  const refuse = (name: string, value: unknown, type: string): never =>
+    fail("invalid_type", operation, `${name} is ${describe(value)}, but must be a ${type}`);
+  if (encoder !== undefined && !("beginComputePass" in Object(encoder))) {
+    refuse("encoder", encoder, "GPUCommandEncoder");
+  }
+  if (pass !== undefined && !("dispatchWorkgroups" in Object(pass))) {
+    refuse("pass", pass, "GPUComputePassEncoder");
+  }
 }
 
-export async function execute(executor: Executor, call: Call): Promise<Results> {
-  try {
-    const request = new Request(executor.core, call.operation, call.arguments, call.opset);
-    return await executor.run(request, deliveryOf(executor.backend, call));
-  } catch (error) {
-    throw asNormkitError(error, call.operation);
+/** New results are resident if the call is recorded or `staysByDefault`, unless `output` says. */
+export function deliveryOf(
+  backend: Backend,
+  operation: string,
+  destination: Destination,
+  staysByDefault: boolean,
+  prefersBits: boolean,
+  isSynchronous = false,
+): Delivery {
+  const { encoder, pass } = destination;
+  const isRecorded = encoder !== undefined || pass !== undefined;
+  const output = destination.output ?? (isRecorded || staysByDefault ? "resident" : "cpu");
+  if (output !== "cpu" && output !== "resident" && output !== "gpu") {
+    const expected = "'cpu' or 'gpu', or 'resident' for either back end's memory";
+    fail("invalid_value", operation, `output is ${describe(output)}, but must be ${expected}`);
   }
+  if (isRecorded || output === "gpu") checkGpuOptions(backend, operation, destination);
+  return {
+    output: output === "cpu" ? "cpu" : "resident",
+    encoder: encoder as GPUCommandEncoder | undefined,
+    pass: pass as GPUComputePassEncoder | undefined,
+    prefersBits,
+    isSynchronous,
+  };
 }

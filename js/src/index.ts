@@ -13,14 +13,20 @@ export type {
 export { init, type Normkit } from "./normkit.js";
 export type { InitOptions } from "./open.js";
 export type * from "./options.js";
+export type { Added, Fresh, Moments, Normalized, Prepared, Y } from "./returns.js";
 export { disposeSharedKernelRuntime, getKernel } from "./shared.js";
 export type {
+  AnyTensor,
   CpuResult,
   CpuTensor,
   DType,
   FloatData,
   GpuResult,
   GpuTensor,
+  HeapBuffer,
+  ResidentResult,
+  ResidentTensor,
+  RuntimeTensor,
   Tensor,
 } from "./tensor.js";
 // The names that @huggingface/kernels has for them.

@@ -9,12 +9,12 @@ import {
   refuseUnknown,
 } from "./errors.js";
 import type { Executor } from "./executor.js";
-import { openWasm } from "./wasm.js";
+import { WasmExecutor } from "./wasm.js";
 import { openWebGl } from "./webgl/open.js";
 import { openWebGpu } from "./webgpu/open.js";
 
 export interface InitOptions {
-  /** One back end, or several to try in turn. The default is `["webgpu", "wasm"]`. */
+  /** One back end, or several to try in turn. The default is WebGPU on a GPU, or else `"wasm"`. */
   readonly backend?: Backend | readonly Backend[];
   /** Your own device, which implies `"webgpu"`. It is never destroyed. */
   readonly device?: GPUDevice;
@@ -85,9 +85,9 @@ export async function open(given: InitOptions | undefined): Promise<Opened> {
   const candidates = candidatesOf(optionsOf("init", "options", given));
   const core = await Core.load();
   const openers: Record<Backend, () => Executor | Promise<Executor>> = {
-    webgpu: () => openWebGpu(core, given?.device),
+    webgpu: () => openWebGpu(core, given?.device, candidates !== AUTOMATIC),
     webgl: () => openWebGl(core, given?.context),
-    wasm: () => openWasm(core),
+    wasm: () => new WasmExecutor(core),
   };
   const skipped: Opened["skipped"] = {};
   for (const backend of candidates) {

@@ -1,16 +1,18 @@
 // The options of each operator, which core/operators.cpp reads.
-import type { CpuResult, GpuResult, GpuTensor, Tensor } from "./tensor.js";
+import type { AnyTensor, CpuTensor, ResidentTensor } from "./tensor.js";
 
 export interface CallOptions {
-  /** Where new results go. By default they are where x is, or on the GPU with an `encoder`. */
-  readonly output?: "cpu" | "gpu" | undefined;
+  /** Where new results go. By default they are where x is, or on the GPU if the call is recorded. */
+  readonly output?: "cpu" | "gpu" | "resident" | undefined;
   /** Records the call here, in a compute pass of its own, instead of submitting it. */
   readonly encoder?: GPUCommandEncoder | undefined;
+  /** Records the call in your compute pass, whose pipeline and bind group 0 it replaces. */
+  readonly pass?: GPUComputePassEncoder | undefined;
 }
 
 interface Out {
   /** Receives y. It may be x itself. */
-  readonly out?: Tensor;
+  readonly out?: CpuTensor | ResidentTensor;
 }
 
 interface Axes {
@@ -32,7 +34,7 @@ interface Epilogue {
 
 interface Scaled extends CallOptions, Epilogue {
   /** Of x's dtype or float32. */
-  readonly weight?: Tensor | null;
+  readonly weight?: AnyTensor | null;
   /** The default is 1e-5. */
   readonly eps?: number;
   /** Resolve to y and its statistics, by name. */
@@ -40,7 +42,7 @@ interface Scaled extends CallOptions, Epilogue {
 }
 
 interface Affine extends Scaled {
-  readonly bias?: Tensor | null;
+  readonly bias?: AnyTensor | null;
 }
 
 interface Offset {
@@ -49,9 +51,9 @@ interface Offset {
 }
 
 interface Residual {
-  readonly residual: Tensor;
+  readonly residual: AnyTensor;
   /** Receives y and the sum. Either may be x or the residual. */
-  readonly out?: readonly [Tensor, Tensor];
+  readonly out?: readonly [CpuTensor | ResidentTensor, CpuTensor | ResidentTensor];
 }
 
 export interface LpNormalizeOptions extends CallOptions, Epilogue, Axes, Out {
@@ -78,8 +80,8 @@ export interface LrnOptions extends CallOptions, Out {
 export interface LayerNormOptions extends Affine, Axes, Out {}
 
 export interface NormalizeOptions extends LayerNormOptions {
-  readonly mean: Tensor;
-  readonly variance: Tensor;
+  readonly mean: AnyTensor;
+  readonly variance: AnyTensor;
 }
 
 export interface MomentsOptions extends CallOptions, Axes {
@@ -88,9 +90,9 @@ export interface MomentsOptions extends CallOptions, Axes {
 }
 
 export interface MergeMomentsOptions extends CallOptions {
-  readonly variances: Tensor;
+  readonly variances: AnyTensor;
   /** One for each part, or a tensor with one for each mean. */
-  readonly counts: readonly number[] | Tensor;
+  readonly counts: readonly number[] | AnyTensor;
 }
 
 export interface RmsNormOptions extends Scaled, Offset, Axes, Out {}
@@ -107,8 +109,8 @@ export interface GroupNormOptions extends InstanceNormOptions {
 
 export interface BatchNormOptions extends InstanceNormOptions {
   /** Give both, or neither for the batch's own. */
-  readonly mean?: Tensor | null;
-  readonly variance?: Tensor | null;
+  readonly mean?: AnyTensor | null;
+  readonly variance?: AnyTensor | null;
 }
 
 export interface MeanVarianceNormalizeOptions extends CallOptions, Epilogue, Out {
@@ -116,69 +118,36 @@ export interface MeanVarianceNormalizeOptions extends CallOptions, Epilogue, Out
   readonly axis?: number | readonly number[];
 }
 
+/** By the method's name. */
+export interface OptionsOf {
+  lpNormalize: LpNormalizeOptions;
+  layerNorm: LayerNormOptions;
+  lrn: LrnOptions;
+  normalize: NormalizeOptions;
+  moments: MomentsOptions;
+  mergeMoments: MergeMomentsOptions;
+  rmsNorm: RmsNormOptions;
+  addLayerNorm: AddLayerNormOptions;
+  addRmsNorm: AddRmsNormOptions;
+  groupNorm: GroupNormOptions;
+  instanceNorm: InstanceNormOptions;
+  batchNorm: BatchNormOptions;
+  meanVarianceNormalize: MeanVarianceNormalizeOptions;
+}
+
 type Keys<O> = O extends unknown ? keyof O : never;
 
+type AnyOut<Out> = Out extends readonly unknown[] ? readonly [AnyTensor, AnyTensor] : AnyTensor;
+
+/** `out` may be a tensor of onnxruntime-web too, which an open `Known` doesn't make its result. */
+export type Accepted<Known> = {
+  [Name in keyof Known]: Name extends "out"
+    ? AnyOut<NonNullable<Known[Name]>> | undefined
+    : Known[Name];
+};
+
 /** The constraint on options O that they be `Known`, with no other key. */
-export type Only<O, Known> = Known & Record<Exclude<Keys<O>, keyof Known>, never>;
+export type Only<O, Known> = Accepted<Known> & Record<Exclude<Keys<O>, keyof Known>, never>;
 
 /** Unlike `options?: O`, it keeps `undefined` in O if the argument may be that. */
 export type Optional<O> = [] | [options: O];
-
-// Each type below distributes over the values that an option may have, `undefined` included.
-type Option<O, Name> = O extends unknown ? (Name extends keyof O ? O[Name] : undefined) : never;
-
-type Beside<X> = X extends GpuTensor ? GpuResult : CpuResult;
-
-type Unplaced<X, Encoder> = Encoder extends undefined ? Beside<X> : GpuResult;
-
-type Placed<Output, Otherwise> = Output extends "cpu"
-  ? CpuResult
-  : Output extends "gpu"
-    ? GpuResult
-    : Otherwise;
-
-/** A new result of a call on X with the options O. */
-export type Fresh<X, O> = Placed<Option<O, "output">, Unplaced<X, Option<O, "encoder">>>;
-
-type GivenOr<Given, Otherwise> = Given extends Tensor ? Given : Otherwise;
-
-export type Y<X, O> = GivenOr<Option<O, "out">, Fresh<X, O>>;
-
-type If<Flag, Then, Else> = Flag extends true ? Then : Else;
-
-/** `Plain`, or with `returnStats` the results `Named` and the statistics `Stats`. */
-type WithStats<X, O, Stats extends string, Plain, Named> = If<
-  Option<O, "returnStats">,
-  Named & Record<Stats, Fresh<X, O>>,
-  Plain
->;
-
-export type Normalized<X, O, Stats extends string> = WithStats<
-  X,
-  O,
-  Stats,
-  Y<X, O>,
-  { y: Y<X, O> }
->;
-
-type Pair<X, O, Given = Option<O, "out">> = Given extends readonly [infer First, infer Second]
-  ? { y: First; sum: Second }
-  : { y: Fresh<X, O>; sum: Fresh<X, O> };
-
-export type Added<X, O, Stats extends string> = WithStats<X, O, Stats, Pair<X, O>, Pair<X, O>>;
-
-interface OfType<DType, Data> {
-  readonly dtype: DType;
-  readonly data: Data;
-}
-
-/** With no `dtype`, the back end decides. */
-type Statistic<Result, Chosen> = Result extends GpuResult
-  ? Result & { readonly dtype: "float32" }
-  : Result &
-      (
-        | (Chosen extends "float64" ? never : OfType<"float32", Float32Array>)
-        | (Chosen extends "float32" ? never : OfType<"float64", Float64Array>)
-      );
-
-export type Moments<X, O> = Record<"mean" | "variance", Statistic<Fresh<X, O>, Option<O, "dtype">>>;

@@ -57,20 +57,20 @@ export interface Result {
   readonly origin: number;
   readonly begin: number;
   readonly end: number;
-  readonly shape: number[];
-  readonly strides: number[];
+  readonly shape: readonly number[];
+  readonly strides: readonly number[];
   readonly isRowMajor: boolean;
   readonly size: number;
 }
 
 export interface Reply<Step> {
-  /** The request's regions, then new results and temporaries. */
-  readonly buffers: readonly { readonly address: number; readonly bytes: number }[];
+  /** The sizes in bytes of the request's regions, then of new results and temporaries. */
+  readonly buffers: readonly number[];
   readonly results: readonly Result[];
   readonly scratchBytes: number;
   readonly uniforms: Uint8Array;
   readonly upload: Uint8Array;
-  /** What is left for a GPU to do. */
+  /** What is left for the back end to do. */
   readonly steps: readonly Step[];
 }
 
@@ -104,7 +104,7 @@ function readResult(words: Reader): Result {
 
 export function readReply<Step>(words: Reader, readStep: (words: Reader) => Step): Reply<Step> {
   return {
-    buffers: words.many(() => ({ address: words.number(), bytes: words.number() })),
+    buffers: words.list(),
     results: words.section(readResult),
     scratchBytes: words.number(),
     uniforms: words.bytes().slice(),

@@ -1,34 +1,21 @@
 // Turns what a back end has computed into the caller's tensors.
+import { bytesOf, classFor, type Elements, type GivenTensor } from "./given.js";
 import { at, type Result } from "./reply.js";
-import { bytesOf, type Request } from "./request.js";
-import {
-  ELEMENT_BYTES,
-  type CpuTensor,
-  type DType,
-  type GpuResult,
-  type Layout,
-  type Tensor,
-} from "./tensor.js";
+import type { Request } from "./request.js";
+import { ELEMENT_BYTES, type HeapBuffer, type ResidentResult } from "./tensor.js";
 
-function layoutOf({ shape, strides, isRowMajor }: Result): Layout {
-  return isRowMajor ? { shape } : { shape, strides };
-}
+/** The tensor y, if that is all. Otherwise tensors by name, in the operator's order. */
+export type Results = object;
 
-function viewAs(dtype: DType, bytes: ArrayBuffer, prefersBits: boolean): CpuTensor["data"] {
-  switch (dtype) {
-    case "float32":
-      return new Float32Array(bytes);
-    case "float64":
-      return new Float64Array(bytes);
-    case "int32":
-      return new Int32Array(bytes);
-    case "int64":
-      return new BigInt64Array(bytes);
-    default:
-      return dtype === "float16" && !prefersBits && "Float16Array" in globalThis
-        ? new Float16Array(bytes)
-        : new Uint16Array(bytes);
-  }
+export function gather(
+  results: readonly Result[],
+  make: (result: Result, number: number) => object,
+): Results {
+  const first = results[0];
+  if (results.length === 1 && first?.name === "y") return make(first, 0);
+  const tensors: Record<string, object> = {};
+  results.forEach((result, i) => (tensors[result.name] = make(result, i)));
+  return tensors;
 }
 
 /** Copies a tensor's elements, and not what lies between them. */
@@ -58,41 +45,50 @@ function copyElements(result: Result, from: Uint8Array, to: Uint8Array): void {
 }
 
 /** The caller's own tensor, if the result is written into one. */
-export function givenFor(request: Request, result: Result): Tensor | undefined {
-  return request.arguments[result.argument]?.value as Tensor | undefined;
+export function givenFor(request: Request, result: Result): GivenTensor | undefined {
+  return result.argument < 0 ? undefined : request.tensors[result.argument];
 }
 
-/** `bytes` are those from the result's `begin` to its `end`, and are copied. */
+/** `bytes` are those from the result's `begin` to its `end`. */
+export function writeGiven(given: GivenTensor, result: Result, bytes: Uint8Array): void {
+  if (result.size > 0) copyElements(result, bytes, bytesOf(given));
+}
+
+// A plan outlives its call, so each result gets lists of its own, which the caller may change.
+
+export function newCpuResult(result: Result, data: Elements): object {
+  const { shape, strides, isRowMajor, dtype, origin, begin } = result;
+  const tensor = isRowMajor
+    ? { data, shape: shape.slice(), dtype }
+    : { data, shape: shape.slice(), strides: strides.slice(), dtype };
+  return origin === begin ? tensor : { ...tensor, byteOffset: origin - begin };
+}
+
+/** `bytes` are as for `writeGiven`, and are copied. */
 export function cpuResult(
   request: Request,
   result: Result,
   bytes: Uint8Array,
   prefersBits: boolean,
-): Tensor {
+): object {
   const given = givenFor(request, result);
-  if (given !== undefined) {
-    const region = bytesOf(at(request.regions, result.buffer));
-    if (result.size > 0) copyElements(result, bytes, region.subarray(result.begin, result.end));
-    return given;
+  if (given === undefined) {
+    const Class = classFor(result.dtype, prefersBits);
+    return newCpuResult(result, new Class(bytes.slice().buffer));
   }
-  const { dtype, origin, begin } = result;
-  const tensor = {
-    data: viewAs(dtype, bytes.slice().buffer, prefersBits),
-    ...layoutOf(result),
-    dtype,
-  };
-  return origin === begin ? tensor : { ...tensor, byteOffset: origin - begin };
+  writeGiven(given, result, bytes);
+  return given.value as object;
 }
 
 /** What is in `dependents` by then is destroyed with it. */
-export function gpuResult(
+export function residentResult(
   result: Result,
-  buffer: GPUBuffer,
-  dependents: readonly WeakRef<GPUBuffer>[],
-): GpuResult {
+  buffer: GPUBuffer | HeapBuffer,
+  dependents: readonly WeakRef<GPUBuffer>[] = [],
+): ResidentResult {
   const tensor = {
     buffer,
-    ...layoutOf(result),
+    shape: result.shape.slice(),
     dtype: result.dtype,
     logicalDtype: result.dtype,
     storageDtype: result.dtype,
@@ -106,5 +102,5 @@ export function gpuResult(
       for (const each of dependents) each.deref()?.destroy();
     },
   };
-  return tensor;
+  return result.isRowMajor ? tensor : Object.assign(tensor, { strides: result.strides.slice() });
 }

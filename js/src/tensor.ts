@@ -13,7 +13,9 @@ export const ELEMENT_BYTES: Record<DType, number> = {
 };
 
 /** `Float16Array`, in a program whose TypeScript libraries have it. */
-type Float16Data = typeof globalThis extends { Float16Array: { prototype: infer T } } ? T : never;
+export type Float16Data = typeof globalThis extends { Float16Array: { prototype: infer T } }
+  ? T
+  : never;
 
 export type FloatData = Float16Data | Uint16Array | Float32Array | Float64Array;
 
@@ -31,27 +33,56 @@ export interface CpuTensor<Data = FloatData | Int32Array | BigInt64Array> extend
   readonly dtype?: DType;
 }
 
-export interface GpuTensor extends Layout {
-  /** On the back end's device, with the usage STORAGE, or COPY_SRC for `download`. */
-  readonly buffer: GPUBuffer;
-  readonly dtype: DType;
+/** A stretch of the memory of a `"wasm"` or `"webgl"` back end. */
+export interface HeapBuffer {
+  readonly [Symbol.toStringTag]: "HeapBuffer";
+  /** In bytes. */
+  readonly size: number;
+  destroy(): void;
 }
+
+/** A tensor in a back end's own memory. */
+export interface ResidentTensor<
+  Buffer = GPUBuffer | HeapBuffer,
+  Type extends DType = DType,
+> extends Layout {
+  /** A `GPUBuffer` is on the back end's device, with the usage STORAGE, or COPY_SRC for `download`. */
+  readonly buffer: Buffer;
+  readonly dtype: Type;
+}
+
+export type GpuTensor = ResidentTensor<GPUBuffer>;
 
 export type Tensor = CpuTensor | GpuTensor;
 
-export interface CpuResult extends CpuTensor<FloatData> {
-  readonly dtype: DType;
+/** A tensor of onnxruntime-web or transformers.js, on the CPU or in a `GPUBuffer`. */
+export interface RuntimeTensor {
+  readonly dims: readonly number[];
+  readonly type: string;
+  readonly data: unknown;
+}
+
+/** Whatever a call takes for a tensor. */
+export type AnyTensor = CpuTensor | ResidentTensor | RuntimeTensor;
+
+export interface CpuResult<Data = FloatData, Type extends DType = DType> extends CpuTensor<Data> {
+  readonly dtype: Type;
 }
 
 /** Its buffer is the caller's to destroy. */
-export interface GpuResult extends GpuTensor {
+export interface ResidentResult<
+  Buffer = GPUBuffer | HeapBuffer,
+  Type extends DType = DType,
+> extends ResidentTensor<Buffer, Type> {
   readonly byteOffset: number;
   readonly byteLength: number;
   /** The number of elements. */
   readonly size: number;
   /** Both are `dtype`, under the names that `@huggingface/kernels` has. */
-  readonly logicalDtype: DType;
-  readonly storageDtype: DType;
+  readonly logicalDtype: Type;
+  readonly storageDtype: Type;
   readonly destroyed: boolean;
   destroy(): void;
 }
+
+export type GpuResult<Type extends DType = DType> = ResidentResult<GPUBuffer, Type>;

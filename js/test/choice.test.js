@@ -72,8 +72,26 @@ describe("in Chromium", () => {
     ]);
   });
 
-  test("with one it is webgpu, and shared kernels replace a lost device", options, async (t) => {
+  test("a software adapter is taken only if webgpu is named", options, async (t) => {
     const found = await evaluate(t, true, async () => {
+      Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: true });
+      const { getKernel, init } = await import("normkit");
+      const named = [
+        await init({ backend: "webgpu" }),
+        await init({ backend: ["webgpu", "wasm"] }),
+      ];
+      const opened = [await init(), await getKernel("ai.onnx.LRN"), ...named];
+      return { chosen: opened.map(({ backend }) => backend), reason: opened[0].skipped.webgpu };
+    });
+    assert.deepEqual(found.chosen, ["wasm", "wasm", "webgpu", "webgpu"]);
+    assert.match(found.reason, /only a software adapter.*backend: 'webgpu' takes it$/);
+  });
+
+  test("with a GPU it is webgpu, and shared kernels replace a lost device", options, async (t) => {
+    const found = await evaluate(t, true, async () => {
+      // SwiftShader stands in for one.
+      const info = { isFallbackAdapter: false, architecture: "hardware", description: "" };
+      Object.defineProperty(GPUAdapter.prototype, "info", { value: info });
       const { getKernel, init } = await import("normkit");
       const { spy } = await import("/test/support/spy.js");
       const nk = await init();

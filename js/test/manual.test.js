@@ -49,7 +49,53 @@ const EXAMPLES = {
         }`,
       ),
   },
-  "staying on the GPU": {
+  "a prepared call": {
+    page: "docs/javascript.md",
+    phrase: "nk.prepare(",
+    complete: (code) => `
+      import { init } from "normkit";
+      const embedding = [3, 4];
+      const query = new Float32Array(384).fill(2, 0, 4);
+      ${code}
+      assert.deepEqual(rounded(vector).filter(Boolean), [0.6, 0.8]);
+      assert.deepEqual(rounded(y).filter(Boolean), [0.5, 0.5, 0.5, 0.5]);`,
+  },
+  "resident tensors": {
+    page: "docs/javascript.md",
+    phrase: "row(7)",
+    complete: (code) => `
+      import { init } from "normkit";
+      const embeddings = new Float32Array(1000 * 384).fill(1);
+      const replacement = new Float32Array(384).fill(3, 0, 1).fill(4, 383);
+      ${code}
+      assert.deepEqual(rounded({ data, shape: [384] }).filter(Boolean), [0.6, 0.8]);`,
+  },
+  "sharing the device and buffers of onnxruntime-web": {
+    page: "docs/javascript.md",
+    phrase: "fromGpuBuffer",
+    usesDawn: true,
+    complete: (code) => `
+      import { init } from "normkit";
+      import { encodeModel, loadRuntime, openDevice } from "./test/support/peer.js";
+      import { spy } from "./test/support/spy.js";
+      const ort = await loadRuntime("webgpu");
+      const device = await openDevice(ort);
+      const model = encodeModel({
+        nodes: [{ type: "Neg", inputs: ["input"], outputs: ["embeddings"] }],
+        ...{ opset: 17, like: { shape: [2, 2], dtype: "float32" }, constants: {} },
+        ...{ inputs: ["input"], outputs: ["embeddings"] },
+      });
+      const feeds = { input: new ort.Tensor("float32", [3, 4, 5, 12], [2, 2]) };
+      let copies = 0;
+      const count = () => spy(GPUCommandEncoder.prototype, "copyBufferToBuffer", () => copies++);
+      ${code.replace("const y =", "count();\n$&")}
+      assert.equal(copies, 0);
+      const data = await next.embeddings.getData();
+      assert.deepEqual(rounded({ data, shape: [2, 2] }), [0.6, 0.8, 0.385, 0.923]);
+      assert.ok(copies > 0);
+      process.exit();`,
+  },
+  "recording on WebGPU": {
     page: "docs/javascript.md",
     phrase: "createCommandEncoder",
     usesDawn: true,
@@ -95,7 +141,8 @@ describe("the manual", () => {
       const program = `${PREAMBLE}\n${example.complete(found[0].code)}`;
       const { status, stderr } = spawnSync(
         process.execPath,
-        ["--expose-gc", "--input-type=module", "--eval", program],
+        // Optimizing the module of onnxruntime-web would take minutes, and hold up the exit.
+        ["--liftoff-only", "--expose-gc", "--input-type=module", "--eval", program],
         { cwd: new URL("js", ROOT), encoding: "utf8", timeout: 60_000 },
       );
       assert.equal(status, 0, stderr);

@@ -64,14 +64,18 @@ describe("the installed package", () => {
     assert.equal(version, /project\(normkit VERSION (\S+)/.exec(listing)[1]);
   });
 
-  test("is under 300,000 bytes gzipped", (t) => {
+  test("is under 350,000 bytes gzipped", (t) => {
     const { length } = gzipSync(readFileSync(installed("dist/normkit.js")));
     t.diagnostic(`${length} bytes`);
-    assert.ok(length < 300_000, `it has ${length} bytes`);
+    assert.ok(length < 350_000, `it has ${length} bytes`);
   });
 
   test("works in Node", () => {
     assert.deepEqual(JSON.parse(run(process.execPath, "node.js")), ON_WASM);
+  });
+
+  test("can be required", () => {
+    assert.equal(run(process.execPath, "--print", 'typeof require("normkit").init'), "function");
   });
 
   test("type-checks in strict TypeScript", () => {

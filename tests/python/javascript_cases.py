@@ -13,6 +13,7 @@ import onnx
 import oracle
 from hard_cases import HARD_CASES, read_inputs
 from onnx_cases import node_cases
+from runtime_node_cases import runtime_node_cases
 
 DRAWS_PER_OPERATOR = 48
 FLOAT_TYPES = ("float32", "float16", "bfloat16", "float64")
@@ -247,6 +248,16 @@ def onnx_cases():
             }
 
 
+def runtime_cases():
+    for name, domain, op_type, attrs, inputs, outputs in runtime_node_cases():
+        yield {
+            **{"name": name, "id": f"{domain}.{op_type}", "attrs": attrs},
+            "inputs": {key: encode(array) for key, array in inputs.items() if array is not None},
+            "outputs": {key: encode_exact(*output) for key, output in outputs.items()},
+        }
+
+
 if __name__ == "__main__":
     kinds = {"hard": edge_cases, "random": random_cases, "long": long_cases, "onnx": onnx_cases}
+    kinds["runtime"] = runtime_cases
     Path(sys.argv[1]).write_text(json.dumps({kind: list(make()) for kind, make in kinds.items()}))

@@ -1,16 +1,18 @@
 // Runs calls on a WebGL2 context.
 import type { Core } from "../core.js";
 import { describe, fail } from "../errors.js";
-import type { Delivery, Executor, Results } from "../executor.js";
-import { at } from "../reply.js";
-import { looksLikeTensor, type Request } from "../request.js";
-import { cpuResult } from "../results.js";
-import { openWasm } from "../wasm.js";
+import type { Delivery, Executor } from "../executor.js";
+import { Allocation } from "../heap.js";
+import { Plans } from "../plans.js";
+import { at, type Reply, type Result } from "../reply.js";
+import type { Request } from "../request.js";
+import { cpuResult, gather, residentResult, type Results } from "../results.js";
+import { WasmExecutor } from "../wasm.js";
 import { Device } from "./device.js";
 import { Job } from "./job.js";
 import { download } from "./operands.js";
 import { solve } from "./passes.js";
-import { plan } from "./problem.js";
+import { readProblem, type Problem } from "./problem.js";
 
 const OPERATORS = ["lrn", "lp_normalize", "layer_norm", "normalize"];
 const ONNX_OPERATORS = ["LRN", "LpNormalization", "LayerNormalization"];
@@ -21,12 +23,12 @@ function requireOperator(operation: string): void {
       "unavailable",
       operation,
       `webgl has only lrn, lpNormalize, layerNorm and normalize (in ONNX, ${ONNX_OPERATORS.join(", ")}); ` +
-        "webgpu and wasm have every operator, and webgpu has upload and download",
+        "webgpu and wasm have every operator",
     );
   }
 }
 
-function requireFloat32({ operation, tensors, arguments: given }: Request): void {
+function requireFloat32({ operation, tensors, words }: Request): void {
   const refuse = (subject: string): never =>
     fail(
       "invalid_type",
@@ -36,15 +38,10 @@ function requireFloat32({ operation, tensors, arguments: given }: Request): void
   for (const tensor of tensors) {
     if (tensor && tensor.dtype !== "float32") refuse(`${tensor.name} has dtype ${tensor.dtype}`);
   }
-  for (const { name, value } of given) {
-    if (name === "attribute stash_type" && value !== 1) refuse(`${name} is ${describe(value)}`);
-  }
-}
-
-function isEmpty({ arguments: given }: Request): boolean {
-  return given.some(
-    ({ value }) => looksLikeTensor(value) && (value.shape as readonly number[]).includes(0),
-  );
+  const index = words.indexOf("attribute stash_type");
+  // Its kind and its length come between.
+  const stashType = index < 0 ? 1 : words[index + 3];
+  if (stashType !== 1) refuse(`attribute stash_type is ${describe(stashType)}`);
 }
 
 export class WebGlExecutor implements Executor {
@@ -53,6 +50,9 @@ export class WebGlExecutor implements Executor {
   readonly core: Core;
   readonly requireOperator = requireOperator;
   readonly #device: Device;
+  readonly #plans: Plans<Reply<Problem>>;
+  /** For what needs no shader. Resident tensors lie in its memory. */
+  readonly #cpu: WasmExecutor;
   readonly #ownsContext: boolean;
   /** The calls under way, and the executor itself until it is disposed of. */
   #users = 1;
@@ -61,6 +61,8 @@ export class WebGlExecutor implements Executor {
     this.core = core;
     this.deviceName = deviceName;
     this.#device = new Device(gl);
+    this.#plans = new Plans((request) => core.plan(request, "webgl", readProblem));
+    this.#cpu = new WasmExecutor(core);
     this.#ownsContext = ownsContext;
   }
 
@@ -68,15 +70,21 @@ export class WebGlExecutor implements Executor {
     return this.#device.isLost;
   }
 
+  prepare({ operation }: Request): never {
+    fail("unavailable", operation, "webgl has no synchronous calls; wasm and webgpu have");
+  }
+
   async run(request: Request, delivery: Delivery): Promise<Results> {
     const { operation } = request;
+    if (operation === "upload" || operation === "download") return this.#cpu.run(request, delivery);
     requireOperator(operation);
     requireFloat32(request);
     this.#device.requireAlive(operation);
     // There is nothing to compute: the core checks the call, and makes empty groups' statistics NaN.
-    if (isEmpty(request)) return openWasm(this.core).run(request, delivery);
+    if (request.tensors.some((tensor) => tensor?.shape.includes(0)))
+      return this.#cpu.run(request, delivery);
 
-    const { steps, results } = plan(this.core, request);
+    const { steps, results } = this.#plans.for(request);
     const job = new Job(this.#device, operation);
     this.#users++;
     try {
@@ -90,11 +98,10 @@ export class WebGlExecutor implements Executor {
       });
       // A lost context reads as zeros, which must not reach the caller's tensors.
       this.#device.requireAlive(operation);
-      return Object.fromEntries(
-        results.map((result, i) => [
-          result.name,
-          cpuResult(request, result, at(contents, i), false),
-        ]),
+      return gather(results, (result, i) =>
+        delivery.output === "resident" && result.argument < 0
+          ? this.#keep(operation, result, at(contents, i))
+          : cpuResult(request, result, at(contents, i), false),
       );
     } finally {
       job.release();
@@ -105,6 +112,12 @@ export class WebGlExecutor implements Executor {
   /** Calls under way still finish. */
   dispose(): void {
     this.#leave();
+  }
+
+  #keep(operation: string, result: Result, bytes: Uint8Array): object {
+    const buffer = new Allocation(this.core, operation, result.end);
+    buffer.bytes(result.begin, result.end).set(bytes);
+    return residentResult(result, buffer);
   }
 
   #leave(): void {

@@ -1,4 +1,5 @@
 // Moves strided tensors into textures and out of them.
+import { bytesOf } from "../given.js";
 import { at, type Result } from "../reply.js";
 import type { Request } from "../request.js";
 import type { Job, Texture, Uniforms } from "./job.js";
@@ -46,9 +47,9 @@ export function upload(
     before += Math.max(-reach, 0);
     length += Math.abs(reach);
   }
-  const { memory, begin } = at(request.regions, buffer);
-  const start = begin + (origin - before) * FLOAT_BYTES;
-  const view = new Float32Array(memory as ArrayBufferLike, start, length);
+  const { buffer: memory, byteOffset } = bytesOf(at(request.regions, buffer));
+  const start = byteOffset + (origin - before) * FLOAT_BYTES;
+  const view = new Float32Array(memory, start, length);
   // WebGL refuses memory whose size can change.
   const { resizable, growable } = memory as { resizable?: boolean; growable?: boolean };
   const data = (resizable ?? growable) ? view.slice() : view;

@@ -1,7 +1,5 @@
-// What the core asks of WebGL. core/gpu_backend.cpp writes it.
-import type { Core } from "../core.js";
-import { at, type Reader, type Reply } from "../reply.js";
-import type { Request } from "../request.js";
+// What the core asks of WebGL. core/backend.cpp writes it.
+import { at, type Reader } from "../reply.js";
 
 /** The core's names for the operands that shaders have; LRN has the first two. */
 export type Role = "x" | "y" | "weight" | "bias" | "mean" | "variance" | "rstd";
@@ -78,7 +76,7 @@ function unbundle(layout: Layout, bundle: number): Layout {
   };
 }
 
-function readProblem(words: Reader): Problem {
+export function readProblem(words: Reader): Problem {
   const next = (): number => words.number();
   if (next() === 0) {
     const [statistic, bundle, eps] = [next(), next(), next()];
@@ -88,9 +86,4 @@ function readProblem(words: Reader): Problem {
   const formula = { alpha: next(), beta: next(), bias: next() };
   const window = { size: next(), below: next(), above: next() };
   return { ...formula, ...window, ...readLayout(words) };
-}
-
-/** Validates a call, and gives its problems. */
-export function plan(core: Core, request: Request): Reply<Problem> {
-  return core.during(() => core.run(request, "webgl", readProblem));
 }

@@ -7,7 +7,6 @@ export const TENSOR_USAGE = Usage.storage | Usage.copySrc | Usage.copyDst;
 
 const QUAD_BYTES = 16;
 const SPARE_BYTES = 4096;
-const MAX_KEPT_UNIFORMS = 64;
 
 /** Holds `contents`, or else so many zeros. */
 export function createBuffer(
@@ -34,71 +33,49 @@ export function createBuffer(
   return buffer;
 }
 
-interface Kept {
-  readonly buffer: GPUBuffer;
+/** A buffer that serves many calls. */
+export class Kept {
+  readonly #buffer: GPUBuffer;
+  readonly size: number;
   /** In a caller's encoder, which may be submitted at any time; only the collector may free it. */
-  isRecorded: boolean;
+  #isRecorded = false;
+
+  constructor(buffer: GPUBuffer) {
+    this.#buffer = buffer;
+    this.size = buffer.size;
+  }
+
+  use(isRecorded: boolean): GPUBuffer {
+    this.#isRecorded ||= isRecorded;
+    return this.#buffer;
+  }
+
+  letGo(): void {
+    if (!this.#isRecorded) this.#buffer.destroy();
+  }
 }
 
-function letGo(kept: Kept | undefined): void {
-  if (kept?.isRecorded === false) kept.buffer.destroy();
-}
-
-function use(kept: Kept, isRecorded: boolean): GPUBuffer {
-  kept.isRecorded ||= isRecorded;
-  return kept.buffer;
-}
-
-function hashOf(words: Int32Array): number {
-  let hash = 0;
-  for (const word of words) hash = Math.imul(hash ^ word, 0x01000193) ^ (hash >>> 15);
-  return hash;
-}
-
-export class KeptBuffers {
+/** Calls can share these, since the device runs them one after another. */
+export class SharedBuffers {
   readonly #device: GPUDevice;
-  /** Calls can share these, since the device runs them one after another. */
-  readonly #shared = new Map<number, Kept>();
-  /** By their contents, which never change. The last was used last. */
-  readonly #uniforms = new Map<number, Kept & { readonly words: Int32Array }>();
+  readonly #kept = new Map<number, Kept>();
 
   constructor(device: GPUDevice) {
     this.#device = device;
   }
 
-  shared(operation: string, number: number, isRecorded: boolean, bytes = SPARE_BYTES): GPUBuffer {
-    let kept = this.#shared.get(number);
-    if (kept === undefined || kept.buffer.size < bytes) {
+  get(operation: string, number: number, isRecorded: boolean, bytes = SPARE_BYTES): GPUBuffer {
+    let kept = this.#kept.get(number);
+    if (kept === undefined || kept.size < bytes) {
       const buffer = createBuffer(this.#device, operation, Usage.storage, bytes);
-      letGo(kept);
-      this.#shared.set(number, (kept = { buffer, isRecorded }));
+      kept?.letGo();
+      this.#kept.set(number, (kept = new Kept(buffer)));
     }
-    return use(kept, isRecorded);
-  }
-
-  uniforms(operation: string, contents: Uint8Array, isRecorded: boolean): GPUBuffer {
-    const words = new Int32Array(contents.buffer);
-    const hash = hashOf(words);
-    let kept = this.#uniforms.get(hash);
-    if (kept?.words.length !== words.length || kept.words.some((word, i) => word !== words[i])) {
-      const buffer = createBuffer(this.#device, operation, Usage.uniform, contents);
-      letGo(kept);
-      kept = { buffer, words, isRecorded };
-    }
-    this.#uniforms.delete(hash);
-    this.#uniforms.set(hash, kept);
-    for (const [oldest, evicted] of this.#uniforms) {
-      if (this.#uniforms.size <= MAX_KEPT_UNIFORMS) break;
-      letGo(evicted);
-      this.#uniforms.delete(oldest);
-    }
-    return use(kept, isRecorded);
+    return kept.use(isRecorded);
   }
 
   clear(): void {
-    for (const kept of [this.#shared, this.#uniforms]) {
-      kept.forEach(letGo);
-      kept.clear();
-    }
+    for (const kept of this.#kept.values()) kept.letGo();
+    this.#kept.clear();
   }
 }

@@ -1,11 +1,17 @@
-// One step of a plan, as core/gpu_backend.cpp writes it, and its pipeline.
+// One step of a plan, as core/backend.cpp writes it, and its pipeline.
 import type { Core } from "../core.js";
 import type { Reader } from "../reply.js";
 
 const COMPUTE_STAGE = 4;
 
 /** The numbers of the executor's own buffers. The call's are counted from 0. */
-export const OwnBuffer = { scratch: -1, upload: -2, spareInput: -3, spareOutput: -4 };
+export const OwnBuffer = {
+  scratch: -1,
+  upload: -2,
+  spareInput: -3,
+  spareOutput: -4,
+  temporaries: -5,
+};
 
 export interface Dispatch {
   readonly program: number;

@@ -1,13 +1,16 @@
 // Replays the core's plans on a GPUDevice.
 import type { Core } from "../core.js";
 import { fail } from "../errors.js";
-import type { Delivery, Executor, Results } from "../executor.js";
+import { deliveryOf, type Delivery, type Executor } from "../executor.js";
+import { bytesOf } from "../given.js";
+import { Plans } from "../plans.js";
 import { at, readReply, type Reply, type Result } from "../reply.js";
-import { bytesOf, Request } from "../request.js";
-import { cpuResult, givenFor, gpuResult } from "../results.js";
-import type { CpuTensor } from "../tensor.js";
-import { createBuffer, KeptBuffers, TENSOR_USAGE, Usage } from "./buffers.js";
+import { Request } from "../request.js";
+import { cpuResult, gather, givenFor, residentResult, type Results } from "../results.js";
+import { WasmExecutor } from "../wasm.js";
+import { createBuffer, SharedBuffers, TENSOR_USAGE, Usage } from "./buffers.js";
 import { compile, OwnBuffer, readDispatch, type Dispatch, type Pipeline } from "./dispatch.js";
+import { Plan } from "./plan.js";
 
 const WORD_BYTES = 4;
 const MAP_READ = 1;
@@ -15,7 +18,7 @@ const MAP_READ = 1;
 /** One call on its way through the device. */
 interface Job {
   readonly operation: string;
-  readonly plan: Reply<Dispatch>;
+  readonly plan: Plan;
   readonly isRecorded: boolean;
   /** Made for this call, and not handed to the caller. */
   readonly temporaries: Set<GPUBuffer>;
@@ -28,16 +31,13 @@ interface Download {
   readonly bytes: number;
 }
 
-/** A plan reads no tensor, so the CPU back end judges the counts, by merging zeros with them. */
-function checkCounts(core: Core, { operation, tensors, arguments: given }: Request): void {
-  const index = tensors.findIndex((each) => each?.name === "counts" && !each.window.isOnGpu);
-  if (index < 0) return;
-  const counts = at(given, index);
-  const { shape } = counts.value as CpuTensor;
-  const value = { data: new Float32Array(1), shape, strides: shape.map(() => 0) };
-  const zeros = ["means", "variances"].map((name) => ({ name, value }));
-  const request = new Request(core, operation, [...zeros, counts]);
-  core.during(() => core.run(request, "wasm", () => undefined));
+function goesToCpu(request: Request, { output }: Delivery, result: Result): boolean {
+  const given = givenFor(request, result);
+  return given === undefined ? output === "cpu" : given.place === "host";
+}
+
+function destroyTemporaries({ temporaries }: Job): void {
+  for (const buffer of temporaries) buffer.destroy();
 }
 
 export class WebGpuExecutor implements Executor {
@@ -46,8 +46,10 @@ export class WebGpuExecutor implements Executor {
   readonly core: Core;
   readonly device: GPUDevice;
   readonly #ownsDevice: boolean;
-  readonly #kept: KeptBuffers;
+  readonly #shared: SharedBuffers;
+  readonly #plans: Plans<Plan>;
   readonly #pipelines = new Map<number, Pipeline>();
+  #cpu: WasmExecutor | undefined;
   #loss: string | undefined;
 
   constructor(core: Core, device: GPUDevice, deviceName: string, ownsDevice: boolean) {
@@ -55,7 +57,13 @@ export class WebGpuExecutor implements Executor {
     this.device = device;
     this.deviceName = deviceName;
     this.#ownsDevice = ownsDevice;
-    this.#kept = new KeptBuffers(device);
+    this.#shared = new SharedBuffers(device);
+    this.#plans = new Plans(
+      (request) => this.#planOf(request.operation, core.plan(request, "webgpu", readDispatch)),
+      (plan) => {
+        plan.letGo();
+      },
+    );
     // Weakly, or a caller's device would keep every back end that was made on it.
     const executor = new WeakRef(this);
     void device.lost.then(WebGpuExecutor.#noteLoss.bind(undefined, executor));
@@ -88,66 +96,47 @@ export class WebGpuExecutor implements Executor {
       Number(features.has("subgroups")),
       Number(isMetal),
     ];
-    const plan = this.core.during(() =>
+    const plan = this.#planOf(
+      "init",
       readReply(this.core.ask("init", "configure", facts), readDispatch),
     );
     const job: Job = { operation: "init", plan, isRecorded: false, temporaries: new Set() };
     try {
       const download = await this.#submit(job, (encoder) => {
-        const { bytes } = at(plan.buffers, 0);
+        const bytes = at(plan.reply.buffers, 0);
         const buffer = this.#create(job, TENSOR_USAGE, bytes);
-        this.#record(job, [buffer], encoder);
+        this.#record(job, [buffer], encoder, undefined);
         return this.#startDownload(job, buffer, 0, bytes, encoder);
       });
       const found = new Uint32Array((await this.#finishDownload(job, download)).slice().buffer);
       this.core.ask("init", "settle", [...found]);
     } finally {
-      for (const buffer of job.temporaries) buffer.destroy();
+      destroyTemporaries(job);
+      plan.letGo();
     }
   }
 
-  async run(request: Request, { output, encoder, prefersBits }: Delivery): Promise<Results> {
-    const { operation } = request;
-    this.#requireAlive(operation);
-    const plan = this.core.during(() => this.core.run(request, "webgpu", readDispatch));
-    if (operation === "merge_moments") checkCounts(this.core, request);
-    const job: Job = { operation, plan, isRecorded: encoder !== undefined, temporaries: new Set() };
-    const goesToCpu = ({ argument }: Result): boolean =>
-      argument < 0 ? output === "cpu" : !at(request.tensors, argument).window.isOnGpu;
-    if (job.isRecorded && plan.results.some(goesToCpu)) {
-      fail(
-        "invalid_value",
-        operation,
-        "a result is to be on the CPU, but with an encoder none can be read back",
-      );
-    }
+  prepare(request: Request, delivery: Delivery): void {
+    this.#start(request, delivery).plan.compile();
+  }
 
-    const encode = (into: GPUCommandEncoder) => {
-      const buffers = this.#buffersOf(job, request);
-      this.#record(job, buffers, into);
-      return plan.results.map((result) => {
-        const buffer = at(buffers, result.buffer);
-        const download = goesToCpu(result)
-          ? this.#startDownload(job, buffer, result.begin, result.end, into)
-          : undefined;
-        return { result, buffer, download };
-      });
-    };
+  run(request: Request, delivery: Delivery): Results | Promise<Results> {
+    const job = this.#start(request, delivery);
+    if (!job.isRecorded && !delivery.isSynchronous) return this.#runChecked(job, request, delivery);
     try {
-      const outcomes = encoder === undefined ? await this.#submit(job, encode) : encode(encoder);
-      const results: Results = {};
-      const leftovers: WeakRef<GPUBuffer>[] = [];
-      for (const { result, buffer, download } of outcomes) {
-        results[result.name] =
-          download === undefined
-            ? (givenFor(request, result) ??
-              gpuResult(result, buffer, result.size > 0 ? leftovers : []))
-            : cpuResult(request, result, await this.#finishDownload(job, download), prefersBits);
-      }
-      for (const { buffer, download } of outcomes) {
-        if (download === undefined) job.temporaries.delete(buffer);
-      }
+      const buffers = this.#buffersOf(job, request);
       if (job.isRecorded) {
+        this.#record(job, buffers, delivery.encoder, delivery.pass);
+      } else {
+        const encoder = this.device.createCommandEncoder();
+        this.#record(job, buffers, encoder, undefined);
+        this.device.queue.submit([encoder.finish()]);
+      }
+      const leftovers: WeakRef<GPUBuffer>[] = [];
+      const results = gather(job.plan.reply.results, (result) =>
+        this.#handOver(job, request, result, buffers, leftovers),
+      );
+      if (job.isRecorded && job.temporaries.size > 0) {
         // The caller has yet to submit what uses them, but can't once a result is destroyed. They
         // go then, unless the collector comes first.
         for (const buffer of job.temporaries) leftovers.push(new WeakRef(buffer));
@@ -155,13 +144,118 @@ export class WebGpuExecutor implements Executor {
       }
       return results;
     } finally {
-      for (const buffer of job.temporaries) buffer.destroy();
+      destroyTemporaries(job);
     }
   }
 
   dispose(): void {
-    this.#kept.clear();
+    this.#forgetAll();
     if (this.#ownsDevice) this.device.destroy();
+  }
+
+  #forgetAll(): void {
+    this.#shared.clear();
+    this.#plans.trim(0);
+  }
+
+  #planOf(operation: string, reply: Reply<Dispatch>): Plan {
+    return new Plan(this.device, operation, reply, (dispatch) => {
+      const pipeline =
+        this.#pipelines.get(dispatch.program) ?? compile(this.device, this.core, dispatch);
+      this.#pipelines.set(dispatch.program, pipeline);
+      return pipeline;
+    });
+  }
+
+  /** Makes every check that needs no answer from the device. */
+  #start(request: Request, delivery: Delivery): Job {
+    const { operation } = request;
+    this.#requireAlive(operation);
+    const plan = this.#plans.for(request);
+    if (operation === "merge_moments") this.#checkCounts(request);
+    const isRecorded = delivery.encoder !== undefined || delivery.pass !== undefined;
+    if (
+      (isRecorded || delivery.isSynchronous) &&
+      plan.reply.results.some((result) => goesToCpu(request, delivery, result))
+    ) {
+      const reason = isRecorded
+        ? "in a recorded call none can be read back"
+        : "on webgpu a prepared call can't read one back; on wasm it can";
+      fail("invalid_value", operation, `a result is to be on the CPU, but ${reason}`);
+    }
+    const usage = operation === "download" ? Usage.copySrc : Usage.storage;
+    for (const tensor of request.tensors) {
+      if (tensor?.place !== "gpu" || ((tensor.memory as GPUBuffer).usage & usage) !== 0) continue;
+      const name = usage === Usage.storage ? "STORAGE" : "COPY_SRC";
+      fail(
+        "invalid_value",
+        operation,
+        `${tensor.name}.buffer has other usages, but must have ${name}`,
+      );
+    }
+    return { operation, plan, isRecorded, temporaries: new Set() };
+  }
+
+  /** A plan reads no tensor, so the CPU judges the counts, by merging zeros with them. */
+  #checkCounts({ operation, tensors }: Request): void {
+    const counts = tensors.find((each) => each?.name === "counts" && each.place === "host");
+    if (counts === undefined) return;
+    const { shape, value } = counts;
+    const zeros = { data: new Float32Array(1), shape, strides: shape.map(() => 0) };
+    const request = new Request(this.core, "wasm", operation);
+    request.add("means", zeros).add("variances", zeros).add("counts", value).finish();
+    (this.#cpu ??= new WasmExecutor(this.core)).run(
+      request,
+      deliveryOf("wasm", operation, {}, false, false),
+    );
+  }
+
+  /** Submits a call, waits for the device's verdict, and reads back what goes to the CPU. */
+  async #runChecked(job: Job, request: Request, delivery: Delivery): Promise<Results> {
+    const { results } = job.plan.reply;
+    try {
+      const { buffers, downloads } = await this.#submit(job, (encoder) => {
+        const buffers = this.#buffersOf(job, request);
+        this.#record(job, buffers, encoder, undefined);
+        const downloads = results.map((result) =>
+          goesToCpu(request, delivery, result)
+            ? this.#startDownload(
+                job,
+                at(buffers, result.buffer),
+                result.begin,
+                result.end,
+                encoder,
+              )
+            : undefined,
+        );
+        return { buffers, downloads };
+      });
+      const contents: (Uint8Array | undefined)[] = [];
+      for (const each of downloads) contents.push(each && (await this.#finishDownload(job, each)));
+      return gather(results, (result, i) => {
+        const bytes = contents[i];
+        return bytes === undefined
+          ? this.#handOver(job, request, result, buffers, [])
+          : cpuResult(request, result, bytes, delivery.prefersBits);
+      });
+    } finally {
+      destroyTemporaries(job);
+    }
+  }
+
+  /** A result that stays on the GPU. */
+  #handOver(
+    job: Job,
+    request: Request,
+    result: Result,
+    buffers: readonly GPUBuffer[],
+    leftovers: readonly WeakRef<GPUBuffer>[],
+  ): object {
+    const given = givenFor(request, result);
+    if (given !== undefined) return given.value as object;
+    const buffer = at(buffers, result.buffer);
+    job.temporaries.delete(buffer);
+    return residentResult(result, buffer, result.size > 0 ? leftovers : []);
   }
 
   #requireAlive(operation: string): void {
@@ -176,65 +270,30 @@ export class WebGpuExecutor implements Executor {
     return buffer;
   }
 
-  #buffersOf(job: Job, { regions, tensors }: Request): GPUBuffer[] {
-    const [usage, usageName] =
-      job.operation === "download" ? [Usage.copySrc, "COPY_SRC"] : [Usage.storage, "STORAGE"];
-    for (const tensor of tensors) {
-      if (!tensor?.window.isOnGpu) continue;
-      if (((tensor.window.memory as GPUBuffer).usage & usage) !== 0) continue;
-      fail(
-        "invalid_value",
-        job.operation,
-        `${tensor.name}.buffer has other usages, but must have ${usageName}`,
-      );
-    }
-    return job.plan.buffers.map(({ bytes }, i) => {
+  #buffersOf(job: Job, { regions }: Request): GPUBuffer[] {
+    const { buffers, results } = job.plan.reply;
+    return buffers.map((bytes, i) => {
       const region = regions[i];
-      if (region?.isOnGpu) return region.memory as GPUBuffer;
+      if (region?.place === "gpu") return region.memory as GPUBuffer;
+      if (region === undefined && !results.some(({ buffer }) => buffer === i)) {
+        return this.#shared.get(job.operation, OwnBuffer.temporaries, job.isRecorded, bytes);
+      }
       return this.#create(job, TENSOR_USAGE, region?.isRead ? bytesOf(region) : bytes);
     });
   }
 
-  /** Whatever can throw comes before the pass, which would leave a caller's encoder locked. */
-  #record(job: Job, buffers: readonly GPUBuffer[], encoder: GPUCommandEncoder): void {
-    const { operation, plan, isRecorded } = job;
-    if (plan.steps.length === 0) return;
-    const uniforms = this.#kept.uniforms(operation, plan.uniforms, isRecorded);
-    const upload = plan.upload.length > 0 ? [this.#create(job, Usage.storage, plan.upload)] : [];
-    const bufferOf = (number: number): GPUBuffer => {
-      if (number >= 0) return at(buffers, number);
-      if (number === OwnBuffer.upload) return at(upload, 0);
-      const bytes = number === OwnBuffer.scratch ? plan.scratchBytes : undefined;
-      return this.#kept.shared(operation, number, isRecorded, bytes);
-    };
-    const steps = plan.steps.map((dispatch) => {
-      const { layout, pipeline } = this.#pipelineOf(dispatch);
-      const resources = [
-        { buffer: uniforms, ...dispatch.uniforms },
-        ...dispatch.bindings.map(({ buffer, offset, size }) => ({
-          buffer: bufferOf(buffer),
-          offset,
-          size,
-        })),
-      ];
-      const entries = resources.map((resource, binding) => ({ binding, resource }));
-      return { dispatch, pipeline, group: this.device.createBindGroup({ layout, entries }) };
-    });
-
-    const pass = encoder.beginComputePass();
-    for (const { dispatch, pipeline, group } of steps) {
-      pass.setPipeline(pipeline);
-      pass.setBindGroup(0, group);
-      pass.dispatchWorkgroups(...dispatch.workgroups);
-    }
-    pass.end();
-  }
-
-  #pipelineOf(dispatch: Dispatch): Pipeline {
-    const pipeline =
-      this.#pipelines.get(dispatch.program) ?? compile(this.device, this.core, dispatch);
-    this.#pipelines.set(dispatch.program, pipeline);
-    return pipeline;
+  /** Into `joined`, or else into a new pass of `encoder`. */
+  #record(
+    { plan, isRecorded, temporaries }: Job,
+    buffers: readonly GPUBuffer[],
+    encoder: GPUCommandEncoder | undefined,
+    joined: GPUComputePassEncoder | undefined,
+  ): void {
+    if (plan.reply.steps.length === 0) return;
+    const groups = plan.bind(buffers, this.#shared, isRecorded, temporaries.size === 0);
+    const pass = joined ?? encoder?.beginComputePass();
+    if (pass) plan.dispatch(pass, groups);
+    if (pass !== joined) pass?.end();
   }
 
   /** Resolves once the device has accepted the work, which may still be running. */
@@ -256,7 +315,7 @@ export class WebGpuExecutor implements Executor {
     this.#requireAlive(job.operation);
     if (!exhaustion && !misuse) return encoded;
     // Any of them may have been made in vain.
-    this.#kept.clear();
+    this.#forgetAll();
     if (exhaustion) fail("out_of_memory", job.operation, "out of memory on the WebGPU device");
     fail("device_failure", job.operation, `WebGPU reported: ${misuse?.message ?? ""}`);
   }

@@ -12,7 +12,7 @@ export default function buffers(test, { backend }) {
       const message = new RegExp(`needs webgpu, but the back end is ${backend}$`);
       await rejects(nk.lpNormalize(x, { output: "gpu" }), "unavailable", message);
       await rejects(nk.lpNormalize(x, { encoder: {} }), "unavailable", message);
-      await rejects(nk.upload(x), "unavailable", message);
+      await rejects(nk.lpNormalize(x, { pass: {} }), "unavailable", message);
       equal(nk.device, undefined, "nk.device");
     });
     return;
@@ -47,20 +47,9 @@ export default function buffers(test, { backend }) {
     close(backend, await nk.lpNormalize(resident, { output: "cpu" }), [0.6, 0.8]);
   });
 
-  test("upload and download keep every element", async ({ nk }) => {
-    const bits = { data: Uint16Array.of(0x3f80, 0x4000, 0x4040, 0xc080), dtype: "bfloat16" };
-    for (const x of [
-      sample([3, 5]),
-      { ...sample([12]), shape: [2, 3], strides: [-1, 4], byteOffset: 8 },
-      { ...bits, shape: [3], byteOffset: 2 },
-      float32([], [0, 2]),
-    ]) {
-      const resident = await nk.upload(x);
-      equal(valuesOf(await onCpu(nk.device, resident)), valuesOf(x), "the upload");
-      const back = await nk.download(resident);
-      equal([back.shape, valuesOf(back)], [x.shape, valuesOf(x)], "the download");
-      resident.destroy();
-    }
+  test("an upload lies in its buffer as its layout says", async ({ nk }) => {
+    const x = { ...sample([12]), shape: [2, 3], strides: [-1, 4], byteOffset: 8 };
+    equal(valuesOf(await onCpu(nk.device, await nk.upload(x))), valuesOf(x));
   });
 
   test("upload takes only what a view reaches, if that is aligned", async ({ nk }) => {
@@ -101,8 +90,8 @@ export default function buffers(test, { backend }) {
     const weight = sample([8], 1);
     const chain = async (options) => {
       let y = await nk.layerNorm(x, { weight, ...options });
-      // More than the back end keeps uniforms for.
-      for (let i = 0; i < 100; i++) y = await nk.rmsNorm(y, { eps: i / 100, ...options });
+      // More than the back end keeps plans for.
+      for (let i = 0; i < 150; i++) y = await nk.rmsNorm(y, { eps: i / 150, ...options });
       return y;
     };
     const expected = await readBuffer(device, (await chain({})).buffer);

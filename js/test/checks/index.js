@@ -4,10 +4,14 @@ import badInput from "./bad-input.js";
 import buffers from "./buffers.js";
 import epilogue from "./epilogue.js";
 import faults from "./faults.js";
+import float16 from "./float16.js";
 import kernels from "./kernels.js";
 import leaks from "./leaks.js";
 import onnx from "./onnx.js";
 import outputs from "./outputs.js";
+import recording from "./recording.js";
+import repeats from "./repeats.js";
+import resident from "./resident.js";
 import types from "./types.js";
 
 /**
@@ -22,9 +26,12 @@ export function checksFor(target) {
     epilogue,
     onnx,
     types,
+    float16,
     kernels,
     outputs,
     buffers,
+    // These compile many shaders, and turn on no feature of a device.
+    ...(target.share > 0 ? [] : [resident, repeats, recording]),
     badInput,
     leaks,
     faults,

@@ -18,8 +18,8 @@ export default function kernels(test, { backend }) {
     const kernel = await nk.getKernel(LAYER_NORM, { version: 1 });
     equal([kernel.opId, kernel.backend], ["ai.onnx.LayerNormalization", backend]);
     const results = await kernel(layerNormInputs(), { attrs: { axis: -1, epsilon: 0 } });
-    equal(Object.keys(results), ["Y", "Mean", "InvStdDev"]);
-    const { y, mean, invStdDev } = results;
+    equal(Object.keys(results), ["Y", "Mean", "InvStdDev", "y", "mean", "invStdDev"]);
+    const { y, mean, invStdDev } = structuredClone({ ...results });
     close(backend, y, [3, 2, 7, 8]);
     close(backend, mean, [3]);
     close(backend, invStdDev, [0.5]);
@@ -38,7 +38,7 @@ export default function kernels(test, { backend }) {
   test("an output that is false is left out, and one that is unfit is refused", async ({ nk }) => {
     const kernel = await nk.getKernel(LAYER_NORM);
     const call = (outputs) => kernel(layerNormInputs(), { outputs });
-    equal(Object.keys(await call({ Y: true, Mean: false })), ["Y", "InvStdDev"]);
+    equal(Object.keys(await call({ Y: true, Mean: false })), ["Y", "InvStdDev", "y", "invStdDev"]);
     const shape = [1, 4];
     for (const [Y, code, message] of [
       [new Float32Array(4), "invalid_type", /output Y is a Float32Array, but must be a tensor/],
@@ -67,12 +67,21 @@ export default function kernels(test, { backend }) {
     test("getKernel refuses an operator that the back end lacks", ({ nk }) =>
       rejects(nk.getKernel("ai.onnx.BatchNormalization"), "unavailable", /webgl has only/));
   } else {
+    test("the default opset is the newest", async ({ nk }) => {
+      const call = async (options) => {
+        const kernel = await nk.getKernel("ai.onnx.MeanVarianceNormalization", options);
+        return kernel({ x: float32([1, 3]) }, { attrs: { axes: [0], epsilon: 1 } });
+      };
+      close(backend, (await call()).y, [-0.5, 0.5]);
+      await rejects(call({ opset: 28 }), "invalid_value", /attribute epsilon is unknown/);
+    });
+
     test("inputMean stands for input_mean", async ({ nk }) => {
       const kernel = await nk.getKernel("webgpu-kernels/ai.onnx.BatchNormalization");
       const [scale, b, inputMean, inputVar] = [2, 1, 1, 4].map((v) => float32([v, v]));
       const inputs = { x: float32([3, 5], [1, 2]), scale, b, inputMean, inputVar };
       const results = await kernel(inputs, { attrs: { epsilon: 0 } });
-      equal(Object.keys(results), ["Y"]);
+      equal(Object.keys(results), ["Y", "y"]);
       close(backend, results.y, [3, 5]);
     });
   }
@@ -83,6 +92,7 @@ export default function kernels(test, { backend }) {
       [LP, { version: 2 }, "getKernel: version is 2, but must be 1"],
       [LP, { expectedOpId: "ai.onnx.LRN" }, /^getKernel: .* but expectedOpId is 'ai.onnx.LRN'$/],
       ["LRN", {}, /^getKernel: the kernel is 'LRN', but must be named like/],
+      ["ai.onnx.SkipLayerNormalization", {}, /but must be 'com.microsoft'$/],
       ["ai.onnx.Softmax", {}, /Softmax.*LayerNormalization/],
       ["ai.onnx.RMSNormalization", { opset: 17 }, /^RMSNormalization: .*17/],
     ]) {
@@ -108,7 +118,7 @@ export default function kernels(test, { backend }) {
   test("kernels chain through output: 'gpu'", async ({ nk }) => {
     const [first, second] = await Promise.all([nk.getKernel(LAYER_NORM), nk.getKernel(LP)]);
     const results = await first(layerNormInputs(), { attrs: { epsilon: 0 }, output: "gpu" });
-    equal(Object.keys(results), ["Y"], "the list of buffers to destroy");
+    equal(new Set(Object.values(results)).size, 1, "the number of buffers to destroy");
     const { y } = results;
     equal([y.shape, y.dtype, y.size, y.byteLength, y.destroyed], [[1, 4], "float32", 4, 16, false]);
     equal([y.logicalDtype, y.storageDtype], ["float32", "float32"]);

@@ -18,8 +18,8 @@ async function round(nk, number) {
     () => kernel({ input: x }),
     () => rejects(nk.layerNorm(x, { weight: sample([5]) }), "invalid_value", /weight/),
     async (eps) => {
-      const y = await nk.lpNormalize(x, { eps, output: nk.device ? "gpu" : "cpu" });
-      y.destroy?.();
+      const y = await nk.lpNormalize(x, { eps, output: "resident" });
+      y.destroy();
     },
   ];
   const call = (_, i) => calls[i % calls.length]((number * ROUND + i) * 1e-9);

@@ -1,5 +1,6 @@
-// ONNX's official node tests, at their own tolerances.
+// ONNX's official node tests, at their own tolerances, and ONNX Runtime's nodes at normkit's.
 import { about, equal, ok, rejects } from "../support/assert.js";
+import { judge } from "../support/judge.js";
 import { decode, mapValues, valuesOf } from "../support/tensors.js";
 import { hasNode, hasType } from "./abilities.js";
 
@@ -51,7 +52,30 @@ async function checkNode(nk, node) {
   }
 }
 
-export default function onnx(test, { backend }) {
+export default function onnx(test, { backend, share }) {
+  const isServed = hasNode(backend, "SkipLayerNormalization");
+  test(`ONNX Runtime's own nodes ${isServed ? "pass" : "are refused by name"}`, async ({
+    nk,
+    cases,
+  }) => {
+    // Each takes several shaders, so a WebGPU device takes only its share.
+    const chosen = cases.runtime.filter((_, i) => backend !== "webgpu" || i % 6 === 2 * share + 1);
+    ok(chosen.length > 0, "there is no case");
+    for (const { name, id, attrs, inputs, outputs } of chosen) {
+      if (!isServed) {
+        await rejects(nk.getKernel(id), "unavailable", /webgl has only/);
+        continue;
+      }
+      const kernel = await nk.getKernel(id);
+      equal(kernel.opId, id);
+      const results = await kernel(mapValues(inputs, decode), { attrs });
+      await about(name, () => {
+        for (const [key, exact] of Object.entries(outputs))
+          judge(backend, key, results[key], exact);
+      });
+    }
+  });
+
   for (const [opType, count] of Object.entries(MINIMUM_CASES)) {
     const verdict = hasNode(backend, opType) ? "pass" : "are refused by name";
     test(`the ONNX node tests of ${opType} ${verdict}`, async ({ nk, cases }) => {

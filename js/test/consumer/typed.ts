@@ -3,6 +3,7 @@ import { getKernel, init, NormkitError } from "normkit";
 import type { Backend, CpuResult, ErrorCode, GpuResult, KernelGpuTensor } from "normkit";
 import type { GetKernelOptions, KernelCpuResult, KernelGpuResult, KernelResult } from "normkit";
 import type { KernelOutputSpec, KernelStorageDtype, LayerNormOptions } from "normkit";
+import type { HeapBuffer, ResidentResult } from "normkit";
 
 declare const device: GPUDevice;
 declare const buffer: GPUBuffer;
@@ -60,8 +61,9 @@ declare const output: "cpu" | "gpu";
 const maybeEncoder = flag ? encoder : undefined;
 type Is<A, B> = [A, B] extends [B, A] ? true : false;
 declare function is<Expected>(): <T>(value: T) => Is<T, Expected>;
-type Either = CpuResult | GpuResult;
-type WithRstd = CpuResult | Record<"y" | "rstd", CpuResult>;
+type Singles = CpuResult<Float32Array<ArrayBuffer>, "float32">;
+type Either = Singles | GpuResult<"float32">;
+type WithRstd = Singles | Record<"y" | "rstd", Singles>;
 export const unions: true[] = [
   is<Either>()(await nk.layerNorm(x, { output })),
   is<Either>()(await nk.layerNorm(x, { encoder: maybeEncoder })),
@@ -72,6 +74,42 @@ export const unions: true[] = [
   is<KernelResult>()(await kernel({ x }, { encoder: maybeEncoder })),
   is<KernelResult>()(await kernel({ x }, { outputs: { y: resident } })),
 ];
+
+// A result's array follows x's, and the option dtype.
+declare const pass: GPUComputePassEncoder;
+declare const ofRuntime: { dims: readonly number[]; type: "float32"; data: Float32Array };
+const doubles = { data: new Float64Array(4), shape: [4] };
+const bits = { data: new Uint16Array(4), shape: [4], dtype: "float16" } as const;
+const anywhere = await init();
+const uploaded = await anywhere.upload(x);
+const prepared = anywhere.prepare("layerNorm", x, { eps: 0 });
+export const singles: Float32Array<ArrayBuffer>[] = [
+  (await nk.layerNorm(x)).data,
+  (await nk.layerNorm(bits, { dtype: "float32" })).data,
+  (await nk.layerNorm(bits, { returnStats: true })).rstd.data,
+  (await nk.addRmsNorm(x, { residual: x, dtype: "float16" })).sum.data,
+  (await nk.layerNorm(ofRuntime, { weight: ofRuntime, output: "cpu" })).data,
+  (await anywhere.download(await anywhere.lpNormalize(uploaded))).data,
+  prepared().data,
+  prepared(x, { out: undefined }).data,
+  prepared(x, { returnStats: true }).mean.data,
+];
+export const others: [Float64Array, Float64Array, Uint16Array, Uint16Array] = [
+  (await nk.layerNorm(doubles)).data,
+  prepared(doubles).data,
+  (await nk.layerNorm(bits)).data,
+  (await nk.layerNorm(x, { dtype: "bfloat16" })).data,
+];
+export const { dims } = await nk.lpNormalize(ofRuntime, { out: ofRuntime });
+export const joined: GpuResult[] = [await nk.rmsNorm(x, { pass }), prepared(x, { pass })];
+export const stays: ResidentResult<GPUBuffer | HeapBuffer> = await anywhere.rmsNorm(uploaded);
+// @ts-expect-error: the back end may not be WebGPU.
+export const unsureBuffer: GPUBuffer = uploaded.buffer;
+// @ts-expect-error: it is a Float64Array.
+export const wrong: Float32Array = (await nk.layerNorm(doubles)).data;
+// @ts-expect-error: the option is eps.
+nk.prepare("layerNorm", x, { epsilon: 0 });
+
 const open = await nk.layerNorm(x, options);
 export const shape = ("y" in open ? open.y : open).shape;
 // @ts-expect-error: it may have statistics.

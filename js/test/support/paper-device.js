@@ -102,6 +102,7 @@ export function paperDevice(limits, features = [], adapterInfo = {}) {
         assert.equal(resource.size % 4, 0);
         assert.ok(resource.offset + resource.size <= resource.buffer.size);
       }
+      return { entries };
     },
   };
 }
