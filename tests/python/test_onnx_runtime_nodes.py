@@ -11,9 +11,14 @@ onnx = require_package("onnx")
 
 X = np.ones((2, 3, 4), np.float32)
 ROW = np.ones(4, np.float32)
+# On WebGPU each compiles several shaders.
+CASES = [
+    pytest.param(case, id=case.name, marks=[pytest.mark.slow] if number % 3 else [])
+    for number, case in enumerate(runtime_node_cases())
+]
 
 
-@pytest.mark.parametrize("case", runtime_node_cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES)
 def test_results_are_within_the_bounds(backend, case):
     inputs = ["" if array is None else name for name, array in case.inputs.items()]
     for outputs in (list(case.outputs), list(case.outputs)[:1]):
