@@ -15,7 +15,7 @@ BUILD = ("cmake>=3.24", "ninja", "nanobind>=2.4", "numpy>=2")
 WGPU = "wgpu>=0.28,<0.32"
 DEMO = ("huggingface_hub", "safetensors")
 PEERS = ("ml_dtypes", "onnx", "onnxruntime", "torch")
-MODELS = ("accelerate", "timm", "transformers")
+MODELS = ("accelerate", "diffusers", "onnxscript", "timm", "transformers")
 TEST = ("pytest", "pytest-xdist", "hypothesis", "jax", *DEMO, *PEERS, *MODELS)
 JS_TEST = ("ml_dtypes", "onnx")
 PACK = ("build",)

@@ -158,6 +158,19 @@ def test_a_patched_model(block, torch, capsys):
     assert all(parameter.grad.any() for parameter in model.parameters())
 
 
+@example("docs/pytorch.md", "register(")
+def test_a_registered_class(block, torch, capsys):
+    run(block)
+    assert f"# {capsys.readouterr().out}" in block.code
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@example("docs/pytorch.md", "CompilerBackend(")
+def test_the_compilers_back_end(block, torch, capsys):
+    run(block)
+    assert f"# {capsys.readouterr().out}" in block.code
+
+
 def modules_with_examples():
     for source in sorted(ROOT.glob("python/normkit/**/*.py")):
         if ">>> " in source.read_text(encoding="utf-8"):

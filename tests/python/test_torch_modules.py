@@ -100,21 +100,21 @@ class GatedNorm(LlamaNorm):
 def test_the_report_says_what_was_replaced_and_what_was_left():
     wrapped = nn.LayerNorm(8)
     wrapped.forward = lambda x: x
-    known = {"plain": nn.LayerNorm(8), "renamed": Renamed(8), "llama": LlamaNorm(8)}
-    others = {
+    known = {
+        "plain": nn.LayerNorm(8),
+        "renamed": Renamed(8),
+        "llama": LlamaNorm(8),
         "transposing": ChannelsFirstNorm(8),
-        "near_miss": EpsOutsideNorm(8),
         "gated": GatedNorm(8),
-        "wrapped": wrapped,
-        "lazy": nn.LazyBatchNorm1d(),
     }
+    others = {"near_miss": EpsOutsideNorm(8), "wrapped": wrapped, "lazy": nn.LazyBatchNorm1d()}
     classes = [type(module) for module in others.values()]
     model = nn.ModuleDict({**known, **others, "linear": nn.Linear(8, 8)})
     report = nt.patch(model)
-    assert report.replaced == {"plain": "LayerNorm", "renamed": "Renamed", "llama": "LlamaNorm"}
+    assert report.replaced == {name: type(module).__name__ for name, module in known.items()}
     assert list(report.left) == list(others)
     assert [type(module) for module in others.values()] == classes
-    assert "left 1 × ChannelsFirstNorm: it has its own forward" in str(report)
+    assert "left 1 × EpsOutsideNorm: it takes a mean of squares, but" in str(report)
     assert model["renamed"].describe() == "mine"
 
     again = nt.patch(model)

@@ -6,6 +6,7 @@
 {'1': 'LayerNorm'}
 """
 
+from normkit.torch._compiler import CompilerBackend, compiler_backend
 from normkit.torch._distributed import (
     ShardedLayerNorm,
     ShardedRMSNorm,
@@ -37,12 +38,13 @@ from normkit.torch._modules import (
     LocalResponseNorm,
     RMSNorm,
 )
-from normkit.torch._patch import PatchReport, patch, unpatch
+from normkit.torch._patch import PatchReport, patch, register, unpatch
 
 __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "CompilerBackend",
     "GroupNorm",
     "InstanceNorm1d",
     "InstanceNorm2d",
@@ -57,12 +59,14 @@ __all__ = [
     "add_layer_norm",
     "add_rms_norm",
     "batch_norm",
+    "compiler_backend",
     "group_norm",
     "instance_norm",
     "layer_norm",
     "local_response_norm",
     "normalize",
     "patch",
+    "register",
     "rms_norm",
     "sharded_layer_norm",
     "sharded_rms_norm",

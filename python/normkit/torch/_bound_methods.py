@@ -27,6 +27,13 @@ def find_pinned(model: nn.Module, classes: Classes) -> set[nn.Module]:
     return pinned
 
 
+def keeps_forward(module: nn.Module) -> bool:
+    """Whether `module` keeps its class's `forward`, as a wrapper does that goes on to call it."""
+    kept = _reachable(list(vars(module).values()))
+    own = type(module).forward
+    return any((value.__func__ if _is_method(value) else value) is own for value in kept)
+
+
 def rebind(model: nn.Module, classes: Classes) -> None:
     """Replace the methods that `model` keeps as attributes or in partials by their new classes'."""
     for holder in model.modules():
@@ -44,8 +51,11 @@ def _lost_method(value: Any, holder: nn.Module, classes: Classes) -> tuple[nn.Mo
         return None
     if module not in classes:
         return None
-    name = function.__name__
-    lost_bases = set(type(module).__mro__) - set(classes[module].__mro__)
+    old, new = type(module), classes[module]
+    name = "forward" if old.forward is function else function.__name__
+    if getattr(old, name, None) is function:
+        return None if getattr(new, name, None) is function else (module, name)
+    lost_bases = set(old.__mro__) - set(new.__mro__)
     return (module, name) if any(vars(base).get(name) is function for base in lost_bases) else None
 
 

@@ -13,7 +13,7 @@ from normkit.torch._functional import (
     local_response_norm,
     rms_norm,
 )
-from normkit.torch._handover import hand_over, is_foreign, trace_as_leaf
+from normkit.torch._handover import hand_over, obstacle, trace_as_leaf
 from normkit.torch._running import require_writable
 
 
@@ -21,8 +21,8 @@ class LayerNorm(nn.LayerNorm):
     """`torch.nn.LayerNorm` on normkit."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if is_foreign(input):
-            return hand_over(self, input, super().forward)
+        if kind := obstacle(input):
+            return hand_over(self, kind, super().forward, input)
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
@@ -30,8 +30,8 @@ class RMSNorm(nn.RMSNorm):
     """`torch.nn.RMSNorm` on normkit."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if is_foreign(x):
-            return hand_over(self, x, super().forward)
+        if kind := obstacle(x, self):  # Only this one's original takes a weight of any type.
+            return hand_over(self, kind, super().forward, x)
         return rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
 
@@ -39,8 +39,8 @@ class GroupNorm(nn.GroupNorm):
     """`torch.nn.GroupNorm` on normkit."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if is_foreign(input):
-            return hand_over(self, input, super().forward)
+        if kind := obstacle(input):
+            return hand_over(self, kind, super().forward, input)
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
@@ -48,21 +48,26 @@ class LocalResponseNorm(nn.LocalResponseNorm):
     """`torch.nn.LocalResponseNorm` on normkit."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if is_foreign(input):
-            return hand_over(self, input, super().forward)
+        if kind := obstacle(input):
+            return hand_over(self, kind, super().forward, input)
         return local_response_norm(input, self.size, self.alpha, self.beta, self.k)
 
 
 class BatchNormBase(_BatchNorm):
     def forward(self, input: Tensor) -> Tensor:
-        if is_foreign(input):
-            return hand_over(self, input, super().forward)
+        if (kind := obstacle(input)) and not self._would_lose_other_ranks():
+            return hand_over(self, kind, super().forward, input)
         self._check_input_dim(input)
         if self.training:
             return self._train_on(input)
         mean, variance = self.running_mean, self.running_var
         uses_batch = mean is None and variance is None
         return batch_norm(input, mean, variance, self.weight, self.bias, uses_batch, 0.0, self.eps)
+
+    def _would_lose_other_ranks(self) -> bool:
+        """A `SyncBatchNorm` that was made as normkit's has only `_BatchNorm`'s forward to use."""
+        is_synchronized = self.training and hasattr(self, "process_group")
+        return is_synchronized and not isinstance(self, nn.SyncBatchNorm)
 
     def _train_on(self, input: Tensor) -> Tensor:
         if not self.track_running_stats:
@@ -108,12 +113,12 @@ class BatchNorm3d(BatchNormBase, nn.BatchNorm3d):
 class InstanceNormBase(_InstanceNorm):
     def forward(self, input: Tensor) -> Tensor:
         if isinstance(input, fx.Proxy):
-            return trace_as_leaf(self, input, super().forward)
+            return trace_as_leaf(self, super().forward, input)
         return super().forward(input)
 
     def _apply_instance_norm(self, input: Tensor) -> Tensor:
-        if is_foreign(input):
-            return hand_over(self, input, super()._apply_instance_norm)
+        if kind := obstacle(input):
+            return hand_over(self, kind, super()._apply_instance_norm, input)
         return instance_norm(
             input,
             self.running_mean,

@@ -1,51 +1,41 @@
 """Moves a model's normalization modules to normkit by swapping their classes."""
 
-import functools
-import numbers
+import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
-from torch.nn.modules.instancenorm import _InstanceNorm
+from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.utils.parametrize import is_parametrized
 
-from normkit.torch import _modules
-from normkit.torch._bound_methods import find_pinned, rebind
-from normkit.torch._distributed import ShardedLayerNorm, ShardedRMSNorm, SyncBatchNorm
-from normkit.torch._functional import last_axis_rms_norm
-from normkit.torch._handover import hand_over, is_foreign
-from normkit.torch._recognition import Spelling, rms_spelling
+from normkit.torch._bound_methods import find_pinned, keeps_forward, rebind
+from normkit.torch._classes import (
+    COUNTERPARTS,
+    REGISTRATIONS,
+    REPLACED_METHODS,
+    Registration,
+    inheriting_class,
+    original_class,
+    replacement_class,
+    runs_on_normkit,
+)
+from normkit.torch._probe import Verdict, probe_recognized, probe_registered
+from normkit.torch._tracing import is_plain
 
-_REPLACEMENTS: dict[type[nn.Module], Any] = {
-    nn.LayerNorm: _modules.LayerNorm,
-    nn.RMSNorm: _modules.RMSNorm,
-    nn.GroupNorm: _modules.GroupNorm,
-    nn.LocalResponseNorm: _modules.LocalResponseNorm,
-    nn.BatchNorm1d: _modules.BatchNorm1d,
-    nn.BatchNorm2d: _modules.BatchNorm2d,
-    nn.BatchNorm3d: _modules.BatchNorm3d,
-    nn.SyncBatchNorm: SyncBatchNorm,
-    nn.InstanceNorm1d: _modules.InstanceNorm1d,
-    nn.InstanceNorm2d: _modules.InstanceNorm2d,
-    nn.InstanceNorm3d: _modules.InstanceNorm3d,
-    # Last, since the first match counts.
-    _BatchNorm: _modules.BatchNormBase,
-    _InstanceNorm: _modules.InstanceNormBase,
-}
-_ORIGINALS = {own: kind for kind, own in _REPLACEMENTS.items() if issubclass(own, kind)}
-_REPLACED_METHODS = ("forward", "_apply_instance_norm")
+_NAMES_A_NORM = re.compile(r"Norm(?!al[^i]|al$)|(?<![a-z])norm|[a-z]norm|LN(?![a-z])")
+_ENDS_AS_A_NORM = re.compile(r"[Nn]orm(\dd|Gated)?$")
 
 
 @dataclass
 class PatchReport:
-    """What `patch` or `unpatch` did, by the modules' names in the model."""
+    """What `patch`, `unpatch` or the compiler's back end did, by the names in the model."""
 
-    #: The class that each had.
+    #: The class that each module had, or the call that each norm in a graph has become.
     replaced: dict[str, str] = field(default_factory=dict)
-    #: Normalization modules that are as they were: the class of each, and why.
+    #: The norms that are as they were: what each is, and why.
     left: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
@@ -62,17 +52,26 @@ def patch(model: nn.Module) -> PatchReport:
     class. One that may compute anything else than its replacement would is left, and reported.
     """
     _require_module("patch", model)
+    names = {module: name for name, module in model.named_modules()}
+    survey = _Survey()
+    survey.visit(model)
+    reasons = survey.reasons
+    classes = {each: replacement_class(type(each)) for each in reasons if reasons[each] is None}
+    wrapped = [each for each in classes if any(name in vars(each) for name in REPLACED_METHODS)]
+    if wrapped:
+        pinned = find_pinned(model, classes)
+        for module in wrapped:
+            if module in pinned or not keeps_forward(module):
+                reasons[module] = "a method of it is replaced on the instance"
+                del classes[module]
+
     report = PatchReport()
-    for name, module in model.named_modules():
-        kind: Any = type(module)
-        replacement = _replacement_of(kind)
-        if replacement is None and not _seems_to_normalize(module):
-            continue
-        if reason := _reason_to_leave(module, replacement):
-            report.left[name] = f"{getattr(module, 'original_name', kind.__name__)}: {reason}"
-        else:
-            module.__class__ = replacement
-            report.replaced[name] = kind.__name__
+    for module, name in names.items():
+        if module in classes:
+            report.replaced[name] = type(module).__name__
+        elif module in reasons:
+            report.left[name] = f"{_class_name(module)}: {reasons[module]}"
+    _give_classes(model, classes)
     return report
 
 
@@ -85,12 +84,9 @@ def unpatch(model: nn.Module) -> PatchReport:
     """
     _require_module("unpatch", model)
     report = PatchReport()
-    own = {name: module for name, module in model.named_modules() if _runs_on_normkit(module)}
-    originals = {
-        module: original
-        for module in own.values()
-        if (original := vars(type(module)).get("_original") or _ORIGINALS.get(type(module)))
-    }
+    own = {name: each for name, each in model.named_modules() if runs_on_normkit(type(each))}
+    kinds: dict[nn.Module, Any] = {module: type(module) for module in own.values()}
+    originals = {module: old for module, new in kinds.items() if (old := original_class(new))}
     pinned = find_pinned(model, originals)
     for name, module in own.items():
         kind = type(module).__name__
@@ -101,10 +97,39 @@ def unpatch(model: nn.Module) -> PatchReport:
             del originals[module]
         else:
             report.replaced[name] = kind
-    rebind(model, originals)
-    for module, original in originals.items():
-        module.__class__ = original
+    _give_classes(model, originals)
     return report
+
+
+def register(
+    kind: type[nn.Module],
+    forward: Callable[..., Any],
+    *,
+    example: Callable[[Any], Any] | None = None,
+) -> None:
+    """Tell `patch` how normkit computes a class that it can't recognize, such as one with a kernel.
+
+    Args:
+        kind: The class. Subclasses that keep its `forward` are included.
+        forward: Takes the module and the arguments of the class's `forward`, by the same names.
+            `patch` checks it against the original on a probe, and leaves a module if they differ.
+        example: Takes the module, and returns the probe's input or a tuple of them. By default
+            `patch` tries float32 tensors of the usual shapes.
+    """
+    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
+        raise TypeError(f"register: kind is {kind!r}, but must be a subclass of torch.nn.Module")
+    if runs_on_normkit(kind) or _has_pytorchs_forward(kind):
+        raise ValueError(f"register: {kind.__name__} must have a forward of its own")
+    for name, function in (("forward", forward), ("example", example or forward)):
+        if not callable(function):
+            raise TypeError(f"register: {name} is {function!r}, but must be a function")
+    REGISTRATIONS[kind.forward] = Registration(forward, example)
+
+
+def _new_patched(original: Any) -> Any:
+    """Pickled models call this, by this name."""
+    replacement = replacement_class(original)
+    return replacement.__new__(replacement)
 
 
 def _require_module(operation: str, model: object) -> None:
@@ -112,97 +137,105 @@ def _require_module(operation: str, model: object) -> None:
         raise TypeError(f"{operation}: model has type {type(model).__name__}, but must be a Module")
 
 
-def _runs_on_normkit(module: nn.Module) -> bool:
-    return isinstance(module, (_Derived, ShardedLayerNorm, ShardedRMSNorm, *_REPLACEMENTS.values()))
+def _give_classes(model: nn.Module, classes: dict[nn.Module, Any]) -> None:
+    rebind(model, classes)
+    for module, kind in classes.items():
+        module.__class__ = kind
 
 
-def _seems_to_normalize(module: nn.Module) -> bool:
-    if isinstance(module, (_NormBase, *_REPLACEMENTS)):
-        return True
-    name = getattr(module, "original_name", type(module).__name__)  # TorchScript's have the first.
-    return "Norm" in name and next(module.children(), None) is None
+def _class_name(module: nn.Module) -> str:
+    is_scripted = isinstance(module, torch.jit.ScriptModule)
+    return str(module.original_name) if is_scripted else type(module).__name__
 
 
-def _reason_to_leave(module: nn.Module, replacement: Any) -> str | None:
-    if _runs_on_normkit(module):
+class _Survey:
+    """Decides which modules are norms, and which of those can be replaced. It changes none."""
+
+    def __init__(self) -> None:
+        #: For each norm, why it must be left, or None.
+        self.reasons: dict[nn.Module, str | None] = {}
+        self._holds_norm: dict[nn.Module, bool] = {}
+        self._verdicts: dict[str, Verdict] = {}
+
+    def visit(self, module: nn.Module) -> bool:
+        """Return whether `module` is a norm or holds one."""
+        if module not in self._holds_norm:
+            self._holds_norm[module] = False
+            of_children = [self.visit(child) for child in module.children()]
+            holds_norm = any(of_children)
+            self._judge(module, holds_norm)
+            self._holds_norm[module] = holds_norm or module in self.reasons
+        return self._holds_norm[module]
+
+    def _judge(self, module: nn.Module, holds_norm: bool) -> None:
+        kind, name = type(module), _class_name(module)
+        is_scripted = isinstance(module, torch.jit.ScriptModule)
+        is_registered = not is_scripted and kind.forward in REGISTRATIONS
+        is_known = is_registered or runs_on_normkit(kind)
+        is_known = is_known or isinstance(module, (_NormBase, *COUNTERPARTS))
+        if holds_norm and not is_known:
+            return
+        # A norm's own tensors are vectors, and it has no layers but for conditioning.
+        has_layers = any(map(_is_matrix, (*module.parameters(), *module.buffers())))
+        pattern = _ENDS_AS_A_NORM if has_layers else _NAMES_A_NORM
+        seems_norm = is_known or pattern.search(name) is not None
+        if obstacle := _obstacle_to_swapping(module):
+            if seems_norm:
+                self.reasons[module] = obstacle
+        elif not is_registered and inheriting_class(kind):
+            self.reasons[module] = None
+        elif seems_norm or not (has_layers or _has_pytorchs_forward(kind)):
+            verdict = self._probe(module)
+            if seems_norm or verdict.has_statistic:
+                self.reasons[module] = verdict.reason
+
+    def _probe(self, module: nn.Module) -> Verdict:
+        key = _signature(module)
+        if key not in self._verdicts:
+            if registration := REGISTRATIONS.get(type(module).forward):
+                verdict = probe_registered(module, registration.forward, registration.example)
+            else:
+                verdict = probe_recognized(module)
+            self._verdicts[key] = verdict
+        return self._verdicts[key]
+
+
+def _is_matrix(tensor: Tensor) -> bool:
+    return nn.parameter.is_lazy(tensor) or sum(length > 1 for length in tensor.shape) > 1
+
+
+def _obstacle_to_swapping(module: nn.Module) -> str | None:
+    if runs_on_normkit(type(module)):
         return "it runs on normkit already"
     if isinstance(module, torch.jit.ScriptModule):
         return "it is compiled to TorchScript"
     if isinstance(module, nn.modules.lazy.LazyModuleMixin):
         return "it is lazy, and has yet to see an input"
+    if isinstance(module, torch.fx.GraphModule):
+        return "torch.fx generates its class"
     if is_parametrized(module):
         return "it has parametrizations, which live in its class"
-    if replacement is None:
-        return "it has its own forward, which isn't known to be equivalent"
-    if any(method in vars(module) for method in (*_REPLACED_METHODS, "_norm")):
-        return "a method of it is replaced on the instance"
-    if spelling := getattr(replacement, "_spelling", None):
-        weight = getattr(module, "weight", None)
-        if not isinstance(weight, Tensor) or weight.dim() != 1:
-            return "its weight isn't a vector"
-        if not isinstance(getattr(module, spelling.eps_name, None), numbers.Real):
-            return f"its {spelling.eps_name} isn't a number"
     return None
 
 
-def _replacement_of(kind: Any) -> Any:
-    """Return the class that computes on normkit what `kind` does, or None."""
-    if issubclass(kind, (_Derived, torch.jit.ScriptModule, *_REPLACEMENTS.values())):
-        return None
-    for original, own in _REPLACEMENTS.items():
-        if kind is original and issubclass(own, original):
-            return own
-        if issubclass(kind, original) and all(
-            getattr(kind, method, None) is getattr(original, method, None)
-            for method in _REPLACED_METHODS
-        ):
-            return _derive(kind, own, None)
-    if spelling := rms_spelling(kind):
-        takes_x = kind.forward.__code__.co_varnames[1] == "x"
-        return _derive(kind, _SpelledRMSNormOfX if takes_x else _SpelledRMSNorm, spelling)
-    return None
+def _signature(module: nn.Module) -> str:
+    """Return a text that modules share if one probe serves them all."""
+
+    def describe(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return tuple(value.shape)
+        if isinstance(value, (dict, set)) and not value:
+            return None
+        return value if is_plain(value) else id(value)
+
+    parts = []
+    for each in module.modules():
+        state = {name: value for name, value in vars(each).items() if "hook" not in name}
+        state |= {**state.pop("_parameters"), **state.pop("_buffers"), "_modules": None}
+        state = {name: value for name, value in state.items() if "forward" not in name}
+        parts.append((id(type(each)), {name: describe(value) for name, value in state.items()}))
+    return repr(parts)
 
 
-@functools.cache
-def _derive(kind: Any, own: Any, spelling: Spelling | None) -> Any:
-    # The name stays, since libraries choose modules by it.
-    members = {"__module__": __name__, "_original": kind, "_spelling": spelling}
-    return type(kind.__name__, (_Derived, own, kind), members)
-
-
-class _Derived:
-    """A class that `patch` made. Pickle can't find it by name, so it is made again on loading."""
-
-    _original: Any
-
-    def __reduce_ex__(self: Any, protocol: object) -> tuple[Any, ...]:
-        return _new_patched, (self._original,), self.__getstate__()
-
-
-def _new_patched(original: Any) -> Any:
-    replacement = _replacement_of(original)
-    if replacement is None:
-        raise TypeError(
-            f"a patched {original.__name__} can't be restored: the class's forward has changed"
-        )
-    return replacement.__new__(replacement)
-
-
-class _SpelledRMSNorm(nn.Module):
-    _spelling: Spelling
-
-    def forward(self, hidden_states: Tensor) -> Tensor:
-        if is_foreign(hidden_states):
-            return hand_over(self, hidden_states, super().forward)
-        spelling = self._spelling
-        eps = getattr(self, spelling.eps_name)
-        return last_axis_rms_norm(
-            hidden_states, self.weight, eps, spelling.weight_offset, spelling.promotes
-        )
-
-
-class _SpelledRMSNormOfX(_SpelledRMSNorm):
-    """For callers that pass the input by its other usual name."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return _SpelledRMSNorm.forward(self, x)
+def _has_pytorchs_forward(kind: Any) -> bool:
+    return str(getattr(kind.forward, "__module__", "")).startswith("torch.")

@@ -1,0 +1,76 @@
+"""The calls that stand in for spelled-out norms.
+
+As the elementwise steps that they replace, they keep any memory order, and autocast leaves them.
+"""
+
+import torch
+from torch import Tensor
+
+from normkit.torch import _forward
+from normkit.torch._checks import read_epilogue, require_tensors
+from normkit.torch._conventions import affine_parameters, direct_route
+
+_direct_rms_norm = direct_route("rms_norm", "x weight axis eps weight_offset", keeps_any_order=True)
+_direct_layer_norm = direct_route("layer_norm", "x weight bias axis eps", keeps_any_order=True)
+_direct_batch_norm = direct_route(
+    "batch_norm", "x mean variance weight bias eps", keeps_any_order=True
+)
+
+
+def rms_norm(
+    x: Tensor,
+    axes: tuple[int, ...],
+    eps: float,
+    weight: Tensor | None = None,
+    weight_offset: float = 0.0,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    y = _direct_rms_norm(x, weight, axes, eps, weight_offset, activation, negative_slope, dtype)
+    if y is not None:
+        return y
+    require_tensors("rms_norm", x, weight=weight)
+    epilogue = read_epilogue("rms_norm", activation, negative_slope, dtype)
+    weight, _ = affine_parameters(x, weight, None)
+    return _forward.rms_norm(x, weight, axes, eps, weight_offset, *epilogue)
+
+
+def layer_norm(
+    x: Tensor,
+    axes: tuple[int, ...],
+    eps: float,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    y = _direct_layer_norm(x, weight, bias, axes, eps, activation, negative_slope, dtype)
+    if y is not None:
+        return y
+    require_tensors("layer_norm", x, weight=weight, bias=bias)
+    epilogue = read_epilogue("layer_norm", activation, negative_slope, dtype)
+    return _forward.layer_norm(x, *affine_parameters(x, weight, bias), axes, eps, *epilogue)
+
+
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    eps: float,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    y = _direct_batch_norm(x, mean, variance, weight, bias, eps, activation, negative_slope, dtype)
+    if y is not None:
+        return y
+    require_tensors("batch_norm", x, mean=mean, variance=variance, weight=weight, bias=bias)
+    epilogue = read_epilogue("batch_norm", activation, negative_slope, dtype)
+    weight, bias = affine_parameters(x, weight, bias)
+    if torch.is_grad_enabled():  # The module may update them before the backward pass.
+        mean, variance = mean.clone(), variance.clone()
+    return _forward.batch_norm(x, weight, bias, mean, variance, eps, *epilogue)
