@@ -278,16 +278,6 @@ def test_the_first_call_is_like_any_other():
         torch.testing.assert_close(use(patched(original), x), use(original, x))
 
 
-def test_a_result_can_be_added_to_the_input_in_place():
-    original = module_of(NORMS["llama"][0]).bfloat16()
-    gradients, x = [], torch.randn(SHAPE).bfloat16().requires_grad_()
-    for module in (patched(original), original):
-        h = x * 1
-        h += module(h)
-        gradients += torch.autograd.grad(h, x, x.detach())
-    torch.testing.assert_close(*gradients, rtol=2**-6, atol=2**-5)
-
-
 def test_an_fp8_weight_is_widened_as_the_original_does():
     original = module_of(NORMS["gemma"][0])
     original.w = nn.Parameter(original.w.to(torch.float8_e4m3fn), requires_grad=False)

@@ -7,21 +7,23 @@ import functools
 import gc
 import inspect
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from torch import Tensor, nn
 
 #: The class that each module is to get.
-Classes = Mapping[nn.Module, type]
+Classes = Mapping[nn.Module, Any]
 
 
 def find_pinned(model: nn.Module, classes: Classes) -> set[nn.Module]:
     """Return the modules with a method that `model` keeps where `rebind` can't replace it."""
     pinned = set()
+    # A new `forward` may hold the old one, to fall back on.
+    new = {kind.forward for kind in classes.values()}
     for holder in model.modules():
         rebound = [_rebound(value, holder, classes) for value in vars(holder).values()]
-        for value in _reachable(rebound):
+        for value in _reachable(rebound, new):
             if lost := _lost_method(value, holder, classes):
                 pinned.add(lost[0])
     return pinned
@@ -82,7 +84,7 @@ def _rebound(value: Any, holder: nn.Module, classes: Classes) -> Any:
     return partial
 
 
-def _reachable(roots: list[Any]) -> Iterator[Any]:
+def _reachable(roots: list[Any], opaque: Container[Any] = ()) -> Iterator[Any]:
     """Yield what closures, containers and objects hold, short of other modules and of globals."""
     waiting, seen = list(roots), {}
     while waiting:
@@ -91,6 +93,9 @@ def _reachable(roots: list[Any]) -> Iterator[Any]:
             continue
         seen[id(value)] = value
         yield value
+        function = value.__func__ if _is_method(value) else value
+        if type(function) is types.FunctionType and function in opaque:
+            continue
         if _is_method(value):  # Its function says nothing of which module it serves.
             waiting += [value.__self__, *_contents(value.__func__)]
         else:

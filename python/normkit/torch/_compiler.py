@@ -1,12 +1,12 @@
 """`torch.compile(model, backend="normkit")`: normkit takes the norms, and Inductor the rest."""
 
-import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import CompileContext
 from torch._subclasses import FakeTensor
 
 from normkit.torch._nodes import example
@@ -24,17 +24,16 @@ class CompilerBackend:
     def __init__(self, compiler: str | Callable[..., Any] = "inductor") -> None:
         self.compiler = compiler
         self.__name__ = "normkit"  # For Dynamo's logs.
-        #: The norms of every graph so far, by the graph's number, the module and the node.
+        #: The norms so far, by their graph's name in Dynamo's logs, their module and their node.
         self.report = PatchReport()
-        self._numbers = itertools.count()
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
         from torch._dynamo import lookup_backend  # Slow to import.
 
         # The body of a checkpoint or of a branch is a graph of its own.
-        for each in module.modules():
+        for name, each in module.named_modules(prefix=str(CompileContext.current_compile_id())):
             if isinstance(each, fx.GraphModule):
-                self._rewrite(each)
+                self._rewrite(name, each)
         if self.compiler == "inductor":
             from torch._inductor import list_mode_options
 
@@ -44,26 +43,25 @@ class CompilerBackend:
             }
         return lookup_backend(self.compiler)(module, inputs, **settings)
 
-    def _rewrite(self, module: fx.GraphModule) -> None:
+    def _rewrite(self, name: str, module: fx.GraphModule) -> None:
         values = map(example, module.graph.nodes)
         fake = next((each for each in values if isinstance(each, FakeTensor)), None)
         if fake is None:
             return
-        with fake.fake_mode, torch._dispatch.python.enable_python_dispatcher():
+        with fake.fake_mode, enable_python_dispatcher():
             outcome = rewrite(module.graph)
         module.recompile()
-        number = next(self._numbers)
         for node, call in outcome.taken.items():
-            self.report.replaced[_place(number, node)] = call
+            self.report.replaced[_place(name, node)] = call
         for node, reason in outcome.left.items():
-            self.report.left[_place(number, node)] = reason
+            self.report.left[_place(name, node)] = reason
 
 
-def _place(number: int, node: fx.Node) -> str:
+def _place(graph: str, node: fx.Node) -> str:
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     names = re.findall(r"\w+", paths[-1])[2:] if paths else []  # After L['self'].
-    path = ".".join(name for name in names if name != "_modules")
-    return f"{number}:{path}:{node.name}"
+    path = ".".join(name for name in names if name not in ("_modules", "__dict__"))
+    return f"{graph}:{path}:{node.name}"
 
 
 #: What `backend="normkit"` means.
