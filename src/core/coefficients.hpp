@@ -68,6 +68,12 @@ NORMKIT_HD Transform<C> given_transform(const Rule& rule, const Report& given) {
   return transform;
 }
 
+/// A norm that equals eps but for the rounding of its root still has its gradient.
+template <class C>
+NORMKIT_HD bool is_below_eps(double norm, double eps) {
+  return norm < eps * (1 - (4 * std::numeric_limits<C>::epsilon()));
+}
+
 /// `measured` is the report of `measuring_rule`, or holds the caller's mean and variance.
 template <class C>
 NORMKIT_HD Coefficients<C> start_coefficients(const Rule& rule, const Report& measured,
@@ -79,9 +85,7 @@ NORMKIT_HD Coefficients<C> start_coefficients(const Rule& rule, const Report& me
   const double norm = rule.statistic != Statistic::l1_norm ? std::sqrt(length) / measured.rstd
                       : scale == 1                         ? measured.variance
                                                            : 1 / measured.rstd;
-  // A norm that equals eps but for the rounding of its root still has its gradient.
-  if (norm < rule.eps * scale * (1 - (4 * std::numeric_limits<C>::epsilon())))
-    return {transform_for<C>(0, rule.eps), 0, 0};
+  if (is_below_eps<C>(norm, rule.eps * scale)) return {transform_for<C>(0, rule.eps), 0, 0};
   return {transform_for<C>(0, norm, scale), 0, 1};
 }
 

@@ -196,23 +196,8 @@ struct Mend {
   template <class C>
   [[nodiscard]] NORMKIT_HD bool is_spoiled(Index group) const {
     const Marks marks = coefficients.marks[group];
-    if (marks.has_magnified_term != 0) return true;
-    if (problem.rule.statistic != Statistic::given)
-      return marks.has_tiny_term != 0 && has_tiny_sums(coefficients.read<C>(group));
-
-    const auto is_tiny = [&](int role) {
-      return problem.has(role) && std::abs(problem.read(role, group)) < Range<C>::kTinySquare;
-    };
-    const auto has_lost_digits = [&](int role) {
-      return is_tiny(role) && problem.read(role, group) != 0;
-    };
-    // Each dx stands alone here, and shows what its g has lost only if rstd magnifies that.
-    const Coefficients<C> own = coefficients.read<C>(group);
-    const bool dx_shows = own.gain * own.scale > 8 && has_tiny_sums(own);
-    return own.gain == std::numeric_limits<C>::max() || has_lost_digits(kGMean) ||
-           has_lost_digits(kGxMean) ||
-           (marks.has_tiny_term != 0 &&
-            ((problem.has(kDx) && dx_shows) || is_tiny(kGSum) || is_tiny(kGxSum)));
+    return marks.has_magnified_term != 0 ||
+           normkit::is_spoiled(problem, group, coefficients.read<C>(group), marks.has_tiny_term != 0);
   }
 };
 

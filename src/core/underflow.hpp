@@ -22,6 +22,25 @@ NORMKIT_HD bool has_tiny_sums(const Coefficients<C>& own) {
   return std::abs(own.a) < Range<C>::kTinySquare && std::abs(own.b) < Range<C>::kTinySquare;
 }
 
+/// Whether a group needs `mend_group`. Given statistics must have had their sums written.
+template <class C>
+NORMKIT_HD bool is_spoiled(const Gradients& problem, Index group, const Coefficients<C>& own,
+                           bool has_tiny_term) {
+  if (problem.rule.statistic != Statistic::given) return has_tiny_term && has_tiny_sums(own);
+
+  const auto is_tiny = [&](int role) {
+    return problem.has(role) && std::abs(problem.read(role, group)) < Range<C>::kTinySquare;
+  };
+  const auto has_lost_digits = [&](int role) {
+    return is_tiny(role) && problem.read(role, group) != 0;
+  };
+  // Each dx stands alone here, and shows what its g has lost only if rstd magnifies that.
+  const bool dx_shows = own.gain * own.scale > 8 && has_tiny_sums(own);
+  return own.gain == std::numeric_limits<C>::max() || has_lost_digits(kGMean) ||
+         has_lost_digits(kGxMean) ||
+         (has_tiny_term && ((problem.has(kDx) && dx_shows) || is_tiny(kGSum) || is_tiny(kGxSum)));
+}
+
 /// Writes the group's dx, and its Σg and Σg·x̂ if they are outputs. A team shares the first `length`
 /// elements.
 template <class C, class Team>

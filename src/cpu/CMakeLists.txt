@@ -9,7 +9,8 @@ target_sources(normkit PRIVATE
   schedules/tiling.cpp
   workers.cpp)
 if(NOT EMSCRIPTEN)  # WebAssembly has one instruction set, one thread and no gradients.
-  target_sources(normkit PRIVATE settings.cpp schedules/gradient_rows.cpp schedules/gradient_steps.cpp)
+  target_sources(normkit PRIVATE
+    settings.cpp gradients/grid.cpp gradients/lrn.cpp gradients/norms.cpp gradients/paths.cpp)
 endif()
 
 # Compiles the kernels for one instruction set; further arguments are definitions for Highway.

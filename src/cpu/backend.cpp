@@ -31,15 +31,6 @@ PlainStep plain(const MergeProblem& step) {
 }
 
 #ifndef __EMSCRIPTEN__
-PlainStep plain(const Sweep& step) {
-  return {"gradient_sweep", step.groups * step.length * step.element_bytes(Sweep::x), 1};
-}
-PlainStep plain(const Finish& step) {
-  return {"gradient_finish", step.groups * (step.parts() + 1) * kBytesPerScalarStep, 0};
-}
-PlainStep plain(const Mend& step) {
-  return {"gradient_mend", step.problem.groups * kBytesPerScalarStep, 0};
-}
 PlainStep plain(const LrnGradients& step) {
   return {"lrn_gradients", step.groups * step.length * kBytesPerScalarStep, 1};
 }
@@ -101,12 +92,7 @@ class CpuBackend final : public Backend {
   }
 
 #ifndef __EMSCRIPTEN__
-  [[nodiscard]] bool fuses(const Gradients& problem) const override {
-    return cpu::fuses_rows(problem);
-  }
-  [[nodiscard]] Index piece_length(const Sweep& sweep) const override {
-    return cpu::sweep_piece_length(sweep);
-  }
+  [[nodiscard]] bool fuses(const Gradients& /*problem*/) const override { return true; }
 
   void explain(Plan& plan, const Job& job) const override {
     if (const std::string& model = job.context->explanation->model; !model.empty())

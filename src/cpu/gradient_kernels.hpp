@@ -1,67 +1,65 @@
-// The boundary between the backward schedules and their kernels, which each take one line.
+// The boundary between the backward schedules and their kernels.
 #pragma once
 
 #include <array>
 
 #include "core/coefficients.hpp"
+#include "core/gradients.hpp"
 #include "cpu/kernels.hpp"
 
 namespace normkit::cpu {
 
-/// Values of the compute type along a line: element i is at `i & mask`. With a mask of 0 one value
-/// fills a whole vector.
-struct Values {
-  const void* data = nullptr;
-  Index mask = 0;
+/// Lines of neighbouring elements.
+struct Lines {
+  std::byte* data = nullptr;       ///< Null if absent.
+  const Index* offsets = nullptr;  ///< Of each line, in bytes.
+
+  template <class T>
+  [[nodiscard]] T* at(Index line) const {
+    return reinterpret_cast<T*>(data + offsets[line]);
+  }
 };
 
-/// `length` neighbouring elements of x's type.
-struct Line {
-  Index length = 0;
-  const void* x = nullptr;
-  const void* dy = nullptr;
-  const void* wide_dy = nullptr;  ///< In the compute type, in place of a dy of another type.
-  const void* dsum = nullptr;
-  void* dx = nullptr;
-  Values weight;  ///< With its offset.
-  Values bias;
-  /// Each points to one number, or to one for each element.
+/// The members of `Coefficients`.
+enum Coefficient : std::uint8_t { kScale, kPivot, kGain, kShift, kA, kB };
+
+/// A group's Σg, Σg·d, Σd and Σd² (Σ|d| for the L1 norm). A parameter has the first two, of dy and
+/// x̂.
+enum Sum : std::uint8_t { kPlain, kWeighted, kOfX, kOfSquares };
+inline constexpr int kGroupSums = 4;
+inline constexpr int kParameterSums = 2;
+
+/// `lines` × `width` elements. Groups change either from line to line or from column to column, and
+/// so do parameters. What belongs to them is an array of the compute type, with one entry for each
+/// line or for each column. A line's sums are written. A column's are added to, and have room for a
+/// whole last vector.
+struct GradientBlock {
+  Index lines = 0;
+  Index width = 0;
+  bool columns_are_groups = false;
+  bool columns_are_parameters = false;
+  Lines x, dy, dsum, dx;
+  /// As much of each as the block has of x is fetched meanwhile.
+  std::array<Lines, 2> wanted;
   std::array<const void*, kCoefficients> coefficients{};
-  bool coefficients_vary = false;
+  const void* weight = nullptr;  ///< With its offset.
+  const void* bias = nullptr;
+  std::array<void*, kGroupSums> sums{};
+
+  /// Otherwise the rest is at its default, and `sum` ignores gain and shift.
+  bool is_general = false;
   const Epilogue* epilogue = nullptr;  ///< Set if there is an activation.
-  bool weighs = true;
-  bool takes_signs = false;
-  /// As many bytes as the line has are fetched from here meanwhile.
-  const void* wanted = nullptr;
-  /// And maybe half as many from here.
-  const void* also_wanted = nullptr;
-  /// Running sums of the compute type, one for each element, with room for a whole last vector.
-  void* plain_sums = nullptr;
-  void* weighted_sums = nullptr;
+  bool has_wide_dy = false;            ///< In the compute type rather than x's.
+  bool takes_signs = false;            ///< Of x, in place of x̂ in dx.
 };
 
 struct GradientKernels {
-  /// Σg and Σg·x̂.
-  GradientSums<double> (*sum)(const Line&);
-  /// Adds g and g·x̂ to the running sums.
-  void (*accumulate)(const Line&);
-  /// Writes dx, and adds dy and dy·x̂ to the running sums if there are any.
-  void (*apply)(const Line&);
+  /// The groups' sums, with d = (x · scale − pivot) · gain + shift.
+  void (*sum)(const GradientBlock&);
+  /// Writes dx, and takes the parameters' sums.
+  void (*apply)(const GradientBlock&);
   /// Whether any element `is_tiny_term`.
-  bool (*has_tiny_terms)(const Line&);
+  bool (*has_tiny_terms)(const GradientBlock&);
 };
-
-/// Running sums take this many terms before they go into float64 ones.
-inline constexpr Index kMaxRunningTerms = 32;
-
-/// Adds running sums to `totals`, and clears them.
-template <class C>
-void settle(C* first, C* second, Index count, GradientSums<double>* totals) {
-  for (Index i = 0; i < count; ++i) {
-    totals[i].plain += first[i];
-    totals[i].weighted += second[i];
-    first[i] = second[i] = 0;
-  }
-}
 
 }  // namespace normkit::cpu

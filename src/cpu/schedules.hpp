@@ -37,15 +37,10 @@ void run(const LrnProblem& problem, const LrnSchedule& plan, std::byte* workspac
 void run(const ElementwiseProblem& problem, const Workers& workers);
 void run(const MergeProblem& problem, const Workers& workers);
 
-bool fuses_rows(const Gradients& problem);
 Schedule schedule(const Gradients& problem, Threads& threads);
 Explanation::Kernel describe(const Gradients& problem, const Schedule& schedule);
 void run(const Gradients& problem, const Schedule& schedule, std::byte* workspace);
 
-Index sweep_piece_length(const Sweep& sweep);
-void run(const Sweep& sweep, const Workers& workers);
-void run(const Finish& finish, const Workers& workers);
-void run(const Mend& mend, const Workers& workers);
 void run(const LrnGradients& problem, const Workers& workers);
 
 }  // namespace normkit::cpu

@@ -16,6 +16,9 @@ class Workers {
   Workers(int count, const ParallelFor* host) : count_(count), host_(host) {}
 
   [[nodiscard]] int count() const { return count_; }
+  [[nodiscard]] Workers at_most(Index count) const {
+    return {static_cast<int>(std::min<Index>(count_, count)), host_};
+  }
 
   /// Calls `body(task, worker)` for each task in [0, tasks), where `worker` is below `count()` and
   /// in use by one thread at a time. Each worker starts on the same share of tasks in every call,

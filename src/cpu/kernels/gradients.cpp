@@ -1,6 +1,7 @@
-// The kernels of a backward pass. Each takes one line, whose coefficients are known.
+// The two passes of a norm's gradient over a block: one sums each group, and the other writes dx and
+// sums each parameter. A vector is neighbouring columns of one line.
 #include "cpu/gradient_kernels.hpp"
-#include "cpu/kernels/elements.hpp"
+#include "cpu/kernels/row_sums.hpp"
 #include "cpu/kernels/vector_math.hpp"
 
 NORMKIT_SIMD_BEGIN
@@ -13,180 +14,214 @@ HWY_NOINLINE Vector<C> any_slope(const Epilogue& epilogue, Vector<C> y) {
   return y;
 }
 
-template <class T, class Extent>
-NORMKIT_INLINE Vector<Compute<T>> load_dy(const Line& line, Index i, Extent extent) {
-  if (sizeof(T) == 2 && line.wide_dy != nullptr)
-    return load(static_cast<const Compute<T>*>(line.wide_dy) + i, extent);
-  return load(static_cast<const T*>(line.dy) + i, extent);
-}
+/// What belongs to the groups or the parameters, as one line sees it.
+template <class C, bool kByColumn>
+class Entries {
+ public:
+  NORMKIT_INLINE Entries(const void* array, Index line) : array_(static_cast<const C*>(array)) {
+    if constexpr (!kByColumn) own_ = splat(array_[line]);
+  }
 
-enum class Form : std::uint8_t {
-  plain,  ///< One group, a weight for each element, a dy of x's type, and neither an activation nor
-          ///< signs.
-  any,    ///< One group.
-  varying,  ///< Each element has its own coefficients.
+  template <class Extent>
+  NORMKIT_INLINE Vector<C> operator()(Index i, Extent extent) const {
+    if constexpr (kByColumn) return load(array_ + i, extent);
+    return own_;
+  }
+
+ private:
+  const C* array_;
+  Vector<C> own_;
 };
 
-template <class T, Form kForm>
-class LineKernel {
-  static constexpr bool kIsPlain = kForm == Form::plain;
-  static constexpr bool kVaries = kForm == Form::varying;
+template <class C, int kCount>
+struct Running {
+  Vector<C> of[kCount];  // NOLINT(*-avoid-c-arrays): std::array would drop the alignment.
+
+  NORMKIT_INLINE Running() {
+#pragma GCC unroll 4
+    for (int sum = 0; sum < kCount; ++sum) of[sum] = splat<C>(0);
+  }
+};
+
+template <class T, bool kGroupsByColumn, bool kParametersByColumn, bool kIsGeneral>
+class Line {
   using C = Compute<T>;
   using V = Vector<C>;
-  static constexpr Index kStep = kLanes<C>;
-  static constexpr Index kChain = 8;
-  enum : std::uint8_t { kScale, kPivot, kGain, kShift, kA, kB };
 
  public:
-  NORMKIT_INLINE explicit LineKernel(const Line& line) : line_(line) {
-    if constexpr (!kVaries) {
-#pragma GCC unroll 8
-      for (int number = 0; number < kCoefficients; ++number)
-        constants_[number] = splat(*static_cast<const C*>(line.coefficients[number]));
-    }
+  NORMKIT_INLINE Line(const GradientBlock& block, Index line)
+      : x_(block.x.at<T>(line)),
+        dy_(block.dy.at<T>(line)),
+        dsum_(block.dsum.data != nullptr ? block.dsum.at<T>(line) : nullptr),
+        dx_(block.dx.data != nullptr ? block.dx.at<T>(line) : nullptr),
+        wanted_{displaced(block.wanted[0].data, block.wanted[0].offsets[line]),
+                displaced(block.wanted[1].data, block.wanted[1].offsets[line])},
+        scale_(block.coefficients[kScale], line),
+        pivot_(block.coefficients[kPivot], line),
+        gain_(block.coefficients[kGain], line),
+        shift_(block.coefficients[kShift], line),
+        a_(block.coefficients[kA], line),
+        b_(block.coefficients[kB], line),
+        weight_(block.weight, line),
+        bias_(block.bias, line),
+        epilogue_(block.epilogue),
+        has_wide_dy_(block.has_wide_dy),
+        takes_signs_(block.takes_signs) {}
+
+  template <class Extent>
+  NORMKIT_INLINE void visit(Index i, Extent extent, Running<C, kGroupSums>& sums) const {
+    const auto [x, d, dy, g] = terms_at<kIsGeneral>(i, extent);
+    sums.of[kPlain] = hn::Add(sums.of[kPlain], g);
+    sums.of[kWeighted] = hn::MulAdd(g, d, sums.of[kWeighted]);
+    sums.of[kOfX] = hn::Add(sums.of[kOfX], d);
+    sums.of[kOfSquares] = kIsGeneral && takes_signs_ ? hn::Add(sums.of[kOfSquares], hn::Abs(d))
+                                                     : hn::MulAdd(d, d, sums.of[kOfSquares]);
   }
 
-  NORMKIT_INLINE GradientSums<double> sum() const {
-    const Tag<C> d;
-    V first = hn::Zero(d);
-    V second = first;
-    V first_excess = first;
-    V second_excess = first;
-    for (Index begin = 0; begin < line_.length; begin += kChain * kStep) {
-      V plain = hn::Zero(d);
-      V weighted = plain;
-      const Index end = std::min(line_.length, begin + (kChain * kStep));
-      for_each_vector<C>(begin, end, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-        const Terms terms = terms_at(i, extent);
-        plain = hn::Add(plain, terms.g);
-        weighted = hn::MulAdd(terms.g, terms.normalized, weighted);
-      });
-      add_compensated(plain, first, first_excess);
-      add_compensated(weighted, second, second_excess);
-    }
-    return {hn::GetLane(hn::SumOfLanes(d, first)), hn::GetLane(hn::SumOfLanes(d, second))};
-  }
-
-  NORMKIT_INLINE void accumulate() const {
-    for_each_vector<C>(0, line_.length, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-      const Terms terms = terms_at(i, extent);
-      add_to_sums(i, terms.g, terms.normalized);
-    });
-  }
-
-  NORMKIT_INLINE void apply() const {
-    for_each_vector<C>(0, line_.length, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-      const auto [x, normalized, dy, g] = terms_at(i, extent);
-      if (line_.plain_sums != nullptr) add_to_sums(i, dy, normalized);
-      V direction = normalized;
-      if (!kIsPlain && line_.takes_signs)
-        direction = hn::IfThenZeroElse(hn::Eq(x, splat<C>(0)), hn::CopySign(splat<C>(1), x));
-      const V rest = hn::NegMulAdd(direction, coefficient(kB, i, extent),
-                                   hn::Sub(g, coefficient(kA, i, extent)));
-      V dx = hn::Mul(hn::Mul(rest, coefficient(kGain, i, extent)), coefficient(kScale, i, extent));
-      if (line_.dsum != nullptr)
-        dx = hn::Add(dx, load(static_cast<const T*>(line_.dsum) + i, extent));
-      store(dx, static_cast<T*>(line_.dx) + i, extent);
-    });
+  template <class Extent>
+  NORMKIT_INLINE void visit(Index i, Extent extent, Running<C, kParameterSums>& sums) const {
+    const auto [x, normalized, dy, g] = terms_at<true>(i, extent);
+    sums.of[kPlain] = hn::Add(sums.of[kPlain], dy);
+    sums.of[kWeighted] = hn::MulAdd(dy, normalized, sums.of[kWeighted]);
+    if (dx_ == nullptr) return;
+    V direction = normalized;
+    if (kIsGeneral && takes_signs_)
+      direction = hn::IfThenZeroElse(hn::Eq(x, splat<C>(0)), hn::CopySign(splat<C>(1), x));
+    const V rest = hn::NegMulAdd(direction, b_(i, extent), hn::Sub(g, a_(i, extent)));
+    V dx = hn::Mul(hn::Mul(rest, gain_(i, extent)), scale_(i, extent));
+    if (dsum_ != nullptr) dx = hn::Add(dx, load(dsum_ + i, extent));
+    store(dx, dx_ + i, extent);
   }
 
  private:
   /// All are 0 beyond the end of the line.
   struct Terms {
     V x;
-    V normalized;
+    V d;
     V dy;
     V g;
   };
 
-  template <class Extent>
-  NORMKIT_INLINE V coefficient(int number, Index i, Extent extent) const {
-    if constexpr (!kVaries) return constants_[number];
-    return load(static_cast<const C*>(line_.coefficients[number]) + i, extent);
-  }
-
-  template <class Extent>
-  static NORMKIT_INLINE V value(const Values& values, Index i, Extent extent) {
-    return load(static_cast<const C*>(values.data) + (kIsPlain ? i : i & values.mask), extent);
-  }
-
-  template <class Extent>
+  template <bool kNormalizes, class Extent>
   NORMKIT_INLINE Terms terms_at(Index i, Extent extent) const {
-    prefetch(line_.wanted, i * static_cast<Index>(sizeof(T)));
-    if constexpr (kIsPlain) prefetch(line_.also_wanted, i * static_cast<Index>(sizeof(T)) / 2);
-    const V x = load(static_cast<const T*>(line_.x) + i, extent);
-    V normalized =
-        hn::MulAdd(hn::MulSub(x, coefficient(kScale, i, extent), coefficient(kPivot, i, extent)),
-                   coefficient(kGain, i, extent), coefficient(kShift, i, extent));
+    prefetch(wanted_[0], i * Index{sizeof(T)});
+    prefetch(wanted_[1], i * Index{sizeof(T)});
+    const V x = load(x_ + i, extent);
+    V d = hn::MulSub(x, scale_(i, extent), pivot_(i, extent));
+    if constexpr (kNormalizes) d = hn::MulAdd(d, gain_(i, extent), shift_(i, extent));
     if constexpr (std::is_same_v<Extent, Part>)
-      normalized = hn::IfThenElseZero(first_lanes<C>(extent.count), normalized);
-    V dy =
-        kIsPlain ? load(static_cast<const T*>(line_.dy) + i, extent) : load_dy<T>(line_, i, extent);
-    const V weight = value(line_.weight, i, extent);
-    if (!kIsPlain && line_.epilogue != nullptr) {
-      const V y = hn::MulAdd(normalized, weight, value(line_.bias, i, extent));
-      dy = hn::Mul(dy, line_.epilogue->activation == kInlinedActivation
-                           ? VectorActivations<C>::template slope<kInlinedActivation>(y, y)
-                           : any_slope<C>(*line_.epilogue, y));
-    }
-    return {x, normalized, dy, kIsPlain || line_.weighs ? hn::Mul(dy, weight) : dy};
+      d = hn::IfThenElseZero(first_lanes<C>(extent.count), d);
+    const V dy = kIsGeneral && sizeof(T) == 2 && has_wide_dy_
+                     ? load(reinterpret_cast<const C*>(dy_) + i, extent)
+                     : load(dy_ + i, extent);
+    const V weight = weight_(i, extent);
+    const V g = hn::Mul(dy, weight);
+    if (!kIsGeneral || epilogue_ == nullptr) return {x, d, dy, g};
+    const V y = hn::MulAdd(d, weight, bias_(i, extent));
+    const V slope = epilogue_->activation == kInlinedActivation
+                        ? VectorActivations<C>::template slope<kInlinedActivation>(y, y)
+                        : any_slope<C>(*epilogue_, y);
+    // The slope comes last, as a weight could not bring back a dy · slope that had underflowed.
+    return {x, d, hn::Mul(dy, slope), hn::Mul(g, slope)};
   }
 
-  NORMKIT_INLINE void add_to_sums(Index i, V term, V normalized) const {
-    C* const first = static_cast<C*>(line_.plain_sums) + i;
-    C* const second = static_cast<C*>(line_.weighted_sums) + i;
-    store(hn::Add(load(first), term), first);
-    store(hn::MulAdd(term, normalized, load(second)), second);
-  }
-
-  const Line line_;             // A copy, which no store can be taken to change.
-  V constants_[kCoefficients];  // NOLINT(*-avoid-c-arrays): std::array would drop the
-                                // alignment.
+  const T* x_;
+  const T* dy_;
+  const T* dsum_;
+  T* dx_;
+  std::array<const char*, 2> wanted_;
+  Entries<C, kGroupsByColumn> scale_, pivot_, gain_, shift_, a_, b_;
+  Entries<C, kParametersByColumn> weight_, bias_;
+  const Epilogue* epilogue_;
+  bool has_wide_dy_;
+  bool takes_signs_;
 };
 
-bool is_plain(const Line& line) {
-  return line.weight.mask != 0 && line.weighs && line.epilogue == nullptr &&
-         line.wide_dy == nullptr && !line.takes_signs;
+template <class C, int kCount, class AnyLine>
+HWY_NOINLINE void sum_each_column(const GradientBlock& block) {
+  const Index width = block.width;
+  const std::array<void*, kGroupSums> totals = block.sums;
+  for (Index number = 0; number < block.lines; ++number) {
+    const AnyLine line(block, number);
+    for_each_vector<C>(0, width, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+      Running<C, kCount> sums;
+#pragma GCC unroll 4
+      for (int sum = 0; sum < kCount; ++sum) sums.of[sum] = load(static_cast<C*>(totals[sum]) + i);
+      line.visit(i, extent, sums);
+#pragma GCC unroll 4
+      for (int sum = 0; sum < kCount; ++sum) store(sums.of[sum], static_cast<C*>(totals[sum]) + i);
+    });
+  }
+}
+
+template <class C, int kCount, class AnyLine>
+HWY_NOINLINE void sum_each_line(const GradientBlock& block) {
+  constexpr Index kStep = kLanes<C>;
+  constexpr Index kChain = 32 * kStep;
+  const Index width = block.width;
+  for (Index first = 0; first < block.lines; first += kStep) {
+    const Index count = std::min(kStep, block.lines - first);
+    Vector<C> totals[kCount][kStep + 1];  // NOLINT(*-avoid-c-arrays): for the alignment.
+    for (Index number = 0; number < count; ++number) {
+      const AnyLine line(block, first + number);
+      Running<C, kCount> excess;
+      for (Index begin = 0; begin < width; begin += kChain) {
+        Running<C, kCount> sums;
+        for_each_vector<C>(begin, std::min(width, begin + kChain),
+                           [&](Index i, auto extent)
+                               NORMKIT_INLINE_LAMBDA { line.visit(i, extent, sums); });
+#pragma GCC unroll 4
+        for (int sum = 0; sum < kCount; ++sum) {
+          if (begin == 0) {
+            totals[sum][number] = sums.of[sum];
+          } else {
+            add_compensated(sums.of[sum], totals[sum][number], excess.of[sum]);
+          }
+        }
+      }
+    }
+    for (int sum = 0; sum < kCount; ++sum)
+      store(sum_each_vector<C>(totals[sum], count), static_cast<C*>(block.sums[sum]) + first);
+  }
+}
+
+/// kCount tells the pass. kKnown are the first of `Line`'s choices, and the others follow the block.
+template <class T, int kCount, bool... kKnown>
+void pass_over(const GradientBlock& block) {
+  if constexpr (sizeof...(kKnown) < 3) {
+    const std::array choices = {block.columns_are_groups, block.columns_are_parameters,
+                                block.is_general};
+    choices[sizeof...(kKnown)] ? pass_over<T, kCount, kKnown..., true>(block)
+                               : pass_over<T, kCount, kKnown..., false>(block);
+  } else if constexpr (std::array{kKnown...}[kCount == kGroupSums ? 0 : 1]) {
+    sum_each_column<Compute<T>, kCount, Line<T, kKnown...>>(block);
+  } else {
+    sum_each_line<Compute<T>, kCount, Line<T, kKnown...>>(block);
+  }
 }
 
 template <class T>
-GradientSums<double> sum_line(const Line& line) {
-  if (line.coefficients_vary) return LineKernel<T, Form::varying>(line).sum();
-  return is_plain(line) ? LineKernel<T, Form::plain>(line).sum()
-                        : LineKernel<T, Form::any>(line).sum();
-}
-
-template <class T>
-void accumulate_line(const Line& line) {
-  line.coefficients_vary ? LineKernel<T, Form::varying>(line).accumulate()
-                         : LineKernel<T, Form::any>(line).accumulate();
-}
-
-template <class T>
-void apply_line(const Line& line) {
-  if (line.coefficients_vary) return LineKernel<T, Form::varying>(line).apply();
-  is_plain(line) ? LineKernel<T, Form::plain>(line).apply()
-                 : LineKernel<T, Form::any>(line).apply();
-}
-
-template <class T>
-bool has_tiny_terms(const Line& line) {
+bool has_tiny_terms(const GradientBlock& block) {
   using C = Compute<T>;
   const auto zero = splat<C>(0);
   const auto tiny = splat(Range<C>::kTinySquare);
+  const auto* const weights = static_cast<const C*>(block.weight);
   auto found = hn::Lt(zero, zero);
-  for_each_vector<C>(0, line.length, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-    const auto dy = hn::Abs(load_dy<T>(line, i, extent));
-    const auto weight =
-        hn::Abs(load(static_cast<const C*>(line.weight.data) + (i & line.weight.mask), extent));
-    found = hn::Or(found, hn::And(hn::Lt(hn::Min(dy, hn::Mul(dy, weight)), tiny),
-                                  hn::Gt(hn::Min(dy, weight), zero)));
-  });
+  for (Index line = 0; line < block.lines; ++line) {
+    for_each_vector<C>(0, block.width, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+      const auto dy = hn::Abs(block.has_wide_dy ? load(block.dy.at<C>(line) + i, extent)
+                                                : load(block.dy.at<T>(line) + i, extent));
+      const auto weight =
+          hn::Abs(block.columns_are_parameters ? load(weights + i, extent) : splat(weights[line]));
+      found = hn::Or(found, hn::And(hn::Lt(hn::Min(dy, hn::Mul(dy, weight)), tiny),
+                                    hn::Gt(hn::Min(dy, weight), zero)));
+    });
+  }
   return !hn::AllFalse(Tag<C>(), found);
 }
 
 template <class T>
-constexpr GradientKernels kGradientsOf = {sum_line<T>, accumulate_line<T>, apply_line<T>,
+constexpr GradientKernels kGradientsOf = {pass_over<T, kGroupSums>, pass_over<T, kParameterSums>,
                                           has_tiny_terms<T>};
 
 NORMKIT_SIMD_END

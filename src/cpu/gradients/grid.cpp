@@ -1,0 +1,273 @@
+#include "cpu/gradients/grid.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+#include <utility>
+
+namespace normkit::cpu {
+namespace {
+
+// Sizes of blocks count the compute type, and sizes of tiles x's own.
+constexpr Index kBlockBytes = Index{64} << 10;
+/// With a group in each column, nine arrays as wide as the block must stay in L1.
+constexpr Index kWidthBytesOfGroups = 2048;
+/// Columns that are not evenly spaced are listed.
+constexpr Index kMaxListedWidth = 2048;
+constexpr Index kMaxLines = 512;
+/// A line that is shorter is mostly set-up, and one below the second hardly fills a vector.
+constexpr Index kShortLine = 128;
+constexpr Index kMinWidth = 5;
+/// Sums for each column pay once they have this many terms.
+constexpr Index kMinSummedLines = 4;
+
+constexpr Index kMaxTasks = 64;
+constexpr Index kMinTaskBytes = Index{48} << 10;
+
+/// An extent that cuts `size` evenly, and is at most `most`.
+Index even_extent(Index size, Index most, Index multiple = 1) {
+  if (size <= most) return size;
+  if (most < 2 * multiple) multiple = 1;
+  return round_up(ceil_div(size, ceil_div(size, std::max(most / multiple * multiple, Index{1}))),
+                  multiple);
+}
+
+/// Calls `visit(axis)` for those of a side, innermost first: in x's order, but for one that has
+/// several blocks, which is last.
+template <class Axes, class Visit>
+void for_each_axis(Axes axes, const Side& side, const Visit& visit) {
+  for (const bool is_cut : {false, true}) {
+    for (std::uint32_t left = side.axes; left != 0; left &= left - 1) {
+      auto& axis = axes[std::countr_zero(left)];
+      if ((axis.blocks > 1) == is_cut) visit(axis);
+    }
+  }
+}
+
+}  // namespace
+
+Grid::Grid(const Gradients& problem)
+    : element_bytes_(problem.element_bytes(kX)),
+      compute_bytes_(std::max<Index>(element_bytes_, sizeof(float))),
+      group_bytes_(problem.length * element_bytes_),
+      groups_(problem.groups) {
+  collect_axes(problem);
+  if (group_bytes_ * groups_ == 0) return;
+  choose_columns();
+  // A tensor that runs across x's lines has few enough cache misses only with many lines.
+  const auto is_staged = [&](Track track) {
+    const Role role = kRoleOfTrack[track];
+    return problem.has(role) && !has_step(columns, track, problem.element_bytes(role)) &&
+           !has_step(columns, track, 0);
+  };
+  const bool stages = std::ranges::any_of(std::array{kXTrack, kDyTrack, kDxTrack}, is_staged);
+  choose_lines(shares_blocks ? kCachedTileBytes : stages ? kL2TileBytes : kL1TileBytes);
+  number_slots();
+  share();
+}
+
+void Grid::collect_axes(const Gradients& problem) {
+  Index groups = 1;
+  for (int i = 0; i < problem.kept_rank + problem.reduced_rank; ++i) {
+    const Axis<kGradientRoles>& from = problem.axes[i];
+    GridAxis axis = {{from.size, {}}, i < problem.kept_rank, false, 1, from.size};
+    for (int track = 0; track < kEntryTrack; ++track) {
+      const Role role = kRoleOfTrack[track];
+      axis.stride[track] =
+          from.stride[role] * (track < kTensorTracks ? problem.element_bytes(role) : 1);
+      axis.has_parameters |= track >= kTensorTracks && from.stride[role] != 0;
+    }
+    if (axis.is_kept) axis.stride[kGroupTrack] = std::exchange(groups, groups * axis.size);
+    if (axis.size != 1) axes_[rank_++] = axis;
+  }
+  // A broadcast axis sorts last, as it never moves through memory.
+  std::ranges::sort(axes_.begin(), axes_.begin() + rank_, {}, [](const GridAxis& axis) {
+    return static_cast<std::uint64_t>(std::abs(axis.stride[kXTrack])) - 1;
+  });
+  for (GridAxis& axis : std::span(axes_.data(), rank_)) {
+    if (axis.has_parameters) axis.stride[kEntryTrack] = std::exchange(entries, entries * axis.size);
+  }
+}
+
+void Grid::add(Side& side, std::size_t axis, Index extent) {
+  GridAxis& own = axes_[axis];
+  own.extent = extent;
+  own.blocks = ceil_div(own.size, extent);
+  side.axes |= 1U << axis;
+  side.count *= extent;
+  side.has_groups |= own.is_kept;
+  side.has_parameters |= own.has_parameters;
+}
+
+bool Grid::continues_columns(std::size_t axis) const {
+  return axis < rank_ && axes_[axis - 1].blocks == 1 &&
+         axes_[axis].stride[kXTrack] == axes_[axis - 1].stride[kXTrack] * axes_[axis - 1].size;
+}
+
+Index Grid::size_along(bool is_kept, bool has_parameters, std::size_t from) const {
+  Index size = 1;
+  for (const GridAxis& axis : axes().subspan(from))
+    size *= axis.is_kept == is_kept && axis.has_parameters == has_parameters ? axis.size : 1;
+  return size;
+}
+
+void Grid::choose_columns() {
+  if (rank_ == 0) return;
+  // The run is what lies together of one group.
+  std::size_t next = 0;
+  Index run = 1;
+  const auto joins_run = [&] {
+    const GridAxis& axis = axes_[next];
+    const bool suits_parameters =
+        axis.has_parameters == columns.has_parameters ||
+        (run < kShortLine / 4 && size_along(true, false) >= 2 * kMinSummedLines);
+    return !axis.is_kept && suits_parameters && run * axis.size <= kMaxListedWidth;
+  };
+  if (!axes_[0].is_kept) {
+    Index most = kBlockBytes / compute_bytes_;
+    // Parameters' sums stay with their columns, so a long row is shared by its columns, as are rows
+    // too few to share.
+    shares_blocks = axes_[0].has_parameters && axes_[0].size > (groups_ < 256 ? most / 4 : most);
+    if (shares_blocks) most /= std::clamp<Index>(groups_, 1, 16);
+    add(columns, next++, even_extent(axes_[0].size, most, 16));
+    for (run = columns.count; continues_columns(next) && joins_run(); run = columns.count) {
+      add(columns, next, axes_[next].size);
+      ++next;
+    }
+    const bool pools = run <= kShortLine && continues_columns(next) && axes_[next].is_kept &&
+                       size_along(false, false, next) >= kMinSummedLines;
+    if (!pools && run >= kMinWidth) return;
+    if (!pools) next = rank_;
+  }
+
+  // Fewer columns are better if that lets their tile stay in L2.
+  const Index fitting = kL2TileBytes * run / group_bytes_;
+  const Index widest = kWidthBytesOfGroups / compute_bytes_;
+  const Index most = 8 * fitting >= widest ? std::clamp(fitting, widest / 2, widest) : widest;
+  for (; next == 0 || continues_columns(next); ++next) {
+    const GridAxis& axis = axes_[next];
+    if (!axis.is_kept && (axis.has_parameters || columns.count >= kShortLine / 2)) break;
+    const Index room = std::max<Index>(most / columns.count, 1);
+    add(columns, next, even_extent(axis.size, room, 16));
+  }
+  if (columns.count >= kMinWidth) return;
+
+  // Another axis fills vectors better, although it has to be staged.
+  const auto longest = std::ranges::max_element(axes(), {}, &GridAxis::size) - axes().begin();
+  if (axes_[longest].size < 4 * kMinWidth) return;
+  columns = {};
+  for (GridAxis& axis : std::span(axes_.data(), rank_)) {
+    axis.extent = 1;
+    axis.blocks = axis.size;
+  }
+  add(columns, longest, even_extent(axes_[longest].size, widest, 16));
+}
+
+void Grid::choose_lines(Index tile_target) {
+  const bool sums_columns = columns.has_groups || columns.has_parameters;
+  const Index most = std::clamp<Index>(kBlockBytes / compute_bytes_ / columns.count, 1,
+                                       sums_columns ? kMaxSummedLines : kMaxLines);
+  Index bytes = group_bytes_;
+  for (const bool is_kept : {false, true}) {
+    for (std::size_t i = 0; i < rank_; ++i) {
+      const GridAxis& axis = axes_[i];
+      if (axis.is_kept != is_kept || ((columns.axes >> i) & 1U) != 0 ||
+          (is_kept && columns.has_groups) || (axis.has_parameters && columns.has_parameters))
+        continue;
+      Index room = most / lines.count;
+      if (is_kept) room = std::min(room, tile_target / bytes);
+      if (room < 2) return;
+      add(lines, i, even_extent(axis.size, room, 8));
+      if (is_kept) bytes *= axis.extent;
+      if (axis.blocks > 1) return;
+    }
+  }
+}
+
+void Grid::number_slots() {
+  for (GridAxis& axis : std::span(axes_.data(), rank_)) {
+    Sharing& sharing = axis.is_kept ? tiles : blocks;
+    (axis.has_parameters ? sharing.with_parameters : sharing.others) *= axis.blocks;
+  }
+  for_each_axis(std::span(axes_), columns.has_groups ? columns : lines, [&](GridAxis& axis) {
+    if (axis.is_kept) axis.stride[kSlotTrack] = std::exchange(slots, slots * axis.extent);
+  });
+  tile_bytes = slots * group_bytes_;
+}
+
+void Grid::share() {
+  shares_blocks |= tile_bytes > std::max<Index>(tiles.count(), 2) * (kL2TileBytes / 2);
+  const Index bytes = groups_ * group_bytes_;
+  const Index shared_bytes = shares_blocks ? tile_bytes : bytes;
+  // A task that shares a tile has sums for each of its groups.
+  const Index least = std::max(kMinTaskBytes, shares_blocks ? slots * 1024 : 0);
+  const Index tasks = std::clamp<Index>(shared_bytes / least, 1, kMaxTasks);
+  // Each band has a copy of the table, which must be small beside x unless few threads would work.
+  const Index table_bytes = entries * 2 * Index{sizeof(double)};
+  const Index copies = std::max({bytes / 32 / table_bytes, (Index{512} << 10) / table_bytes,
+                                 std::clamp<Index>(bytes / element_bytes_ / entries / 32, 1, 16)});
+  Sharing& sharing = shares_blocks ? blocks : tiles;
+  sharing.parts = std::min(sharing.with_parameters, tasks);
+  sharing.bands = std::min({sharing.others, tasks / sharing.parts, copies});
+}
+
+Place Grid::moved(Place place, bool is_kept, Index with_parameters, Index other) const {
+  for (std::size_t i = 0; i < rank_; ++i) {
+    const GridAxis& axis = axes_[i];
+    if (axis.is_kept != is_kept || axis.blocks == 1) continue;
+    Index& number = axis.has_parameters ? with_parameters : other;
+    const Index outer = number < axis.blocks ? 0 : quick_divide(number, axis.blocks);
+    const Index first = (number - (outer * axis.blocks)) * axis.extent;
+    number = outer;
+    for (int track = 0; track < kSlotTrack; ++track)
+      place.offset[track] += first * axis.stride[track];
+    if (const Index left = axis.size - first; left < axis.extent) {
+      Index& count = ((columns.axes >> i) & 1U) != 0 ? place.width : place.lines;
+      count = count / axis.extent * left;
+      if (is_kept) place.groups = place.groups / axis.extent * left;
+    }
+  }
+  return place;
+}
+
+Index Grid::first_step(const Side& side, Track track) const {
+  std::optional<Index> step;
+  for_each_axis(axes(), side, [&](const GridAxis& axis) {
+    if (!step && axis.extent > 1) step = axis.stride[track];
+  });
+  return step.value_or(1);
+}
+
+bool Grid::has_step(const Side& side, Track track, Index step) const {
+  bool has = true;
+  for_each_axis(axes(), side, [&](const GridAxis& axis) {
+    has = has && (axis.extent == 1 || axis.stride[track] == step);
+    step *= axis.extent;
+  });
+  return has;
+}
+
+void Grid::list(const Side& side, Track track, Index* offsets) const {
+  offsets[0] = 0;
+  Index count = 1;
+  for_each_axis(axes(), side, [&](const GridAxis& axis) {
+    const Index stride = axis.stride[track];
+    if (count == 1) {
+      for (Index i = 0; i < axis.extent; ++i) offsets[i] = i * stride;
+    } else {
+      for (Index i = count; i < count * axis.extent; ++i) offsets[i] = offsets[i - count] + stride;
+    }
+    count *= axis.extent;
+  });
+}
+
+Index Grid::group_in(const Place& tile, Index slot) const {
+  Index group = tile.offset[kGroupTrack];
+  for (const GridAxis& axis : axes()) {
+    if (axis.is_kept && axis.extent > 1)
+      group += slot / axis.stride[kSlotTrack] % axis.extent * axis.stride[kGroupTrack];
+  }
+  return group;
+}
+
+}  // namespace normkit::cpu

@@ -1,0 +1,233 @@
+// One thread's way through blocks: it lays out what a kernel needs, and pools the kernel's sums.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "cpu/gradients/groups.hpp"
+#include "cpu/gradients/paths.hpp"
+
+namespace normkit::cpu {
+
+/// What `Walker::sum` takes for d.
+enum class Summed : std::uint8_t { in_frame, normalized };
+
+/// The sums that kernels leave for each line or column, on their way into float64 totals.
+template <class C, int kCount>
+class Pool {
+ public:
+  Pool(const Side& side, bool is_by_column, const Path& path, Arena& arena)
+      : is_by_column_(is_by_column), path_(path) {
+    for (C*& array : sums_) array = arena.take<C>(side.count);
+  }
+
+  /// Makes ready for a block whose members' totals start at `offset`. With no totals, its sums are
+  /// dropped.
+  void open(GradientBlock& block, const Totals& totals, Index offset) {
+    const Index count = is_by_column_ ? block.width : block.lines;
+    if (!is_by_column_ || offset != offset_ || count != count_ ||
+        terms_ + block.lines > kMaxSummedLines)
+      flush();
+    if (is_by_column_ && terms_ == 0) {
+      for (C* const array : sums_) std::fill_n(array, round_up(count, kVector), C{0});
+    }
+    std::ranges::copy(sums_, block.sums.begin());
+    totals_ = totals;
+    offset_ = offset;
+    count_ = count;
+    terms_ += block.lines;
+  }
+
+  void flush() {
+    if (std::exchange(terms_, 0) == 0 || totals_[0] == nullptr) return;
+    const Index count = count_;
+    const Path path = path_;
+    if (path.has_step(1)) {
+      for (int sum = 0; sum < kCount; ++sum) {
+        double* const to = totals_[sum] + offset_;
+        const C* const from = sums_[sum];
+        for (Index i = 0; i < count; ++i) to[i] += from[i];
+      }
+      return;
+    }
+    // Neighbours often have the same total, which is then added to once.
+    for (Index i = 0; i < count;) {
+      const Index at = path[i];
+      std::array<double, kCount> run{};
+      for (; i < count && path[i] == at; ++i) {
+        for (int sum = 0; sum < kCount; ++sum) run[sum] += sums_[sum][i];
+      }
+      for (int sum = 0; sum < kCount; ++sum) totals_[sum][offset_ + at] += run[sum];
+    }
+  }
+
+ private:
+  static constexpr Index kVector = kMaxVectorBytes / sizeof(C);
+
+  bool is_by_column_;
+  const Path& path_;
+  std::array<C*, kCount> sums_;
+  Totals totals_{};
+  Index offset_ = 0;
+  Index count_ = 0;
+  Index terms_ = 0;
+};
+
+template <class C>
+class Walker {
+ public:
+  Walker(const Gradients& problem, const Grid& grid, const Paths& paths, Arena& arena)
+      : group_sums(paths.of_groups, grid.columns.has_groups, paths.slot, arena),
+        parameter_sums(paths.of_parameters, grid.columns.has_parameters, paths.entry, arena),
+        problem_(problem),
+        paths_(paths),
+        kernels_((*kernels().gradients)[problem.dtype()]),
+        weight_{arena.take<C>(paths.of_parameters.count)},
+        bias_{problem.epilogue.has_activation() ? arena.take<C>(paths.of_parameters.count)
+                                                : nullptr} {
+    for (C*& array : coefficients_)
+      array = paths.slot.has_step(1) ? nullptr : arena.take<C>(paths.of_groups.count);
+    for (int track = 0; track < kTensorTracks; ++track) {
+      if (const Index pitch = paths.tensors[track].staged_pitch; pitch != 0)
+        staged_[track].values = arena.take<std::byte>(pitch * grid.lines.count);
+    }
+    block_.columns_are_groups = grid.columns.has_groups;
+    block_.columns_are_parameters = grid.columns.has_parameters;
+  }
+
+  Pool<C, kGroupSums> group_sums;
+  Pool<C, kParameterSums> parameter_sums;
+
+  /// Must follow each change to the coefficients.
+  void take(const Groups<C>& groups) {
+    const Path slot = paths_.slot;
+    const Index count = paths_.of_groups.count;
+    for (int number = 0; number < kCoefficients; ++number) {
+      C* const from = groups.coefficients[number];
+      C* const to = coefficients_[number];
+      block_.coefficients[number] = to != nullptr ? to : from;
+      if (to == nullptr) continue;
+      if (slot.is_even) {
+        std::fill_n(to, count, from[0]);
+      } else {
+        for (Index i = 0; i < count; ++i) to[i] = from[slot.listed[i]];
+      }
+    }
+  }
+
+  /// Must follow another walker's use of its buffers.
+  void forget() {
+    weight_.key = bias_.key = {};
+    for (Held<std::byte>& held : staged_) held.key = {};
+  }
+
+  /// Has the next kernel fetch two tensors' blocks, which are needed later.
+  void want(Track first, const Place& of_first, Track second, const Place& of_second) {
+    block_.wanted = {to_fetch(first, of_first), to_fetch(second, of_second)};
+  }
+
+  void sum(const Place& place, Summed summed, const Totals& totals) {
+    const bool is_normalized = summed == Summed::normalized;
+    set_up(place, is_normalized);
+    block_.is_general |= is_normalized;
+    group_sums.open(block_, totals, 0);
+    kernels_.sum(block_);
+  }
+
+  void apply(const Place& place, const Totals& totals) {
+    set_up(place, true);
+    block_.dsum = input(kDsumTrack, place);
+    const Paths::Tensor& dx = paths_.tensors[kDxTrack];
+    block_.dx = dx.staged_pitch != 0 ? Lines{staged_[kDxTrack].values, dx.staged_lines}
+                                     : as_it_lies(kDxTrack, place);
+    parameter_sums.open(block_, totals, place.offset[kEntryTrack]);
+    kernels_.apply(block_);
+    if (dx.staged_pitch != 0) dx.scatter(place.offset[kDxTrack], place, block_.dx.data);
+  }
+
+  bool has_tiny_terms(const Place& place) {
+    set_up(place, false);
+    return kernels_.has_tiny_terms(block_);
+  }
+
+ private:
+  /// A buffer that is filled again only when the block has moved in its tensor.
+  template <class Element>
+  struct Held {
+    Element* values = nullptr;
+    std::array<Index, 3> key{};
+
+    bool moves_to(const std::array<Index, 3>& next) { return std::exchange(key, next) != next; }
+  };
+
+  [[nodiscard]] Lines as_it_lies(Track track, const Place& place) const {
+    const Paths::Tensor& tensor = paths_.tensors[track];
+    if (tensor.operand.data == nullptr) return {};
+    return {static_cast<std::byte*>(tensor.operand.data) + place.offset[track], tensor.lines};
+  }
+
+  [[nodiscard]] Lines to_fetch(Track track, const Place& place) const {
+    const Paths::Tensor& tensor = paths_.tensors[track];
+    const bool has_lines = tensor.operand.data != nullptr && tensor.staged_pitch == 0;
+    return as_it_lies(has_lines ? track : kXTrack, place);
+  }
+
+  Lines input(Track track, const Place& place) {
+    const Paths::Tensor& tensor = paths_.tensors[track];
+    if (tensor.staged_pitch == 0) return as_it_lies(track, place);
+    Held<std::byte>& held = staged_[track];
+    if (held.moves_to({place.offset[track], place.width, place.lines}))
+      tensor.gather(place.offset[track], place, held.values);
+    return {held.values, tensor.staged_lines};
+  }
+
+  const C* parameter(Track track, const Path path, const Place& place, Held<C>& held) const {
+    const Operand& from = problem_.operands[kRoleOfTrack[track]];
+    const Index offset = place.offset[track];
+    const Index count = block_.columns_are_parameters ? place.width : place.lines;
+    const auto added = track == kWeightTrack ? problem_.epilogue.offset_as<C>() : std::array<C, 2>{};
+    if (from.data != nullptr && from.dtype == kDTypeOf<C> && path.has_step(1) && added[0] == 0)
+      return static_cast<const C*>(from.data) + offset;
+    C* const values = held.values;
+    if (!held.moves_to({offset, count})) return values;
+    if (from.data == nullptr) {
+      std::fill_n(values, count, C(track == kWeightTrack));
+      return values;
+    }
+    with_float_type(from.dtype, [&]<class W>(W) {
+      const W* const own = static_cast<const W*>(from.data) + offset;
+      for (Index i = 0; i < count; ++i)
+        values[i] = (static_cast<C>(widen(own[path[i]])) + added[0]) + added[1];
+    });
+    return values;
+  }
+
+  void set_up(const Place& place, bool activates) {
+    const Statistic statistic = problem_.rule.statistic;
+    block_.lines = place.lines;
+    block_.width = place.width;
+    block_.x = input(kXTrack, place);
+    block_.dy = input(kDyTrack, place);
+    block_.has_wide_dy = paths_.tensors[kDyTrack].staged_dtype != problem_.dtype();
+    block_.bias = block_.weight = parameter(kWeightTrack, paths_.weight, place, weight_);
+    activates = activates && problem_.epilogue.has_activation();
+    block_.epilogue = activates ? &problem_.epilogue : nullptr;
+    if (activates) block_.bias = parameter(kBiasTrack, paths_.bias, place, bias_);
+    // Where b is 0 for want of a gx_mean, signs keep an x̂ that has overflowed out of dx.
+    block_.takes_signs = statistic == Statistic::l1_norm ||
+                         (statistic == Statistic::given && !problem_.has(kGxMean));
+    block_.is_general = activates || block_.has_wide_dy || block_.takes_signs;
+  }
+
+  const Gradients& problem_;
+  const Paths& paths_;
+  const GradientKernels& kernels_;
+  GradientBlock block_;
+  Held<C> weight_;
+  Held<C> bias_;
+  std::array<C*, kCoefficients> coefficients_;  ///< Null where the groups' own serve.
+  std::array<Held<std::byte>, kTensorTracks> staged_;
+};
+
+}  // namespace normkit::cpu
