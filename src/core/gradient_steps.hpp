@@ -197,7 +197,8 @@ struct Mend {
   [[nodiscard]] NORMKIT_HD bool is_spoiled(Index group) const {
     const Marks marks = coefficients.marks[group];
     return marks.has_magnified_term != 0 ||
-           normkit::is_spoiled(problem, group, coefficients.read<C>(group), marks.has_tiny_term != 0);
+           normkit::is_spoiled(problem, group, coefficients.read<C>(group),
+                               marks.has_tiny_term != 0);
   }
 };
 

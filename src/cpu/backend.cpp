@@ -30,12 +30,6 @@ PlainStep plain(const MergeProblem& step) {
   return {"merge_moments", step.groups * step.length * 4 * kBytesPerScalarStep, 1};
 }
 
-#ifndef __EMSCRIPTEN__
-PlainStep plain(const LrnGradients& step) {
-  return {"lrn_gradients", step.groups * step.length * kBytesPerScalarStep, 1};
-}
-#endif
-
 template <class Kind>
 concept Plain = requires(const Kind& step) { plain(step); };
 template <class Kind>
@@ -49,6 +43,7 @@ class Engine {
   auto prepare(const Scheduled auto& step) { return schedule(step, threads_); }
 #ifdef __EMSCRIPTEN__
   void prepare(const Gradients& step) = delete;
+  void prepare(const LrnGradients& step) = delete;
 #endif
 
   template <class Kind, class Chosen>

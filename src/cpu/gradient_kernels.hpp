@@ -39,27 +39,61 @@ struct GradientBlock {
   bool columns_are_groups = false;
   bool columns_are_parameters = false;
   Lines x, dy, dsum, dx;
-  /// As much of each as the block has of x is fetched meanwhile.
-  std::array<Lines, 2> wanted;
+  /// As much of each as the block has of x is fetched meanwhile; the last only by `apply`.
+  std::array<Lines, 3> wanted;
   std::array<const void*, kCoefficients> coefficients{};
   const void* weight = nullptr;  ///< With its offset.
   const void* bias = nullptr;
   std::array<void*, kGroupSums> sums{};
+  bool has_wide_dy = false;  ///< In the compute type rather than x's.
+  bool takes_signs = false;  ///< Of x, in place of x̂ in dx.
+};
 
-  /// Otherwise the rest is at its default, and `sum` ignores gain and shift.
-  bool is_general = false;
-  const Epilogue* epilogue = nullptr;  ///< Set if there is an activation.
-  bool has_wide_dy = false;            ///< In the compute type rather than x's.
-  bool takes_signs = false;            ///< Of x, in place of x̂ in dx.
+/// The groups of a tile, once they have been summed in their frames.
+struct GroupSums {
+  Index count;
+  std::array<double*, kGroupSums> totals;
+  std::array<void*, kCoefficients> coefficients;
+  double per_value;  ///< Makes a mean of Σd or Σg; 0 if nothing is centred.
+  double per_term;   ///< Makes a mean of Σd² or Σg·d; 1 for a norm.
+  double eps;        ///< If it is added to the variance.
+  bool is_l1;
+  /// A group is plain if its scale is 1, its divisor is at least this and not huge, its mean
+  /// cancels at most that share of its mean square, and its b is finite.
+  double least_divisor;
+  double max_cancelled;
+};
+
+struct Finished {
+  bool all_are_plain;
+  bool has_tiny_b;
+};
+
+/// Some channels of some pixels that follow one another along the first kept axis.
+struct LrnPatch {
+  Index first_pixel;
+  Index pixels;
+  Index first_channel;
+  Index channels;
+  const void* constants;  ///< `LrnConstants` of the compute type.
+  /// Each has room for the channels within two windows of the patch, and three vectors more.
+  std::array<void*, 5> buffers;
 };
 
 struct GradientKernels {
   /// The groups' sums, with d = (x · scale − pivot) · gain + shift.
   void (*sum)(const GradientBlock&);
+  /// Finds the gain, shift, a and b of each plain group, and gives any other a b of NaN.
+  Finished (*finish)(const GroupSums&);
+  /// Writes dy times the activation's slope to `activated`, in the compute type. Returns whether
+  /// any dy is tiny, and so may have lost digits that a large weight would have brought back.
+  bool (*activate)(const GradientBlock&, const Epilogue&, const Lines& activated);
   /// Writes dx, and takes the parameters' sums.
   void (*apply)(const GradientBlock&);
   /// Whether any element `is_tiny_term`.
   bool (*has_tiny_terms)(const GradientBlock&);
+  /// Writes a patch of dx, or returns false if its values need more range than the compute type's.
+  bool (*lrn)(const LrnGradients&, const LrnPatch&);
 };
 
 }  // namespace normkit::cpu

@@ -41,6 +41,8 @@ Schedule schedule(const Gradients& problem, Threads& threads);
 Explanation::Kernel describe(const Gradients& problem, const Schedule& schedule);
 void run(const Gradients& problem, const Schedule& schedule, std::byte* workspace);
 
-void run(const LrnGradients& problem, const Workers& workers);
+Schedule schedule(const LrnGradients& problem, Threads& threads);
+Explanation::Kernel describe(const LrnGradients& problem, const Schedule& schedule);
+void run(const LrnGradients& problem, const Schedule& schedule, std::byte* workspace);
 
 }  // namespace normkit::cpu

@@ -10,8 +10,10 @@ namespace {
 
 // Sizes of blocks count the compute type, and sizes of tiles x's own.
 constexpr Index kBlockBytes = Index{64} << 10;
-/// With a group in each column, nine arrays as wide as the block must stay in L1.
-constexpr Index kWidthBytesOfGroups = 2048;
+/// With a group in each column, nine arrays are as wide as the block, and the next block is fetched
+/// into what they leave of L1. Lines below a page lose more than that gains.
+constexpr Index kWidthBytesOfGroups = 4096;
+constexpr Index kBlockBytesOfGroups = Index{16} << 10;
 /// Columns that are not evenly spaced are listed.
 constexpr Index kMaxListedWidth = 2048;
 constexpr Index kMaxLines = 512;
@@ -61,7 +63,10 @@ Grid::Grid(const Gradients& problem)
            !has_step(columns, track, 0);
   };
   const bool stages = std::ranges::any_of(std::array{kXTrack, kDyTrack, kDxTrack}, is_staged);
-  choose_lines(shares_blocks ? kCachedTileBytes : stages ? kL2TileBytes : kL1TileBytes);
+  choose_lines(columns.has_groups && !stages ? kBlockBytesOfGroups : kBlockBytes,
+               shares_blocks ? kCachedTileBytes
+               : stages      ? kL2TileBytes
+                             : kL1TileBytes);
   number_slots();
   share();
 }
@@ -128,7 +133,7 @@ void Grid::choose_columns() {
     // Parameters' sums stay with their columns, so a long row is shared by its columns, as are rows
     // too few to share.
     shares_blocks = axes_[0].has_parameters && axes_[0].size > (groups_ < 256 ? most / 4 : most);
-    if (shares_blocks) most /= std::clamp<Index>(groups_, 1, 16);
+    if (shares_blocks) most /= std::clamp<Index>(groups_, 1, 8);
     add(columns, next++, even_extent(axes_[0].size, most, 16));
     for (run = columns.count; continues_columns(next) && joins_run(); run = columns.count) {
       add(columns, next, axes_[next].size);
@@ -143,7 +148,7 @@ void Grid::choose_columns() {
   // Fewer columns are better if that lets their tile stay in L2.
   const Index fitting = kL2TileBytes * run / group_bytes_;
   const Index widest = kWidthBytesOfGroups / compute_bytes_;
-  const Index most = 8 * fitting >= widest ? std::clamp(fitting, widest / 2, widest) : widest;
+  const Index most = 16 * fitting >= widest ? std::clamp(fitting, widest / 4, widest) : widest;
   for (; next == 0 || continues_columns(next); ++next) {
     const GridAxis& axis = axes_[next];
     if (!axis.is_kept && (axis.has_parameters || columns.count >= kShortLine / 2)) break;
@@ -163,9 +168,9 @@ void Grid::choose_columns() {
   add(columns, longest, even_extent(axes_[longest].size, widest, 16));
 }
 
-void Grid::choose_lines(Index tile_target) {
+void Grid::choose_lines(Index block_target, Index tile_target) {
   const bool sums_columns = columns.has_groups || columns.has_parameters;
-  const Index most = std::clamp<Index>(kBlockBytes / compute_bytes_ / columns.count, 1,
+  const Index most = std::clamp<Index>(block_target / compute_bytes_ / columns.count, 1,
                                        sums_columns ? kMaxSummedLines : kMaxLines);
   Index bytes = group_bytes_;
   for (const bool is_kept : {false, true}) {

@@ -39,8 +39,8 @@ struct GridAxis : Axis<kTracks> {
   Index blocks;
 };
 
-/// The axes that number a block's columns, or its lines. Only the last can have several blocks, so a
-/// block at the edge has the first few columns or lines of a full one.
+/// The axes that number a block's columns, or its lines. Only the last can have several blocks, so
+/// a block at the edge has the first few columns or lines of a full one.
 struct Side {
   std::uint32_t axes = 0;
   Index count = 1;
@@ -55,8 +55,8 @@ struct Place {
   Index groups;
 };
 
-/// Numbers the tiles, or the blocks of a tile, and shares them among tasks. Those of one `part` have
-/// parameters that no other part has, and those of one `band` add to the same copy of the
+/// Numbers the tiles, or the blocks of a tile, and shares them among tasks. Those of one `part`
+/// have parameters that no other part has, and those of one `band` add to the same copy of the
 /// parameters' sums.
 struct Sharing {
   Index with_parameters = 1;  ///< How many lie along the axes that have parameters.
@@ -106,13 +106,13 @@ class Grid {
   [[nodiscard]] Index group_in(const Place& tile, Index slot) const;
 
  private:
-  static constexpr Index kL1TileBytes = Index{8} << 10;
+  static constexpr Index kL1TileBytes = Index{16} << 10;
   static constexpr Index kL2TileBytes = Index{128} << 10;
   static constexpr Index kCachedTileBytes = Index{4} << 20;
 
   void collect_axes(const Gradients& problem);
   void choose_columns();
-  void choose_lines(Index tile_target);
+  void choose_lines(Index block_target, Index tile_target);
   void number_slots();
   void share();
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "core/underflow.hpp"
 #include "cpu/gradient_kernels.hpp"
@@ -22,26 +23,43 @@ template <class C>
 class Groups {
  public:
   Groups(const Gradients& problem, const Grid& grid, Arena& arena)
-      : problem_(problem),
+      : has_tiny_dy(arena.take<bool>(1)),
+        problem_(problem),
         grid_(grid),
+        kernels_((*kernels().gradients)[problem.dtype()]),
         rule_(problem.rule),
-        length_(static_cast<double>(problem.length)),
-        inverse_length_(1 / length_),
+        inverse_length_(1 / static_cast<double>(problem.length)),
         states_(arena.take<State>(grid.slots)) {
     for (C*& array : coefficients) array = arena.take<C>(grid.slots);
     for (double*& array : totals) array = arena.take<double>(grid.slots);
-    rule_.max_cancelled_uncentred = kMaxCancelledHere;
+    rule_.max_cancelled_uncentred = max_cancelled(problem.length);
+    sums_ = {.count = 0,
+             .totals = totals,
+             .coefficients = {},
+             .per_value = rule_.centres() ? inverse_length_ : 0,
+             .per_term = rule_.averages() ? inverse_length_ : 1,
+             .eps = rule_.averages() ? rule_.eps : 0,
+             .is_l1 = rule_.statistic == Statistic::l1_norm,
+             .least_divisor = std::max(kLeastPlainDivisor, rule_.averages() ? 0 : rule_.eps),
+             .max_cancelled = rule_.max_cancelled_uncentred};
+    std::ranges::copy(coefficients, sums_.coefficients.begin());
   }
 
   std::array<C*, kCoefficients> coefficients;
   Totals totals;
+  bool needs_sums = false;  ///< Of x̂, for `take_sums`.
+  bool* has_tiny_dy;        ///< As `GradientKernels::activate` tells any thread.
 
   /// Gives each group the frame in which d is x, or else the caller's statistics.
   void start(const Place& tile) {
     tile_ = tile;
-    for (int number = 0; number < kCoefficients; ++number)
-      std::fill_n(coefficients[number], tile.groups, C(number == kScale || number == kGain));
+    *has_tiny_dy = false;
+    std::fill_n(states_, tile.groups, State::plain);
+    reset(kScale, kPivot);
+    reset(kGain, kShift);
     if (rule_.statistic != Statistic::given) return;
+    may_be_spoiled_ = true;
+    needs_sums = problem_.has(kGSum) || problem_.has(kGxSum);
     for (Index slot = 0; slot < tile.groups; ++slot) {
       const Index group = grid_.group_in(tile, slot);
       const auto read = [&](int role) { return problem_.read(role, group); };
@@ -58,66 +76,40 @@ class Groups {
     }
   }
 
-  /// `normkit::refine` for each group. Returns whether any must be summed again.
-  bool refine(int pass) {
-    const double per_term = rule_.averages() ? inverse_length_ : 1;
-    const double per_value = rule_.centres() ? inverse_length_ : 0;
-    const double floor = rule_.averages() ? rule_.floor : 0;
-    const bool is_l1 = rule_.statistic == Statistic::l1_norm;
-    const double least = std::max(is_l1 ? 1 / kMaxGain : 1 / (kMaxGain * kMaxGain),
-                                  rule_.averages() ? 0 : rule_.floor);
-    bool again = false;
-    for (Index slot = 0; slot < tile_.groups; ++slot) {
-      const double mean = totals[kOfX][slot] * per_value;
-      const double mean_square = totals[kOfSquares][slot] * per_term;
-      const bool is_plain = mean * mean <= kMaxCancelledHere * mean_square &&
-                            mean_square + floor >= 2 * least && mean_square + floor < 0x1p60 &&
-                            coefficients[kScale][slot] == 1;
-      states_[slot] = {.is_plain = is_plain};
-      if (!is_plain) again |= move_frame(slot, pass);
-    }
-    return again;
-  }
+  /// Makes the frames transforms, and finds a and b. If instead any frame has to move, it returns
+  /// false, and the tile must be summed again.
+  bool finish(int pass) {
+    sums_.count = tile_.groups;
+    const Finished finished = kernels_.finish(sums_);
+    may_be_spoiled_ = finished.has_tiny_b;
+    needs_sums = problem_.epilogue.has_activation();
+    if (finished.all_are_plain) return true;
 
-  /// Makes the frames transforms, and finds a and b. Returns whether any group needs `take_sums`.
-  bool finish() {
-    const bool has_activation = problem_.epilogue.has_activation();
-    const double per_term = rule_.averages() ? inverse_length_ : 1;
-    const double per_value = rule_.centres() ? inverse_length_ : 0;
-    const double floor = rule_.averages() ? rule_.floor : 0;
-    const bool is_l1 = rule_.statistic == Statistic::l1_norm;
-    bool needs_sums = false;
-    for (Index slot = 0; slot < tile_.groups; ++slot) {
-      State& state = states_[slot];
-      const double offset = totals[kOfX][slot] * per_value;
-      const double variance = (totals[kOfSquares][slot] * per_term) - (offset * offset);
-      if (state.is_plain) {
-        const double gain = 1 / (is_l1 ? variance : std::sqrt(variance + floor));
-        const double g_sum = totals[kPlain][slot];
-        const auto b = static_cast<C>((totals[kWeighted][slot] - (offset * g_sum)) * gain * per_term);
-        coefficients[kGain][slot] = static_cast<C>(gain);
-        coefficients[kShift][slot] = static_cast<C>(-offset * gain);
-        coefficients[kA][slot] = static_cast<C>(g_sum * per_value);
-        coefficients[kB][slot] = b;
-        state.has_sums = !has_activation && std::isfinite(b);
-      } else {
-        finish_carefully(slot, offset, variance);
-      }
-      needs_sums |= !state.has_sums;
+    bool has_moved = false;
+    for (Index slot = 0; slot < tile_.groups; ++slot)
+      has_moved |= std::isnan(coefficients[kB][slot]) && move_frame(slot, pass);
+    if (has_moved) {
+      reset(kGain, kShift);
+      return false;
     }
-    return needs_sums;
+    for (Index slot = 0; slot < tile_.groups; ++slot) {
+      if (std::isnan(coefficients[kB][slot])) finish_carefully(slot);
+    }
+    needs_sums = true;
+    return true;
   }
 
   /// From totals that were summed with d = x̂.
   void take_sums() {
+    may_be_spoiled_ = true;
     for (Index slot = 0; slot < tile_.groups; ++slot) {
       const GradientSums<double> sums = {totals[kPlain][slot], totals[kWeighted][slot]};
       if (rule_.statistic == Statistic::given) {
         problem_.write(kGSum, grid_.group_in(tile_, slot), sums.plain);
         problem_.write(kGxSum, grid_.group_in(tile_, slot), sums.weighted);
-      } else if (!states_[slot].has_sums) {
+      } else if (problem_.epilogue.has_activation() || states_[slot] != State::plain) {
         Coefficients<C> own = get(slot);
-        own.b = states_[slot].has_constant_divisor ? 0 : 1;
+        own.b = states_[slot] == State::has_constant_divisor ? 0 : 1;
         finish_coefficients(rule_, sums, inverse_length_, own);
         set(slot, own);
       }
@@ -127,33 +119,39 @@ class Groups {
   /// Does again the groups that underflow has spoiled. `has_tiny_terms()` looks through the tile.
   template <class Look>
   void mend(const Look& has_tiny_terms) const {
-    const bool is_given = rule_.statistic == Statistic::given;
+    if (!may_be_spoiled_) return;
     std::optional<bool> found;
     for (Index slot = 0; slot < tile_.groups; ++slot) {
-      if (!is_given && std::abs(coefficients[kB][slot]) >= Range<C>::kTinySquare) continue;
-      const Index group = grid_.group_in(tile_, slot);
       const Coefficients<C> own = get(slot);
-      if (!is_spoiled(problem_, group, own, true)) continue;
+      if (rule_.statistic != Statistic::given && !has_tiny_sums(own) && !*has_tiny_dy) continue;
+      const Index group = grid_.group_in(tile_, slot);
+      if (!*has_tiny_dy && !is_spoiled(problem_, group, own, true)) continue;
       if (!is_spoiled(problem_, group, own, false)) {
         if (!found) found = has_tiny_terms();
         if (!*found || !has_own_tiny_terms(group)) continue;
       }
       mend_group(problem_, group, problem_.length, own,
-                 !is_given && states_[slot].has_constant_divisor, Alone());
+                 states_[slot] == State::has_constant_divisor, Alone());
     }
   }
 
  private:
-  struct State {
-    bool is_plain = false;  ///< Its statistics need no care, and underflow in g·d costs little.
-    bool has_sums = false;
-    bool has_constant_divisor = false;
-  };
+  enum class State : std::uint8_t { plain, extreme, has_constant_divisor };
 
-  /// The gradients' tolerance has room for twice the cancellation that y's has.
-  static constexpr float kMaxCancelledHere = 2 * kMaxCancelled;
-  /// Up to this, g·d loses digits only if g `is_tiny_term`.
-  static constexpr double kMaxGain = 0x1p16;
+  /// With a divisor above this, g·d loses digits only if g `is_tiny_term`.
+  static constexpr double kLeastPlainDivisor = 0x1p-16;
+
+  /// The gradients' tolerance has room for more cancellation than y's has, and for still more in a
+  /// short sum.
+  static float max_cancelled(Index length) {
+    return 1 - std::clamp(static_cast<float>(length) / 128, 0.125F, 0.5F);
+  }
+
+  /// A factor and a term that change nothing.
+  void reset(Coefficient factor, Coefficient term) {
+    std::fill_n(coefficients[factor], tile_.groups, C{1});
+    std::fill_n(coefficients[term], tile_.groups, C{0});
+  }
 
   [[nodiscard]] Coefficients<C> get(Index slot) const {
     const auto at = [&](Coefficient number) { return coefficients[number][slot]; };
@@ -176,16 +174,19 @@ class Groups {
     return moves;
   }
 
-  void finish_carefully(Index slot, double offset, double variance) {
+  void finish_carefully(Index slot) {
+    const double offset = totals[kOfX][slot] * sums_.per_value;
+    const double variance = (totals[kOfSquares][slot] * sums_.per_term) - (offset * offset);
     const double scale = coefficients[kScale][slot];
     const double pivot = coefficients[kPivot][slot];
     // With the pivot at the mean, a constant group's x̂ is exactly 0.
     const double centre = static_cast<C>(pivot + offset);
     const Summary<double> summary = {scale, centre, (pivot - centre) + offset, variance};
     set(slot, {normkit::finish_carefully<C>(summary, rule_).transform, 0, 0});
-    if (rule_.averages()) return;
-    const double norm = rule_.statistic == Statistic::l1_norm ? variance : std::sqrt(variance);
-    states_[slot].has_constant_divisor = is_below_eps<C>(norm, rule_.eps * scale);
+    const double norm = sums_.is_l1 ? variance : std::sqrt(variance);
+    states_[slot] = !rule_.averages() && is_below_eps<C>(norm, rule_.eps * scale)
+                        ? State::has_constant_divisor
+                        : State::extreme;
   }
 
   [[nodiscard]] bool has_own_tiny_terms(Index group) const {
@@ -199,9 +200,11 @@ class Groups {
 
   const Gradients& problem_;
   const Grid& grid_;
+  const GradientKernels& kernels_;
   Rule rule_;
-  double length_;
   double inverse_length_;
+  GroupSums sums_{};
+  bool may_be_spoiled_ = false;
   State* states_;
   Place tile_{};
 };

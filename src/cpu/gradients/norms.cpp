@@ -18,7 +18,8 @@ void for_each_of(const Sharing& sharing, Index task, bool backwards, const Locat
     const Index first = count * number / shares;
     return std::pair(first, (count * (number + 1) / shares) - first);
   };
-  const auto [first_own, owns] = share(sharing.with_parameters, task % sharing.parts, sharing.parts);
+  const auto [first_own, owns] =
+      share(sharing.with_parameters, task % sharing.parts, sharing.parts);
   const auto [first_other, others] = share(sharing.others, task / sharing.parts, sharing.bands);
   const auto at = [&, own = first_own, other = first_other, owns = owns, others = others](Index i) {
     if (backwards) i = (owns * others) - 1 - i;
@@ -125,9 +126,13 @@ class Backward {
 
   /// The same block of the next tile.
   static Place one_tile_on(Place block, const Share& share) {
-    for (const Track track : {kXTrack, kDyTrack})
+    for (const Track track : {kXTrack, kDyTrack, kDsumTrack})
       block.offset[track] += share.next_tile.offset[track] - share.tile.offset[track];
     return block;
+  }
+
+  static void want_all(Walker<C>& walker, const Place& block) {
+    walker.want({{{kXTrack, block}, {kDyTrack, block}, {kDxTrack, block}}});
   }
 
   // Memory is kept busy in both passes. If the next tile fits in the cache beside this one, they
@@ -139,9 +144,9 @@ class Backward {
     walker.take(groups);
     for_each_block(share, false, [&](const Place& block, const Place& next) {
       if (grid_.fetches_tiles()) {
-        walker.want(kXTrack, one_tile_on(block, share), kDxTrack, block);
+        walker.want({{{kXTrack, one_tile_on(block, share)}, {kDxTrack, block}, {kXTrack, block}}});
       } else {
-        walker.want(kXTrack, next, kDyTrack, next);
+        want_all(walker, next);
       }
       walker.sum(block, summed, totals);
     });
@@ -155,11 +160,11 @@ class Backward {
     for_each_block(share, !grid_.fetches_tiles(), [&](const Place& block, const Place& next) {
       if (grid_.fetches_tiles()) {
         const Place later = one_tile_on(block, share);
-        walker.want(kDyTrack, later, kDsumTrack, block);
+        walker.want({{{kDyTrack, later}, {kDsumTrack, later}, {kXTrack, later}}});
       } else {
-        walker.want(kXTrack, next, kDyTrack, next);
+        want_all(walker, next);
       }
-      walker.apply(block, table);
+      walker.apply(block, groups.needs_sums, table);
     });
   }
 
@@ -174,7 +179,7 @@ class Backward {
     for (Index odd = 1; odd < 2 * kSamples; odd += 2) {
       const Place block = grid_.block(tile, blocks.with_parameters * odd / (2 * kSamples),
                                       blocks.others * odd / (2 * kSamples));
-      own.walker.want(kXTrack, block, kDyTrack, block);
+      want_all(own.walker, block);
       own.walker.sum(block, Summed::in_frame, own.groups.totals);
       elements += block.width * block.lines;
     }
@@ -187,21 +192,19 @@ class Backward {
   void differentiate(Worker& own, const Place& tile, const SumTile& sum_tile,
                      const ApplyTile& apply_tile) const {
     Groups<C>& groups = own.groups;
-    const bool wants_sums = problem_.has(kGSum) || problem_.has(kGxSum);
-    bool needs_sums = wants_sums;
+    const bool has_group_results = problem_.has(kDx) || problem_.has(kGSum) || problem_.has(kGxSum);
     groups.start(tile);
     if (problem_.rule.statistic != Statistic::given) {
       guess_pivots(own, tile);
       sum_tile(Summed::in_frame);
-      for (int pass = 0; groups.refine(pass); ++pass) sum_tile(Summed::in_frame);
-      needs_sums = groups.finish() && problem_.has(kDx);
+      for (int pass = 0; !groups.finish(pass); ++pass) sum_tile(Summed::in_frame);
     }
-    if (needs_sums) {
+    if (groups.needs_sums && has_group_results) {
       sum_tile(Summed::normalized);
       groups.take_sums();
     }
     if (problem_.has(kDx) || tables_ != nullptr) apply_tile();
-    if (!problem_.has(kDx) && !wants_sums) return;
+    if (!has_group_results) return;
     groups.mend([&] {
       bool found = false;
       for (Index task = 0; task < grid_.blocks.tasks(); ++task) {
@@ -289,6 +292,12 @@ class Backward {
     }
     Layout<2> layout;
     layout.arrange(axes);
+    if (layout.length == 1 && layout.kept_rank == 1 && to.dtype == DType::float32) {
+      const Index stride = layout.kept()[0].stride[1];
+      for (Index i = 0; i < layout.groups; ++i)
+        static_cast<float*>(to.data)[i * stride] = static_cast<float>(table[i]);
+      return;
+    }
     workers_.for_each_in_tasks(layout.groups, 8192, [&](Index element) {
       const double* const entries = table + layout.kept().offset(0, element);
       double total = entries[0];
@@ -325,8 +334,8 @@ Explanation::Kernel describe(const Gradients& problem, const Schedule& /*schedul
                      : problem.epilogue.has_activation()    ? 3
                                                             : 2;
   return {grid.columns.has_groups ? "gradient_columns" : "gradient_rows",
-          join(grid.tiles.count(), " tiles of ", grid.slots, " groups, blocks of ", grid.lines.count,
-               " x ", grid.columns.count, ", ", grid.shared().tasks(),
+          join(grid.tiles.count(), " tiles of ", grid.slots, " groups, blocks of ",
+               grid.lines.count, " x ", grid.columns.count, ", ", grid.shared().tasks(),
                grid.shares_blocks ? " tasks to a tile" : " tasks"),
           passes};
 }

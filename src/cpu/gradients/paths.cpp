@@ -13,6 +13,12 @@ Path find_path(const Grid& grid, const Side& side, Track track, Arena& arena) {
   return {0, arena.take<Index>(side.count), false};
 }
 
+Index pitch_for(const Grid& grid, DType dtype) {
+  const Index bytes = grid.columns.count * static_cast<Index>(size_of(dtype));
+  // An odd number of cache lines keeps a column's elements in different cache sets.
+  return bytes < 4 * kCacheLine ? bytes : round_up(bytes, kCacheLine) | kCacheLine;
+}
+
 /// Calls `copy(in_tensor, in_buffer)` for each element, in the order that suits the tensor.
 template <class Own, class Staged, class Copy>
 void pair_up(const Paths::Tensor& tensor, Index offset, const Place& place, std::byte* buffer,
@@ -63,10 +69,14 @@ Paths::Paths(const Gradients& problem, const Grid& grid, Arena& arena)
     if (tensor.staged_dtype == tensor.operand.dtype &&
         (tensor.columns.has_step(size) || grid.columns.count == 1))
       continue;
-    const Index bytes = grid.columns.count * size;
-    // An odd number of cache lines keeps a column's elements in different cache sets.
-    tensor.staged_pitch = bytes < 4 * kCacheLine ? bytes : round_up(bytes, kCacheLine) | kCacheLine;
+    tensor.staged_pitch = pitch_for(grid, tensor.staged_dtype);
     tensor.staged_lines = arena.take<Index>(grid.lines.count);
+  }
+  const bool dx_has_room =
+      problem.has(kDx) && problem.dtype() == compute_type && tensors[kDxTrack].staged_pitch == 0;
+  if (problem.epilogue.has_activation() && !dx_has_room) {
+    activated_pitch = pitch_for(grid, compute_type);
+    activated_lines = arena.take<Index>(grid.lines.count);
   }
   weight = find_path(grid, of_parameters, kWeightTrack, arena);
   bias = find_path(grid, of_parameters, kBiasTrack, arena);
@@ -78,13 +88,16 @@ void Paths::list(const Grid& grid) const {
   const auto fill = [&](const Side& side, Track track, Index* listed) {
     if (listed != nullptr) grid.list(side, track, listed);
   };
+  const auto space = [&](Index* lines, Index pitch) {
+    for (Index j = 0; lines != nullptr && j < grid.lines.count; ++j) lines[j] = j * pitch;
+  };
   for (int track = 0; track < kTensorTracks; ++track) {
     const Tensor& tensor = tensors[track];
     fill(grid.columns, Track(track), tensor.columns.listed);
     fill(grid.lines, Track(track), tensor.lines);
-    for (Index j = 0; tensor.staged_lines != nullptr && j < grid.lines.count; ++j)
-      tensor.staged_lines[j] = j * tensor.staged_pitch;
+    space(tensor.staged_lines, tensor.staged_pitch);
   }
+  space(activated_lines, activated_pitch);
   fill(of_parameters, kWeightTrack, weight.listed);
   fill(of_parameters, kBiasTrack, bias.listed);
   fill(of_parameters, kEntryTrack, entry.listed);

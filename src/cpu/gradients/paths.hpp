@@ -1,5 +1,5 @@
-// Where the members of a block lie in each tensor and table, and the buffers for tensors whose lines
-// the kernels can't take as they lie.
+// Where the members of a block lie in each tensor and table, and the buffers for tensors whose
+// lines the kernels can't take as they lie.
 #pragma once
 
 #include <array>
@@ -41,6 +41,9 @@ struct Paths {
   };
 
   std::array<Tensor, kTensorTracks> tensors;
+  /// Of the buffer for dy times an activation's slope; 0 if dx can hold that until it is written.
+  Index activated_pitch = 0;
+  Index* activated_lines = nullptr;
   /// Along the side that has the parameters, or the lines.
   Path weight, bias, entry;
   /// Along the side that has the groups, or the lines.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
+#include <atomic>
 #include <utility>
 
 #include "cpu/gradients/groups.hpp"
@@ -10,7 +10,7 @@
 
 namespace normkit::cpu {
 
-/// What `Walker::sum` takes for d.
+/// What d is when a tile is summed. An activation needs x̂.
 enum class Summed : std::uint8_t { in_frame, normalized };
 
 /// The sums that kernels leave for each line or column, on their way into float64 totals.
@@ -92,6 +92,8 @@ class Walker {
       if (const Index pitch = paths.tensors[track].staged_pitch; pitch != 0)
         staged_[track].values = arena.take<std::byte>(pitch * grid.lines.count);
     }
+    if (paths.activated_pitch != 0)
+      activated_ = arena.take<std::byte>(paths.activated_pitch * grid.lines.count);
     block_.columns_are_groups = grid.columns.has_groups;
     block_.columns_are_parameters = grid.columns.has_parameters;
   }
@@ -101,6 +103,7 @@ class Walker {
 
   /// Must follow each change to the coefficients.
   void take(const Groups<C>& groups) {
+    has_tiny_dy_ = groups.has_tiny_dy;
     const Path slot = paths_.slot;
     const Index count = paths_.of_groups.count;
     for (int number = 0; number < kCoefficients; ++number) {
@@ -122,21 +125,23 @@ class Walker {
     for (Held<std::byte>& held : staged_) held.key = {};
   }
 
-  /// Has the next kernel fetch two tensors' blocks, which are needed later.
-  void want(Track first, const Place& of_first, Track second, const Place& of_second) {
-    block_.wanted = {to_fetch(first, of_first), to_fetch(second, of_second)};
+  /// Has the next kernel fetch these blocks, which are needed later.
+  void want(const std::array<std::pair<Track, const Place&>, 3>& blocks) {
+    for (int i = 0; const auto& [track, place] : blocks)
+      block_.wanted[i++] = to_fetch(track, place);
   }
 
   void sum(const Place& place, Summed summed, const Totals& totals) {
-    const bool is_normalized = summed == Summed::normalized;
-    set_up(place, is_normalized);
-    block_.is_general |= is_normalized;
+    set_up(place);
+    if (summed == Summed::normalized) activate(place, false);
     group_sums.open(block_, totals, 0);
     kernels_.sum(block_);
   }
 
-  void apply(const Place& place, const Totals& totals) {
-    set_up(place, true);
+  /// `was_summed` with d = x̂.
+  void apply(const Place& place, bool was_summed, const Totals& totals) {
+    set_up(place);
+    activate(place, was_summed);
     block_.dsum = input(kDsumTrack, place);
     const Paths::Tensor& dx = paths_.tensors[kDxTrack];
     block_.dx = dx.staged_pitch != 0 ? Lines{staged_[kDxTrack].values, dx.staged_lines}
@@ -147,7 +152,7 @@ class Walker {
   }
 
   bool has_tiny_terms(const Place& place) {
-    set_up(place, false);
+    set_up(place);
     return kernels_.has_tiny_terms(block_);
   }
 
@@ -186,7 +191,8 @@ class Walker {
     const Operand& from = problem_.operands[kRoleOfTrack[track]];
     const Index offset = place.offset[track];
     const Index count = block_.columns_are_parameters ? place.width : place.lines;
-    const auto added = track == kWeightTrack ? problem_.epilogue.offset_as<C>() : std::array<C, 2>{};
+    const auto added =
+        track == kWeightTrack ? problem_.epilogue.offset_as<C>() : std::array<C, 2>{};
     if (from.data != nullptr && from.dtype == kDTypeOf<C> && path.has_step(1) && added[0] == 0)
       return static_cast<const C*>(from.data) + offset;
     C* const values = held.values;
@@ -203,27 +209,40 @@ class Walker {
     return values;
   }
 
-  void set_up(const Place& place, bool activates) {
+  void set_up(const Place& place) {
     const Statistic statistic = problem_.rule.statistic;
     block_.lines = place.lines;
     block_.width = place.width;
     block_.x = input(kXTrack, place);
     block_.dy = input(kDyTrack, place);
     block_.has_wide_dy = paths_.tensors[kDyTrack].staged_dtype != problem_.dtype();
-    block_.bias = block_.weight = parameter(kWeightTrack, paths_.weight, place, weight_);
-    activates = activates && problem_.epilogue.has_activation();
-    block_.epilogue = activates ? &problem_.epilogue : nullptr;
-    if (activates) block_.bias = parameter(kBiasTrack, paths_.bias, place, bias_);
+    block_.weight = parameter(kWeightTrack, paths_.weight, place, weight_);
     // Where b is 0 for want of a gx_mean, signs keep an x̂ that has overflowed out of dx.
     block_.takes_signs = statistic == Statistic::l1_norm ||
                          (statistic == Statistic::given && !problem_.has(kGxMean));
-    block_.is_general = activates || block_.has_wide_dy || block_.takes_signs;
+  }
+
+  /// Replaces the block's dy with what has passed back through the activation.
+  void activate(const Place& place, bool was_summed) {
+    if (!problem_.epilogue.has_activation()) return;
+    const bool waits_in_dx = paths_.activated_pitch == 0;
+    const Lines activated =
+        waits_in_dx ? as_it_lies(kDxTrack, place) : Lines{activated_, paths_.activated_lines};
+    if (!waits_in_dx || !was_summed) {
+      block_.bias = parameter(kBiasTrack, paths_.bias, place, bias_);
+      if (kernels_.activate(block_, problem_.epilogue, activated))
+        std::atomic_ref(*has_tiny_dy_).store(true, std::memory_order_relaxed);
+    }
+    block_.dy = activated;
+    block_.has_wide_dy = problem_.dtype() != kDTypeOf<C>;
   }
 
   const Gradients& problem_;
   const Paths& paths_;
   const GradientKernels& kernels_;
   GradientBlock block_;
+  std::byte* activated_ = nullptr;
+  bool* has_tiny_dy_ = nullptr;
   Held<C> weight_;
   Held<C> bias_;
   std::array<C*, kCoefficients> coefficients_;  ///< Null where the groups' own serve.

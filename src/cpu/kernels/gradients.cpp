@@ -1,18 +1,12 @@
-// The two passes of a norm's gradient over a block: one sums each group, and the other writes dx and
-// sums each parameter. A vector is neighbouring columns of one line.
+// The two passes of a norm's gradient over a block: one sums each group, and the other writes dx
+// and sums each parameter. A vector is neighbouring columns of one line.
 #include "cpu/gradient_kernels.hpp"
+#include "cpu/kernels/gradient_finish.hpp"
+#include "cpu/kernels/gradient_lrn.hpp"
+#include "cpu/kernels/gradient_of_y.hpp"
 #include "cpu/kernels/row_sums.hpp"
-#include "cpu/kernels/vector_math.hpp"
 
 NORMKIT_SIMD_BEGIN
-
-template <class C>
-HWY_NOINLINE Vector<C> any_slope(const Epilogue& epilogue, Vector<C> y) {
-  with_activation(epilogue.activation, [&](auto chosen) NORMKIT_INLINE_LAMBDA {
-    y = VectorActivations<C>::template slope<chosen()>(y, splat(epilogue.slope_as<C>()));
-  });
-  return y;
-}
 
 /// What belongs to the groups or the parameters, as one line sees it.
 template <class C, bool kByColumn>
@@ -43,6 +37,7 @@ struct Running {
   }
 };
 
+/// Unless kIsGeneral, dy has x's type and no signs are taken.
 template <class T, bool kGroupsByColumn, bool kParametersByColumn, bool kIsGeneral>
 class Line {
   using C = Compute<T>;
@@ -51,11 +46,12 @@ class Line {
  public:
   NORMKIT_INLINE Line(const GradientBlock& block, Index line)
       : x_(block.x.at<T>(line)),
-        dy_(block.dy.at<T>(line)),
+        dy_(block.dy.at<std::byte>(line)),
         dsum_(block.dsum.data != nullptr ? block.dsum.at<T>(line) : nullptr),
         dx_(block.dx.data != nullptr ? block.dx.at<T>(line) : nullptr),
         wanted_{displaced(block.wanted[0].data, block.wanted[0].offsets[line]),
-                displaced(block.wanted[1].data, block.wanted[1].offsets[line])},
+                displaced(block.wanted[1].data, block.wanted[1].offsets[line]),
+                displaced(block.wanted[2].data, block.wanted[2].offsets[line])},
         scale_(block.coefficients[kScale], line),
         pivot_(block.coefficients[kPivot], line),
         gain_(block.coefficients[kGain], line),
@@ -63,14 +59,12 @@ class Line {
         a_(block.coefficients[kA], line),
         b_(block.coefficients[kB], line),
         weight_(block.weight, line),
-        bias_(block.bias, line),
-        epilogue_(block.epilogue),
         has_wide_dy_(block.has_wide_dy),
         takes_signs_(block.takes_signs) {}
 
   template <class Extent>
   NORMKIT_INLINE void visit(Index i, Extent extent, Running<C, kGroupSums>& sums) const {
-    const auto [x, d, dy, g] = terms_at<kIsGeneral>(i, extent);
+    const auto [x, d, dy, g] = terms_at(i, extent);
     sums.of[kPlain] = hn::Add(sums.of[kPlain], g);
     sums.of[kWeighted] = hn::MulAdd(g, d, sums.of[kWeighted]);
     sums.of[kOfX] = hn::Add(sums.of[kOfX], d);
@@ -80,7 +74,8 @@ class Line {
 
   template <class Extent>
   NORMKIT_INLINE void visit(Index i, Extent extent, Running<C, kParameterSums>& sums) const {
-    const auto [x, normalized, dy, g] = terms_at<true>(i, extent);
+    prefetch(wanted_[2], i * Index{sizeof(T)});
+    const auto [x, normalized, dy, g] = terms_at(i, extent);
     sums.of[kPlain] = hn::Add(sums.of[kPlain], dy);
     sums.of[kWeighted] = hn::MulAdd(dy, normalized, sums.of[kWeighted]);
     if (dx_ == nullptr) return;
@@ -102,56 +97,50 @@ class Line {
     V g;
   };
 
-  template <bool kNormalizes, class Extent>
+  template <class Extent>
   NORMKIT_INLINE Terms terms_at(Index i, Extent extent) const {
     prefetch(wanted_[0], i * Index{sizeof(T)});
     prefetch(wanted_[1], i * Index{sizeof(T)});
     const V x = load(x_ + i, extent);
-    V d = hn::MulSub(x, scale_(i, extent), pivot_(i, extent));
-    if constexpr (kNormalizes) d = hn::MulAdd(d, gain_(i, extent), shift_(i, extent));
+    V d = hn::MulAdd(hn::MulSub(x, scale_(i, extent), pivot_(i, extent)), gain_(i, extent),
+                     shift_(i, extent));
     if constexpr (std::is_same_v<Extent, Part>)
       d = hn::IfThenElseZero(first_lanes<C>(extent.count), d);
-    const V dy = kIsGeneral && sizeof(T) == 2 && has_wide_dy_
-                     ? load(reinterpret_cast<const C*>(dy_) + i, extent)
-                     : load(dy_ + i, extent);
-    const V weight = weight_(i, extent);
-    const V g = hn::Mul(dy, weight);
-    if (!kIsGeneral || epilogue_ == nullptr) return {x, d, dy, g};
-    const V y = hn::MulAdd(d, weight, bias_(i, extent));
-    const V slope = epilogue_->activation == kInlinedActivation
-                        ? VectorActivations<C>::template slope<kInlinedActivation>(y, y)
-                        : any_slope<C>(*epilogue_, y);
-    // The slope comes last, as a weight could not bring back a dy · slope that had underflowed.
-    return {x, d, hn::Mul(dy, slope), hn::Mul(g, slope)};
+    const V dy = load_dy<T>(dy_, kIsGeneral && has_wide_dy_, i, extent);
+    return {x, d, dy, hn::Mul(dy, weight_(i, extent))};
   }
 
   const T* x_;
-  const T* dy_;
+  const std::byte* dy_;
   const T* dsum_;
   T* dx_;
-  std::array<const char*, 2> wanted_;
+  std::array<const char*, 3> wanted_;
   Entries<C, kGroupsByColumn> scale_, pivot_, gain_, shift_, a_, b_;
-  Entries<C, kParametersByColumn> weight_, bias_;
-  const Epilogue* epilogue_;
+  Entries<C, kParametersByColumn> weight_;
   bool has_wide_dy_;
   bool takes_signs_;
 };
 
+template <class C, int kCount, class... AnyLine>
+NORMKIT_INLINE void add_to_columns(const GradientBlock& block, const AnyLine... lines) {
+  const std::array<void*, kGroupSums> totals = block.sums;
+  for_each_vector<C>(0, block.width, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+    Running<C, kCount> sums;
+#pragma GCC unroll 4
+    for (int sum = 0; sum < kCount; ++sum) sums.of[sum] = load(static_cast<C*>(totals[sum]) + i);
+    (lines.visit(i, extent, sums), ...);
+#pragma GCC unroll 4
+    for (int sum = 0; sum < kCount; ++sum) store(sums.of[sum], static_cast<C*>(totals[sum]) + i);
+  });
+}
+
 template <class C, int kCount, class AnyLine>
 HWY_NOINLINE void sum_each_column(const GradientBlock& block) {
-  const Index width = block.width;
-  const std::array<void*, kGroupSums> totals = block.sums;
-  for (Index number = 0; number < block.lines; ++number) {
-    const AnyLine line(block, number);
-    for_each_vector<C>(0, width, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-      Running<C, kCount> sums;
-#pragma GCC unroll 4
-      for (int sum = 0; sum < kCount; ++sum) sums.of[sum] = load(static_cast<C*>(totals[sum]) + i);
-      line.visit(i, extent, sums);
-#pragma GCC unroll 4
-      for (int sum = 0; sum < kCount; ++sum) store(sums.of[sum], static_cast<C*>(totals[sum]) + i);
-    });
-  }
+  Index line = 0;
+  // Two lines at once halve the loads and stores of what belongs to the groups.
+  for (; kCount == kGroupSums && line + 2 <= block.lines; line += 2)
+    add_to_columns<C, kCount>(block, AnyLine(block, line), AnyLine(block, line + 1));
+  for (; line < block.lines; ++line) add_to_columns<C, kCount>(block, AnyLine(block, line));
 }
 
 template <class C, int kCount, class AnyLine>
@@ -185,12 +174,13 @@ HWY_NOINLINE void sum_each_line(const GradientBlock& block) {
   }
 }
 
-/// kCount tells the pass. kKnown are the first of `Line`'s choices, and the others follow the block.
+/// kCount tells the pass. kKnown are the first of `Line`'s choices, and the others follow the
+/// block.
 template <class T, int kCount, bool... kKnown>
 void pass_over(const GradientBlock& block) {
   if constexpr (sizeof...(kKnown) < 3) {
     const std::array choices = {block.columns_are_groups, block.columns_are_parameters,
-                                block.is_general};
+                                block.has_wide_dy || block.takes_signs};
     choices[sizeof...(kKnown)] ? pass_over<T, kCount, kKnown..., true>(block)
                                : pass_over<T, kCount, kKnown..., false>(block);
   } else if constexpr (std::array{kKnown...}[kCount == kGroupSums ? 0 : 1]) {
@@ -201,28 +191,9 @@ void pass_over(const GradientBlock& block) {
 }
 
 template <class T>
-bool has_tiny_terms(const GradientBlock& block) {
-  using C = Compute<T>;
-  const auto zero = splat<C>(0);
-  const auto tiny = splat(Range<C>::kTinySquare);
-  const auto* const weights = static_cast<const C*>(block.weight);
-  auto found = hn::Lt(zero, zero);
-  for (Index line = 0; line < block.lines; ++line) {
-    for_each_vector<C>(0, block.width, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-      const auto dy = hn::Abs(block.has_wide_dy ? load(block.dy.at<C>(line) + i, extent)
-                                                : load(block.dy.at<T>(line) + i, extent));
-      const auto weight =
-          hn::Abs(block.columns_are_parameters ? load(weights + i, extent) : splat(weights[line]));
-      found = hn::Or(found, hn::And(hn::Lt(hn::Min(dy, hn::Mul(dy, weight)), tiny),
-                                    hn::Gt(hn::Min(dy, weight), zero)));
-    });
-  }
-  return !hn::AllFalse(Tag<C>(), found);
-}
-
-template <class T>
-constexpr GradientKernels kGradientsOf = {pass_over<T, kGroupSums>, pass_over<T, kParameterSums>,
-                                          has_tiny_terms<T>};
+constexpr GradientKernels kGradientsOf = {
+    pass_over<T, kGroupSums>,     finish<Compute<T>>, activate<T>,
+    pass_over<T, kParameterSums>, has_tiny_terms<T>,  LrnPatchKernel<T>::run};
 
 NORMKIT_SIMD_END
 

@@ -143,24 +143,12 @@ class Lrn {
     const auto value = [&](Index i, auto /*extent*/) NORMKIT_INLINE_LAMBDA {
       const V s = base(window + i, stride, taps, constants);
       all_plain = hn::And(all_plain, is_in_range(s, constants));
-      return hn::Mul(load(centre + i), power<kPower>(s, constants));
+      return hn::Mul(load(centre + i), lrn_power<kPower>(s, constants));
     };
     with_line_kind<C>(count, kMaxShortLine<T>, [&](auto kind) NORMKIT_INLINE_LAMBDA {
       write_line<kind(), Habits{}>(y, count, traffic, value);
     });
     return hn::AllFalse(Tag<C>(), hn::AndNot(all_plain, first_lanes<C>(count)));
-  }
-
-  static NORMKIT_INLINE auto is_in_range(V s, const LrnConstants<C>& constants) {
-    return hn::And(hn::Ge(s, splat(constants.least)), hn::Le(s, splat(constants.greatest)));
-  }
-
-  template <LrnPower kPower>
-  static NORMKIT_INLINE V power(V s, const LrnConstants<C>& constants) {
-    if constexpr (kPower == LrnPower::half) return inverse_sqrt<C>(s);
-    if constexpr (kPower == LrnPower::three_quarters) return inverse_three_quarters<C>(s);
-    if constexpr (kPower == LrnPower::one) return hn::Div(splat<C>(1), s);
-    if constexpr (kPower == LrnPower::other) return general_power<C>(s, constants);
   }
 
   /// s = bias + alpha/size · Σx².

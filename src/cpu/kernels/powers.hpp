@@ -115,4 +115,17 @@ NORMKIT_INLINE Vector<C> general_power(Vector<C> s, const LrnConstants<C>& const
   return exp2_of_sum<C>(hn::Mul(exponent, splat(constants.exponent_head)), rest);
 }
 
+template <class C>
+NORMKIT_INLINE auto is_in_range(Vector<C> s, const LrnConstants<C>& constants) {
+  return hn::And(hn::Ge(s, splat(constants.least)), hn::Le(s, splat(constants.greatest)));
+}
+
+template <LrnPower kPower, class C>
+NORMKIT_INLINE Vector<C> lrn_power(Vector<C> s, const LrnConstants<C>& constants) {
+  if constexpr (kPower == LrnPower::half) return inverse_sqrt<C>(s);
+  if constexpr (kPower == LrnPower::three_quarters) return inverse_three_quarters<C>(s);
+  if constexpr (kPower == LrnPower::one) return hn::Div(splat<C>(1), s);
+  if constexpr (kPower == LrnPower::other) return general_power<C>(s, constants);
+}
+
 NORMKIT_SIMD_END
