@@ -1,4 +1,5 @@
-// The general backward pass. A cell is the elements that share both a group and a parameter.
+// The backward pass of a back end that has no kernel for the whole of it. A cell is the elements
+// that share both a group and a parameter.
 #include <algorithm>
 #include <numeric>
 #include <tuple>

@@ -17,6 +17,18 @@ Call aligned(Call call) {
   return call;
 }
 
+/// With such values as a model has, for which no group takes a careful path.
+Call tamed(Call call, double mean, Random& random) {
+  for (auto& [name, input] : call.inputs) {
+    if (name == "variance") continue;
+    Array values = input.values;
+    for (Index i = 0; i < values.size(); ++i)
+      values.set(i, random.normal() + (name == "x" || name == "mean" ? mean : 0));
+    call.set_input(name, values, Layout(input.layout));
+  }
+  return call;
+}
+
 class BackwardRows : public Fixture {
  protected:
   /// Aligned rows of a narrow type that all have the same parameters, as the fused kernels need.
@@ -133,7 +145,9 @@ TEST_P(BackwardStages, RowsAndColumns) {
       {.shape = {5, 13, 7, 3, 17}, .axes = {0, 2, 4}, .variety = Variety::any},
   }};
   for_each_case(scenarios.size(), [&](Index i, Random& random) {
-    check(aligned(draw_in_any_dtype(scenarios.at(i), random)));
+    const Call call = aligned(draw_in_any_dtype(scenarios.at(i), random));
+    check(call);
+    check(tamed(call, random.pick({0.5, 2.0}), random));
   });
 }
 
@@ -156,6 +170,56 @@ TEST_P(BackwardChannels, InEitherOrder) {
     Scenario scenario = scenarios.at(i / 2);
     scenario.channels_last = i % 2 == 1;
     check(aligned(draw_in_any_dtype(scenario, random)));
+  });
+}
+
+TEST_P(BackwardChannels, SmallPlanes) {
+  for_each_case(40, [](Index, Random& random) {
+    const Index groups = random.pick({1, 3, 32});
+    const Index channels = groups * random.pick({1, 2, 5, groups == 32 ? 3 : 70});
+    const Dims shape = {random.pick({1, 3, 9, 70}), channels, random.pick({1, 2, 4, 16, 49})};
+    if (element_count(shape) > 100'000) return;
+    check(tamed(draw_in_any_dtype({.shape = shape, .groups = groups}, random), 0.5, random));
+  });
+}
+
+NORMKIT_SUITE(BackwardLargeGroups,
+              each_of({&kGroupNormBackward, &kBatchNormBackward}, each_backend_with_gradients()));
+
+// These are too large for a CPU's cache, and so have their pivots guessed from a sample.
+TEST_P(BackwardLargeGroups, AreSharedAmongThreads) {
+  for_each_case(2, [](Index i, Random& random) {
+    const Scenario scenario = {.shape = {1, i == 0 ? 1 : 5, i == 0 ? 530'001 : 106'001},
+                               .dtype = DType::float64,
+                               .channels_last = i == 1,
+                               .groups = 1,
+                               .given_statistics = false};
+    const Call call = tamed(draw(scenario, random), random.pick({3.0, 1e7}), random);
+    set_num_threads(1);
+    const Results results = execute(call, device());
+    EXPECT_TRUE(is_accurate(call, results, backend()));
+    set_num_threads(3);
+    EXPECT_TRUE(has_same_bits(execute(call, device()), results));
+  });
+}
+
+NORMKIT_SUITE(BackwardLrn, each_of({&kLrnBackward}, each_backend_with_gradients()));
+
+TEST_P(BackwardLrn, WindowsOfAnySize) {
+  constexpr std::array<Index, 12> kSizes = {1, 2, 5, 15, 16, 17, 64, 127, 128, 150, 1100, 1L << 40};
+  for_each_case(2 * kSizes.size(), [&](Index i, Random& random) {
+    const Index size = kSizes.at(i / 2);
+    const Dims shape = size < 20    ? Dims{2, random.pick({3, 37, 150}), random.pick({1, 7, 131})}
+                       : size < 200 ? Dims{1, 1300, random.pick({1, 3})}
+                                    : Dims{1, 600, 2};
+    Call call = tamed(draw_in_any_dtype({.shape = shape, .axes = {1}}, random), 0.5, random);
+    for (auto& [name, input] : call.inputs)
+      input.layout = permuted_layout(shape, i % 2 == 0 ? Dims{0, 2, 1} : Dims{0, 1, 2});
+    call.options.numbers["size"] = static_cast<double>(size);
+    call.options.numbers["alpha"] = random.pick({1.0, 100.0});
+    call.options.numbers["beta"] = random.pick({0.5, 0.75, 1.0, -1.3, 4.0});
+    call.options.numbers["bias"] = random.pick({0.01, 2.0});
+    check(call);
   });
 }
 
