@@ -2,7 +2,7 @@ import { parseArgs } from "node:util";
 import type { BenchBackend } from "./child.js";
 import { forwardWorkloads, shrink, type Workload } from "./shared/workloads.js";
 
-export const USAGE = `Times normkit beside onnxruntime-web.
+export const USAGE = `Times normkit beside onnxruntime-web, a plain loop and a copy.
 
 usage: node js/bench/run.js [options] [workload names or globs]
 
@@ -11,6 +11,13 @@ usage: node js/bench/run.js [options] [workload names or globs]
   --timeout S     give a workload up after this long (120)
   --shrink N      divide the first axes by N, for a software adapter (1)
   --json FILE     also write the results there`;
+
+/** A semantic search: its query, and its index. */
+const SEARCH: readonly Workload[] = [
+  { name: "l2-query", op: "lp_normalize", shape: [1, 384], dtype: "float32" },
+  { name: "l2-index", op: "lp_normalize", shape: [20_000, 384], dtype: "float32" },
+  { name: "l2-index-f16", op: "lp_normalize", shape: [20_000, 384], dtype: "float16" },
+];
 
 export interface Plan {
   readonly backend: BenchBackend;
@@ -54,7 +61,8 @@ export function parsePlan(args: string[]): Plan | undefined {
   if (backend !== "wasm" && backend !== "webgpu") {
     throw new Error(`--backend is '${backend}', but must be wasm or webgpu`);
   }
-  const all = forwardWorkloads(backend === "wasm" ? "cpu" : "gpu");
+  const all =
+    backend === "wasm" ? [...forwardWorkloads("cpu"), ...SEARCH] : forwardWorkloads("gpu");
   const globs = positionals.length > 0 ? positionals : ["*"];
   const chosen = new Set(globs.flatMap((glob) => matching(all, glob)));
   const factor = positive("shrink", values.shrink);

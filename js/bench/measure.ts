@@ -1,12 +1,14 @@
 // Checks and times one workload.
 import type { Normkit } from "normkit";
 import { openPeer, type Peer, type Runtime } from "./peer/runtime.js";
+import { plainLoop } from "./plain-loop.js";
 import { toleranceOf, worstError } from "./shared/accuracy.js";
 import { GpuArena } from "./shared/gpu-arena.js";
 import { HostArena } from "./shared/host-arena.js";
 import { messageOf } from "./shared/message.js";
 import { randomProblem, trafficBytes } from "./shared/problem.js";
 import { expectedOf } from "./shared/reference.js";
+import { residentContestant, type ResidentContestant } from "./shared/resident.js";
 import { race } from "./shared/timing.js";
 import type { Workload } from "./shared/workloads.js";
 
@@ -20,7 +22,9 @@ export interface Task {
 export interface Row {
   readonly workload: Workload;
   readonly bytes?: number;
-  readonly seconds: Partial<Record<"normkit" | "peer" | "recorded" | "copy", number>>;
+  readonly seconds: Partial<
+    Record<"normkit" | "peer" | "recorded" | "prepared" | "resident" | "loop" | "copy", number>
+  >;
   readonly errors: Partial<Record<"normkit" | "peer", number>>;
   readonly peerAbsence?: string;
   /** What went wrong with normkit. */
@@ -38,9 +42,21 @@ export async function measure(normkit: Normkit, runtime: Runtime, task: Task): P
   const indices = expected.map(({ index }) => index);
   const arena = normkit.device ? new GpuArena(normkit.device, problem) : new HostArena(problem);
   let peer: Peer | undefined;
+  let resident: ResidentContestant | undefined;
   try {
     const own = arena.normkit(normkit);
-    const error = worstError(workload, expected, await own.sample(indices));
+    const recorded = arena instanceof GpuArena ? arena.recorded(normkit) : undefined;
+    const prepared = arena instanceof HostArena ? arena.prepared(normkit) : undefined;
+    if (arena instanceof HostArena) resident = await residentContestant(normkit, arena);
+    let error = 0;
+    for (const each of [own, recorded, prepared, resident]) {
+      if (each) error = Math.max(error, worstError(workload, expected, await each.sample(indices)));
+    }
+    const tolerance = toleranceOf(normkit.backend, workload);
+    const loop = arena instanceof HostArena ? plainLoop(arena) : undefined;
+    if (loop && !(worstError(workload, expected, await loop.sample(indices)) <= tolerance)) {
+      throw new Error("the plain loop's result is wrong");
+    }
 
     let { peerAbsence } = task;
     let peerError: number | undefined;
@@ -61,12 +77,13 @@ export async function measure(normkit: Normkit, runtime: Runtime, task: Task): P
     const batches = {
       normkit: own.batch,
       peer: peerAbsence === undefined && !isPeerSlow ? peer?.batch : undefined,
-      ...(arena instanceof GpuArena
-        ? { recorded: arena.recorded(normkit), copy: arena.copy() }
-        : { copy: arena.copy().batch }),
+      recorded: recorded?.batch,
+      prepared: prepared?.batch,
+      resident: resident?.batch,
+      loop: loop?.batch,
+      copy: arena.copy().batch,
     };
     const seconds = await race(batches, task.seconds);
-    const tolerance = toleranceOf(normkit.backend, workload);
     return {
       workload,
       bytes: trafficBytes(problem),
@@ -77,6 +94,7 @@ export async function measure(normkit: Normkit, runtime: Runtime, task: Task): P
     };
   } finally {
     await peer?.release();
+    resident?.release();
     if (arena instanceof GpuArena) arena.destroy();
   }
 }

@@ -8,7 +8,7 @@ interface Column {
   readonly title: string;
   readonly cell: (row: Row) => string;
   readonly isText?: boolean;
-  readonly isGpuOnly?: boolean;
+  readonly only?: Setting["backend"];
 }
 
 const MAX_REASON_LENGTH = 300;
@@ -40,8 +40,12 @@ const COLUMNS: readonly Column[] = [
   { title: "normkit", cell: timeOf("normkit") },
   { title: "peer", cell: timeOf("peer") },
   { title: "ratio", cell: (row) => optional(ratioOf(row), formatRatio) },
-  { title: "one encoder", isGpuOnly: true, cell: timeOf("recorded") },
-  { title: "copy", cell: timeOf("copy") },
+  { title: "one encoder", only: "webgpu", cell: timeOf("recorded") },
+  { title: "copy", only: "webgpu", cell: timeOf("copy") },
+  { title: "prepared", only: "wasm", cell: timeOf("prepared") },
+  { title: "plain loop", only: "wasm", cell: timeOf("loop") },
+  { title: "resident", only: "wasm", cell: timeOf("resident") },
+  { title: "TypedArray.set", only: "wasm", cell: timeOf("copy") },
   {
     title: "normkit GB/s",
     cell: ({ bytes = NaN, seconds }) =>
@@ -56,7 +60,7 @@ const COLUMNS: readonly Column[] = [
 ];
 
 function line({ backend }: Setting, cell: (column: Column) => string): string {
-  const columns = COLUMNS.filter(({ isGpuOnly }) => backend === "webgpu" || !isGpuOnly);
+  const columns = COLUMNS.filter(({ only = backend }) => only === backend);
   return `| ${columns.map(cell).join(" | ")} |`;
 }
 

@@ -12,7 +12,6 @@ import {
   type Outputs,
   type Problem,
 } from "./problem.js";
-import type { Batch } from "./timing.js";
 
 export interface Operands {
   readonly inputs: Inputs<GpuTensor>;
@@ -64,15 +63,9 @@ export class GpuArena {
         for (let i = 0; i < calls; i++) await this.#next(bound).call();
         await this.device.queue.onSubmittedWorkDone();
       },
-      sample: async (indices) => {
+      sample: (indices) => {
         const { operands, call } = this.#next(bound);
-        const { y, sum } = operands.outputs;
-        // Or another contestant's results would pass for this one's.
-        this.#submit((encoder) => {
-          for (const output of [y, sum]) if (output) encoder.clearBuffer(output.buffer);
-        });
-        await call();
-        return { y: await this.#read(y, indices), sum: sum && (await this.#read(sum, indices)) };
+        return this.#sample(operands, call, indices);
       },
     };
   }
@@ -84,13 +77,13 @@ export class GpuArena {
     });
   }
 
-  recorded(normkit: Normkit): Batch {
+  recorded(normkit: Normkit): Contestant {
     return this.#inOneEncoder((encoder, { inputs, outputs }) =>
       invoke(normkit, this.problem.workload, inputs, { outputs, encoder }),
     );
   }
 
-  copy(): Batch {
+  copy(): Contestant {
     return this.#inOneEncoder((encoder, { inputs: { x, residual }, outputs: { y, sum } }) => {
       recordCopy(this.device, encoder, x.buffer, y.buffer);
       if (residual && sum) recordCopy(this.device, encoder, residual.buffer, sum.buffer);
@@ -105,13 +98,33 @@ export class GpuArena {
     return perSet[this.#turn++ % perSet.length] as T;
   }
 
-  #inOneEncoder(record: (encoder: GPUCommandEncoder, operands: Operands) => unknown): Batch {
-    return async (calls) => {
+  #inOneEncoder(record: (encoder: GPUCommandEncoder, operands: Operands) => unknown): Contestant {
+    const run = async (sets: readonly Operands[]): Promise<void> => {
       const encoder = this.device.createCommandEncoder();
-      for (let i = 0; i < calls; i++) await record(encoder, this.#next(this.#sets));
+      for (const operands of sets) await record(encoder, operands);
       this.device.queue.submit([encoder.finish()]);
       await this.device.queue.onSubmittedWorkDone();
     };
+    return {
+      batch: (calls) => run(Array.from({ length: calls }, () => this.#next(this.#sets))),
+      sample: (indices) => {
+        const operands = this.#next(this.#sets);
+        return this.#sample(operands, () => run([operands]), indices);
+      },
+    };
+  }
+
+  async #sample(
+    { outputs: { y, sum } }: Operands,
+    call: () => Promise<unknown>,
+    indices: readonly number[],
+  ): Promise<Outputs<number[]>> {
+    // Or another contestant's results would pass for this one's.
+    this.#submit((encoder) => {
+      for (const output of [y, sum]) if (output) encoder.clearBuffer(output.buffer);
+    });
+    await call();
+    return { y: await this.#read(y, indices), sum: sum && (await this.#read(sum, indices)) };
   }
 
   #submit(record: (encoder: GPUCommandEncoder) => void): void {

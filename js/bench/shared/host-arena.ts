@@ -1,12 +1,16 @@
-import type { CpuResult, CpuTensor, Normkit } from "normkit";
+import type { CpuTensor, Normkit } from "normkit";
 import type { Contestant } from "./contestant.js";
-import { invoke } from "./invoke.js";
+import { invoke, prepare } from "./invoke.js";
 import { load, type Stored } from "./precision.js";
 import { mapInputs, materialize, type Inputs, type Outputs, type Problem } from "./problem.js";
 
-type HostCall = () => Promise<Outputs<{ readonly data: ArrayBufferView }>>;
+type HostOutputs = Outputs<{ readonly data: ArrayBufferView }>;
 
-/** A problem's inputs in typed arrays. Every call returns new arrays. */
+function named(result: object): HostOutputs {
+  return ("y" in result ? result : { y: result }) as HostOutputs;
+}
+
+/** A problem's inputs in typed arrays. normkit's calls return new ones. */
 export class HostArena {
   readonly problem: Problem;
   readonly inputs: Inputs<CpuTensor<Stored>>;
@@ -19,7 +23,7 @@ export class HostArena {
     });
   }
 
-  contestant(call: HostCall): Contestant {
+  contestant(call: () => Promise<HostOutputs>): Contestant {
     const { dtype } = this.problem.workload;
     return {
       batch: async (calls) => {
@@ -33,16 +37,41 @@ export class HostArena {
     };
   }
 
-  normkit(normkit: Normkit): Contestant {
-    return this.contestant(async () => {
-      const result = await invoke(normkit, this.problem.workload, this.inputs);
-      return ("y" in result ? result : { y: result }) as Outputs<CpuResult>;
-    });
+  /** For a call that has finished when it returns. */
+  synchronous(call: () => HostOutputs): Contestant {
+    return {
+      ...this.contestant(() => Promise.resolve(call())),
+      batch(calls) {
+        for (let i = 0; i < calls; i++) call();
+        return Promise.resolve();
+      },
+    };
   }
 
+  normkit(normkit: Normkit): Contestant {
+    const call = () => invoke(normkit, this.problem.workload, this.inputs);
+    return {
+      ...this.contestant(async () => named(await call())),
+      async batch(calls) {
+        for (let i = 0; i < calls; i++) await call();
+      },
+    };
+  }
+
+  prepared(normkit: Normkit): Contestant {
+    const call = prepare(normkit, this.problem.workload, this.inputs);
+    return this.synchronous(() => named(call()));
+  }
+
+  /** `TypedArray.set` of the inputs that are as large as x, into arrays that it keeps. */
   copy(): Contestant {
     const { x, residual } = this.inputs;
-    const copy = ({ data }: CpuTensor<Stored>) => ({ data: data.slice() });
-    return this.contestant(() => Promise.resolve({ y: copy(x), sum: residual && copy(residual) }));
+    const like = ({ data }: CpuTensor<Stored>) => ({ data: data.slice().fill(0) });
+    const outputs = { y: like(x), sum: residual && like(residual) };
+    return this.synchronous(() => {
+      outputs.y.data.set(x.data);
+      if (residual) outputs.sum?.data.set(residual.data);
+      return outputs;
+    });
   }
 }

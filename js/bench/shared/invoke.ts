@@ -1,9 +1,11 @@
-import type { GpuTensor, Normkit, Tensor } from "normkit";
+import type { CpuTensor, Normkit, OptionsOf, ResidentTensor } from "normkit";
 import type { Inputs, Outputs } from "./problem.js";
 import type { Workload } from "./workloads.js";
 
+type Tensor = CpuTensor | ResidentTensor;
+
 export interface Destination {
-  readonly outputs?: Outputs<GpuTensor>;
+  readonly outputs?: Outputs<ResidentTensor>;
   readonly encoder?: GPUCommandEncoder;
 }
 
@@ -12,42 +14,70 @@ function required<T>(value: T | undefined, name: string): T {
   return value;
 }
 
-/** Calls a workload's operator, as a user would. */
-export function invoke(
-  normkit: Normkit,
+type Call = { [Method in keyof OptionsOf]: [Method, OptionsOf[Method]] }[keyof OptionsOf];
+type Results = Tensor | Outputs<Tensor>;
+
+function callOf(
   { op, axis, p, size, groups, activation }: Workload,
-  { x, residual, weight, bias, mean, variance }: Inputs<Tensor>,
+  { residual, weight, bias, mean, variance }: Inputs<Tensor>,
   { outputs, encoder }: Destination = {},
-): Promise<Tensor | Outputs<Tensor>> {
+): Call {
   const out = outputs?.y;
   switch (op) {
     case "layer_norm":
-      return normkit.layerNorm(x, { weight, bias, axis, out, encoder });
+      return ["layerNorm", { weight, bias, axis, out, encoder }];
     case "normalize": {
       const given = { mean: required(mean, "mean"), variance: required(variance, "variance") };
-      return normkit.normalize(x, { ...given, weight, bias, axis, out, encoder });
+      return ["normalize", { ...given, weight, bias, axis, out, encoder }];
     }
     case "rms_norm":
-      return normkit.rmsNorm(x, { weight, axis, out, encoder });
+      return ["rmsNorm", { weight, axis, out, encoder }];
     case "add_rms_norm":
-      return normkit.addRmsNorm(x, {
-        residual: required(residual, "residual"),
-        weight,
-        axis,
-        out: outputs && [outputs.y, required(outputs.sum, "sum")],
-        encoder,
-      });
+      return [
+        "addRmsNorm",
+        {
+          residual: required(residual, "residual"),
+          weight,
+          axis,
+          out: outputs && [outputs.y, required(outputs.sum, "sum")],
+          encoder,
+        },
+      ];
     case "lp_normalize":
-      return normkit.lpNormalize(x, { p, axis, out, encoder });
+      return ["lpNormalize", { p, axis, out, encoder }];
     case "lrn":
-      return normkit.lrn(x, { size: required(size, "size"), axis, out, encoder });
+      return ["lrn", { size: required(size, "size"), axis, out, encoder }];
     case "group_norm": {
       const options = { groups: required(groups, "groups"), activation };
-      return normkit.groupNorm(x, { ...options, weight, bias, out, encoder });
+      return ["groupNorm", { ...options, weight, bias, out, encoder }];
     }
     case "instance_norm":
-      return normkit.instanceNorm(x, { weight, bias, out, encoder });
+      return ["instanceNorm", { weight, bias, out, encoder }];
     case "batch_norm_training":
-      return normkit.batchNorm(x, { weight, bias, out, encoder });
+      return ["batchNorm", { weight, bias, out, encoder }];
   }
+}
+
+/** Calls a workload's operator, as a user would. */
+export function invoke(
+  normkit: Normkit,
+  workload: Workload,
+  inputs: Inputs<Tensor>,
+  destination?: Destination,
+): Promise<Results> {
+  const [method, options] = callOf(workload, inputs, destination);
+  return (normkit[method] as (x: Tensor, options: object) => Promise<Results>).call(
+    normkit,
+    inputs.x,
+    options,
+  );
+}
+
+export function prepare(
+  normkit: Normkit,
+  workload: Workload,
+  inputs: Inputs<Tensor>,
+): () => Results {
+  const [method, options] = callOf(workload, inputs);
+  return normkit.prepare(method, inputs.x, options as never) as unknown as () => Results;
 }

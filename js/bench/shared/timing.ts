@@ -4,6 +4,8 @@ export type Batch = (calls: number) => Promise<void>;
 const ROUNDS = 7;
 const MIN_ROUNDS = 3;
 const MAX_CALLS = 2000;
+/** Engines optimize JavaScript and WebAssembly in the background, once it has run for a while. */
+const WARM_SECONDS = 0.15;
 /** A call this slow is timed once: warming up would change little, and take long. */
 const SLOW_SECONDS = 1;
 
@@ -25,7 +27,8 @@ async function calibrate(batch: Batch, roundSeconds: number) {
   let seconds = await secondsPerCall(batch, calls);
   // The first call may have compiled something.
   if (seconds < SLOW_SECONDS) seconds = await secondsPerCall(batch, calls);
-  while (calls * seconds < roundSeconds / 2 && calls < MAX_CALLS) {
+  const isShort = () => calls * seconds < roundSeconds / 2 && calls < MAX_CALLS;
+  for (let spent = seconds; spent < WARM_SECONDS || isShort(); spent += calls * seconds) {
     calls = Math.min(Math.ceil(roundSeconds / seconds), calls * 8, MAX_CALLS);
     seconds = await secondsPerCall(batch, calls);
   }
