@@ -51,7 +51,10 @@ def hashes(arguments: list[str]) -> int:
 
 def run_script(script: str, arguments: list[str]) -> int:
     """Runs a script of js/ on a fresh build of the npm package."""
-    packages.build_npm()
+    if script == "demo/serve.js" and {"-h", "--help"} & set(arguments):
+        node.require()  # Its help needs no build.
+    else:
+        packages.build_npm()
     return status_of("node", node.JS / script, *arguments)
 
 

@@ -51,16 +51,21 @@ const SPEED_TITLES: Partial<Record<string, string>> = {
 export interface SpeedCase {
   readonly title: string;
   readonly workload: Workload;
+  /** The workload's x is only copied. */
+  readonly isCopy?: boolean;
 }
 
-export const SPEED_CASES: readonly SpeedCase[] = forwardWorkloads("gpu").flatMap((workload) => {
+const OPERATOR_CASES: readonly SpeedCase[] = forwardWorkloads("gpu").flatMap((workload) => {
   const title = SPEED_TITLES[workload.name];
   return title === undefined ? [] : [{ title, workload: { ...workload, dtype: "float32" } }];
 });
 
-export const COPY_TITLE = "Plain copy";
+export const SPEED_CASES: readonly SpeedCase[] = [
+  ...OPERATOR_CASES,
+  ...OPERATOR_CASES.slice(0, 1).map((first) => ({ ...first, title: "Plain copy", isCopy: true })),
+];
 
 /** WebGL has no copy to compare with: its time goes into moving data to and from the GPU. */
-export function hasCopy(backend: Backend): boolean {
-  return backend !== "webgl";
+export function speedCasesOf(backend: Backend): readonly SpeedCase[] {
+  return backend === "webgl" ? OPERATOR_CASES : SPEED_CASES;
 }

@@ -1,22 +1,24 @@
+import type { Backend } from "normkit";
 import { formatError, toleranceOf } from "../../bench/shared/accuracy.js";
-import { BACKEND_TITLES, BACKENDS, HARD_CASES } from "../catalog.js";
-import type { Method, ReportOf } from "../reports.js";
+import { BACKEND_TITLES, BACKENDS, HARD_CASES, type HardCase } from "../catalog.js";
+import type { Method, Outcome } from "../tasks.js";
 import { element } from "./dom.js";
 
 const METHODS: readonly Method[] = [...BACKENDS, "textbook"];
+const TITLES: Record<Method, string> = { ...BACKEND_TITLES, textbook: "Textbook" };
 
 function heading(scope: "col" | "row", title: string, detail: string): HTMLElement {
   return element("th", { scope }, title, element("small", {}, detail));
 }
 
 function columnHeading(method: Method): HTMLElement {
-  if (method === "textbook") return heading("col", "Textbook", "float32");
+  if (method === "textbook") return heading("col", TITLES[method], "not normkit");
   const tolerance = toleranceOf(method, { op: "layer_norm" });
-  return heading("col", BACKEND_TITLES[method], `within ${tolerance.toExponential()}`);
+  return heading("col", TITLES[method], `within ${tolerance.toExponential()}`);
 }
 
 export class AccuracyTable {
-  readonly #cells = new Map<string, HTMLElement>();
+  readonly #results = new Map<string, HTMLElement>();
 
   constructor(table: HTMLTableElement) {
     const corner = element("th", { scope: "col" }, "Input");
@@ -24,28 +26,48 @@ export class AccuracyTable {
     const body = table.createTBody();
     for (const { title, workload } of HARD_CASES) {
       const note = workload.op === "lrn" ? ", with four times the tolerance" : "";
-      const row = body.appendChild(element("tr", {}, heading("row", title, workload.name + note)));
-      for (const method of METHODS) this.#cells.set(title + method, row.insertCell());
+      const cells = METHODS.map((method) => {
+        const result = element("div", {}, "–");
+        this.#results.set(title + method, result);
+        // A narrow screen shows these in place of the columns' headings.
+        const name = method === "textbook" ? "Textbook, not normkit" : TITLES[method];
+        return element(
+          "td",
+          { className: method },
+          element("small", { className: "label" }, name),
+          result,
+        );
+      });
+      body.append(element("tr", {}, heading("row", title, workload.name + note), ...cells));
     }
-    this.clear();
   }
 
-  clear(): void {
-    for (const cell of this.#cells.values()) cell.replaceChildren("–");
+  setMissing(backend: Backend): void {
+    for (const { title } of HARD_CASES) this.#fill(title + backend, "", "–");
   }
 
-  /** Tells whether normkit failed. */
-  show({ title, method, error, tolerance }: ReportOf<"accuracy">): boolean {
-    const passes = "value" in error && error.value <= tolerance;
+  /** Tells whether the error is within the tolerance. */
+  show({ title, workload }: HardCase, method: Method, error: Outcome<number>): boolean {
+    const key = title + method;
+    if ("problem" in error) {
+      if (error.cause !== "failed") this.#fill(key, "result", "not run");
+      else this.#fill(key, "result bad", "Error", element("small", {}, error.problem));
+      return false;
+    }
+    // The textbook gets the more lenient of normkit's two tolerances.
+    const passes = error.value <= toleranceOf(method === "textbook" ? "webgpu" : method, workload);
     const mark = element(
       "span",
-      { role: "img", ariaLabel: passes ? "within the tolerance" : "failed" },
+      { role: "img", ariaLabel: passes ? "within the tolerance" : "beyond the tolerance" },
       passes ? "✓" : "✗",
     );
-    const text = "value" in error ? formatError(error.value) : "Error";
-    const result = element("span", { className: passes ? "good" : "bad" }, text, " ", mark);
-    if ("problem" in error) result.append(element("small", {}, error.problem));
-    this.#cells.get(title + method)?.replaceChildren(result);
-    return !passes && method !== "textbook";
+    const verdict = passes ? "good" : method === "textbook" ? "notice" : "bad";
+    this.#fill(key, `result ${verdict}`, `${formatError(error.value)}\u00a0`, mark);
+    return passes;
+  }
+
+  #fill(key: string, className: string, ...children: (Node | string)[]): void {
+    const result = this.#results.get(key);
+    if (result) Object.assign(result, { className }).replaceChildren(...children);
   }
 }

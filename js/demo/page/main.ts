@@ -1,94 +1,81 @@
-// Connects the button, the worker and the views.
-import { BACKENDS } from "../catalog.js";
-import type { Report } from "../reports.js";
+// Connects the button, the runs and the views.
+import { BACKEND_TITLES } from "../catalog.js";
 import { AccuracyTable } from "./accuracy-table.js";
 import { BackendList } from "./backend-list.js";
 import { byId } from "./dom.js";
-import { SpeedChart } from "./speed-chart.js";
+import { Run, type Summary, type Views } from "./run.js";
+import { SpeedCharts } from "./speed-charts.js";
 
 const toggle = byId("toggle", HTMLButtonElement);
 const status = byId("status", HTMLElement);
 const progress = byId("progress", HTMLProgressElement);
-const backends = new BackendList(byId("backends", HTMLElement));
-const accuracy = new AccuracyTable(byId("accuracy", HTMLTableElement));
-const charts = new Map(BACKENDS.map((backend) => [backend, new SpeedChart(backend)]));
-byId("speed", HTMLElement).append(...[...charts.values()].map(({ element }) => element));
+const views: Views = {
+  backends: new BackendList(byId("backends", HTMLElement)),
+  accuracy: new AccuracyTable(byId("accuracy", HTMLTableElement)),
+  speed: new SpeedCharts(byId("speed", HTMLElement)),
+  onProgress(doing, fraction) {
+    say(doing);
+    progress.value = fraction;
+  },
+};
 
-let worker: Worker | undefined = startWorker();
-let run: { readonly start: number; failures: number } | undefined;
+/** The first run has looked for the back ends before it starts. */
+let waiting: Run | undefined = new Run(views);
+let running: Run | undefined;
 
 function say(text: string, isBad = false): void {
-  status.textContent = text;
+  // A screen reader would repeat it.
+  if (status.textContent !== text) status.textContent = text;
   status.classList.toggle("bad", isBad);
 }
 
-/** Ending the worker stops it in mid-call, and frees its devices and memory. */
-function finish(text: string, isBad = false): void {
-  worker?.terminate();
-  worker = run = undefined;
-  toggle.textContent = "Run again";
-  say(text, isBad);
+function setRunning(run: Run | undefined): void {
+  running = run;
+  toggle.textContent = run ? "Stop" : "Run again";
+  document.body.classList.toggle("running", run !== undefined);
 }
 
-function conclude({ start, failures }: NonNullable<typeof run>): void {
-  const finished = `Finished in ${((performance.now() - start) / 1000).toFixed(0)} s.`;
-  progress.value = 1;
-  if (failures > 0) finish(`${finished} ${String(failures)} of normkit's checks failed.`, true);
-  else if ([...charts.values()].every(({ element }) => element.hidden)) {
-    finish("No back end is available in this browser.", true);
-  } else finish(`${finished} All of normkit's results are within the tolerance.`);
-}
-
-function receive(report: Report): void {
-  const chart = "backend" in report ? charts.get(report.backend) : undefined;
-  switch (report.kind) {
-    case "backend":
-      backends.show(report);
-      if (chart) chart.element.hidden = "problem" in report.device;
-      break;
-    case "ready":
-      if (!run) say("Ready.");
-      break;
-    case "progress":
-      say(report.doing);
-      progress.value = report.fraction;
-      break;
-    case "accuracy":
-      if (accuracy.show(report) && run) run.failures++;
-      break;
-    case "size":
-      chart?.showSize(report);
-      break;
-    case "speed":
-      if (chart?.show(report) && run) run.failures++;
-      break;
-    case "done":
-      if (run) conclude(run);
+function conclude({ passed, failed, interrupted }: Summary, seconds: number): void {
+  const sentences = [`Finished in ${seconds.toFixed(0)} s.`];
+  if (failed > 0) sentences.push(`${String(failed)} of normkit's checks failed.`);
+  else if (passed > 0)
+    sentences.push(`All ${String(passed)} of normkit's results are within the tolerance.`);
+  else sentences.push("No back end could be checked in this browser.");
+  for (const backend of interrupted) {
+    sentences.push(`${BACKEND_TITLES[backend]} stopped working on the way; its card says why.`);
   }
+  progress.value = 1;
+  say(sentences.join(" "), failed > 0 || passed === 0);
 }
 
-function startWorker(): Worker {
-  const started = new Worker("worker.js", { type: "module" });
-  started.addEventListener("message", ({ data }: MessageEvent<Report>) => {
-    if (started === worker) receive(data);
-  });
-  started.addEventListener("error", ({ message }) => {
-    finish(`The run failed: ${message || "its worker could not be loaded"}`, true);
-  });
-  return started;
+async function start(): Promise<void> {
+  const run = waiting ?? new Run(views);
+  waiting = undefined;
+  setRunning(run);
+  // They stay until this run replaces them.
+  for (const result of document.querySelectorAll(".result")) result.classList.add("earlier");
+  views.onProgress("Starting…", 0);
+  const begin = performance.now();
+  const summary = await run.start();
+  if (summary === undefined) return;
+  setRunning(undefined);
+  conclude(summary, (performance.now() - begin) / 1000);
 }
 
-function start(): void {
-  accuracy.clear();
-  for (const chart of charts.values()) chart.clear();
-  progress.value = 0;
-  toggle.textContent = "Stop";
-  say("Starting…");
-  run = { start: performance.now(), failures: 0 };
-  (worker ??= startWorker()).postMessage("run");
+function stop(run: Run): void {
+  run.stop();
+  setRunning(undefined);
+  const hasEarlier = document.querySelector(".earlier") !== null;
+  say(hasEarlier ? "Stopped. Results in italics are from an earlier run." : "Stopped.");
 }
 
-toggle.addEventListener("click", () => {
-  if (run) finish("Stopped.");
-  else start();
+void waiting.ready.then(() => {
+  if (waiting) say("Ready.");
+});
+
+toggle.addEventListener("click", ({ detail: clicks }) => {
+  // The second half of a double click would undo the first.
+  if (clicks > 1) return;
+  if (running) stop(running);
+  else void start();
 });

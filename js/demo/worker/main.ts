@@ -1,36 +1,56 @@
-// Opens the back ends at once, and runs everything when the page sends a message.
-import { init, type Normkit } from "normkit";
-import { BACKENDS } from "../catalog.js";
-import { accuracySteps } from "./accuracy.js";
-import { attempt, report } from "./reporting.js";
-import { speedSteps } from "./speed.js";
+// Serves one back end, or the textbook's formulas, so that one that hangs holds up no other.
+import { init, NormkitError, type Normkit } from "normkit";
+import { messageOf } from "../../bench/shared/message.js";
+import { HARD_CASES, SPEED_CASES } from "../catalog.js";
+import type { Outcome, Problem, Task } from "../tasks.js";
+import { errorOn } from "./accuracy.js";
+import { bytesPerSecondOn, chooseElements } from "./speed.js";
 
-async function openBackends(): Promise<Normkit[]> {
-  const opened: Normkit[] = [];
-  for (const backend of BACKENDS) {
-    const device = await attempt(async () => {
-      const normkit = await init({ backend });
-      opened.push(normkit);
+/** The news of a loss may come after the failure that it caused. */
+const LOSS_DELAY_MILLISECONDS = 200;
+
+let normkit: Normkit | undefined;
+
+function required<T>(value: T | undefined): T {
+  if (value === undefined) throw new Error("the page asked for what the worker lacks");
+  return value;
+}
+
+async function perform(task: Task): Promise<string | number> {
+  switch (task.kind) {
+    case "open":
+      if (task.method === "textbook") return "JavaScript";
+      normkit = await init({ backend: task.method });
       return normkit.deviceName;
-    });
-    report({ kind: "backend", backend, device });
+    case "accuracy":
+      return errorOn(required(HARD_CASES[task.number]), normkit);
+    case "size":
+      return chooseElements(required(normkit), required(SPEED_CASES[0]).workload);
+    case "speed":
+      return bytesPerSecondOn(required(normkit), required(SPEED_CASES[task.number]), task.elements);
   }
-  report({ kind: "ready" });
-  return opened;
 }
 
-async function run(backends: readonly Normkit[]): Promise<void> {
-  const steps = [...accuracySteps(backends), ...backends.flatMap(speedSteps)];
-  const total = steps.reduce((sum, { weight }) => sum + weight, 0);
-  let done = 0;
-  for (const step of steps) {
-    report({ kind: "progress", doing: step.doing, fraction: done / total });
-    await step.run();
-    done += step.weight;
+async function causeOf(error: unknown): Promise<Problem["cause"]> {
+  if (error instanceof NormkitError) {
+    if (error.code === "unavailable") return "unsupported";
+    if (error.code === "device_failure" && error.message.includes(" lost")) return "lost";
   }
-  report({ kind: "done" });
+  if (normkit?.device === undefined) return "failed";
+  const delay = new Promise((resolve) => setTimeout(resolve, LOSS_DELAY_MILLISECONDS));
+  return (await Promise.race([normkit.device.lost, delay])) ? "lost" : "failed";
 }
 
-const opening = openBackends();
-// A rejection would not reach the page, but a reported error does.
-addEventListener("message", () => void opening.then(run).catch(reportError));
+async function attempt(task: Task): Promise<Outcome<string | number>> {
+  try {
+    return { value: await perform(task) };
+  } catch (error) {
+    return { problem: messageOf(error), cause: await causeOf(error) };
+  }
+}
+
+addEventListener("message", ({ data }: MessageEvent<Task>) => {
+  void attempt(data).then((outcome) => {
+    postMessage(outcome);
+  });
+});

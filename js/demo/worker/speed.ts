@@ -1,14 +1,14 @@
 import type { Normkit } from "normkit";
 import { formatError, toleranceOf, worstError } from "../../bench/shared/accuracy.js";
+import type { Contestant } from "../../bench/shared/contestant.js";
 import { GpuArena } from "../../bench/shared/gpu-arena.js";
 import { HostArena } from "../../bench/shared/host-arena.js";
-import { BYTES } from "../../bench/shared/precision.js";
-import { randomProblem, trafficBytes } from "../../bench/shared/problem.js";
+import { randomProblem, trafficBytes, valueAt } from "../../bench/shared/problem.js";
 import { expectedOf } from "../../bench/shared/reference.js";
-import { race, secondsPerCall, type Batch } from "../../bench/shared/timing.js";
+import { residentContestant } from "../../bench/shared/resident.js";
+import { race, secondsPerCall } from "../../bench/shared/timing.js";
 import { product, shrink, type Workload } from "../../bench/shared/workloads.js";
-import { BACKEND_TITLES, COPY_TITLE, hasCopy, SPEED_CASES } from "../catalog.js";
-import { attempt, report, type Step } from "./reporting.js";
+import type { SpeedCase } from "../catalog.js";
 
 type Arena = GpuArena | HostArena;
 
@@ -18,7 +18,6 @@ const MOST_ELEMENTS = 2 ** 23;
 const LONG_ENOUGH_SECONDS = 0.012;
 const TIMED_SECONDS = 0.2;
 const SAMPLING = { groups: 4, members: 32 };
-const STEP_WEIGHT = 3;
 
 async function withArena<T>(
   { device }: Normkit,
@@ -36,7 +35,7 @@ async function withArena<T>(
 }
 
 /** Grows the tensor until a call takes long enough. */
-async function chooseElements(normkit: Normkit, workload: Workload): Promise<number> {
+export async function chooseElements(normkit: Normkit, workload: Workload): Promise<number> {
   let elements = FEWEST_ELEMENTS;
   for (; elements < MOST_ELEMENTS; elements *= 4) {
     const seconds = await withArena(normkit, workload, elements, async (arena) => {
@@ -49,54 +48,35 @@ async function chooseElements(normkit: Normkit, workload: Workload): Promise<num
   return elements;
 }
 
-async function bytesPerSecondOf(arena: Arena, batch: Batch): Promise<number> {
+/** A wrong result gets no speed, and a device that is lost on the way gives a wrong one. */
+async function timeChecked(
+  normkit: Normkit,
+  { problem }: Arena,
+  { batch, sample }: Contestant,
+  isCopy = false,
+): Promise<number> {
+  const expected = expectedOf(problem, SAMPLING).map((each) =>
+    isCopy ? { ...each, y: valueAt(problem.inputs.x, each.index) } : each,
+  );
   const { batch: seconds = NaN } = await race({ batch }, TIMED_SECONDS);
-  return trafficBytes(arena.problem) / seconds;
-}
-
-/** A wrong result gets no speed. */
-async function timeOperator(normkit: Normkit, arena: Arena): Promise<number> {
-  const { workload } = arena.problem;
-  const expected = expectedOf(arena.problem, SAMPLING);
-  const { batch, sample } = arena.normkit(normkit);
-  const error = worstError(workload, expected, await sample(expected.map(({ index }) => index)));
-  if (!(error <= toleranceOf(normkit.backend, workload))) {
+  const found = await sample(expected.map(({ index }) => index));
+  const error = worstError(problem.workload, expected, found);
+  if (!(error <= toleranceOf(normkit.backend, problem.workload))) {
     throw new Error(`The result is off by ${formatError(error)}.`);
   }
-  return bytesPerSecondOf(arena, arena instanceof GpuArena ? arena.recorded(normkit) : batch);
+  return trafficBytes(problem) / seconds;
 }
 
-function timeCopy(arena: Arena): Promise<number> {
-  return bytesPerSecondOf(arena, arena instanceof GpuArena ? arena.copy() : arena.copy().batch);
-}
-
-export function speedSteps(normkit: Normkit): Step[] {
-  const { backend } = normkit;
-  const [first] = SPEED_CASES;
-  if (first === undefined) return [];
-  let elements = FEWEST_ELEMENTS;
-
-  const step = (doing: string, run: Step["run"]): Step => ({
-    doing: `${BACKEND_TITLES[backend]}: ${doing}`,
-    weight: STEP_WEIGHT,
-    run,
+export function bytesPerSecondOn(
+  normkit: Normkit,
+  { workload, isCopy }: SpeedCase,
+  elements: number,
+): Promise<number> {
+  return withArena(normkit, workload, elements, async (arena) => {
+    if (isCopy) return timeChecked(normkit, arena, arena.copy(), true);
+    if (arena instanceof GpuArena) return timeChecked(normkit, arena, arena.recorded(normkit));
+    if (normkit.backend === "webgl") return timeChecked(normkit, arena, arena.normkit(normkit));
+    const resident = await residentContestant(normkit, arena);
+    return timeChecked(normkit, arena, resident).finally(resident.release);
   });
-  const timing = (title: string, workload: Workload, time: (arena: Arena) => Promise<number>) =>
-    step(title, async () => {
-      const bytesPerSecond = await attempt(() => withArena(normkit, workload, elements, time));
-      report({ kind: "speed", backend, title, bytesPerSecond });
-    });
-
-  return [
-    step("choosing a size", async () => {
-      // After a failure the least size stands, and the rows show any error that remains.
-      const chosen = await attempt(() => chooseElements(normkit, first.workload));
-      if ("value" in chosen) elements = chosen.value;
-      report({ kind: "size", backend, bytes: elements * BYTES.float32 });
-    }),
-    ...SPEED_CASES.map(({ title, workload }) =>
-      timing(title, workload, (arena) => timeOperator(normkit, arena)),
-    ),
-    ...(hasCopy(backend) ? [timing(COPY_TITLE, first.workload, timeCopy)] : []),
-  ];
 }
