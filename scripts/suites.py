@@ -11,6 +11,7 @@ from scripts import (
     chromium,
     cuda_toolkit,
     environment,
+    firefox,
     native_packages,
     node,
     packages,
@@ -29,7 +30,7 @@ _MAY_RETURN_NULL = "allocator_may_return_null=1"
 def test(only: str | None, *, full: bool) -> None:
     outcomes = {} if only == "js" else _test_native(only, full=full)
     if only in (None, "js"):
-        outcomes["JavaScript"] = _test_javascript()
+        outcomes["JavaScript"] = _test_javascript(full=full)
     if full and only in (None, "cpp"):
         outcomes |= portability.test_if_possible()
     conclude(outcomes)
@@ -38,7 +39,7 @@ def test(only: str | None, *, full: bool) -> None:
 def test_some(suite: str, selection: Sequence[str], also: Collection[str], *, full: bool) -> None:
     """Runs the selected tests, on a build of only the parts that `selection` or `also` names."""
     if suite == "js":
-        conclude({"JavaScript": _test_javascript(selection)})
+        conclude({"JavaScript": _test_javascript(selection, full=full)})
         return
     if suite == "cpp" and selection[0].startswith("--"):
         raise DevError("a filter must come before GoogleTest's options, such as '*'")
@@ -78,16 +79,19 @@ def _test_native(only: str | None, *, full: bool) -> dict[str, Outcome]:
     return outcomes
 
 
-def _test_javascript(selection: Sequence[str] = ()) -> Outcome:
+def _test_javascript(selection: Sequence[str] = (), *, full: bool) -> Outcome:
     packages.build_npm()
     chromium.provide()
+    if full or any("firefox" in word for word in selection):
+        firefox.provide()
     variables = webgpu_adapter.dawn_variables()
     environment.require(*environment.JS_TEST)
     announce("Running the JavaScript tests")
     run(environment.PYTHON, "tests/python/javascript_cases.py", DEV / "js-cases.json")
     report = fresh_report(DEV, "js-tests.xml")
     has_files = any(word.endswith(".js") for word in selection)
-    files = [] if has_files else sorted(map(str, node.JS.glob("test/*.test.js")))
+    pattern = "test/**/*.test.js" if full else "test/*.test.js"
+    files = [] if has_files else sorted(map(str, node.JS.glob(pattern)))
     status = status_of(
         *("node", "--test", f"--test-concurrency={jobs()}"),
         *("--test-reporter=spec", "--test-reporter-destination=stdout"),

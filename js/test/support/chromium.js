@@ -1,14 +1,11 @@
 import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
-
-const NAMES = ["chromium", "chromium-browser", "google-chrome"];
+import { findProgram } from "./programs.js";
 
 /** One on PATH, or else Playwright's. */
-export const CHROMIUM = [
-  ...(process.env.PATH ?? "").split(delimiter).flatMap((at) => NAMES.map((name) => join(at, name))),
-  chromium.executablePath(),
-].find((path) => existsSync(path));
+export const CHROMIUM =
+  findProgram("chromium", "chromium-browser", "google-chrome") ??
+  [chromium.executablePath()].find(existsSync);
 
 export const LACKS_CHROMIUM = CHROMIUM === undefined && "needs Chromium";
 

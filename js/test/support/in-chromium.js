@@ -5,16 +5,7 @@ import { LACKS_CHROMIUM } from "./chromium.js";
 import { openPage } from "./page.js";
 
 /** Runs in the page. */
-async function start(target) {
-  const { init } = await import("normkit");
-  const checks = (await import("/test/checks/index.js")).checksFor(target);
-  const given = {
-    nk: await init({ backend: target.backend }),
-    cases: await (await fetch("/cases.json")).json(),
-    requestDevice: async () => (await navigator.gpu.requestAdapter()).requestDevice(),
-  };
-  return (name) => checks.get(name)(given);
-}
+const start = async (target) => (await import("/test/support/in-page.js")).start(target);
 
 /** Runs the common checks in a headless Chromium. */
 export function testInChromium(target) {

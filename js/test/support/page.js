@@ -6,14 +6,17 @@ import { serve } from "./server.js";
 /** Where the judge's import leads in a browser. It lies outside the folder that is served. */
 const TOLERANCES = "/python/normkit/bench/oracle/tolerances.json";
 
+/** Serves js/, with what its tests need from outside it. */
+export function servePackage(handlers = {}) {
+  const root = fileURLToPath(new URL("../..", import.meta.url));
+  const files = { "/cases.json": CASE_FILE, [TOLERANCES]: `${root}..${TOLERANCES}` };
+  return serve(root, { ...files, ...handlers });
+}
+
 /** A page that can import normkit. `complaints` gathers its uncaught errors and its warnings. */
 export async function openPage(options) {
   const browser = await launch(options);
-  const root = fileURLToPath(new URL("../..", import.meta.url));
-  const server = await serve(root, {
-    "/cases.json": CASE_FILE,
-    [TOLERANCES]: `${root}..${TOLERANCES}`,
-  });
+  const server = await servePackage();
   const close = async () => {
     server.close();
     await browser.close();

@@ -5,10 +5,11 @@ import { extname, join } from "node:path";
 
 const TYPES = { ".html": "text/html", ".js": "text/javascript", ".json": "application/json" };
 
-/** Serves a folder on a free loopback port, and the files of `aliases` at their own paths. */
+/** Serves a folder on a free loopback port, and `aliases`, files or handlers, at their own paths. */
 export async function serve(folder, aliases = {}) {
   const server = createServer(async (request, response) => {
     const { pathname } = new URL(request.url, "http://localhost");
+    if (typeof aliases[pathname] === "function") return aliases[pathname](request, response);
     try {
       const contents = await readFile(aliases[pathname] ?? join(folder, pathname));
       response.writeHead(200, { "content-type": TYPES[extname(pathname)] }).end(contents);

@@ -1,0 +1,4 @@
+import { testInFirefox } from "../support/in-firefox.js";
+
+testInFirefox({ backend: "wasm" });
+testInFirefox({ backend: "webgl" });
