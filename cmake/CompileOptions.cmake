@@ -20,3 +20,13 @@ function(normkit_compile_options target)
   endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:C,CXX>:${flags}>")
 endfunction()
+
+# Parsing these headers is half of the time that most files take to compile. Only the sanitizers'
+# builds precompile them, as clang-tidy can't read another compiler's and ccache would miss.
+function(normkit_precompile_headers target)
+  if(NORMKIT_SANITIZE)
+    target_precompile_headers(${target} PRIVATE
+      <algorithm> <atomic> <cmath> <functional> <memory> <optional> <span> <sstream> <string>
+      <variant> <vector> ${ARGN})
+  endif()
+endfunction()

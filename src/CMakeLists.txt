@@ -16,6 +16,7 @@ add_library(normkit
   ops/results.cpp)
 add_library(normkit::normkit ALIAS normkit)
 normkit_compile_options(normkit)
+normkit_precompile_headers(normkit)
 set_target_properties(normkit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 target_compile_features(normkit PUBLIC cxx_std_20)
 target_include_directories(normkit
