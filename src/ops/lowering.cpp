@@ -14,7 +14,10 @@ void require_choice(const Call& call, const OptionInfo& option, std::int64_t val
                                                   : ", ";
     listed += choice.empty() ? "none" : choice;
   }
-  call.refuse(option.name, " is ", value, ", but must be ", listed);
+  const bool names_a_type =
+      &option == &info_of(Option::dtype) && value > 0 && value < std::ssize(kDTypeTable);
+  call.refuse(option.name, " is ", names_a_type ? join(static_cast<DType>(value)) : join(value),
+              ", but must be ", listed);
 }
 
 /// Refuses the options that the back end lacks, unless they are at their defaults.

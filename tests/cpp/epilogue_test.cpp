@@ -114,6 +114,12 @@ TEST_P(Epilogue, OtherChangesOfTypeAreRefused) {
   }
 }
 
+TEST_P(Epilogue, AnIntegerTypeIsRefusedByName) {
+  Call call = plain_call(DType::float32);
+  call.options.numbers["dtype"] = static_cast<int>(DType::int32);
+  EXPECT_TRUE(refuses(call, ErrorCode::invalid_value, {"dtype is int32"}));
+}
+
 TEST_P(Epilogue, ResultUnlikeTheDtypeIsRefused) {
   Call call = plain_call(DType::float16);
   call.options.numbers["dtype"] = static_cast<int>(DType::float32);
