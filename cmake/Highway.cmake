@@ -1,6 +1,16 @@
 # Sets NORMKIT_HIGHWAY_INCLUDE_DIR. Only Highway's headers are used, so nothing built here depends
 # on its shared library.
-find_path(NORMKIT_HIGHWAY_INCLUDE_DIR hwy/highway.h DOC "The folder that holds hwy/highway.h")
+set(carried ${PROJECT_SOURCE_DIR}/third_party/highway)  # Only in a source archive.
+find_path(NORMKIT_HIGHWAY_INCLUDE_DIR hwy/highway.h PATHS ${carried}
+          DOC "The folder that holds hwy/highway.h")
+
+if(NOT NORMKIT_HIGHWAY_INCLUDE_DIR AND SKBUILD)
+  execute_process(COMMAND ${Python_EXECUTABLE} -B -m scripts.highway
+                  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE printed
+                  ECHO_OUTPUT_VARIABLE OUTPUT_STRIP_TRAILING_WHITESPACE)
+  string(REGEX MATCH "[^\n]*$" prefix "${printed}")
+  find_path(NORMKIT_HIGHWAY_INCLUDE_DIR hwy/highway.h PATHS "${prefix}/include")
+endif()
 
 if(NOT NORMKIT_HIGHWAY_INCLUDE_DIR)
   set(version 1.4.0)
@@ -23,4 +33,10 @@ if(NOT NORMKIT_HIGHWAY_INCLUDE_DIR)
   file(ARCHIVE_EXTRACT INPUT ${folder}/source.tar.gz DESTINATION ${folder})
   set(NORMKIT_HIGHWAY_INCLUDE_DIR ${folder}/highway-${version}
       CACHE PATH "The folder that holds hwy/highway.h" FORCE)
+endif()
+
+if(SKBUILD_STATE STREQUAL "sdist" AND NOT NORMKIT_HIGHWAY_INCLUDE_DIR PATH_EQUAL carried)
+  file(REMOVE_RECURSE ${carried})
+  # Highway has the Apache licence, as normkit does, and each of its files has its own notice.
+  file(COPY ${NORMKIT_HIGHWAY_INCLUDE_DIR}/hwy ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${carried})
 endif()

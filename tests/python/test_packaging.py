@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,6 +63,10 @@ def wheel_from_source_archive(installed, repository, folder):
         installed.folder, installed.environment | {"PYTHONPATH": str(folder / "tools")}
     )
     packer.run("python", "-m", "build", "--outdir", folder, repository)
+    with tarfile.open(next(folder.glob("normkit-*.tar.gz"))) as archive:
+        names = {name.partition("/")[2] for name in archive.getnames()}
+    assert {"third_party/highway/hwy/highway.h", "third_party/highway/LICENSE"} <= names
+    assert not any(name.startswith(".dev") for name in names)
     (wheel,) = folder.glob("normkit-*.whl")
     return wheel
 
@@ -75,9 +80,12 @@ def installation(request, repository, tmp_path_factory):
     folder = tmp_path_factory.mktemp("venv")
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # The build has to find Highway by itself.
+    prefixes = environment.get("CMAKE_PREFIX_PATH", "").split(os.pathsep)
+    environment["CMAKE_PREFIX_PATH"] = os.pathsep.join(p for p in prefixes if "highway" not in p)
     environment |= {"NORMKIT_CUDA": "OFF", "TMPDIR": str(tmp_path_factory.mktemp("pip"))}
-    # The kernels for AVX, and optimizing the rest in full, would only add minutes.
-    defines = ["NORMKIT_AVX2=OFF", "NORMKIT_AVX512=OFF", "CMAKE_CXX_FLAGS_RELEASE=-O1 -DNDEBUG"]
+    # The kernels for AVX, and optimizing the rest, would only add minutes.
+    defines = ["NORMKIT_AVX2=OFF", "NORMKIT_AVX512=OFF", "CMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG"]
     environment["SKBUILD_CMAKE_DEFINE"] = ";".join(defines)
     if shutil.which("ccache"):
         # With the same relative paths in each build, the later ones reuse the first one's objects.
