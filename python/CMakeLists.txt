@@ -13,6 +13,7 @@ nanobind_add_module(normkit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_D
   src/argument.cpp
   src/array.cpp
   src/call.cpp
+  src/conversion.cpp
   src/cupy_library.cpp
   src/dlpack.cpp
   src/explainer.cpp

@@ -16,7 +16,7 @@ WGPU = "wgpu>=0.28,<0.32"
 DEMO = ("huggingface_hub", "safetensors")
 PEERS = ("ml_dtypes", "onnx", "onnxruntime", "torch")
 MODELS = ("accelerate", "diffusers", "onnxscript", "timm", "transformers")
-TEST = ("pytest", "pytest-xdist", "hypothesis", "jax", *DEMO, *PEERS, *MODELS)
+TEST = ("pytest", "pytest-xdist", "hypothesis", "jax", "pandas", "pyarrow", *DEMO, *PEERS, *MODELS)
 JS_TEST = ("ml_dtypes", "onnx")
 PACK = ("build",)
 GPU_TEST = ("cupy-cuda13x", "jax[cuda13]")

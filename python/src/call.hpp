@@ -33,6 +33,7 @@ class Call {
   }
 
   [[nodiscard]] const TensorView& first() const { return first_view_; }
+  Scope& scope() { return scope_; }
   [[nodiscard]] Library& library() const { return library_; }
   [[nodiscard]] bool is_explained() const { return explainer_ != nullptr; }
 

@@ -16,17 +16,6 @@ namespace {
 // Never shrinks, so references to its libraries stay valid.
 std::vector<std::unique_ptr<AdaptedLibrary>> loaded_libraries;
 
-Library& find_or_load(const Argument& array) {
-  const nb::object found =
-      nb::module_::import_("normkit._libraries").attr("library_name")(array.value);
-  if (found.is_none()) {
-    array.refuse(ErrorCode::invalid_type,
-                 std::string("has type ") + Py_TYPE(array.value.ptr())->tp_name +
-                     ", but must be a NumPy, PyTorch, CuPy, JAX or normkit array");
-  }
-  return library_named(nb::str(found).c_str());
-}
-
 }  // namespace
 
 std::size_t ResultLayout::bytes(const char* operation) const {
@@ -75,12 +64,24 @@ Library& library_named(const std::string& name) {
   return *loaded_libraries.emplace_back(std::make_unique<AdaptedLibrary>(name));
 }
 
-Library& library_of(const Argument& array) {
-  if (is_numpy(array.value)) return numpy_library();
+Library* find_library(nb::handle value) {
+  if (is_numpy(value)) return &numpy_library();
   for (const auto& library : loaded_libraries) {
-    if (library->has_type_of(array.value)) return *library;
+    if (library->has_type_of(value)) return library.get();
   }
-  return is_normkit_array(array.value) ? array_library() : find_or_load(array);
+  if (is_normkit_array(value)) return &array_library();
+  const nb::object name = nb::module_::import_("normkit._libraries").attr("library_name")(value);
+  return name.is_none() ? nullptr : &library_named(nb::str(name).c_str());
+}
+
+Library& library_of(const Argument& array) {
+  Library* const library = find_library(array.value);
+  if (library == nullptr) {
+    array.refuse(ErrorCode::invalid_type,
+                 std::string("has type ") + Py_TYPE(array.value.ptr())->tp_name +
+                     ", but must be a NumPy, PyTorch, CuPy, JAX or normkit array");
+  }
+  return *library;
 }
 
 }  // namespace normkit::python

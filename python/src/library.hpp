@@ -75,7 +75,9 @@ class Library {
 /// One of those in `normkit._libraries`, which is imported if need be.
 Library& library_named(const std::string& name);
 
-/// The library that an array belongs to. Anything but an array is refused.
+/// The library that an array belongs to; null for anything else.
+Library* find_library(nb::handle value);
+/// The same, but anything else is refused.
 Library& library_of(const Argument& array);
 
 }  // namespace normkit::python

@@ -21,6 +21,21 @@ PyArrayObject* as_array(nb::handle value) { return reinterpret_cast<PyArrayObjec
 // Remembered from the first bfloat16 array, so that ml_dtypes needn't be imported to find it.
 nb::handle bfloat16_dtype;
 
+std::optional<DType> known_type(PyArray_Descr* description) {
+  const int number = description->type_num;
+  if (number == NPY_FLOAT32) return DType::float32;
+  if (number == NPY_FLOAT64) return DType::float64;
+  if (number == NPY_FLOAT16) return DType::float16;
+  if (number == NPY_INT32) return DType::int32;
+  if (number == NPY_INT64 || number == NPY_LONGLONG) return DType::int64;
+  if (std::strcmp(description->typeobj->tp_name, "ml_dtypes.bfloat16") != 0 &&
+      std::strcmp(description->typeobj->tp_name, "bfloat16") != 0)
+    return std::nullopt;
+  if (!bfloat16_dtype.is_valid())
+    bfloat16_dtype = immortal(nb::borrow(reinterpret_cast<PyObject*>(description)));
+  return DType::bfloat16;
+}
+
 DType element_type(const Argument& array, nb::handle dtype) {
   auto* description = reinterpret_cast<PyArray_Descr*>(dtype.ptr());
   if (!PyArray_ISNBO(description->byteorder)) {
@@ -28,18 +43,9 @@ DType element_type(const Argument& array, nb::handle dtype) {
                  std::string("has the byte-swapped dtype ") + nb::str(dtype).c_str() +
                      ", but must be in native order; use astype(dtype.newbyteorder('='))");
   }
-  const int number = description->type_num;
-  if (number == NPY_FLOAT32) return DType::float32;
-  if (number == NPY_FLOAT64) return DType::float64;
-  if (number == NPY_FLOAT16) return DType::float16;
-  if (number == NPY_INT32) return DType::int32;
-  if (number == NPY_INT64 || number == NPY_LONGLONG) return DType::int64;
-  if (std::strcmp(description->typeobj->tp_name, "ml_dtypes.bfloat16") == 0 ||
-      std::strcmp(description->typeobj->tp_name, "bfloat16") == 0) {
-    if (!bfloat16_dtype.is_valid()) bfloat16_dtype = immortal(nb::borrow(dtype));
-    return DType::bfloat16;
-  }
-  array.refuse_dtype(nb::str(dtype).c_str());
+  const std::optional<DType> known = known_type(description);
+  if (!known) array.refuse_dtype(nb::str(dtype).c_str());
+  return *known;
 }
 
 nb::object builtin_dtype(int type_number) {
@@ -132,6 +138,11 @@ void import_numpy() {
 
 bool is_numpy(nb::handle value) {
   return PyArray_Check(value.ptr()) || PyArray_IsScalar(value.ptr(), Generic);
+}
+
+std::optional<DType> readable_dtype(nb::handle value) {
+  if (!PyArray_Check(value.ptr()) || !PyArray_ISBEHAVED_RO(as_array(value))) return std::nullopt;
+  return known_type(PyArray_DESCR(as_array(value)));
 }
 
 Library& numpy_library() {

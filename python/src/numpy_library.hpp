@@ -12,6 +12,9 @@ void import_numpy();
 bool is_numpy(nb::handle value);
 Library& numpy_library();
 
+/// The type of a NumPy array whose elements can be read where they lie; none for anything else.
+std::optional<DType> readable_dtype(nb::handle value);
+
 /// The `numpy.dtype` of a type. bfloat16 needs ml_dtypes.
 nb::object numpy_dtype(DType dtype);
 

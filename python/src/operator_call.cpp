@@ -8,6 +8,8 @@
 #include <utility>
 #include <variant>
 
+#include "conversion.hpp"
+
 namespace normkit::python {
 namespace {
 
@@ -57,6 +59,13 @@ void require_pair(const Argument& out) {
   }
 }
 
+Call start_call(const Operator& op, const Values& values, Scope& scope) {
+  const nb::handle first =
+      converted(op, op.lead(), or_none(values[op.lead().role]), nullptr, scope);
+  // NOLINTNEXTLINE(*-stringview-data-usage): it is terminated.
+  return {op.name.data(), op.lead().name, first, or_none(values[kStream]), std::move(scope)};
+}
+
 }  // namespace
 
 nb::handle in_float64() {
@@ -66,11 +75,7 @@ nb::handle in_float64() {
 }
 
 OperatorCall::OperatorCall(const Operator& op, const Values& values, Scope scope)
-    : values_(values),
-      // NOLINTNEXTLINE(*-stringview-data-usage): it is terminated.
-      call_(op.name.data(), op.lead().name, or_none(values[op.lead().role]),
-            or_none(values[kStream]), std::move(scope)),
-      arguments_(op) {
+    : values_(values), call_(start_call(op, values, scope)), arguments_(op) {
   arguments_.set(op.lead().role, call_.first());
 }
 
@@ -123,10 +128,13 @@ void OperatorCall::read_input(const Parameter& tensor) {
     const MutableTensorView usual =
         describe_result(arguments_, tensor.role == kDy ? kY : tensor.role);
     set(tensor.role, [&] { return call_.new_temporary(usual); });
-  } else if (tensor.role == kCounts && call_.is_explained()) {
-    set(kCounts, [&] { return readable(call_.input(tensor.name, value)); });
   } else {
-    set(tensor.role, [&] { return call_.input(tensor.name, value); });
+    const nb::handle array = converted(arguments_.op, tensor, value, &call_.first(), call_.scope());
+    const bool has_no_memory = tensor.role == kCounts && call_.is_explained();
+    set(tensor.role, [&] {
+      return has_no_memory ? readable(call_.input(tensor.name, array))
+                           : call_.input(tensor.name, array);
+    });
   }
 }
 

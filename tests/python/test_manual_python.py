@@ -65,6 +65,21 @@ def test_the_first_calls(block):
     np.testing.assert_allclose(np.linalg.norm(after.x, axis=-1), 1, rtol=1e-5)
 
 
+@example("docs/python.md", "zscore")
+def test_the_recipes_for_tables(block):
+    after = run_after_the_first(block)
+    table = np.array(after.table, np.longdouble)
+    centred = table - table.mean(0)
+    for result, expected in [
+        (after.unit_rows, table / np.sqrt((table**2).sum(1, keepdims=True))),
+        (after.shares, table / table.sum(0)),
+        (after.scores, centred / table.std(0)),
+        (after.sample_scores, centred / table.std(0, ddof=1)),
+        (after.scaled, ([[3, 300]] - table.mean(0)) / table.std(0)),
+    ]:
+        np.testing.assert_allclose(result, expected.astype(float), rtol=0, atol=4e-15)
+
+
 @example("docs/python.md", "merge_moments(means")
 def test_the_signatures_are_the_operators_own(block):
     listed = {}

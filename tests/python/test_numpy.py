@@ -93,17 +93,11 @@ def test_a_masked_array_is_refused():
         normkit.layer_norm(np.ma.masked_less(random_array((3, 4)), 0))
 
 
-def test_a_byte_swapped_array_is_refused():
-    x = random_array((3, 4))
-    with pytest.raises(TypeError, match=r"layer_norm: x has the byte-swapped dtype [<>]f4"):
-        normkit.layer_norm(x.astype(x.dtype.newbyteorder()))
-
-
 @pytest.mark.parametrize(("offset", "stride"), [(1, 4), (0, 6)])
-def test_a_misaligned_array_is_refused(offset, stride):
-    x = np.ndarray((4,), np.float32, np.zeros(8), offset, (stride,))
-    with pytest.raises(ValueError, match=r"layer_norm: x is misaligned.* multiples of 4 bytes"):
-        normkit.layer_norm(x)
+def test_a_misaligned_out_is_refused(offset, stride):
+    out = np.ndarray((4,), np.float32, np.zeros(8), offset, (stride,))
+    with pytest.raises(ValueError, match=r"layer_norm: out is misaligned.* multiples of 4 bytes"):
+        normkit.layer_norm(np.ones(4, np.float32), out=out)
 
 
 def test_the_stride_of_a_single_element_is_ignored():

@@ -1,0 +1,81 @@
+"""Makes arrays that the kernels can read of whatever else `np.asarray` takes.
+
+Errors start with `subject`, such as "layer_norm: x". `of_x` names the type of the call's first array.
+"""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from normkit._explain import Spec
+
+_INTEGERS = "biu"
+
+
+def as_counts(subject: str, value: object) -> object:
+    """For the counts of `merge_moments`."""
+    if _is_left(value):
+        return value
+    array = _numbers(subject, value)
+    return _readable(array, np.dtype(np.int64) if array.dtype.kind in "iu" else None)
+
+
+def as_floats(subject: str, value: object, of_x: str | None) -> object:
+    """An array of floats keeps its type. Other numbers take x's, if they must match it."""
+    if _is_left(value):
+        return value
+    array = _numbers(subject, value)
+    if array.dtype.kind not in _INTEGERS and (of_x is None or hasattr(value, "__array__")):
+        return _readable(array)
+    return _rounded(subject, array, np.dtype(of_x or np.float64))
+
+
+def as_parameter(subject: str, value: object, of_x: str, shape_of_x: tuple[int, ...]) -> object:
+    """A weight or bias has x's type or float32."""
+    if _is_left(value):
+        return value
+    array = _readable(_numbers(subject, value))
+    # PyTorch's functions take a shape in this place, and as a weight it would broadcast.
+    is_one_integer = array.size == 1 and array.dtype.kind == "i" and not hasattr(value, "__array__")
+    if is_one_integer and shape_of_x[-1:] == (array.item(),) != (1,):
+        raise TypeError(f"{subject} is {value!r}, which looks like a shape; choose axes with axis=")
+    if array.dtype.name in (of_x, "float32"):
+        return array
+    return _rounded(subject, array, np.dtype(np.float64 if of_x == "float64" else np.float32))
+
+
+def _is_left(value: object) -> bool:
+    """`np.asarray` would drop a mask, for which the array is to be refused."""
+    return isinstance(value, Spec | np.ma.MaskedArray)
+
+
+def _numbers(subject: str, value: object) -> npt.NDArray[Any]:
+    try:
+        array = np.asarray(value)
+        if array.dtype == object:
+            # A column of vectors, or a table whose columns differ in type.
+            array = np.asarray(array.tolist())
+        if array.dtype == object and array.ndim > 0:
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{subject} can't be read as an array of numbers: {error}") from error
+    if array.dtype.kind not in _INTEGERS + "f" and array.dtype.name != "bfloat16":
+        has = f"dtype {array.dtype}" if array.ndim > 0 else f"type {type(value).__name__}"
+        raise TypeError(f"{subject} has {has}, but must be an array of real numbers")
+    return array
+
+
+def _readable(array: npt.NDArray[Any], dtype: np.dtype[Any] | None = None) -> npt.NDArray[Any]:
+    """In native byte order and aligned; copied only if need be."""
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    return np.require(array, native if dtype is None else dtype, "A")
+
+
+def _rounded(subject: str, array: npt.NDArray[Any], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
+    with np.errstate(over="ignore", under="ignore"):
+        rounded = _readable(array, dtype)
+    if array.size > 0 and rounded.itemsize < 8 and (np.isinf(rounded) > np.isinf(array)).any():
+        raise ValueError(f"{subject} has a value beyond {dtype}; give x a wider type")
+    return rounded
