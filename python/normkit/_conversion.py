@@ -1,6 +1,6 @@
 """Makes arrays that the kernels can read of whatever else `np.asarray` takes.
 
-Errors start with `subject`, such as "layer_norm: x". `of_x` names the type of the call's first array.
+Errors start with `subject`, such as "layer_norm: x". `of_x` names the type of x.
 """
 
 from typing import Any
