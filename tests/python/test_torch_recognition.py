@@ -278,6 +278,34 @@ def test_the_first_call_is_like_any_other():
         torch.testing.assert_close(use(patched(original), x), use(original, x))
 
 
+@pytest.mark.parametrize("name", ["llama", "gemma", "in_float32", "over_channels", "frozen_plain"])
+def test_a_result_can_be_added_to_the_input_in_place(name):
+    original = module_of(NORMS[name][0]).bfloat16()
+    gradients, x = [], torch.randn(SHAPE).bfloat16().requires_grad_()
+    for module in (patched(original), original):
+        h = x * 1
+        h += module(h)
+        gradients += torch.autograd.grad(h, x, x.detach())
+    torch.testing.assert_close(*gradients, rtol=0, atol=2**-6 * gradients[1].abs().max().item())
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_frozen_batch_norm_keeps_no_more_for_backward_than_the_original(torch_device):
+    original = module_of(NORMS["frozen"][0]).requires_grad_(False).to(torch_device, torch.float64)
+    module, x = patched(original), torch.randn(SHAPE).to(original.w).requires_grad_()
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+        y = module(x)
+    assert normkit_steps(y)
+    assert [each.numel() for each in saved] == [WIDTH, y.numel()]  # The second is ReLU's.
+
+    def derivatives(module):
+        gradient = torch.func.grad(lambda x: module(x).sin().sum())
+        return module(x), torch.vmap(gradient)(x[:, None]), torch.func.jvp(gradient, (x,), (x,))
+
+    torch.testing.assert_close(derivatives(module), derivatives(original))
+
+
 def test_an_fp8_weight_is_widened_as_the_original_does():
     original = module_of(NORMS["gemma"][0])
     original.w = nn.Parameter(original.w.to(torch.float8_e4m3fn), requires_grad=False)

@@ -18,7 +18,8 @@ def absorb_neighbours(norm: Norm) -> None:
     while _absorb(norm, _weight):
         pass
     _absorb(norm, _bias)
-    _absorb(norm, _activation)
+    if norm.keeps_x():
+        _absorb(norm, _activation)
     while (user := _next(norm.result)) is not None and operation(user) == "cast":
         norm.result = user
 

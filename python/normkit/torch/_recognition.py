@@ -51,6 +51,12 @@ class Norm:
     #: Nodes that compute with lengths, and that count as the numbers which they are now.
     constants: list[Node] = field(default_factory=list)
 
+    def keeps_x(self) -> bool:
+        """Whether its backward pass, if it has one and no activation, reads x."""
+        parameters = map(example, (*self.weights, self.bias))
+        is_frozen = self.function is _spelled.batch_norm
+        return not (is_frozen and _spelled.needs_only_dx(example(self.x), *parameters))
+
 
 class NearMiss(Exception):
     """Something divides by a statistic, but isn't known to be a norm of normkit's."""

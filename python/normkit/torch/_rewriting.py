@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from normkit.torch import _functional
+from normkit.torch import _functional, _spelled
 from normkit.torch._checks import unusual_kind
 from normkit.torch._handover import unusable_device
 from normkit.torch._neighbours import absorb_neighbours
@@ -160,8 +160,8 @@ class _Replacement:
             return self._cast(self._fused_add(options), dtype)
         if norm.name == "group_norm" and "activation" in options and not example(x).is_cpu:
             x = self._call("contiguous", x)  # As PyTorch's result is there.
-        elif self._is_written_later(x):
-            x = self._call("clone", x)
+        elif self._is_written_later(x) and norm.keeps_x():
+            x = self._call(_spelled.copy_for_backward, x)
         return self._cast(self._call(norm.function, x, **options), dtype)
 
     def _affine(self, x_type: torch.dtype, y_type: torch.dtype) -> dict[str, Any]:
@@ -214,12 +214,15 @@ class _Replacement:
 
     def _is_written_later(self, x: Node) -> bool:
         """The backward pass reads x, where the model's own may have kept only a copy."""
-        return example(self.norm.result).requires_grad and any(
-            not node._erased
-            and node > self.norm.result
-            and is_tensor(node.args[0] if node.args else None)
-            and torch._C._is_alias_of(example(node.args[0]), example(x))
+        written = [
+            node.args[0]
             for node in self.writes
+            if not node._erased and node.args and node > self.norm.result
+        ]
+        inputs = self.graph.find_nodes(op="placeholder")
+        written += [node for node in inputs if node.meta.get("may_be_overwritten")]
+        return example(self.norm.result).requires_grad and any(
+            is_tensor(node) and torch._C._is_alias_of(example(node), example(x)) for node in written
         )
 
     def _can_fuse_add(self, options: dict[str, Any]) -> bool:

@@ -3,8 +3,11 @@
 As the elementwise steps that they replace, they keep any memory order, and autocast leaves them.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from normkit.torch import _forward
 from normkit.torch._checks import read_epilogue, require_tensors
@@ -65,6 +68,8 @@ def batch_norm(
     negative_slope: float = 0.01,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
+    if activation is None and needs_only_dx(x, weight, bias) and _records_plainly():
+        return NormkitFrozenBatchNorm.apply(x, mean, variance, eps, weight, bias, dtype)
     y = _direct_batch_norm(x, mean, variance, weight, bias, eps, activation, negative_slope, dtype)
     if y is not None:
         return y
@@ -74,3 +79,34 @@ def batch_norm(
     if torch.is_grad_enabled():  # The module may update them before the backward pass.
         mean, variance = mean.clone(), variance.clone()
     return _forward.batch_norm(x, weight, bias, mean, variance, eps, *epilogue)
+
+
+def needs_only_dx(x: Tensor, *parameters: Tensor | None) -> bool:
+    return x.requires_grad and not any(p is not None and p.requires_grad for p in parameters)
+
+
+def _records_plainly() -> bool:
+    """Whether autograd is on, without the transforms for which only the operators have rules."""
+    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return torch.is_grad_enabled() and not is_transformed
+
+
+class NormkitFrozenBatchNorm(torch.autograd.Function):
+    """dx is dy times a constant. The model's own steps don't keep x for that, so this doesn't."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, *others: Any) -> Tensor:
+        mean, variance, eps, weight, bias, dtype = others
+        scale = (variance.to(torch.promote_types(x.dtype, torch.float32)) + eps).rsqrt()
+        scale = scale if weight is None else scale * weight
+        ctx.save_for_backward(scale.view(-1, *[1] * (x.dim() - 2)))
+        return batch_norm(x, mean, variance, eps, weight, bias, dtype=dtype)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        return dy * ctx.saved_tensors[0], *[None] * 6  # Autograd gives it x's type.
+
+
+def copy_for_backward(x: Tensor) -> Tensor:
+    """Return what a norm may save of an x that its caller is free to change in place."""
+    return x.clone() if torch.is_grad_enabled() else x

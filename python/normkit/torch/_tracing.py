@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, fx, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.fx.node import map_aggregate
 
 from normkit.torch._checks import unusual_kind
@@ -78,8 +79,12 @@ class Trace:
         self.screen.learn_closure(kind.forward)
         args, kwargs = self.admit("args", args), self.admit("kwargs", kwargs)
         stand_in = _stand_in(self, "self", module, kind)
-        with self.screen.watching():
+        saved: list[Tensor] = []
+        with saved_tensors_hooks(saved.append, lambda _: None), self.screen.watching():
             results = kind.forward(stand_in, *args, **kwargs)
+        for node in filter(depends_on_arguments, self.graph.find_nodes(op="placeholder")):
+            is_saved = any(torch._C._is_alias_of(each, example(node)) for each in saved)
+            node.meta["may_be_overwritten"] = not is_saved  # By the caller, as in `x += norm(x)`.
         for container, before in self._containers:
             if list(map(id, _items(container))) != list(map(id, before)):
                 raise Untraceable("it changes a list or a dict that outlives the call")
