@@ -98,6 +98,11 @@ NORMS = {
     "weighted_rstd": (lambda m, x: x * (m.w * rstd(x, m.eps)), "rms_norm"),
     "summed": (lambda m, x: x * (1 / (x.square().sum(-1, True) + m.eps).sqrt()), "rms_norm"),
     "by_length": (lambda m, x: x / x.norm(dim=-1, keepdim=True) * 8**0.5 * m.w, "rms_norm"),
+    "squared_length": (
+        lambda m, x: x * torch.rsqrt(torch.linalg.vector_norm(x, 2, -1, True) ** 2 / 8 + m.eps),
+        "rms_norm",
+    ),
+    "axis_put_back": (lambda m, x: x * (x.pow(2).mean(-1)[..., None] + m.eps).rsqrt(), "rms_norm"),
     "in_place": (in_place, "rms_norm"),
     "grouped": (grouped, "rms_norm"),
     "gate_last": (lambda m, x: m.w * rms(x, m.eps) * F.silu(x.flip(0)), "rms_norm"),
@@ -154,6 +159,7 @@ def without_gradient(m, x):
 
 NEAR_MISSES = {
     "eps_outside": lambda m, x: x / (x.pow(2).mean(-1, True).sqrt() + m.eps),
+    "by_std": lambda m, x: (x - x.mean(-1, True)) / (x.std(-1, keepdim=True) + m.eps),
     "fourth_power": lambda m, x: x * torch.rsqrt(x.pow(4).mean(-1, True) + m.eps),
     "multiplied": lambda m, x: x * torch.sqrt(x.pow(2).mean(-1, True) + m.eps),
     "other_tensor": lambda m, x: x * rstd(x.flip(0), m.eps),

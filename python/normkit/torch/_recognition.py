@@ -72,6 +72,8 @@ def recognize(node: Node) -> Norm | None:
         return _Reader().around_root(node, is_inverse)
     if name == "norm" and is_tensor(node) and _keeps_axes(node, 3):
         return _Reader().around_length(node)
+    if name in ("std", "std_mean") and _keeps_axes(node, 3):
+        raise NearMiss("it takes a standard deviation, so its eps can't be under the root")
     return None
 
 
@@ -156,11 +158,24 @@ def _reduction(node: Any, name: str) -> tuple[Node, tuple[int, ...]] | None:
     if operation(node) == "unsqueeze" and type(place := argument(node, 1, "dim")) is int:
         rank = example(node).dim()
         node, restored = without_casts(node.args[0]), (place % rank - rank,)
+    elif operation(node) == "getitem" and node.args[1] == (..., None):
+        node, restored = without_casts(node.args[0]), (-1,)
     if operation(node) != name or not is_tensor(node) or (axes := _axes(node, 1)) is None:
         return None
     if _keeps_axes(node, 2):
         return (node.args[0], axes) if restored is None else None
     return (node.args[0], axes) if axes == restored else None
+
+
+def _length_call(node: Any) -> tuple[Node, tuple[int, ...], Any] | None:
+    """Return the operand, the axes and p of an L1 or L2 vector norm."""
+    if operation(node) != "norm" or not _keeps_axes(node, 3):
+        return None
+    axes, p = _axes(node, 2), argument(node, 1, "p", "ord", default=2)
+    is_of_matrices = getattr(node.target, "__name__", "") == "linalg_norm" and len(axes or ()) > 1
+    if axes is None or p not in (1, 2) or is_of_matrices:
+        return None
+    return source(node.args[0]), axes, p
 
 
 def _variance_call(node: Any) -> tuple[Node, tuple[int, ...], Any] | None:
@@ -257,13 +272,12 @@ class _Reader:
 
     def around_length(self, length: Node) -> Norm | None:
         """x / max(‖x‖ₚ, eps), or x / ‖x‖₂, which is an RMSNorm with an eps of 0."""
-        x, axes = source(length.args[0]), _axes(length, 2)
-        p, user = argument(length, 1, "p", "ord", default=2), only_user(length)
-        is_matrix_norm = getattr(length.target, "__name__", "") == "linalg_norm"
+        user = only_user(length)
         if user is not None and _squared(user) is length:  # The root that follows decides.
             return None
-        if axes is None or p not in (1, 2) or (is_matrix_norm and len(axes) > 1):
+        if (call := _length_call(length)) is None:
             raise NearMiss("its p is neither 1 nor 2, or it names no axes")
+        x, axes, p = call
         if user is None or operation(user) != "clamp":
             if p == 1:
                 raise NearMiss("it divides by an L1 norm with no floor")
@@ -302,6 +316,8 @@ class _Reader:
             count = self._count(x, axes)
             is_usable = isinstance(correction, int) and count > correction
             return _Statistic(x, axes, True, count / (count - correction)) if is_usable else None
+        if (length := _length_call(without_casts(_squared(node)))) and length[2] == 2:
+            return _Statistic(*length[:2], factor=self._count(*length[:2]))
         for name in ("mean", "sum"):
             if (summed := _reduction(node, name)) and (x := _squared(summed[0])):
                 x, axes = source(x), summed[1]
@@ -427,6 +443,6 @@ def _folded_batch_norms(scale: Node) -> Iterator[tuple[Node, Any, Any, Any, list
 def _has_reduction(node: Any, depth: int) -> bool:
     if not isinstance(node, Node) or depth == 0:
         return False
-    return operation(node) in ("mean", "sum", "var", "var_mean", "cumsum") or any(
+    return operation(node) in ("mean", "sum", "var", "var_mean", "cumsum", "norm") or any(
         _has_reduction(each, depth - 1) for each in node.all_input_nodes
     )
