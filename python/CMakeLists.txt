@@ -23,6 +23,7 @@ nanobind_add_module(normkit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_D
   src/onnx.cpp
   src/operator_call.cpp
   src/signature.cpp
+  src/torch_autograd.cpp
   src/torch_library.cpp
   src/torch_route.cpp
   src/torch_running.cpp

@@ -97,12 +97,8 @@ class Explainer:
 #: In the place of a stream: PyTorch's current stream on CUDA, and its threads on the CPU.
 AS_PYTORCH: object
 
-# What a call with these arguments has to go through.
-TORCH_DIRECT: int
-TORCH_AUTOGRAD: int
-TORCH_DISPATCHER: int
-
-def torch_route(*arguments: object) -> int: ...
+# Whether nothing records, traces or intercepts a call on these.
+def torch_is_direct(*tensors: object) -> bool: ...
 
 # Quick answers for ordinary tensors. False calls for a closer look.
 def torch_is_plainly_stored(tensor: object, /) -> bool: ...
@@ -113,7 +109,12 @@ def torch_are_plainly_writable(
 
 # As `bind`, for whole calls of `normkit.torch`. The function returns None for an unusual one.
 def torch_direct_route(
-    operation: str, names: Iterable[str], convention: dict[str, object], /
+    operation: str, names: Iterable[str], convention: dict[str, object], recorder: object, /
+) -> _Function: ...
+
+# As `bind`, with gradients. The function returns None if PyTorch's dispatcher must see the call.
+def torch_operator_route(
+    operation: str, fixed: dict[str, object], recorder: object, /
 ) -> _Function: ...
 def torch_update_running(*arguments: object) -> Any: ...
 def run_onnx_node(op_type: str, /, *arguments: object) -> object: ...

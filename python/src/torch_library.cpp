@@ -91,7 +91,7 @@ class TorchLibrary final : public AdaptedLibrary {
   [[nodiscard]] bool lacks_memory(nb::handle argument) const {
     Scope scope;
     dlpack::Tensor tensor;
-    return has_type_of(argument) && !describe(argument, scope, tensor);
+    return has_type_of(argument) && (!describe(argument, scope, tensor) || !storage_size(argument));
   }
 
   // The result's shape and strides must not be read.
@@ -155,13 +155,22 @@ class TorchLibrary final : public AdaptedLibrary {
     return false;
   }
 
+  // What a finished `torch.func` transform leaves behind may have none, although DLPack takes it.
+  [[nodiscard]] std::optional<std::size_t> storage_size(nb::handle array) const {
+    const nb::object storage = nb::steal(PyObject_CallOneArg(untyped_storage_.ptr(), array.ptr()));
+    if (!storage.is_valid()) {
+      PyErr_Clear();
+      return std::nullopt;
+    }
+    return nb::cast<std::size_t>(checked(PyObject_CallOneArg(storage_bytes_.ptr(), storage.ptr())));
+  }
+
   // A storage can be shrunk or freed under its tensors, and DLPack says nothing of that.
   [[nodiscard]] bool is_within_storage(nb::handle array, const dlpack::Tensor& tensor) const {
-    const nb::object storage = checked(PyObject_CallOneArg(untyped_storage_.ptr(), array.ptr()));
+    const std::optional<std::size_t> bytes = storage_size(array);
     const nb::object offset = checked(PyObject_CallOneArg(storage_offset_.ptr(), array.ptr()));
     const std::size_t elements = nb::cast<std::size_t>(offset) + elements_spanned(tensor);
-    const nb::object bytes = checked(PyObject_CallOneArg(storage_bytes_.ptr(), storage.ptr()));
-    return elements * element_size(tensor) <= nb::cast<std::size_t>(bytes);
+    return bytes && elements * element_size(tensor) <= *bytes;
   }
 
   [[nodiscard]] bool is_plain_type(nb::handle tensor) const {

@@ -1,15 +1,21 @@
-// The direct route of `normkit.torch`: a whole call, for which Python's checks would cost more than
-// the kernel. It returns None unless the call is ordinary and valid, and Python then takes over.
+// The eager routes of `normkit.torch`, which go around PyTorch's dispatcher.
+//
+// The direct route makes a whole call, for which Python's checks would cost more than the kernel.
+// It returns None unless the call is ordinary and valid. Python then takes over, and ends in an
+// operator's route, which returns None only if the dispatcher must see the call.
 #include "torch_route.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "operator_call.hpp"
+#include "torch_autograd.hpp"
 #include "torch_library.hpp"
 #include "torch_running.hpp"
 #include "torch_threads.hpp"
@@ -28,6 +34,24 @@ struct Convention {
   bool is_widened_on_cpu;
   bool is_widened_on_cuda;
   nb::handle default_eps;
+  AutogradRecorder recorder;
+};
+
+/// The tensors that a call reads.
+class Inputs {
+ public:
+  Inputs(const Operator& op, const Values& values) {
+    for (const Parameter& tensor : op.tensors) {
+      if (tensor.is_output()) break;
+      if (values[tensor.role].is_valid()) tensors_.at(count_++) = values[tensor.role];
+    }
+  }
+
+  [[nodiscard]] std::span<const nb::handle> all() const { return {tensors_.data(), count_}; }
+
+ private:
+  std::array<nb::handle, kRoleCount> tensors_;
+  std::size_t count_ = 0;
 };
 
 bool is_dense(const TensorView& x, bool channels_last = false) {
@@ -52,6 +76,21 @@ bool has_dense_rows_in_order(const TensorView& x) {
     least = x.strides[axis] * x.shape[axis];
   }
   return true;
+}
+
+/// Whether it is a dense tensor with its axes in any order.
+bool is_permuted(const TensorView& x) {
+  double spanned = 1;
+  for (int axis = 0; axis < x.shape.size(); ++axis) {
+    if (x.shape[axis] > 1 && x.strides[axis] == 0) return false;
+    spanned += static_cast<double>(x.shape[axis] - 1) * static_cast<double>(x.strides[axis]);
+  }
+  return spanned == element_count(x);
+}
+
+bool has_several_pixels(const TensorView& x) {
+  return x.shape.size() > 2 &&
+         element_count(x) > static_cast<double>(x.shape[0]) * static_cast<double>(x.shape[1]);
 }
 
 bool may_be_autocast(const TensorView& x, const Convention& convention) {
@@ -79,15 +118,27 @@ bool find_axes(const TensorView& x, Arguments& arguments) {
   return true;
 }
 
+/// Whether the gradients need nothing that Python would prepare.
+bool is_recordable(const Arguments& arguments, const TensorView& x, const Convention& convention) {
+  // See `normkit.torch._conventions.copy_if_saved`.
+  if (convention.has_normalized_shape && arguments.op.name == "rms_norm" && size_of(x.dtype) == 2)
+    return false;
+  // dbias gets the weight's type.
+  return !arguments.has(kBias) ||
+         arguments[kBias].dtype == (arguments.has(kWeight) ? arguments[kWeight].dtype : x.dtype);
+}
+
+bool requires_grad(nb::handle tensor) {
+  static const nb::handle name = interned("requires_grad");
+  return tensor.is_valid() && !tensor.is_none() && nb::getattr(tensor, name).is(Py_True);
+}
+
 /// With a momentum, `batch_norm`'s mean and variance are running ones, which follow the batch's.
-nb::object train(OperatorCall& call, Values& values) {
-  const nb::handle mean = std::exchange(values[kMean], {});
-  const nb::handle variance = std::exchange(values[kVariance], {});
+nb::object train(OperatorCall& call, const Values& values, nb::handle mean, nb::handle variance) {
   const TensorView& x = call.call().first();
   const std::int64_t channels = x.shape.size() > 1 ? x.shape[1] : 0;
   const auto count = channels == 0 ? 0 : static_cast<std::int64_t>(element_count(x)) / channels;
   if (count < 2) return nb::none();
-  call.read_inputs();
   if (mean.is_none() && variance.is_none()) return call.run();
 
   const RunningStatistics running(call.call(), mean, variance, values[kMomentum]);
@@ -105,29 +156,50 @@ nb::object train(OperatorCall& call, Values& values) {
   return running.follow(means, variances, count) ? y : nb::none();
 }
 
+/// Callers `view` a result as they would PyTorch's, so its order may differ from x's.
+enum class Layout : std::uint8_t { like_x, contiguous, needs_a_copy, left_to_python };
+
+Layout layout_of(const Operator& op, const Values& values, const TensorView& x,
+                 const Convention& convention) {
+  if (convention.keeps_any_order ||
+      (convention.has_normalized_shape ? has_dense_rows_in_order(x) : is_dense(x))) {
+    return Layout::like_x;
+  }
+  if (convention.keeps_channels_last && x.shape.size() >= 4 && x.shape.size() <= 5) {
+    // Off the CPU, PyTorch's own group_norm doesn't keep that order.
+    const bool is_reordered = op.has(Option::groups) && x.device.kind != DeviceKind::cpu &&
+                              values[slot_of(Option::activation)].is_none();
+    return is_reordered || !is_dense(x, true) ? Layout::left_to_python : Layout::like_x;
+  }
+  if (element_count(x) <= kSmallElements) return Layout::needs_a_copy;
+  // The CPU's kernels turn a tile at a time, in cache. CUDA's would store y uncoalesced.
+  const bool is_turned =
+      x.device.kind == DeviceKind::cpu && op.find(kResidual) == nullptr && is_permuted(x);
+  return is_turned ? Layout::contiguous : Layout::left_to_python;
+}
+
+nb::object new_contiguous_y(OperatorCall& call, const Values& values) {
+  const MutableTensorView like_x = describe_result(call.arguments(), kY);
+  const MutableTensorView y(nullptr, like_x.dtype, like_x.shape, {}, like_x.device);
+  return call.call().library().allocate(
+      call.call().argument("x", values[kX]),
+      {.dtype = y.dtype, .shape = y.shape, .strides = y.strides, .device = y.device}, std::nullopt);
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): once, for a dense copy.
-nb::object run_if_ordinary(const Operator& op, Values& values, const Convention& convention) {
+nb::object run_if_ordinary(const Operator& op, Values& values, const Convention& convention,
+                           TorchRoute route) {
   OperatorCall call(op, values, {.torch_is_direct = true});
   const TensorView& x = call.call().first();
   nb::handle& input = values[op.lead().role];
   if (may_be_autocast(x, convention)) return nb::none();
-
-  // In these layouts x gives the strides and the bits that Python's copy of it would.
-  const bool is_in_order =
-      convention.keeps_any_order ||
-      (convention.has_normalized_shape ? has_dense_rows_in_order(x) : is_dense(x));
-  if (!is_in_order && convention.keeps_channels_last && x.shape.size() >= 4 &&
-      x.shape.size() <= 5) {
-    // Off the CPU, PyTorch's own group_norm doesn't keep that order.
-    const bool is_reordered = op.has(Option::groups) && x.device.kind != DeviceKind::cpu &&
-                              values[slot_of(Option::activation)].is_none();
-    if (is_reordered || !is_dense(x, true)) return nb::none();
-  } else if (!is_in_order) {
-    if (element_count(x) > kSmallElements) return nb::none();
+  const Layout layout = layout_of(op, values, x, convention);
+  if (layout == Layout::left_to_python) return nb::none();
+  if (layout == Layout::needs_a_copy) {
     const nb::object copy = input.attr("contiguous")();
     if (copy.is(input)) return nb::none();
     input = copy;
-    return run_if_ordinary(op, values, convention);
+    return run_if_ordinary(op, values, convention, route);
   }
 
   nb::handle& eps = values[slot_of(Option::eps)];
@@ -135,22 +207,36 @@ nb::object run_if_ordinary(const Operator& op, Values& values, const Convention&
     static const nb::handle dtype = interned("dtype");
     eps = PyDict_GetItem(convention.default_eps.ptr(), nb::getattr(input, dtype).ptr());
   }
-  if (values[kMomentum].is_valid()) return train(call, values);
+  const bool is_recorded = route == TorchRoute::autograd;
+  const bool is_training = values[kMomentum].is_valid();
+  const nb::handle mean = values[kMean];
+  const nb::handle variance = values[kVariance];
+  if (is_recorded && (requires_grad(mean) || requires_grad(variance))) return nb::none();
+  if (is_training) values[kMean] = values[kVariance] = {};
   call.read_inputs();
-  if (op.groups == Groups::of_the_batch && !call.arguments().has(kMean)) return nb::none();
-  if (convention.has_normalized_shape && !find_axes(x, call.arguments())) return nb::none();
-  return call.run();
+  Arguments& arguments = call.arguments();
+  if (op.groups == Groups::of_the_batch && !is_training && !arguments.has(kMean)) return nb::none();
+  if (op.name == "instance_norm" && !has_several_pixels(x)) return nb::none();
+  if (convention.has_normalized_shape && !find_axes(x, arguments)) return nb::none();
+  if (is_recorded && !is_recordable(arguments, x, convention)) return nb::none();
+
+  const nb::object out = layout == Layout::contiguous ? new_contiguous_y(call, values) : nb::none();
+  values[kOut] = out;
+  nb::object results = is_training ? train(call, values, mean, variance) : call.run();
+  if (!is_recorded || results.is_none()) return results;
+  return convention.recorder.record(values, arguments.settings, results);
 }
 
-/// Returns `operate()` if the tensors can go straight to a kernel, and no argument is refused.
+/// Returns `operate(route)` if the tensors can go straight to a kernel, and no argument is refused.
 template <class Operate>
 nb::object attempt(std::span<const nb::handle> tensors, const Operate& operate) {
   for (const nb::handle tensor : tensors) {
     if (!tensor.is_none() && !is_torch_tensor(tensor)) return nb::none();
   }
-  if (torch_route(tensors) != TorchRoute::direct) return nb::none();
+  const TorchRoute route = torch_route(tensors);
+  if (route == TorchRoute::dispatcher) return nb::none();
   try {
-    return operate();
+    return operate(route);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::invalid_type && error.code() != ErrorCode::invalid_value) throw;
   } catch (const nb::python_error& error) {
@@ -159,32 +245,59 @@ nb::object attempt(std::span<const nb::handle> tensors, const Operate& operate) 
   return nb::none();
 }
 
+const Operator& operator_named(const char* operation) {
+  const Operator* op = find_operator(operation);
+  if (op == nullptr) throw nb::key_error(operation);
+  return *op;
+}
+
 nb::object make_direct_route(const char* operation, const nb::iterable& names,
-                             const nb::dict& given) {
+                             const nb::dict& given, nb::handle recorder) {
   const auto flag = [&](const char* name) { return nb::cast<bool>(given[name]); };
   const Convention convention = {.has_normalized_shape = flag("has_normalized_shape"),
                                  .keeps_channels_last = flag("keeps_channels_last"),
                                  .keeps_any_order = flag("keeps_any_order"),
                                  .is_widened_on_cpu = flag("cpu"),
                                  .is_widened_on_cuda = flag("cuda"),
-                                 .default_eps = immortal(given["default_eps"])};
+                                 .default_eps = immortal(given["default_eps"]),
+                                 .recorder = {operator_named(operation), recorder}};
   nb::dict fixed;
   fixed["stream"] = as_pytorch();
   return make_function(operation, names, fixed, [convention](const Operator& op, Values& values) {
-    std::array<nb::handle, kRoleCount> tensors;
-    std::size_t count = 0;
-    for (const Parameter& tensor : op.tensors) {
-      if (values[tensor.role].is_valid()) tensors[count++] = values[tensor.role];
-    }
-    return attempt({tensors.data(), count},
-                   [&] { return run_if_ordinary(op, values, convention); });
+    return attempt(Inputs(op, values).all(), [&](TorchRoute route) {
+      return run_if_ordinary(op, values, convention, route);
+    });
   });
+}
+
+nb::object run_eagerly(const Operator& op, const Values& values, const AutogradRecorder& recorder) {
+  const Inputs inputs(op, values);
+  const TorchRoute route = torch_route(inputs.all());
+  if (route == TorchRoute::dispatcher) return nb::none();
+  try {
+    OperatorCall call(op, values, {.torch_is_direct = true});
+    call.read_inputs();
+    nb::object results = call.run();
+    if (route == TorchRoute::direct) return results;
+    return recorder.record(values, call.arguments().settings, results);
+  } catch (const std::exception&) {
+    if (std::ranges::any_of(inputs.all(), lacks_torch_memory)) return nb::none();
+    throw;
+  }
+}
+
+nb::object make_operator_route(const char* operation, const nb::dict& fixed, nb::handle recorder) {
+  return make_function(
+      operation, nb::borrow<nb::iterable>(recorder.attr("names")), fixed,
+      [own = AutogradRecorder(operator_named(operation), recorder)](
+          const Operator& op, const Values& values) { return run_eagerly(op, values, own); });
 }
 
 // For statistics that Python has found. Returns True if it has updated the running ones.
 nb::object update_running(nb::handle running_mean, nb::handle running_variance, nb::handle means,
                           nb::handle variances, nb::handle count, nb::handle momentum) {
-  return attempt(std::array{means, variances, running_mean, running_variance}, [&]() -> nb::object {
+  const std::array tensors = {means, variances, running_mean, running_variance};
+  return attempt(tensors, [&](TorchRoute /*route*/) -> nb::object {
     Call call("update_running", "means", means, as_pytorch(), {.torch_is_direct = true});
     const RunningStatistics running(call, running_mean, running_variance, momentum);
     const TensorView& first = call.first();
@@ -203,31 +316,24 @@ nb::object update_running(nb::handle running_mean, nb::handle running_variance, 
   });
 }
 
-int find_route(const nb::args& arguments) {
+bool is_direct(const nb::args& arguments) {
   std::vector<nb::handle> listed;
-  listed.reserve(arguments.size());
   for (const nb::handle argument : arguments) listed.push_back(argument);
-  const TorchRoute route = torch_route(listed);
-  if (route == TorchRoute::dispatcher) return static_cast<int>(route);
-  for (const nb::handle argument : listed) {
-    if (lacks_torch_memory(argument)) return static_cast<int>(TorchRoute::dispatcher);
-  }
-  return static_cast<int>(route);
+  return torch_route(listed) == TorchRoute::direct &&
+         std::ranges::none_of(listed, lacks_torch_memory);
 }
 
 }  // namespace
 
 void bind_torch(nb::module_& module) {
   module.attr("AS_PYTORCH") = as_pytorch();
-  module.attr("TORCH_DIRECT") = static_cast<int>(TorchRoute::direct);
-  module.attr("TORCH_AUTOGRAD") = static_cast<int>(TorchRoute::autograd);
-  module.attr("TORCH_DISPATCHER") = static_cast<int>(TorchRoute::dispatcher);
-  module.def("torch_route", find_route);
+  module.def("torch_operator_route", make_operator_route);
+  module.def("torch_is_direct", is_direct);
   module.def("torch_direct_route", make_direct_route);
   module.def("torch_is_plainly_stored", is_plainly_stored);
   module.def("torch_are_plain_floats", are_plain_floats, nb::arg().none(), nb::arg("others"));
-  module.def("torch_are_plainly_writable", are_plainly_writable, nb::arg(), nb::arg(), nb::arg(),
-             nb::arg().none(), nb::arg().none());
+  module.def("torch_are_plainly_writable", are_plainly_writable, nb::arg().none(), nb::arg().none(),
+             nb::arg().none(), nb::arg().none(), nb::arg().none());
   module.def("torch_update_running", update_running, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg(), nb::arg().none());
 }

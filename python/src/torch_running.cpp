@@ -36,8 +36,7 @@ bool are_plainly_writable(nb::handle mean, nb::handle variance, nb::handle x, nb
 
 RunningStatistics::RunningStatistics(Call& call, nb::handle mean, nb::handle variance,
                                      nb::handle momentum)
-    : tensors_(nb::make_tuple(mean, variance)),
-      mean_(call.input("running_mean", mean)),
+    : mean_(call.input("running_mean", mean)),
       variance_(call.input("running_var", variance)),
       momentum_(read_real(call.argument("momentum", momentum))) {}
 
@@ -55,11 +54,6 @@ bool RunningStatistics::follow(std::span<const double> means, std::span<const do
   if (std::ranges::any_of(variances, [](double each) { return std::isinf(each); })) return false;
   update(mean_, means, 1);
   update(variance_, variances, static_cast<double>(count) / static_cast<double>(count - 1));
-  static nb::handle increment_version;
-  if (!increment_version.is_valid()) {
-    increment_version = import_member("torch.autograd.graph", "increment_version");
-  }
-  increment_version(tensors_);
   return true;
 }
 

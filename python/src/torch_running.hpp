@@ -12,7 +12,8 @@ namespace normkit::python {
 bool are_plainly_writable(nb::handle mean, nb::handle variance, nb::handle x, nb::handle weight,
                           nb::handle bias);
 
-/// Running statistics that are updated here rather than by several of PyTorch's operators.
+/// Running statistics that are updated here rather than by several of PyTorch's operators. As in
+/// PyTorch, their versions stay, so a graph that has saved one still runs.
 class RunningStatistics {
  public:
   RunningStatistics(Call& call, nb::handle mean, nb::handle variance, nb::handle momentum);
@@ -27,7 +28,6 @@ class RunningStatistics {
  private:
   void update(const TensorView& running, std::span<const double> batch, double correction) const;
 
-  nb::object tensors_;
   TensorView mean_;
   TensorView variance_;
   double momentum_;

@@ -62,7 +62,7 @@ def test_every_kind_of_layer_is_checked_and_timed(torch_device, peer, monkeypatc
         assert (result.failure, result.untimed) == (None, {})
         assert all(ratio > 0 for ratio in result.ratios().values())
         report.results.append(result)
-    assert "| % of x |" in format_report(report)
+    assert "% of x |" in format_report(report)
 
 
 @pytest.mark.parametrize("wrong", range(4))

@@ -290,8 +290,6 @@ def main(store, device, rank):
             check_sharded_rows(nt.ShardedRMSNorm, F.rms_norm, split, mean, device)
             check_sync_batch_norm(split, mean, device)
         check_epilogue(split, device)
-        check_higher_derivatives(split, torch.float32, 1e7, device)
-        check_higher_derivatives(split, torch.float64, 1e15, device)
         for options in itertools.product((torch.float64, torch.float32), (1e-5, 0.0)):
             for name in ("sharded_layer_norm", "sharded_rms_norm", "sync_batch_norm"):
                 check_extremes(name, split, *options, device)
@@ -299,6 +297,9 @@ def main(store, device, rank):
             check_a_weight_enlarges_only_the_underflow(split, dtype, device)
             for name in ("sharded_layer_norm", "sharded_rms_norm", "sync_batch_norm"):
                 check_extreme_products(name, split, dtype, device)
+    check_higher_derivatives((9, 3), torch.float32, 1e7, device)
+    check_higher_derivatives((0, 12), torch.float32, 1e7, device)
+    check_higher_derivatives((1, 11), torch.float64, 1e15, device)
     check_running_statistics(device)
     check_data_parallel_training(device)
     if device == "cpu":

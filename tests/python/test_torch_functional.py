@@ -258,6 +258,61 @@ def test_results_have_pytorchs_strides_on_either_route(torch_device, name):
         assert torch.equal(plain, recorded)
 
 
+@pytest.mark.parametrize("name", ["layer_norm", "instance_norm", "group_norm", "batch_norm"])
+def test_a_large_permuted_input_is_not_copied_on_the_cpu(name):
+    stored = torch.randn((8, 6, 30, 32) if name.startswith(("layer", "inst")) else (8, 180, 32))
+    x = stored.movedim(*((1, -1) if name == "layer_norm" else (-1, 1))).requires_grad_()
+
+    def call(f, x):
+        if name == "batch_norm":
+            return f.batch_norm(x, None, None, training=True)
+        return getattr(f, name)(x, *{"layer_norm": [(6,)], "group_norm": [2]}.get(name, []))
+
+    found = results_and_gradients(partial(call, nt), [x])
+    assert found[0].stride() == call(F, x).stride()
+    assert found[0].grad_fn.next_functions[0][0].variable is x
+    assert found[1].stride() == x.stride()
+    assert_within_rounding(found, exactly(partial(call, F), [x]))
+
+
+@pytest.mark.parametrize("shape", [(0,), (2, 0), (0, 3), (2, 3, 0)])
+@pytest.mark.parametrize("training", [False, True])
+def test_batch_norm_takes_any_empty_input(torch_device, shape, training):
+    x, weight = (torch.ones(n, device=torch_device, requires_grad=True) for n in (shape, 3))
+    mean, variance = x.new_zeros(3), x.new_ones(3)
+    y = nt.batch_norm(x, mean, variance, weight, None, training, dtype=torch.float16)
+    y.sum().backward()
+    assert (y.shape, y.dtype, x.grad.shape) == (shape, torch.float16, shape)
+    assert [each.tolist() for each in (weight.grad, mean, variance)] == [[0] * 3, [0] * 3, [1] * 3]
+
+
+@pytest.mark.filterwarnings("ignore:Mismatch dtype")
+@pytest.mark.parametrize("name", ["rms_norm", "add_rms_norm"])
+def test_rms_norm_has_pytorchs_type_beside_any_weight(torch_device, name):
+    types = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+    for x_type, weight_type in itertools.product(types, repeat=2):
+        x = torch.randn(2, 8, device=torch_device, dtype=x_type)
+        arguments = (*[x] * (1 + ("add" in name)), (8,), x.new_ones(8, dtype=weight_type))
+        found, expected = (as_tuple(getattr(f, name)(*arguments)) for f in (nt, PYTORCH))
+        assert [each.dtype for each in found] == [each.dtype for each in expected]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_16_bit_input_of_rms_norm_may_be_changed_in_place(dtype, order):
+    def block(f, x, weight, add):
+        h = x.permute(order) * 1
+        return add(h, f.rms_norm(h, (8,), weight, 1e-6))
+
+    tensors = [torch.randn(n, dtype=dtype, requires_grad=True) for n in ((8, 8), 8)]
+    results_and_gradients(partial(block, F, add=torch.Tensor.add_), tensors)
+    found, expected = (
+        results_and_gradients(partial(block, nt, add=add), tensors)
+        for add in (torch.Tensor.add_, torch.add)
+    )
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("name", ["batch_norm", "instance_norm"])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
 @pytest.mark.parametrize("kept_as", ["bfloat16", "float32", "float64"])
@@ -267,7 +322,7 @@ def test_running_statistics_have_the_same_bits_on_either_route(torch_device, nam
     for requires_grad in (False, True):
         running = [x.new_ones(9, dtype=getattr(torch, kept_as)) for _ in range(2)]
         y = getattr(nt, name)(x.requires_grad_(requires_grad), *running, None, None, True, 0.7)
-        assert all(each._version > 0 for each in running)
+        assert all(each._version == 0 for each in running)
         outcomes.append([y, *running])
     torch.testing.assert_close(*outcomes, rtol=0, atol=0)
     mean = 0.3 + 0.7 * x.detach().double().mean((0, 2))

@@ -33,12 +33,12 @@ def a_call_of_every_operator(device):
         operators = torch.ops.normkit
         mean, variance = operators.moments(x, [1])
         operators.batch_norm_training(x, None, None, 1e-5)
+        operators.require_updatable("batch_norm", x.device, x, x[0] + 1, x[0] + 2, None, None)
         operators.merge_moments(mean, variance, mean.new_ones(3))
         operators.normalize(x, x[0], None, mean, variance, [1], 1e-5)
         operators.normalize_backward_sums(x, x, x[0], mean, variance, [1], 1e-5, [True] * 4)
         operators.normalize_backward(x, x, None, mean, variance, mean, mean, [1], 1e-5)
     registered = {name for name in torch._C._dispatch_get_all_op_names() if "normkit::" in name}
-    registered.remove("normkit::require_updatable")  # A composite check, which no mode sees.
     assert {operator.name() for operator in calls.first} == registered
     return calls.first.items()
 

@@ -1,5 +1,6 @@
 """Running statistics: their values at the ends of the range, checkpoints, and refused updates."""
 
+import contextlib
 import copy
 import io
 import math
@@ -172,42 +173,98 @@ def test_a_refused_batch_is_not_counted(torch_device, fault):
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
 
 
-@each_function
-@pytest.mark.parametrize("route", ["compiled", "exported"])
-@pytest.mark.parametrize("complaint", ["is expanded", "shares memory"])
-def test_a_graph_refuses_an_update_and_writes_nothing(torch_device, name, route, complaint):
-    x, memory = torch.randn(2, 3, 4, device=torch_device), torch.ones(6, device=torch_device)
-    update = Update(name, 0.1)
-    if route == "compiled":
+def as_graph(route, module, *examples):
+    if route in ("aot_eager", "inductor"):
         torch.compiler.reset()
-        update = torch.compile(update, backend="aot_eager")
-    else:
-        saved = io.BytesIO()
-        torch.export.save(torch.export.export(update, (x, x.new_ones(3), x.new_ones(3))), saved)
-        saved.seek(0)
-        update = torch.export.load(saved).module()
-    variance = memory[5:].expand(3) if complaint == "is expanded" else memory[1:4]
-    with pytest.raises((ValueError, RuntimeError), match=f"{name}: running_var {complaint}"):
-        update(x, memory[:3], variance)
-    assert (memory == 1).all()
+        return torch.compile(module, fullgraph=True, backend=route)
+    program, saved = torch.export.export(module, examples), io.BytesIO()
+    torch.export.save(program.run_decompositions() if route == "decomposed" else program, saved)
+    saved.seek(0)
+    return torch.export.load(saved).module()
+
+
+INDUCTOR = pytest.param("inductor", marks=pytest.mark.slow)
+
+
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")
+@each_function
+@pytest.mark.parametrize("route", ["aot_eager", INDUCTOR, "exported", "decomposed"])
+def test_a_graph_refuses_an_update_in_any_call_and_writes_nothing(torch_device, name, route):
+    x, memory = torch.randn(2, 4, 4, device=torch_device), torch.ones(12, device=torch_device)
+    update = as_graph(route, Update(name, 0.1), x, x.new_ones(4), x.new_ones(4))
+    update(x, x.new_ones(4), x.new_ones(4))
+    before, frozen = x.clone(), as_inference_tensor(memory[:4])
+    for complaint, variance in [
+        ("shares memory with running_mean", memory[:4]),
+        ("shares memory with input", x[1, 0]),
+        ("is expanded", memory[5:6].expand(4)),
+        ("is an inference tensor", frozen),
+    ]:
+        with pytest.raises((ValueError, RuntimeError), match=f"{name}: running_var {complaint}"):
+            update(x, memory[:4], variance)
+        assert (memory == 1).all()
+        assert (frozen == 1).all()
+        assert torch.equal(x, before)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["BatchNorm1d", "InstanceNorm1d"])
+@pytest.mark.parametrize("training", [False, True])
+def test_a_traced_module_follows_batches_of_any_shape(torch_device, kind, training):
+    own, theirs = (
+        getattr(source, kind)(3, track_running_stats=True)
+        .to(torch_device, torch.float64)
+        .train(training)
+        for source in (nt, nn)
+    )
+    first, second = (torch.randn(n, 3, n, device=torch_device).double() for n in (3, 7))
+    traced = torch.jit._trace.trace(own, first, check_trace=False)
+    theirs(first)
+    torch.testing.assert_close(traced(second), theirs(second), rtol=1e-13, atol=1e-13)
+    torch.testing.assert_close(traced.state_dict(), theirs.state_dict(), rtol=1e-14, atol=1e-15)
+
+
+@each_kind
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("is_intercepted", [False, True])
+def test_a_graph_that_saved_a_running_statistic_still_runs(
+    torch_device, kind, dtype, is_intercepted
+):
+    module = getattr(nt, kind)(3, track_running_stats=True, device=torch_device, dtype=dtype)
+    x = torch.randn(2, 3, 3, device=torch_device, dtype=dtype, requires_grad=True)
+    scaled = x * module.running_var + x * module.running_mean
+    with torch.device(torch_device) if is_intercepted else contextlib.nullcontext():
+        module(x)
+    assert module.running_mean.any()
+    scaled.sum().backward()
+
+
+def test_a_later_update_leaves_the_gradients_of_given_statistics(torch_device):
+    module = nt.BatchNorm1d(3, eps=0.0, device=torch_device)
+    x = torch.randn(4, 3, device=torch_device, requires_grad=True)
+    y = module.eval()(x)
+    module.train()(x * 100)
+    y.sum().backward()
+    assert (x.grad == 1).all()
 
 
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
 @pytest.mark.parametrize("route", ["interleaved", "cloned", "vmap"])
-def test_a_compiled_update_takes_statistics_that_only_seem_to_overlap(route):
+@pytest.mark.parametrize("backend", ["aot_eager", INDUCTOR])
+def test_a_compiled_update_takes_statistics_that_only_seem_to_overlap(route, backend):
     x, memory, update = torch.randn(4, 3), torch.ones(3, 2), Update("batch_norm", 1.0)
 
     def train(x, *running):
         if route == "cloned":
             running = running[0].clone(), running[0].clone()
         if route == "vmap":
-            torch.vmap(update)(x[None], *[each[None] for each in running])
+            torch.vmap(update.forward)(x[None], *[each[None] for each in running])
         else:
             update(x, *running)
         return running[0] + 0
 
     torch.compiler.reset()
-    mean = torch.compile(train, fullgraph=True, backend="aot_eager")(x, *memory.unbind(1))
+    mean = torch.compile(train, fullgraph=True, backend=backend)(x, *memory.unbind(1))
     torch.testing.assert_close(mean, x.double().mean(0).float())
 
 

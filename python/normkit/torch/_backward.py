@@ -38,10 +38,10 @@ def _gradient(stored: str, operation: str = "", **options: Any) -> Operator:
     forward = schema.operation.removesuffix("_backward")
     leaves = ("sum" if "sum" in schema.names else "x", "weight", "bias")
 
-    def save(ctx: Any, arguments: Sequence[Any], _: Any) -> list[Tensor]:
+    def save(ctx: Any, arguments: Sequence[Any], _: Any) -> tuple[Tensor, ...]:
         given = schema.by_name(arguments) | ({"dsum": None} if "dsum" in schema.names else {})
         ctx.tensor_names = [name for name, each in given.items() if isinstance(each, Tensor)]
-        tensors = [given[name] for name in ctx.tensor_names]
+        tensors = tuple(given[name] for name in ctx.tensor_names)
         ctx.given = given | dict.fromkeys(ctx.tensor_names)
         return tensors
 

@@ -1,12 +1,17 @@
 """PyTorch's rules for types and layouts."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.compiler import is_compiling
 
 from normkit import _native
+from normkit.torch import _forward
+from normkit.torch._jacobians import wide_dtype
 
 _16_BIT_TYPES = (torch.float16, torch.bfloat16)
 
@@ -44,6 +49,18 @@ DEFAULT_RMS_EPS = {
 }
 
 
+def _rms_norm_promotes() -> bool:
+    x = torch.ones(1, device="cpu")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That mixed types have no fused kernel.
+        return torch.nn.functional.rms_norm(x.bfloat16(), (1,), x).dtype is x.dtype
+
+
+# In older releases the result has the wider of x's type and the weight's.
+_RMS_NORM_PROMOTES = _rms_norm_promotes()
+_HAS_FUSED_RMS_NORM = hasattr(torch.ops.aten, "_fused_rms_norm_backward")
+
+
 def direct_route(
     operation: str,
     names: str,
@@ -57,8 +74,8 @@ def direct_route(
     """Return a function that makes a whole call in the extension module, if it is an ordinary one.
 
     The function takes the arguments in `names`, and then the operator's other options in the
-    table's order. It returns None for a call that is invalid, needs a gradient or is being traced,
-    and where these conventions would change x.
+    table's order. It returns None for a call that is invalid or is being traced, and where these
+    conventions would change x. Unless it keeps x's order, its result is contiguous.
 
     Args:
         operation: The operator in the table.
@@ -77,11 +94,8 @@ def direct_route(
         **{device: autocast_as in widened for device, widened in WIDENED_BY_AUTOCAST.items()},
     }
     parameters = dict.fromkeys([*names.split(), *_native.OPERATORS[operation][1]])
-    return _native.torch_direct_route(operation, parameters, convention)
-
-
-def wide_dtype(x: Tensor) -> torch.dtype:
-    return torch.float64 if x.dtype == torch.float64 else torch.float32
+    recorder = getattr(_forward, operation).recorder
+    return _native.torch_direct_route(operation, parameters, convention, recorder)
 
 
 def is_widened_by_autocast(x: Tensor, operator: str) -> bool:
@@ -106,6 +120,30 @@ def affine_parameters(
     dtype = wide_dtype(x)
     weight = torch.ones_like(bias, dtype=dtype) if weight is None else weight.to(dtype)
     return weight, None if bias is None else bias.to(dtype)
+
+
+def is_promoted_by_weight(x: Any, weight: Any, dtype: torch.dtype | None) -> bool:
+    """Whether PyTorch's `rms_norm` may give another type than x's, and y's `dtype` isn't given."""
+    if not _RMS_NORM_PROMOTES or dtype is not None:
+        return False
+    return isinstance(x, Tensor) and isinstance(weight, Tensor) and x.dtype != weight.dtype
+
+
+def rms_norm_keeps_x(x: Tensor, weight: Tensor | None) -> bool:
+    """Whether PyTorch's `rms_norm` saves a 16-bit x itself, as its fused kernel does."""
+    return _HAS_FUSED_RMS_NORM and x.is_cuda and (weight is None or weight.dtype == x.dtype)
+
+
+def copy_if_saved(x: Tensor, weight: Tensor | None) -> Tensor:
+    """Return what RMSNorm is to save, so that a 16-bit x may then be changed, as by `x += y`.
+
+    PyTorch allows that wherever it saves a float32 copy for the backward pass.
+    """
+    is_saved = torch.is_grad_enabled() and (
+        x.requires_grad or (weight is not None and weight.requires_grad)
+    )
+    is_compiled = is_compiling() or isinstance(x, FunctionalTensor)  # Nothing is changed in place.
+    return x.clone() if is_saved and x.dtype in _16_BIT_TYPES and not is_compiled else x
 
 
 def in_image_order(x: Tensor) -> Tensor:

@@ -28,8 +28,9 @@ from normkit.torch._conventions import (
     in_image_order,
 )
 from normkit.torch._modules import BatchNormBase
-from normkit.torch._running import add_terms, include_update_in_recomputation, require_updatable
+from normkit.torch._running import add_terms, include_update_in_recomputation
 from normkit.torch._shards import Split, normalize_shard
+from normkit.torch._updatable import require_updatable
 
 
 def sharded_layer_norm(
@@ -104,8 +105,10 @@ def sync_batch_norm(
         bias=bias,
     )
     require_channels("sync_batch_norm", input, running_mean, running_var)
+    condition = None
     if running_mean is not None:
-        require_updatable("sync_batch_norm", input, running_mean, running_var, weight, bias)
+        tensors = (input, running_mean, running_var, weight, bias)
+        condition = require_updatable("sync_batch_norm", *tensors)
     x = in_image_order(input)
     weight, bias = affine_parameters(x, weight, bias)
     if weight is None and bias is not None:  # The weight gives the bias's gradient its shape.
@@ -120,7 +123,9 @@ def sync_batch_norm(
         if whole.scale is not None:
             spread = spread / whole.scale / whole.scale
         terms = (whole.mean * momentum).flatten(), spread.flatten()
-        add_terms((running_mean, running_var), terms, momentum, whole.length > 1)
+        has_values = whole.length > 1
+        condition = has_values if condition is None else has_values & condition
+        add_terms((running_mean, running_var), terms, momentum, condition)
         include_update_in_recomputation(y)
     return y
 

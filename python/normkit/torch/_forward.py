@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from normkit import _native
 from normkit.torch import _backward
@@ -24,6 +25,12 @@ def _fake_y(given: dict[str, Any]) -> Any:
     return (y, torch.empty_like(given["x"])) if "residual" in given else y
 
 
+def _only_wanted(results: Any, wanted: Sequence[bool]) -> tuple[Tensor | None, ...]:
+    """A registered operator gives an empty tensor for each of the others."""
+    listed = zip(results if isinstance(results, tuple) else (results,), wanted, strict=True)
+    return tuple(result if is_wanted else None for result, is_wanted in listed)
+
+
 def _differentiable(
     stored: str, backward: Operator, fake: Fake = _fake_y, **binding: Any
 ) -> Operator:
@@ -32,6 +39,7 @@ def _differentiable(
     names = schema.names
     tensor_count = stored.partition(") -> ")[0].count("Tensor")  # They come first.
     is_fused = "residual" in names
+    has_statistics = "variance" in names
     has_bias = "bias" in names[:tensor_count]
     bias, activation = (names.index(each) if has_bias else 0 for each in ("bias", "activation"))
     parameters = slice(1 + is_fused, 1 + is_fused + ("weight" in names) + has_bias)
@@ -41,30 +49,34 @@ def _differentiable(
     available["sum"] = available["x"]
     arrange = itemgetter(*[available.get(name, 0) for name in backward.names])
 
-    def save(ctx: Any, arguments: Sequence[Any], results: Any) -> list[Tensor | None]:
-        arguments = (*arguments, *schema.defaults[len(arguments) :])
-        tensors = list(arguments[:tensor_count])
+    def save(ctx: Any, arguments: Sequence[Any], results: Any) -> tuple[Tensor | None, ...]:
+        tensors, ctx.options = list(arguments[:tensor_count]), arguments[tensor_count:]
         if is_fused:
             tensors[:2] = results[1], None
         elif isinstance(results, tuple):
             ctx.mark_non_differentiable(*results[1:])
+        elif has_statistics and tensors[-1] is not None:
+            # A training call may update them before the backward pass.
+            tensors[-2:] = tensors[-2].clone(), tensors[-1].clone()
         if has_bias and arguments[activation] is None:
             tensors[bias] = None
-        ctx.options = arguments[tensor_count:]
-        return tensors
+        return tuple(tensors)
 
     def differentiate(ctx: Any, dy: Tensor | None, *others: Tensor | None) -> tuple[Any, ...]:
         dsum = others[0] if is_fused else None
         needed = ctx.needs_input_grad
+        wanted = (needed[0] or (is_fused and needed[1]), *needed[parameters])
         if dy is None:
             found: Any = (dsum,)
         else:
-            wanted = (needed[0] or (is_fused and needed[1]), *needed[parameters])
-            found = backward(*arrange((None, dy, dsum, wanted, *ctx.saved_tensors, *ctx.options)))
-            found = found if isinstance(found, tuple) else (found,)
-        kept = zip((found[0], *found) if is_fused else found, needed, strict=False)
-        gradients = [gradient if is_needed else None for gradient, is_needed in kept]
-        return (*gradients, *[None] * (len(needed) - len(gradients)))
+            arguments = arrange((None, dy, dsum, wanted, *ctx.saved_tensors, *ctx.options))
+            found = None if is_dynamo_compiling() else backward.eagerly(*arguments)
+            if found is None:
+                found = _only_wanted(backward(*arguments), wanted)
+            elif not isinstance(found, tuple):
+                found = (found,)
+        gradients: tuple[Any, ...] = (found[0], *found) if is_fused else found
+        return gradients + (None,) * (len(needed) - len(gradients))
 
     def tangents(ctx: Any, saved: Sequence[Any], of: dict[str, Any]) -> list[Tensor | None]:
         require_constant_statistics(schema.operation, of)

@@ -1,7 +1,7 @@
 """`torch.nn.functional`'s normalizations, with its signatures, and the fused adds.
 
 Those that a small model calls most first try the direct route through the extension module. It
-takes only ordinary calls that need no gradient, and gives the same bits as the code after it.
+takes only ordinary calls, and gives the same results as the code after it.
 
 All but `local_response_norm` take `activation`, `negative_slope` and `dtype`, as
 `normkit.layer_norm` does.
@@ -32,11 +32,15 @@ from normkit.torch._conventions import (
     DEFAULT_RMS_EPS,
     affine_parameters,
     as_autocast_would,
+    copy_if_saved,
     direct_route,
     in_image_order,
+    is_promoted_by_weight,
     is_widened_by_autocast,
+    rms_norm_keeps_x,
 )
-from normkit.torch._running import follow_batch, include_update_in_recomputation, require_updatable
+from normkit.torch._running import follow_batch, include_update_in_recomputation
+from normkit.torch._updatable import require_updatable
 
 _LAYER: dict[str, Any] = {"autocast_as": "layer_norm", "has_normalized_shape": True}
 _RMS: dict[str, Any] = {**_LAYER, "autocast_as": "rms_norm", "default_eps": DEFAULT_RMS_EPS}
@@ -46,10 +50,10 @@ _direct_layer_norm = direct_route("layer_norm", "x weight bias", **_LAYER)
 _direct_add_layer_norm = direct_route("add_layer_norm", "x residual weight bias", **_LAYER)
 _direct_rms_norm = direct_route("rms_norm", "x weight", keeps_channels_last=True, **_RMS)
 _direct_add_rms_norm = direct_route("add_rms_norm", "x residual weight", **_RMS)
-_direct_last_axis = direct_route("rms_norm", "x weight eps weight_offset", keeps_any_order=True)
 _direct_group_norm = direct_route(
     "group_norm", "x weight bias", autocast_as="group_norm", keeps_channels_last=True
 )
+_direct_instance_norm = direct_route("instance_norm", "x weight bias")
 _direct_batch_norm = direct_route("batch_norm", _BATCH, keeps_channels_last=True)
 _direct_training = direct_route("batch_norm", f"{_BATCH} momentum", keeps_channels_last=True)
 
@@ -102,11 +106,10 @@ def rms_norm(
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """As `torch.nn.functional.rms_norm`. `weight_offset` is added to the weight, as in Gemma."""
+    is_promoted = is_promoted_by_weight(input, weight, dtype)
     if not is_dynamo_compiling():
-        y = _direct_rms_norm(
-            input, weight, normalized_shape, eps, weight_offset, activation, negative_slope, dtype
-        )
-        if y is not None:
+        options = (normalized_shape, eps, weight_offset, activation, negative_slope, dtype)
+        if not is_promoted and (y := _direct_rms_norm(input, weight, *options)) is not None:
             return y
         if has_torch_function(tensors := (input, weight)):
             keywords = _keywords(activation, negative_slope, dtype, weight_offset=weight_offset)
@@ -117,32 +120,13 @@ def rms_norm(
     require_tensors("rms_norm", input, weight=weight)
     axes = trailing_axes("rms_norm", input, normalized_shape, weight)
     x = in_image_order(as_autocast_would(input, "rms_norm", dtype))
-    weight, _ = affine_parameters(x, weight, None)
     eps = DEFAULT_RMS_EPS[x.dtype] if eps is None else as_number(eps)
+    if is_promoted and weight is not None:
+        x = x.to(torch.promote_types(x.dtype, weight.dtype))
+    if x is input and not rms_norm_keeps_x(x, weight):
+        x = copy_if_saved(x, weight)
+    weight, _ = affine_parameters(x, weight, None)
     return _forward.rms_norm(x, weight, axes, eps, weight_offset, *epilogue)
-
-
-def last_axis_rms_norm(
-    input: Tensor, weight: Tensor, eps: float, weight_offset: float, promotes: bool
-) -> Tensor:
-    """RMSNorm as models spell it out: it keeps input's memory order, and autocast leaves it.
-
-    The result has input's type or, if it `promotes`, the wider of that and the weight's.
-    """
-    if not is_dynamo_compiling():
-        if not promotes or input.dtype is weight.dtype:
-            y = _direct_last_axis(input, weight, eps, weight_offset)
-            if y is not None:
-                return y
-        if has_torch_function(tensors := (input, weight)):
-            return handle_torch_function(
-                last_axis_rms_norm, tensors, *tensors, eps, weight_offset, promotes
-            )
-    require_tensors("rms_norm", input, weight=weight)
-    if promotes and input.dtype != weight.dtype:
-        input = input.to(torch.promote_types(input.dtype, weight.dtype))
-    parameter, _ = affine_parameters(input, weight, None)
-    return _forward.rms_norm(input, parameter, (-1,), as_number(eps), weight_offset)
 
 
 def _addends(operation: str, input: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
@@ -219,17 +203,11 @@ def add_rms_norm(
     dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return `rms_norm(input + residual, ...)` and that sum, from one pass over them."""
+    is_promoted = is_promoted_by_weight(input, weight, dtype)
     if not is_dynamo_compiling():
-        pair: tuple[Tensor, Tensor] | None = _direct_add_rms_norm(
-            input,
-            residual,
-            weight,
-            normalized_shape,
-            eps,
-            weight_offset,
-            activation,
-            negative_slope,
-            dtype,
+        options = (normalized_shape, eps, weight_offset, activation, negative_slope, dtype)
+        pair: tuple[Tensor, Tensor] | None = (
+            None if is_promoted else _direct_add_rms_norm(input, residual, weight, *options)
         )
         if pair is not None:
             return pair
@@ -242,7 +220,7 @@ def add_rms_norm(
     require_tensors("add_rms_norm", input, residual=residual, weight=weight)
     axes = trailing_axes("add_rms_norm", input, normalized_shape, weight)
     x, residual = _addends("add_rms_norm", input, residual)
-    if dtype is None and is_widened_by_autocast(x, "rms_norm"):
+    if is_promoted or (dtype is None and is_widened_by_autocast(x, "rms_norm")):
         total = x + residual
         keywords = _keywords(activation, negative_slope, dtype, weight_offset=weight_offset)
         return rms_norm(total, normalized_shape, weight, eps, **keywords), total
@@ -307,13 +285,6 @@ def _from_running_statistics(
             "input's own statistics are used"
         )
     weight, bias = affine_parameters(x, weight, bias)
-    if torch.is_grad_enabled() and (
-        x.requires_grad
-        or (weight is not None and weight.requires_grad)
-        or (bias is not None and bias.requires_grad)
-    ):
-        # A training call may update them before the backward pass.
-        running_mean, running_var = running_mean.clone(), running_var.clone()
     return _forward.batch_norm(
         x, weight, bias, running_mean, running_var, as_number(eps), *epilogue
     )
@@ -356,6 +327,10 @@ def batch_norm(
         weight=weight,
         bias=bias,
     )
+    if input.numel() == 0 and (input.dim() < 2 or input.shape[1] == 0):
+        # It has no channels to hold the others to. As in PyTorch, the parameters get zeros.
+        sums = [each.sum() for each in (weight, bias) if each is not None]
+        return sum(sums, input.clone()).to(epilogue[-1] or input.dtype)
     require_channels("batch_norm", input, running_mean, running_var)
     x = in_image_order(input)
     if not training:
@@ -370,9 +345,11 @@ def batch_norm(
         x, *affine_parameters(x, weight, bias), as_number(eps), *epilogue
     )
     if running_mean is not None and x.numel() > 0:
-        require_updatable("batch_norm", *tensors)
+        condition = require_updatable("batch_norm", *tensors)
         axes = (0, *range(2, x.dim()))
-        follow_batch((running_mean, running_var), x, axes, (mean, variance), as_number(momentum))
+        follow_batch(
+            (running_mean, running_var), x, axes, (mean, variance), as_number(momentum), condition
+        )
         include_update_in_recomputation(y)
     return y
 
@@ -393,11 +370,16 @@ def instance_norm(
 ) -> Tensor:
     """As `torch.nn.functional.instance_norm`. Running statistics follow the samples' average."""
     tensors = (input, running_mean, running_var, weight, bias)
-    if not is_dynamo_compiling() and has_torch_function(tensors):
-        keywords = _keywords(activation, negative_slope, dtype)
-        return handle_torch_function(
-            instance_norm, tensors, *tensors, use_input_stats, momentum, eps, **keywords
-        )
+    if not is_dynamo_compiling():
+        if use_input_stats and running_mean is None and running_var is None:
+            y = _direct_instance_norm(input, weight, bias, eps, activation, negative_slope, dtype)
+            if y is not None:
+                return y
+        if has_torch_function(tensors):
+            keywords = _keywords(activation, negative_slope, dtype)
+            return handle_torch_function(
+                instance_norm, tensors, *tensors, use_input_stats, momentum, eps, **keywords
+            )
     epilogue = read_epilogue("instance_norm", activation, negative_slope, dtype)
     require_tensors(
         "instance_norm",
@@ -419,11 +401,11 @@ def instance_norm(
         )
     y = _forward.instance_norm(x, *affine_parameters(x, weight, bias), as_number(eps), *epilogue)
     if running_mean is not None and x.numel() > 0:
-        require_updatable("instance_norm", *tensors)
+        condition = require_updatable("instance_norm", *tensors)
         axes = tuple(range(2, x.dim()))
         moments = _forward.moments(x.detach(), axes)
         # After the last saved tensor, as in PyTorch: a checkpoint that ends here updates only once.
-        follow_batch((running_mean, running_var), x, axes, moments, as_number(momentum))
+        follow_batch((running_mean, running_var), x, axes, moments, as_number(momentum), condition)
     return y
 
 

@@ -13,8 +13,6 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from normkit.torch._conventions import wide_dtype
-
 
 class Jacobian(Protocol):
     """Of x̂ with respect to x. Every tensor has x's shape, and `unit`'s type."""
@@ -31,6 +29,10 @@ class Jacobian(Protocol):
 
     def bend(self, g: Tensor, tangent: Tensor, pushed: Tensor) -> Tensor:
         """Return the tangent of `pull(g)` for a constant g. `pushed` is `push(tangent)`."""
+
+
+def wide_dtype(x: Tensor) -> torch.dtype:
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
 
 
 def statistics_shape(x: Tensor, axes: Sequence[int]) -> list[int]:

@@ -14,7 +14,7 @@ from normkit.torch._functional import (
     rms_norm,
 )
 from normkit.torch._handover import hand_over, obstacle, trace_as_leaf
-from normkit.torch._running import require_writable
+from normkit.torch._updatable import require_writable
 
 
 class LayerNorm(nn.LayerNorm):

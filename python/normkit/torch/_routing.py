@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 from torch.compiler import is_dynamo_compiling
 
-from normkit._native import TORCH_AUTOGRAD, TORCH_DIRECT, torch_route
+from normkit import _native
 from normkit.torch._batching import call_mapped
 from normkit.torch._schemas import Schema
 
@@ -24,11 +24,20 @@ class Derivatives(NamedTuple):
     """How an operator is differentiated. Among gradients and tangents, None is zero."""
 
     #: `save(ctx, arguments, results)` keeps what the others need, and returns the tensors of that.
-    save: Callable[[Any, Sequence[Any], Any], Sequence[Tensor | None]]
+    save: Callable[[Any, Sequence[Any], Any], tuple[Tensor | None, ...]]
     #: `backward(ctx, *gradients_of_results)` returns a gradient for each argument.
     backward: Callable[..., Any]
     #: `tangents(ctx, saved_tensors, tangents_by_name)` returns those of the leading results.
     tangents: Callable[[Any, Sequence[Any], dict[str, Any]], Sequence[Tensor | None]]
+
+
+class Recorder(NamedTuple):
+    """How the extension module tells autograd of a call that it has made."""
+
+    #: The operator's arguments.
+    names: tuple[str, ...]
+    #: Takes those up to the last tensor, and then a pair of all of them and the results.
+    attach: Callable[..., Any]
 
 
 class Operator:
@@ -41,7 +50,7 @@ class Operator:
 
     def __init__(self, schema: Schema, fake: Fake, derivatives: Derivatives | None = None) -> None:
         name = schema.text.partition("(")[0]
-        self._kernel = kernel = schema.kernel
+        kernel = _native.bind(schema.operation, schema.names, schema.fixed)
         self.names = schema.names
 
         def checked_fake(*arguments: Any) -> Any:
@@ -75,23 +84,20 @@ class Operator:
 
         save = derivatives.save
 
-        def forward(ctx: Any, *arguments: Any) -> Any:
-            results = kernel(*arguments)
-            ctx.set_materialize_grads(False)
-            ctx.save_for_backward(*save(ctx, arguments, results))
+        def forward(ctx: Any, *given: Any) -> Any:
+            arguments, results = given[-1]
+            # What ctx's methods would set, without their cost.
+            ctx.materialize_grads, ctx.to_save = False, save(ctx, arguments, results)
             return results
 
-        self._record = _autograd_function(name, forward=forward, backward=derivatives.backward)
+        attach = _autograd_function(name, forward=forward, backward=derivatives.backward)
+        self.recorder = Recorder(schema.names, attach)
+        #: Returns None if the dispatcher must see the call. Dynamo can't trace it.
+        self.eagerly = _native.torch_operator_route(schema.operation, schema.fixed, self.recorder)
 
     def __call__(self, *arguments: Any) -> Any:
-        if is_dynamo_compiling():
-            return self._registered(*arguments)
-        route = torch_route(*arguments)
-        if route == TORCH_DIRECT:
-            return self._kernel(*arguments)
-        if route == TORCH_AUTOGRAD:
-            return self._record(*arguments)
-        return self._registered(*arguments)
+        results = None if is_dynamo_compiling() else self.eagerly(*arguments)
+        return self._registered(*arguments) if results is None else results
 
 
 def _autograd_kernel(
@@ -112,7 +118,7 @@ def _autograd_kernel(
         # A function's forward turns both modes off, but the outer levels have yet to record.
         with torch.set_grad_enabled(has_gradients), forward_ad._set_fwd_grad_enabled(has_tangents):
             results = below_autograd(keyset, arguments)
-        saved = derivatives.save(ctx, arguments, results)
+        saved = derivatives.save(ctx, schema.complete(arguments), results)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved, *(results if isinstance(results, tuple) else (results,)))
@@ -132,7 +138,9 @@ def _autograd_kernel(
     record = _autograd_function(name, forward=forward, backward=derivatives.backward, jvp=jvp)
 
     def kernel(keyset: Any, *arguments: Any) -> Any:
-        is_recorded = torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
+        is_recorded = torch.is_grad_enabled() and any(
+            isinstance(each, Tensor) and each.requires_grad for each in arguments
+        )
         if not _ForwardMode.may_be_active() and not is_recorded:
             return below_autograd(keyset, arguments)
         modes = False, False
@@ -169,6 +177,7 @@ def _autograd_function(name: str, **methods: Callable[..., Any]) -> Callable[...
     members = {key: staticmethod(method) for key, method in methods.items()}
     title = "Normkit" + name.title().replace("_", "")
     function: Any = type(title, (_SingleLevelFunction,), members)
+    function._backward_cls.apply = methods["backward"]  # It would look that up in every call.
     apply: Callable[..., Any] = function.apply
     return apply
 

@@ -1,7 +1,7 @@
 """Joins the schema of an operator in `torch.ops.normkit` to a kernel in normkit's table."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,12 +19,15 @@ class Schema:
     names: tuple[str, ...]
     #: One for each name.
     defaults: tuple[object, ...]
-    #: Takes those arguments. Trailing ones that have a default may be left out.
-    kernel: Callable[..., Any]
+    #: The kernel's other arguments.
+    fixed: dict[str, object]
+
+    def complete(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """Return them with the defaults of the trailing ones that were left out."""
+        return (*arguments, *self.defaults[len(arguments) :])
 
     def by_name(self, arguments: Sequence[Any]) -> dict[str, Any]:
-        """Return all of them, with the defaults of those that were left out."""
-        return dict(zip(self.names, (*arguments, *self.defaults[len(arguments) :]), strict=True))
+        return dict(zip(self.names, self.complete(arguments), strict=True))
 
 
 def bind(
@@ -49,6 +52,6 @@ def bind(
             optional[option] = f"{kind} {option}={default}"
     added = {own: text for own, text in optional.items() if own not in names}
     names += added
-    kernel = _native.bind(operation, names, {**fixed, "stream": _native.AS_PYTORCH})
+    fixed["stream"] = _native.AS_PYTORCH
     text = f"{name}({', '.join([*declarations, *added.values()])}) -> {results}"
-    return Schema(text, operation, tuple(names), tuple(map(options.get, names)), kernel)
+    return Schema(text, operation, tuple(names), tuple(map(options.get, names)), fixed)

@@ -1,0 +1,65 @@
+#include "torch_autograd.hpp"
+
+#include <nanobind/stl/string_view.h>
+
+#include <array>
+#include <string_view>
+#include <variant>
+
+namespace normkit::python {
+namespace {
+
+int slot_named(const Operator& op, std::string_view name) {
+  for (const Parameter& tensor : op.tensors) {
+    if (name == tensor.name) return tensor.role;
+  }
+  for (const Option option : op.options) {
+    if (name == info_of(option).name) return slot_of(option);
+  }
+  return kWanted;
+}
+
+// An option as it was read, since the caller's own object may change, or be of a type that the
+// registered operators refuse.
+nb::object argument_at(int slot, const Values& values, const Settings& settings) {
+  if (slot >= kRoleCount && slot < slot_of(Option::count)) {
+    const OptionInfo& info = kOptions[slot - kRoleCount];
+    if (const auto* real = std::get_if<double Settings::*>(&info.member)) {
+      return nb::float_(settings.**real);
+    }
+    if (const auto* list = std::get_if<Dims Settings::*>(&info.member)) {
+      return to_tuple(settings.**list);
+    }
+    const std::int64_t number = settings.*std::get<std::int64_t Settings::*>(info.member);
+    if (info.choices.empty()) return nb::int_(number);
+    if (info.choices[number].empty()) return nb::none();
+    const nb::object name = nb::cast(info.choices[number]);
+    return slot == slot_of(Option::dtype) ? nb::module_::import_("torch").attr(name) : name;
+  }
+  return values[slot].is_valid() ? nb::borrow(values[slot]) : nb::none();
+}
+
+}  // namespace
+
+AutogradRecorder::AutogradRecorder(const Operator& op, nb::handle recorder)
+    : attach_(immortal(recorder.attr("attach"))) {
+  for (const nb::handle name : recorder.attr("names")) {
+    slots_.push_back(slot_named(op, nb::cast<std::string_view>(name)));
+    if (slots_.back() < kRoleCount) shown_count_ = slots_.size();
+  }
+}
+
+nb::object AutogradRecorder::record(const Values& values, const Settings& settings,
+                                    nb::handle results) const {
+  const nb::object arguments = checked(PyTuple_New(std::ssize(slots_)));
+  std::array<PyObject*, kSlotCount + 1> given{};
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    given.at(i) = argument_at(slots_[i], values, settings).release().ptr();
+    PyTuple_SET_ITEM(arguments.ptr(), i, given[i]);
+  }
+  const nb::object call = nb::make_tuple(arguments, results);
+  given.at(shown_count_) = call.ptr();
+  return checked(PyObject_Vectorcall(attach_.ptr(), given.data(), shown_count_ + 1, nullptr));
+}
+
+}  // namespace normkit::python
