@@ -202,6 +202,23 @@ def test_a_result_can_be_changed_in_place_under_a_transform(torch_device):
         assert_agree(TRANSFORMS[name], partial(block, nt), partial(block, SPELLED_OUT), tensors)
 
 
+@pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr")
+def test_forward_mode_can_be_traced(torch_device):
+    def linearized(function, tensors):
+        return [func.linearize(function, *tensors)[1](*directions(tensors))]
+
+    case = CASES["rms_norm"]
+    own, theirs = partial(case.call, nt), partial(case.call, SPELLED_OUT)
+    assert_agree(linearized, own, theirs, case.tensors(torch_device, torch.float64))
+
+
+@each_case
+def test_vmap_takes_no_samples(torch_device, case):
+    x, *others = case.tensors(torch_device, torch.float32)
+    y = as_tuple(torch.vmap(lambda x: case.call(nt, x, *others))(x[None][:0]))[0]
+    assert y.shape == (0, *as_tuple(case.call(nt, x, *others))[0].shape)
+
+
 def test_a_running_statistic_can_have_no_tangent():
     x, mean = torch.randn(4, 3), torch.zeros(3)
     with pytest.raises(ValueError, match="a running statistic has a tangent"):

@@ -87,6 +87,16 @@ def test_every_function_compiles_into_one_graph(torch_device):
     )
 
 
+def test_compiled_autograd_takes_what_eager_calls_have_recorded(torch_device):
+    case = CASES["add_layer_norm"]
+    tensors = case.tensors(torch_device, torch.float32)
+    loss = case.call(nt, *tensors)[0].sum()
+    expected = torch.autograd.grad(loss, tensors, retain_graph=True)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    torch.testing.assert_close([each.grad for each in tensors], list(expected))
+
+
 def test_a_patched_model_trains_under_inductor_with_dynamic_shapes(torch_device):
     def build():
         torch.manual_seed(1)

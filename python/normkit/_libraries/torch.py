@@ -32,7 +32,7 @@ def export(subject: str, tensor: torch.Tensor) -> object:
             f"{subject} requires a gradient, but this call computes none; "
             "run it under torch.no_grad(), or detach() the tensor"
         )
-    if forward_ad.unpack_dual(tensor).tangent is not None:
+    if torch._C._is_fwd_grad_enabled() and forward_ad.unpack_dual(tensor).tangent is not None:
         raise ValueError(
             f"{subject} carries a forward-mode gradient, but this call computes none; "
             "detach() the tensor"

@@ -66,11 +66,11 @@ def _with_more_channels(
         for name, each in tensors.items()
     }
     if "groups" in given:
-        folded["groups"] = given["groups"] * size
+        folded["groups"] = given["groups"] * max(size, 1)
 
     def unfold(result: Tensor) -> Tensor:
         if result.dim() == 1:
-            return result.view(size, result.shape[0] // size)
+            return result.view(size, channels if result.numel() else 0)
         unfolded = torch.unflatten(result, 1, (size, channels))
         return unfolded.transpose(0, 1).contiguous()  # Callers `view` it.
 

@@ -149,6 +149,8 @@ def copy_if_saved(x: Tensor, weight: Tensor | None) -> Tensor:
 def in_image_order(x: Tensor) -> Tensor:
     """Return x as channels-last if it is that, or else contiguous: callers `view` the result."""
     if x.dim() in (4, 5) and not x.is_contiguous() and _has_channels_last(x):
+        if torch._C._are_functorch_transforms_active():  # vmap takes no memory_format.
+            return x.movedim(1, -1).contiguous().movedim(-1, 1)
         channels_last = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
         return x.contiguous(memory_format=channels_last)
     return x.contiguous()

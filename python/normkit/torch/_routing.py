@@ -173,7 +173,8 @@ def _refusal(name: str) -> Derivatives:
 
 
 def _autograd_function(name: str, **methods: Callable[..., Any]) -> Callable[..., Any]:
-    """Return its `apply`. `torch.autograd.Function` only adds a slow detour for `torch.func`."""
+    """Return its `apply`. `torch.autograd.Function` would add a slow detour for `torch.func`."""
+    methods["_compiled_autograd_key"] = torch.autograd.Function._compiled_autograd_key
     members = {key: staticmethod(method) for key, method in methods.items()}
     title = "Normkit" + name.title().replace("_", "")
     function: Any = type(title, (_SingleLevelFunction,), members)

@@ -76,8 +76,6 @@ def batch_norm(
     require_tensors("batch_norm", x, mean=mean, variance=variance, weight=weight, bias=bias)
     epilogue = read_epilogue("batch_norm", activation, negative_slope, dtype)
     weight, bias = affine_parameters(x, weight, bias)
-    if torch.is_grad_enabled():  # The module may update them before the backward pass.
-        mean, variance = mean.clone(), variance.clone()
     return _forward.batch_norm(x, weight, bias, mean, variance, eps, *epilogue)
 
 
