@@ -13,6 +13,7 @@ namespace normkit::cpu {
 struct Lines {
   std::byte* data = nullptr;       ///< Null if absent.
   const Index* offsets = nullptr;  ///< Of each line, in bytes.
+  Index ahead = 0;  ///< From these lines to those that are fetched meanwhile, in bytes.
 
   template <class T>
   [[nodiscard]] T* at(Index line) const {
@@ -39,14 +40,15 @@ struct GradientBlock {
   bool columns_are_groups = false;
   bool columns_are_parameters = false;
   Lines x, dy, dsum, dx;
-  /// As much of each as the block has of x is fetched meanwhile; the last only by `apply`.
-  std::array<Lines, 3> wanted;
   std::array<const void*, kCoefficients> coefficients{};
   const void* weight = nullptr;  ///< With its offset.
   const void* bias = nullptr;
   std::array<void*, kGroupSums> sums{};
   bool has_wide_dy = false;  ///< In the compute type rather than x's.
   bool takes_signs = false;  ///< Of x, in place of x̂ in dx.
+  /// Neither of those is set, and every scale is 1. For `sum` every gain is 1 and every shift 0,
+  /// and for `apply` there is a dx and no dsum. Results have the same bits if this is left unset.
+  bool is_lean = false;
 };
 
 /// The groups of a tile, once they have been summed in their frames.

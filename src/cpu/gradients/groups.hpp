@@ -47,13 +47,14 @@ class Groups {
 
   std::array<C*, kCoefficients> coefficients;
   Totals totals;
+  bool has_scales = false;  ///< Other than 1.
   bool needs_sums = false;  ///< Of x̂, for `take_sums`.
   bool* has_tiny_dy;        ///< As `GradientKernels::activate` tells any thread.
 
   /// Gives each group the frame in which d is x, or else the caller's statistics.
   void start(const Place& tile) {
     tile_ = tile;
-    *has_tiny_dy = false;
+    *has_tiny_dy = has_scales = false;
     std::fill_n(states_, tile.groups, State::plain);
     reset(kScale, kPivot);
     reset(kGain, kShift);
@@ -159,6 +160,7 @@ class Groups {
   }
 
   void set(Index slot, const Coefficients<C>& own) {
+    has_scales |= own.scale != 1;
     const std::array values = {own.scale, own.pivot, own.gain, own.shift, own.a, own.b};
     for (int number = 0; number < kCoefficients; ++number)
       coefficients[number][slot] = values[number];
@@ -169,6 +171,7 @@ class Groups {
     Summary<C> frame = {coefficients[kScale][slot], coefficients[kPivot][slot]};
     const bool moves = normkit::refine(frame, {rule_.centres() ? mean(kOfX) : 0, mean(kOfSquares)},
                                        C{1}, rule_, pass);
+    has_scales |= frame.scale != 1;
     coefficients[kScale][slot] = frame.scale;
     coefficients[kPivot][slot] = frame.pivot;
     return moves;

@@ -124,30 +124,20 @@ class Backward {
         visit);
   }
 
-  /// The same block of the next tile.
-  static Place one_tile_on(Place block, const Share& share) {
-    for (const Track track : {kXTrack, kDyTrack, kDsumTrack})
-      block.offset[track] += share.next_tile.offset[track] - share.tile.offset[track];
-    return block;
+  /// Keeps memory busy in both passes. If the next tile fits in the cache beside this one they
+  /// share the fetching of that, and otherwise each fetches its next block.
+  void look_ahead(Walker<C>& walker, const Share& share, Track left_to_other_pass,
+                  const Place& block, const Place& next) const {
+    grid_.fetches_tiles() ? walker.look_ahead(share.tile, share.next_tile, left_to_other_pass)
+                          : walker.look_ahead(block, next);
   }
-
-  static void want_all(Walker<C>& walker, const Place& block) {
-    walker.want({{{kXTrack, block}, {kDyTrack, block}, {kDxTrack, block}}});
-  }
-
-  // Memory is kept busy in both passes. If the next tile fits in the cache beside this one, they
-  // fetch that, and otherwise the next block.
 
   void sum(Walker<C>& walker, const Groups<C>& groups, const Share& share, Summed summed,
            const Totals& totals) const {
     for (double* const array : totals) std::fill_n(array, share.tile.groups, 0.0);
     walker.take(groups);
     for_each_block(share, false, [&](const Place& block, const Place& next) {
-      if (grid_.fetches_tiles()) {
-        walker.want({{{kXTrack, one_tile_on(block, share)}, {kDxTrack, block}, {kXTrack, block}}});
-      } else {
-        want_all(walker, next);
-      }
+      look_ahead(walker, share, kDyTrack, block, next);
       walker.sum(block, summed, totals);
     });
     walker.group_sums.flush();
@@ -158,12 +148,7 @@ class Backward {
     walker.take(groups);
     // The last blocks are the likeliest to be in a cache still.
     for_each_block(share, !grid_.fetches_tiles(), [&](const Place& block, const Place& next) {
-      if (grid_.fetches_tiles()) {
-        const Place later = one_tile_on(block, share);
-        walker.want({{{kDyTrack, later}, {kDsumTrack, later}, {kXTrack, later}}});
-      } else {
-        want_all(walker, next);
-      }
+      look_ahead(walker, share, kXTrack, block, next);
       walker.apply(block, groups.needs_sums, table);
     });
   }
@@ -179,7 +164,6 @@ class Backward {
     for (Index odd = 1; odd < 2 * kSamples; odd += 2) {
       const Place block = grid_.block(tile, blocks.with_parameters * odd / (2 * kSamples),
                                       blocks.others * odd / (2 * kSamples));
-      want_all(own.walker, block);
       own.walker.sum(block, Summed::in_frame, own.groups.totals);
       elements += block.width * block.lines;
     }

@@ -104,6 +104,7 @@ class Walker {
   /// Must follow each change to the coefficients.
   void take(const Groups<C>& groups) {
     has_tiny_dy_ = groups.has_tiny_dy;
+    has_scales_ = groups.has_scales;
     const Path slot = paths_.slot;
     const Index count = paths_.of_groups.count;
     for (int number = 0; number < kCoefficients; ++number) {
@@ -125,15 +126,17 @@ class Walker {
     for (Held<std::byte>& held : staged_) held.key = {};
   }
 
-  /// Has the next kernel fetch these blocks, which are needed later.
-  void want(const std::array<std::pair<Track, const Place&>, 3>& blocks) {
-    for (int i = 0; const auto& [track, place] : blocks)
-      block_.wanted[i++] = to_fetch(track, place);
+  /// Has the next kernel fetch what lies as far beyond its block as `to` does beyond `from`, of
+  /// each tensor but `skipped`.
+  void look_ahead(const Place& from, const Place& to, Track skipped = kTracks) {
+    for (int track = 0; track < kTensorTracks; ++track)
+      ahead_[track] = track == skipped ? 0 : to.offset[track] - from.offset[track];
   }
 
   void sum(const Place& place, Summed summed, const Totals& totals) {
     set_up(place);
     if (summed == Summed::normalized) activate(place, false);
+    block_.is_lean = summed == Summed::in_frame && may_be_lean();
     group_sums.open(block_, totals, 0);
     kernels_.sum(block_);
   }
@@ -146,6 +149,7 @@ class Walker {
     const Paths::Tensor& dx = paths_.tensors[kDxTrack];
     block_.dx = dx.staged_pitch != 0 ? Lines{staged_[kDxTrack].values, dx.staged_lines}
                                      : as_it_lies(kDxTrack, place);
+    block_.is_lean = may_be_lean() && problem_.has(kDx) && !problem_.has(kDsum);
     parameter_sums.open(block_, totals, place.offset[kEntryTrack]);
     kernels_.apply(block_);
     if (dx.staged_pitch != 0) dx.scatter(place.offset[kDxTrack], place, block_.dx.data);
@@ -169,13 +173,8 @@ class Walker {
   [[nodiscard]] Lines as_it_lies(Track track, const Place& place) const {
     const Paths::Tensor& tensor = paths_.tensors[track];
     if (tensor.operand.data == nullptr) return {};
-    return {static_cast<std::byte*>(tensor.operand.data) + place.offset[track], tensor.lines};
-  }
-
-  [[nodiscard]] Lines to_fetch(Track track, const Place& place) const {
-    const Paths::Tensor& tensor = paths_.tensors[track];
-    const bool has_lines = tensor.operand.data != nullptr && tensor.staged_pitch == 0;
-    return as_it_lies(has_lines ? track : kXTrack, place);
+    return {static_cast<std::byte*>(tensor.operand.data) + place.offset[track], tensor.lines,
+            ahead_[track]};
   }
 
   Lines input(Track track, const Place& place) {
@@ -207,6 +206,10 @@ class Walker {
         values[i] = (static_cast<C>(widen(own[path[i]])) + added[0]) + added[1];
     });
     return values;
+  }
+
+  [[nodiscard]] bool may_be_lean() const {
+    return !has_scales_ && !block_.has_wide_dy && !block_.takes_signs;
   }
 
   void set_up(const Place& place) {
@@ -243,6 +246,8 @@ class Walker {
   GradientBlock block_;
   std::byte* activated_ = nullptr;
   bool* has_tiny_dy_ = nullptr;
+  bool has_scales_ = false;
+  std::array<Index, kTensorTracks> ahead_{};
   Held<C> weight_;
   Held<C> bias_;
   std::array<C*, kCoefficients> coefficients_;  ///< Null where the groups' own serve.

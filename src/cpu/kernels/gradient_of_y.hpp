@@ -58,7 +58,9 @@ bool activate(const GradientBlock& given, const Epilogue& epilogue, const Lines&
         const auto parameter = [&](const void* array) NORMKIT_INLINE_LAMBDA {
           return entry<C>(array, block.columns_are_parameters, line, i, extent);
         };
-        prefetch(to, i * Index{sizeof(C)});
+        prefetch(to + i, activated.ahead);
+        prefetch(x + i, block.x.ahead);
+        prefetch(dy, block.dy.ahead + (i * Index(block.has_wide_dy ? sizeof(C) : sizeof(T))));
         const auto d = hn::MulSub(load(x + i, extent), of_group(kScale), of_group(kPivot));
         store(hn::MulAdd(hn::MulAdd(d, of_group(kGain), of_group(kShift)), parameter(block.weight),
                          parameter(block.bias)),

@@ -37,21 +37,20 @@ struct Running {
   }
 };
 
-/// Unless kIsGeneral, dy has x's type and no signs are taken.
-template <class T, bool kGroupsByColumn, bool kParametersByColumn, bool kIsGeneral>
+template <class T, bool kGroupsByColumn, bool kParametersByColumn, bool kIsLean>
 class Line {
   using C = Compute<T>;
   using V = Vector<C>;
 
  public:
+  static constexpr bool kIsUnrolled = kIsLean;
+
   NORMKIT_INLINE Line(const GradientBlock& block, Index line)
       : x_(block.x.at<T>(line)),
         dy_(block.dy.at<std::byte>(line)),
-        dsum_(block.dsum.data != nullptr ? block.dsum.at<T>(line) : nullptr),
+        dsum_(!kIsLean && block.dsum.data != nullptr ? block.dsum.at<T>(line) : nullptr),
         dx_(block.dx.data != nullptr ? block.dx.at<T>(line) : nullptr),
-        wanted_{displaced(block.wanted[0].data, block.wanted[0].offsets[line]),
-                displaced(block.wanted[1].data, block.wanted[1].offsets[line]),
-                displaced(block.wanted[2].data, block.wanted[2].offsets[line])},
+        ahead_{block.x.ahead, block.dy.ahead, block.dsum.ahead, block.dx.ahead},
         scale_(block.coefficients[kScale], line),
         pivot_(block.coefficients[kPivot], line),
         gain_(block.coefficients[kGain], line),
@@ -59,33 +58,66 @@ class Line {
         a_(block.coefficients[kA], line),
         b_(block.coefficients[kB], line),
         weight_(block.weight, line),
-        has_wide_dy_(block.has_wide_dy),
-        takes_signs_(block.takes_signs) {}
+        has_wide_dy_(!kIsLean && block.has_wide_dy),
+        takes_signs_(!kIsLean && block.takes_signs) {}
 
+  template <int kCount>
+  NORMKIT_INLINE void fetch(Index i) const {
+    const Index byte = i * Index{sizeof(T)};
+    prefetch(x_, ahead_[0] + byte);
+    prefetch(dy_, ahead_[1] + (has_wide_dy_ ? i * Index{sizeof(C)} : byte));
+    if constexpr (kCount == kGroupSums) return;
+    if (dsum_ != nullptr) prefetch(dsum_, ahead_[2] + byte);
+    if (kIsLean || dx_ != nullptr) prefetch(dx_, ahead_[3] + byte);
+  }
+
+  /// The first pass, which has no result to `write`.
   template <class Extent>
-  NORMKIT_INLINE void visit(Index i, Extent extent, Running<C, kGroupSums>& sums) const {
-    const auto [x, d, dy, g] = terms_at(i, extent);
+  NORMKIT_INLINE V visit(Index i, Extent extent, Running<C, kGroupSums>& sums) const {
+    const auto [x, d, dy, g] = terms_at<!kIsLean>(i, extent);
     sums.of[kPlain] = hn::Add(sums.of[kPlain], g);
     sums.of[kWeighted] = hn::MulAdd(g, d, sums.of[kWeighted]);
     sums.of[kOfX] = hn::Add(sums.of[kOfX], d);
-    sums.of[kOfSquares] = kIsGeneral && takes_signs_ ? hn::Add(sums.of[kOfSquares], hn::Abs(d))
-                                                     : hn::MulAdd(d, d, sums.of[kOfSquares]);
+    sums.of[kOfSquares] = takes_signs_ ? hn::Add(sums.of[kOfSquares], hn::Abs(d))
+                                       : hn::MulAdd(d, d, sums.of[kOfSquares]);
+    return d;
   }
 
+  /// The second pass, which returns dx without dsum.
   template <class Extent>
-  NORMKIT_INLINE void visit(Index i, Extent extent, Running<C, kParameterSums>& sums) const {
-    prefetch(wanted_[2], i * Index{sizeof(T)});
-    const auto [x, normalized, dy, g] = terms_at(i, extent);
+  NORMKIT_INLINE V visit(Index i, Extent extent, Running<C, kParameterSums>& sums) const {
+    const auto [x, normalized, dy, g] = terms_at<true>(i, extent);
     sums.of[kPlain] = hn::Add(sums.of[kPlain], dy);
     sums.of[kWeighted] = hn::MulAdd(dy, normalized, sums.of[kWeighted]);
-    if (dx_ == nullptr) return;
     V direction = normalized;
-    if (kIsGeneral && takes_signs_)
+    if (takes_signs_)
       direction = hn::IfThenZeroElse(hn::Eq(x, splat<C>(0)), hn::CopySign(splat<C>(1), x));
     const V rest = hn::NegMulAdd(direction, b_(i, extent), hn::Sub(g, a_(i, extent)));
-    V dx = hn::Mul(hn::Mul(rest, gain_(i, extent)), scale_(i, extent));
-    if (dsum_ != nullptr) dx = hn::Add(dx, load(dsum_ + i, extent));
-    store(dx, dx_ + i, extent);
+    const V dx = hn::Mul(rest, gain_(i, extent));
+    return kIsLean ? dx : hn::Mul(dx, scale_(i, extent));
+  }
+
+  template <int kCount, class Extent>
+  NORMKIT_INLINE void write(Index i, Extent extent, V dx) const {
+    if (kCount == kGroupSums || (!kIsLean && dx_ == nullptr)) return;
+    store(dsum_ != nullptr ? hn::Add(dx, load(dsum_ + i, extent)) : dx, dx_ + i, extent);
+  }
+
+  /// Calls `visit(i, extent)` for each vector from `begin` to `end`, and `fetch(i)` for each pair.
+  template <class Fetch, class Visit>
+  static NORMKIT_INLINE void for_each(Index begin, Index end, const Fetch& fetch,
+                                      const Visit& visit) {
+    constexpr Index kStep = kLanes<C>;
+    for (; kIsLean && begin + (2 * kStep) <= end; begin += 2 * kStep) {
+      fetch(begin);
+      if constexpr (kStep * sizeof(T) >= kCacheLine) fetch(begin + kStep);
+      visit(begin, Whole());
+      visit(begin + kStep, Whole());
+    }
+    for_each_vector<C>(begin, end, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+      fetch(i);
+      visit(i, extent);
+    });
   }
 
  private:
@@ -97,16 +129,15 @@ class Line {
     V g;
   };
 
-  template <class Extent>
+  template <bool kNormalizes, class Extent>
   NORMKIT_INLINE Terms terms_at(Index i, Extent extent) const {
-    prefetch(wanted_[0], i * Index{sizeof(T)});
-    prefetch(wanted_[1], i * Index{sizeof(T)});
     const V x = load(x_ + i, extent);
-    V d = hn::MulAdd(hn::MulSub(x, scale_(i, extent), pivot_(i, extent)), gain_(i, extent),
-                     shift_(i, extent));
+    V d = kIsLean ? hn::Sub(x, pivot_(i, extent))
+                  : hn::MulSub(x, scale_(i, extent), pivot_(i, extent));
+    if constexpr (kNormalizes) d = hn::MulAdd(d, gain_(i, extent), shift_(i, extent));
     if constexpr (std::is_same_v<Extent, Part>)
       d = hn::IfThenElseZero(first_lanes<C>(extent.count), d);
-    const V dy = load_dy<T>(dy_, kIsGeneral && has_wide_dy_, i, extent);
+    const V dy = load_dy<T>(dy_, has_wide_dy_, i, extent);
     return {x, d, dy, hn::Mul(dy, weight_(i, extent))};
   }
 
@@ -114,21 +145,30 @@ class Line {
   const std::byte* dy_;
   const T* dsum_;
   T* dx_;
-  std::array<const char*, 3> wanted_;
+  std::array<Index, 4> ahead_;
   Entries<C, kGroupsByColumn> scale_, pivot_, gain_, shift_, a_, b_;
   Entries<C, kParametersByColumn> weight_;
   bool has_wide_dy_;
   bool takes_signs_;
 };
 
-template <class C, int kCount, class... AnyLine>
-NORMKIT_INLINE void add_to_columns(const GradientBlock& block, const AnyLine... lines) {
+/// For one line, or for two, which then share the loads and stores of what belongs to a column.
+template <class C, int kCount, bool kHasTwo, class AnyLine>
+NORMKIT_INLINE void add_to_columns(const GradientBlock& block, Index number) {
   const std::array<void*, kGroupSums> totals = block.sums;
-  for_each_vector<C>(0, block.width, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+  const AnyLine first(block, number);
+  const AnyLine second(block, kHasTwo ? number + 1 : number);
+  const auto fetch = [&](Index i) NORMKIT_INLINE_LAMBDA {
+    first.template fetch<kCount>(i);
+    if constexpr (kHasTwo) second.template fetch<kCount>(i);
+  };
+  AnyLine::for_each(0, block.width, fetch, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
     Running<C, kCount> sums;
 #pragma GCC unroll 4
     for (int sum = 0; sum < kCount; ++sum) sums.of[sum] = load(static_cast<C*>(totals[sum]) + i);
-    (lines.visit(i, extent, sums), ...);
+    const Vector<C> result = first.visit(i, extent, sums);
+    if constexpr (kHasTwo) second.template write<kCount>(i, extent, second.visit(i, extent, sums));
+    first.template write<kCount>(i, extent, result);
 #pragma GCC unroll 4
     for (int sum = 0; sum < kCount; ++sum) store(sums.of[sum], static_cast<C*>(totals[sum]) + i);
   });
@@ -137,10 +177,11 @@ NORMKIT_INLINE void add_to_columns(const GradientBlock& block, const AnyLine... 
 template <class C, int kCount, class AnyLine>
 HWY_NOINLINE void sum_each_column(const GradientBlock& block) {
   Index line = 0;
-  // Two lines at once halve the loads and stores of what belongs to the groups.
-  for (; kCount == kGroupSums && line + 2 <= block.lines; line += 2)
-    add_to_columns<C, kCount>(block, AnyLine(block, line), AnyLine(block, line + 1));
-  for (; line < block.lines; ++line) add_to_columns<C, kCount>(block, AnyLine(block, line));
+  if constexpr (AnyLine::kIsUnrolled) {
+    for (; line + 2 <= block.lines; line += 2)
+      add_to_columns<C, kCount, true, AnyLine>(block, line);
+  }
+  for (; line < block.lines; ++line) add_to_columns<C, kCount, false, AnyLine>(block, line);
 }
 
 template <class C, int kCount, class AnyLine>
@@ -156,9 +197,12 @@ HWY_NOINLINE void sum_each_line(const GradientBlock& block) {
       Running<C, kCount> excess;
       for (Index begin = 0; begin < width; begin += kChain) {
         Running<C, kCount> sums;
-        for_each_vector<C>(begin, std::min(width, begin + kChain),
-                           [&](Index i, auto extent)
-                               NORMKIT_INLINE_LAMBDA { line.visit(i, extent, sums); });
+        AnyLine::for_each(
+            begin, std::min(width, begin + kChain),
+            [&](Index i) NORMKIT_INLINE_LAMBDA { line.template fetch<kCount>(i); },
+            [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+              line.template write<kCount>(i, extent, line.visit(i, extent, sums));
+            });
 #pragma GCC unroll 4
         for (int sum = 0; sum < kCount; ++sum) {
           if (begin == 0) {
@@ -180,7 +224,7 @@ template <class T, int kCount, bool... kKnown>
 void pass_over(const GradientBlock& block) {
   if constexpr (sizeof...(kKnown) < 3) {
     const std::array choices = {block.columns_are_groups, block.columns_are_parameters,
-                                block.has_wide_dy || block.takes_signs};
+                                block.is_lean};
     choices[sizeof...(kKnown)] ? pass_over<T, kCount, kKnown..., true>(block)
                                : pass_over<T, kCount, kKnown..., false>(block);
   } else if constexpr (std::array{kKnown...}[kCount == kGroupSums ? 0 : 1]) {
