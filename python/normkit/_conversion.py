@@ -3,6 +3,8 @@
 Errors start with `subject`, such as "layer_norm: x". `of_x` names the type of x.
 """
 
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,8 @@ def as_floats(subject: str, value: object, of_x: str | None) -> object:
     array = _numbers(subject, value)
     if array.dtype.kind not in _INTEGERS and (of_x is None or hasattr(value, "__array__")):
         return _readable(array)
+    if of_x == "bfloat16":
+        raise TypeError(f"{subject} must be an array of bfloat16, as x is")
     return _rounded(subject, array, np.dtype(of_x or np.float64))
 
 
@@ -36,9 +40,9 @@ def as_parameter(subject: str, value: object, of_x: str, shape_of_x: tuple[int, 
     if _is_left(value):
         return value
     array = _readable(_numbers(subject, value))
-    # PyTorch's functions take a shape in this place, and as a weight it would broadcast.
-    is_one_integer = array.size == 1 and array.dtype.kind == "i" and not hasattr(value, "__array__")
-    if is_one_integer and shape_of_x[-1:] == (array.item(),) != (1,):
+    # PyTorch's functions take a shape in this place, and as a weight it might broadcast.
+    is_listed = array.ndim <= 1 and array.dtype.kind == "i" and not hasattr(value, "__array__")
+    if is_listed and tuple(array.flat) == shape_of_x[-array.size :] and (array > 1).any():
         raise TypeError(f"{subject} is {value!r}, which looks like a shape; choose axes with axis=")
     if array.dtype.name in (of_x, "float32"):
         return array
@@ -51,20 +55,36 @@ def _is_left(value: object) -> bool:
 
 
 def _numbers(subject: str, value: object) -> npt.NDArray[Any]:
+    if isinstance(value, list | tuple) and np.ma.MaskedArray in set(map(type, value)):
+        raise TypeError(f"{subject} holds a masked array, whose mask would be ignored")
     try:
         array = np.asarray(value)
-        if array.dtype == object:
-            # A column of vectors, or a table whose columns differ in type.
-            array = np.asarray(array.tolist())
         if array.dtype == object and array.ndim > 0:
-            array = array.astype(np.float64)
-    except (TypeError, ValueError) as error:
+            array = _unboxed(array)
+    except (TypeError, ValueError, OverflowError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"{subject} can't be read as an array of numbers: {error}") from error
-    if array.dtype.kind not in _INTEGERS + "f" and array.dtype.name != "bfloat16":
+    is_real = array.dtype.kind in _INTEGERS + "f" or array.dtype.name == "bfloat16"
+    if not is_real or array.itemsize > 8:
         has = f"dtype {array.dtype}" if array.ndim > 0 else f"type {type(value).__name__}"
-        raise TypeError(f"{subject} has {has}, but must be an array of real numbers")
+        raise TypeError(f"{subject} has {has}, but must hold real numbers of up to 64 bits")
     return array
+
+
+def _unboxed(objects: npt.NDArray[np.object_]) -> npt.NDArray[Any]:
+    """For a column of vectors, or a table whose columns differ in type or lack some values."""
+    if objects.size > 0 and isinstance(objects.flat[0], list | tuple | np.ndarray):
+        objects = np.asarray(objects.tolist())
+        if objects.dtype != object:
+            return objects
+    # Unchecked, NumPy would parse strings and count the days of a date.
+    for kind in set(map(type, objects.flat)):
+        if kind.__name__ == "NAType":
+            is_missing = np.frompyfunc(isinstance, 2, 1)(objects, kind).astype(bool)
+            objects = np.where(is_missing, np.nan, objects)
+        elif not issubclass(kind, Real | Decimal | np.bool_ | None):
+            raise TypeError(f"it holds a {kind.__name__}")
+    return objects.astype(np.float64)
 
 
 def _readable(array: npt.NDArray[Any], dtype: np.dtype[Any] | None = None) -> npt.NDArray[Any]:

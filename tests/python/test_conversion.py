@@ -87,8 +87,13 @@ def test_statistics_residuals_and_counts():
 
 
 def test_a_missing_value_is_nan_in_its_own_row():
-    y = normkit.layer_norm([[1, None], [1, 3]], eps=0)
-    assert_same(y, np.array([[np.nan, np.nan], [-1, 1]]))
+    rows = [[1, None], [1, 3]]
+    for held in (rows, pd.DataFrame(rows, dtype="Int64")):
+        assert_same(normkit.layer_norm(held, eps=0), np.array([[np.nan, np.nan], [-1, 1]]))
+
+
+def test_an_empty_table_keeps_its_columns():
+    assert normkit.layer_norm(pd.DataFrame({"a": [1.0], "b": [True]})[:0]).shape == (0, 2)
 
 
 def test_a_frame_of_one_float_type_is_not_copied():

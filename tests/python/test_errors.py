@@ -31,13 +31,17 @@ GOOD_ARGUMENTS = {
 
 # The function, the one bad argument, its value, and what the message says after naming both.
 WRONG_TYPES = [
-    ("layer_norm", "x", "1, 2", "has type str, but must be an array of real numbers"),
+    ("layer_norm", "x", "1, 2", "has type str, but must hold real numbers"),
     ("layer_norm", "x", None, "has type NoneType"),
     ("layer_norm", "x", {"a": 1}, "has type dict"),
-    ("layer_norm", "x", X.astype(str).astype(object), "has dtype <U"),
+    ("layer_norm", "x", X.astype(str).astype(object), "can't be read as an array of numbers"),
+    ("layer_norm", "x", ["1.5", None], "can't be read as an array of numbers: it holds a str"),
+    ("layer_norm", "x", [np.datetime64("2020-01-01"), 2.0], "can't be read"),
+    ("layer_norm", "x", [np.ma.masked_less(X[0], 0)], "holds a masked array"),
     ("layer_norm", "x", [1.0, object()], "can't be read as an array of numbers"),
     ("layer_norm", "x", X.astype(complex), "has dtype complex128"),
     ("layer_norm", "weight", (8,), "is (8,), which looks like a shape"),
+    ("layer_norm", "weight", [2, 8], "is [2, 8], which looks like a shape"),
     ("layer_norm", "weight", 1j * X[0], "has dtype complex"),
     ("layer_norm", "bias", np.zeros(8, "datetime64[s]"), "has dtype datetime64"),
     ("layer_norm", "out", X.tolist(), "has type list, but must be a NumPy, PyTorch, CuPy, JAX or"),
@@ -82,6 +86,7 @@ WRONG_VALUES = [
     ("layer_norm", "x", np.ones((1,) * 17), "has 17 axes, but rank is limited to 16"),
     ("layer_norm", "weight", X[0, :5], "has shape (5,), but the normalized axes of x (2, 8) have"),
     ("layer_norm", "x", [[1.0], [1.0, 2.0]], "can't be read as an array of numbers"),
+    ("layer_norm", "x", [10**400, 1], "can't be read as an array of numbers"),
     ("layer_norm", "weight", np.full(8, 1e39), "has a value beyond float32"),
     ("layer_norm", "axis", 2, ""),
     ("layer_norm", "axis", (1, -1), ""),
