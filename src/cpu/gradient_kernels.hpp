@@ -30,6 +30,10 @@ enum Sum : std::uint8_t { kPlain, kWeighted, kOfX, kOfSquares };
 inline constexpr int kGroupSums = 4;
 inline constexpr int kParameterSums = 2;
 
+/// Values that repeat round the same way at each step, so a sum takes only this many terms in a
+/// row.
+inline constexpr Index kMaxChain = 32;
+
 /// `lines` × `width` elements. Groups change either from line to line or from column to column, and
 /// so do parameters. What belongs to them is an array of the compute type, with one entry for each
 /// line or for each column. A line's sums are written. A column's are added to, and have room for a
@@ -88,7 +92,7 @@ struct GradientKernels {
   /// Finds the gain, shift, a and b of each plain group, and gives any other a b of NaN.
   Finished (*finish)(const GroupSums&);
   /// Writes dy times the activation's slope to `activated`, in the compute type. Returns whether
-  /// any dy is tiny, and so may have lost digits that a large weight would have brought back.
+  /// it has both a tiny dy, which may have lost digits, and a weight so large that they would show.
   bool (*activate)(const GradientBlock&, const Epilogue&, const Lines& activated);
   /// Writes dx, and takes the parameters' sums.
   void (*apply)(const GradientBlock&);

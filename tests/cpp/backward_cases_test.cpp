@@ -167,13 +167,63 @@ TEST_P(BackwardCases, BiasGradientCountsEveryRow) {
 }
 
 TEST_P(BackwardCases, RowsOfOneElementHaveNoWeightGradient) {
-  for_each_case(kFloatTypes.size(), [](Index i, Random& random) {
-    const DType type = kFloatTypes.at(i);
-    const Call call = plain_call(kLayerNormBackward, scaled_normal(type, {500, 1}, 0, 1000, random),
-                                 random_normal(type, {500, 1}, random));
+  for_each_case(2 * kFloatTypes.size(), [](Index i, Random& random) {
+    const DType type = kFloatTypes.at(i / 2);
+    // The squares of the tiny values underflow.
+    const double spread = i % 2 == 0 ? 1000 : type == DType::float64 ? 1e-200 : 1e-30;
+    const Call call =
+        plain_call(kLayerNormBackward, scaled_normal(type, {500, 1}, 0, spread, random),
+                   random_normal(type, {500, 1}, random));
     const Results results = execute(call, device());
     EXPECT_TRUE(is_all(results.at("dweight"), 0));
     EXPECT_TRUE(is_all(results.at("dx"), 0));
+  });
+}
+
+// Equal terms round the same way at every step of a sum, and a mean then magnifies that.
+TEST_P(BackwardCases, GroupsOfTwoValuesNearlyOffCentre) {
+  constexpr std::array<Index, 5> kLengths = {8, 16, 32, 64, 256};
+  for_each_case(2 * kLengths.size(), [&](Index i, Random& random) {
+    const Index length = kLengths.at(i / 2);
+    const Dims shape = {length, 400};
+    Array x(DType::float32, shape);
+    Array dy(DType::float32, shape);
+    for (Index group = 0; group < shape[1]; ++group) {
+      const double spread = 1.5 + 0.1 * random.normal();
+      const double mean = spread * (0.5 + 0.005 * static_cast<double>(group));
+      for (Index j = 0; j < length; ++j)
+        x.set(j * shape[1] + group, 2 * j < length ? mean + spread : mean - spread);
+      dy.set((length - 1) * shape[1] + group, 1);
+    }
+    Call call = plain_call(kBatchNormBackward, x, dy);
+    if (i % 2 == 1) {
+      call.inputs.at("x").layout = call.inputs.at("dy").layout = call.outputs.at("dx").layout =
+          permuted_layout(shape, {1, 0});
+    }
+    check(call);
+  });
+}
+
+TEST_P(BackwardCases, LrnOfZerosWithNoBias) {
+  for_each_case(kFloatTypes.size(), [](Index i, Random& random) {
+    Array x = random_normal(kFloatTypes.at(i), {2, 40, 9}, random);
+    for (Index j = 0; j < x.size(); ++j) {
+      if (x[j] < 0.5) x.set(j, 0);
+    }
+    Call call = plain_call(kLrnBackward, x, random_normal(x.dtype, x.shape, random));
+    call.options.numbers["bias"] = 0;
+    call.options.numbers["alpha"] = 1;
+    check(call);
+  });
+}
+
+NORMKIT_SUITE(SlowBackwardCases, each_backend_with_gradients());
+
+TEST_P(SlowBackwardCases, MillionsOfEqualFloat64Terms) {
+  for_each_case(1, [](Index, Random& random) {
+    const Dims shape = {1'000'000, 2, 5};
+    check(plain_call(kInstanceNormBackward, random_normal(DType::float64, shape, random),
+                     Array(DType::float64, shape, {0.123})));
   });
 }
 

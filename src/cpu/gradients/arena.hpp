@@ -11,7 +11,8 @@ class Arena {
  public:
   explicit Arena(std::byte* start) : start_(start) {}
 
-  /// With room for a whole last vector, which also keeps equal arrays in different cache sets.
+  /// Whole cache lines leave room for a last vector, and an odd number of them keeps equal arrays
+  /// in different cache sets.
   template <class Element>
   Element* take(Index count) {
     std::byte* const array = start_ == nullptr ? nullptr : start_ + used_;

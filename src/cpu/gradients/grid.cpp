@@ -17,9 +17,16 @@ constexpr Index kBlockBytesOfGroups = Index{16} << 10;
 /// Columns that are not evenly spaced are listed.
 constexpr Index kMaxListedWidth = 2048;
 constexpr Index kMaxLines = 512;
-/// A line that is shorter is mostly set-up, and one below the second hardly fills a vector.
+/// A multiple of any vector's lanes.
+constexpr Index kWholeVectors = 16;
+/// A line that is shorter is mostly set-up.
 constexpr Index kShortLine = 128;
+constexpr Index kTinyPlane = 32;
+/// Below either, another axis makes better columns, although it has to be staged.
 constexpr Index kMinWidth = 5;
+constexpr Index kMinBlock = 128;
+constexpr Index kFewRows = 256;
+constexpr Index kRowsOfSharedTile = 8;
 /// Sums for each column pay once they have this many terms.
 constexpr Index kMinSummedLines = 4;
 
@@ -56,17 +63,9 @@ Grid::Grid(const Gradients& problem)
   collect_axes(problem);
   if (group_bytes_ * groups_ == 0) return;
   choose_columns();
-  // A tensor that runs across x's lines has few enough cache misses only with many lines.
-  const auto is_staged = [&](Track track) {
-    const Role role = kRoleOfTrack[track];
-    return problem.has(role) && !has_step(columns, track, problem.element_bytes(role)) &&
-           !has_step(columns, track, 0);
-  };
-  const bool stages = std::ranges::any_of(std::array{kXTrack, kDyTrack, kDxTrack}, is_staged);
-  choose_lines(columns.has_groups && !stages ? kBlockBytesOfGroups : kBlockBytes,
-               shares_blocks ? kCachedTileBytes
-               : stages      ? kL2TileBytes
-                             : kL1TileBytes);
+  choose_lines(problem);
+  if (columns.count < kMinWidth || columns.count * lines.count < kMinBlock)
+    try_longest_axis(problem);
   number_slots();
   share();
 }
@@ -118,60 +117,80 @@ Index Grid::size_along(bool is_kept, bool has_parameters, std::size_t from) cons
 
 void Grid::choose_columns() {
   if (rank_ == 0) return;
-  // The run is what lies together of one group.
-  std::size_t next = 0;
-  Index run = 1;
-  const auto joins_run = [&] {
-    const GridAxis& axis = axes_[next];
-    const bool suits_parameters =
-        axis.has_parameters == columns.has_parameters ||
-        (run < kShortLine / 4 && size_along(true, false) >= 2 * kMinSummedLines);
-    return !axis.is_kept && suits_parameters && run * axis.size <= kMaxListedWidth;
-  };
-  if (!axes_[0].is_kept) {
-    Index most = kBlockBytes / compute_bytes_;
-    // Parameters' sums stay with their columns, so a long row is shared by its columns, as are rows
-    // too few to share.
-    shares_blocks = axes_[0].has_parameters && axes_[0].size > (groups_ < 256 ? most / 4 : most);
-    if (shares_blocks) most /= std::clamp<Index>(groups_, 1, 8);
-    add(columns, next++, even_extent(axes_[0].size, most, 16));
-    for (run = columns.count; continues_columns(next) && joins_run(); run = columns.count) {
-      add(columns, next, axes_[next].size);
-      ++next;
-    }
-    const bool pools = run <= kShortLine && continues_columns(next) && axes_[next].is_kept &&
-                       size_along(false, false, next) >= kMinSummedLines;
-    if (!pools && run >= kMinWidth) return;
-    if (!pools) next = rank_;
-  }
+  if (axes_[0].is_kept) return add_groups_to_columns(0);
+  const std::size_t next = add_run_to_columns();
+  // A short run takes in those of its neighbours, if there are lines for each column to sum.
+  if (columns.count <= kShortLine && continues_columns(next) && axes_[next].is_kept &&
+      size_along(false, false, next) >= kMinSummedLines)
+    add_groups_to_columns(next);
+}
 
-  // Fewer columns are better if that lets their tile stay in L2.
-  const Index fitting = kL2TileBytes * run / group_bytes_;
+std::size_t Grid::add_run_to_columns() {
+  const GridAxis& first = axes_[0];
+  Index most = kBlockBytes / compute_bytes_;
+  // Parameters' sums stay with their columns, so a long row is shared by its columns, as are rows
+  // too few to share.
+  shares_blocks = first.has_parameters && first.size > (groups_ < kFewRows ? most / 4 : most);
+  if (shares_blocks) most /= std::min(groups_, kRowsOfSharedTile);
+  add(columns, 0, even_extent(first.size, most, kWholeVectors));
+  // Tiny planes are better spelled out, with a parameter for each column, if samples can be lines.
+  const bool has_samples = size_along(true, false) >= 2 * kMinSummedLines;
+  std::size_t next = 1;
+  for (; continues_columns(next); ++next) {
+    const GridAxis& axis = axes_[next];
+    const bool suits_parameters = axis.has_parameters == columns.has_parameters ||
+                                  (columns.count < kTinyPlane && has_samples);
+    if (axis.is_kept || !suits_parameters || columns.count * axis.size > kMaxListedWidth) break;
+    add(columns, next, axis.size);
+  }
+  return next;
+}
+
+void Grid::add_groups_to_columns(std::size_t next) {
+  // Down to a quarter of the columns are better, if their tile then nearly stays in L2.
+  const Index fitting = kL2TileBytes * columns.count / group_bytes_;
   const Index widest = kWidthBytesOfGroups / compute_bytes_;
-  const Index most = 16 * fitting >= widest ? std::clamp(fitting, widest / 4, widest) : widest;
+  const Index most = 4 * fitting >= widest / 4 ? std::clamp(fitting, widest / 4, widest) : widest;
   for (; next == 0 || continues_columns(next); ++next) {
     const GridAxis& axis = axes_[next];
-    if (!axis.is_kept && (axis.has_parameters || columns.count >= kShortLine / 2)) break;
-    const Index room = std::max<Index>(most / columns.count, 1);
-    add(columns, next, even_extent(axis.size, room, 16));
+    Index room = std::max<Index>(most / columns.count, 1);
+    if (!axis.is_kept) {
+      // Short lines are folded several to a line, as long as some lines are left.
+      room = std::min(room, axis.size / kMinSummedLines);
+      if (axis.has_parameters || columns.count >= kShortLine / 2 || room < 2) return;
+    }
+    add(columns, next, even_extent(axis.size, room, kWholeVectors));
   }
-  if (columns.count >= kMinWidth) return;
+}
 
-  // Another axis fills vectors better, although it has to be staged.
-  const auto longest = std::ranges::max_element(axes(), {}, &GridAxis::size) - axes().begin();
-  if (axes_[longest].size < 4 * kMinWidth) return;
-  columns = {};
+void Grid::try_longest_axis(const Gradients& problem) {
+  const auto longest = std::ranges::max_element(axes(), {}, &GridAxis::size);
+  const Index to_beat = columns.count < kMinWidth ? kMinWidth : columns.count * lines.count;
+  if (rank_ == 0 || longest->size < 4 * to_beat) return;
+  columns = lines = {};
   for (GridAxis& axis : std::span(axes_.data(), rank_)) {
     axis.extent = 1;
     axis.blocks = axis.size;
   }
-  add(columns, longest, even_extent(axes_[longest].size, widest, 16));
+  add(columns, longest - axes().begin(),
+      even_extent(longest->size, kWidthBytesOfGroups / compute_bytes_, kWholeVectors));
+  choose_lines(problem);
 }
 
-void Grid::choose_lines(Index block_target, Index tile_target) {
+void Grid::choose_lines(const Gradients& problem) {
+  // A tensor that runs across the lines has few enough cache misses only with many of them.
+  runs_across = std::ranges::any_of(std::array{kXTrack, kDyTrack, kDxTrack}, [&](Track track) {
+    const Role role = kRoleOfTrack[track];
+    return problem.has(role) && !has_step(columns, track, problem.element_bytes(role)) &&
+           !has_step(columns, track, 0);
+  });
+  const Index block_target = columns.has_groups && !runs_across ? kBlockBytesOfGroups : kBlockBytes;
+  const Index tile_target = shares_blocks ? kCachedTileBytes
+                            : runs_across ? kL2TileBytes
+                                          : kL1TileBytes;
   const bool sums_columns = columns.has_groups || columns.has_parameters;
   const Index most = std::clamp<Index>(block_target / compute_bytes_ / columns.count, 1,
-                                       sums_columns ? kMaxSummedLines : kMaxLines);
+                                       sums_columns ? kMaxChain : kMaxLines);
   Index bytes = group_bytes_;
   for (const bool is_kept : {false, true}) {
     for (std::size_t i = 0; i < rank_; ++i) {
@@ -182,7 +201,7 @@ void Grid::choose_lines(Index block_target, Index tile_target) {
       Index room = most / lines.count;
       if (is_kept) room = std::min(room, tile_target / bytes);
       if (room < 2) return;
-      add(lines, i, even_extent(axis.size, room, 8));
+      add(lines, i, even_extent(axis.size, room, kWholeVectors / 2));
       if (is_kept) bytes *= axis.extent;
       if (axis.blocks > 1) return;
     }

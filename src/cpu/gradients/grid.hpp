@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/gradients.hpp"
+#include "cpu/gradient_kernels.hpp"
 
 namespace normkit::cpu {
 
@@ -28,9 +28,6 @@ enum Track : std::uint8_t {
 inline constexpr int kTensorTracks = kWeightTrack;
 inline constexpr std::array<Role, kEntryTrack> kRoleOfTrack = {kX,      kDy,   kDsum,    kDx,
                                                                kWeight, kBias, kDweight, kDbias};
-
-/// A column's sums take this many terms before they go into float64.
-inline constexpr Index kMaxSummedLines = 64;
 
 struct GridAxis : Axis<kTracks> {
   bool is_kept;
@@ -79,6 +76,8 @@ class Grid {
   Index tile_bytes = 0;
   /// Either tasks share the tiles, or one tile at a time has its blocks shared.
   bool shares_blocks = false;
+  /// Some tensor runs across the lines, and is staged an element at a time.
+  bool runs_across = false;
   Sharing tiles;
   Sharing blocks;
 
@@ -112,7 +111,11 @@ class Grid {
 
   void collect_axes(const Gradients& problem);
   void choose_columns();
-  void choose_lines(Index block_target, Index tile_target);
+  /// Takes what lies together of one group, and returns the next axis.
+  std::size_t add_run_to_columns();
+  void add_groups_to_columns(std::size_t next);
+  void try_longest_axis(const Gradients& problem);
+  void choose_lines(const Gradients& problem);
   void number_slots();
   void share();
 

@@ -23,7 +23,7 @@ template <class C>
 class Groups {
  public:
   Groups(const Gradients& problem, const Grid& grid, Arena& arena)
-      : has_tiny_dy(arena.take<bool>(1)),
+      : has_magnified_dy(arena.take<bool>(1)),
         problem_(problem),
         grid_(grid),
         kernels_((*kernels().gradients)[problem.dtype()]),
@@ -32,7 +32,7 @@ class Groups {
         states_(arena.take<State>(grid.slots)) {
     for (C*& array : coefficients) array = arena.take<C>(grid.slots);
     for (double*& array : totals) array = arena.take<double>(grid.slots);
-    rule_.max_cancelled_uncentred = max_cancelled(problem.length);
+    rule_.max_cancelled_uncentred = max_cancelled();
     sums_ = {.count = 0,
              .totals = totals,
              .coefficients = {},
@@ -49,12 +49,12 @@ class Groups {
   Totals totals;
   bool has_scales = false;  ///< Other than 1.
   bool needs_sums = false;  ///< Of x̂, for `take_sums`.
-  bool* has_tiny_dy;        ///< As `GradientKernels::activate` tells any thread.
+  bool* has_magnified_dy;   ///< As `GradientKernels::activate` tells any thread.
 
   /// Gives each group the frame in which d is x, or else the caller's statistics.
   void start(const Place& tile) {
     tile_ = tile;
-    *has_tiny_dy = has_scales = false;
+    *has_magnified_dy = has_scales = false;
     std::fill_n(states_, tile.groups, State::plain);
     reset(kScale, kPivot);
     reset(kGain, kShift);
@@ -122,15 +122,19 @@ class Groups {
   void mend(const Look& has_tiny_terms) const {
     if (!may_be_spoiled_) return;
     std::optional<bool> found;
+    const auto has_tiny_term = [&](Index group) {
+      if (!found) found = has_tiny_terms();
+      return *found && has_own_tiny_terms(group);
+    };
     for (Index slot = 0; slot < tile_.groups; ++slot) {
       const Coefficients<C> own = get(slot);
-      if (rule_.statistic != Statistic::given && !has_tiny_sums(own) && !*has_tiny_dy) continue;
+      if (rule_.statistic != Statistic::given && !has_tiny_sums(own) && !*has_magnified_dy)
+        continue;
       const Index group = grid_.group_in(tile_, slot);
-      if (!*has_tiny_dy && !is_spoiled(problem_, group, own, true)) continue;
-      if (!is_spoiled(problem_, group, own, false)) {
-        if (!found) found = has_tiny_terms();
-        if (!*found || !has_own_tiny_terms(group)) continue;
-      }
+      // Looking for a tiny term takes a pass, and so comes last.
+      const bool is_spoiled_anyway = is_spoiled(problem_, group, own, false);
+      const bool would_show = *has_magnified_dy || is_spoiled(problem_, group, own, true);
+      if (!is_spoiled_anyway && !(would_show && has_tiny_term(group))) continue;
       mend_group(problem_, group, problem_.length, own,
                  states_[slot] == State::has_constant_divisor, Alone());
     }
@@ -142,10 +146,12 @@ class Groups {
   /// With a divisor above this, g·d loses digits only if g `is_tiny_term`.
   static constexpr double kLeastPlainDivisor = 0x1p-16;
 
-  /// The gradients' tolerance has room for more cancellation than y's has, and for still more in a
-  /// short sum.
-  static float max_cancelled(Index length) {
-    return 1 - std::clamp(static_cast<float>(length) / 128, 0.125F, 0.5F);
+  /// If the mean's square is the share c of the mean square, the variance has (1 + 2c) / (1 − c)
+  /// times the error of the sums. That grows with their chains, and dx may have half its tolerance.
+  [[nodiscard]] float max_cancelled() const {
+    const Index chain = grid_.columns.has_groups ? problem_.length : (problem_.length / 4) + 4;
+    const float gain = 80 / static_cast<float>(std::clamp<Index>(chain, 8, kMaxChain));
+    return (gain - 1) / (gain + 2);
   }
 
   /// A factor and a term that change nothing.

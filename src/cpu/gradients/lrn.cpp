@@ -13,7 +13,7 @@ namespace {
 
 constexpr Index kPatchElements = 2048;
 constexpr Index kMaxPixels = 64;
-constexpr Index kMaxBufferElements = 16384;
+constexpr Index kMaxBufferElements = 8192;
 constexpr Index kTaskElements = 32768;
 
 /// The largest patch.
@@ -23,8 +23,8 @@ struct Patches {
       const Index size = problem.kept()[0].size;
       const Index least_channels = std::min(problem.length, 2 * halo) + halo + 1;
       const Index most = std::clamp<Index>(kMaxBufferElements / least_channels, 1, kMaxPixels);
-      pixels = ceil_div(size, ceil_div(size, most));
-      pixels = std::min(size, pixels > 16 ? round_up<Index>(pixels, 16) : pixels);
+      const Index unit = most >= 16 ? 16 : 1;
+      pixels = std::min(size, round_up(ceil_div(size, ceil_div(size, most / unit * unit)), unit));
     }
     // The channels round a patch are computed twice, so a patch has several times as many.
     channels = std::min(problem.length,

@@ -321,7 +321,7 @@ Explanation::Kernel describe(const Gradients& problem, const Schedule& /*schedul
           join(grid.tiles.count(), " tiles of ", grid.slots, " groups, blocks of ",
                grid.lines.count, " x ", grid.columns.count, ", ", grid.shared().tasks(),
                grid.shares_blocks ? " tasks to a tile" : " tasks"),
-          passes};
+          passes, grid.runs_across};
 }
 
 void run(const Gradients& problem, const Schedule& schedule, std::byte* workspace) {

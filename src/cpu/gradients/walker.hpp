@@ -6,73 +6,12 @@
 #include <utility>
 
 #include "cpu/gradients/groups.hpp"
-#include "cpu/gradients/paths.hpp"
+#include "cpu/gradients/pool.hpp"
 
 namespace normkit::cpu {
 
 /// What d is when a tile is summed. An activation needs x̂.
 enum class Summed : std::uint8_t { in_frame, normalized };
-
-/// The sums that kernels leave for each line or column, on their way into float64 totals.
-template <class C, int kCount>
-class Pool {
- public:
-  Pool(const Side& side, bool is_by_column, const Path& path, Arena& arena)
-      : is_by_column_(is_by_column), path_(path) {
-    for (C*& array : sums_) array = arena.take<C>(side.count);
-  }
-
-  /// Makes ready for a block whose members' totals start at `offset`. With no totals, its sums are
-  /// dropped.
-  void open(GradientBlock& block, const Totals& totals, Index offset) {
-    const Index count = is_by_column_ ? block.width : block.lines;
-    if (!is_by_column_ || offset != offset_ || count != count_ ||
-        terms_ + block.lines > kMaxSummedLines)
-      flush();
-    if (is_by_column_ && terms_ == 0) {
-      for (C* const array : sums_) std::fill_n(array, round_up(count, kVector), C{0});
-    }
-    std::ranges::copy(sums_, block.sums.begin());
-    totals_ = totals;
-    offset_ = offset;
-    count_ = count;
-    terms_ += block.lines;
-  }
-
-  void flush() {
-    if (std::exchange(terms_, 0) == 0 || totals_[0] == nullptr) return;
-    const Index count = count_;
-    const Path path = path_;
-    if (path.has_step(1)) {
-      for (int sum = 0; sum < kCount; ++sum) {
-        double* const to = totals_[sum] + offset_;
-        const C* const from = sums_[sum];
-        for (Index i = 0; i < count; ++i) to[i] += from[i];
-      }
-      return;
-    }
-    // Neighbours often have the same total, which is then added to once.
-    for (Index i = 0; i < count;) {
-      const Index at = path[i];
-      std::array<double, kCount> run{};
-      for (; i < count && path[i] == at; ++i) {
-        for (int sum = 0; sum < kCount; ++sum) run[sum] += sums_[sum][i];
-      }
-      for (int sum = 0; sum < kCount; ++sum) totals_[sum][offset_ + at] += run[sum];
-    }
-  }
-
- private:
-  static constexpr Index kVector = kMaxVectorBytes / sizeof(C);
-
-  bool is_by_column_;
-  const Path& path_;
-  std::array<C*, kCount> sums_;
-  Totals totals_{};
-  Index offset_ = 0;
-  Index count_ = 0;
-  Index terms_ = 0;
-};
 
 template <class C>
 class Walker {
@@ -103,7 +42,7 @@ class Walker {
 
   /// Must follow each change to the coefficients.
   void take(const Groups<C>& groups) {
-    has_tiny_dy_ = groups.has_tiny_dy;
+    has_magnified_dy_ = groups.has_magnified_dy;
     has_scales_ = groups.has_scales;
     const Path slot = paths_.slot;
     const Index count = paths_.of_groups.count;
@@ -234,7 +173,7 @@ class Walker {
     if (!waits_in_dx || !was_summed) {
       block_.bias = parameter(kBiasTrack, paths_.bias, place, bias_);
       if (kernels_.activate(block_, problem_.epilogue, activated))
-        std::atomic_ref(*has_tiny_dy_).store(true, std::memory_order_relaxed);
+        std::atomic_ref(*has_magnified_dy_).store(true, std::memory_order_relaxed);
     }
     block_.dy = activated;
     block_.has_wide_dy = problem_.dtype() != kDTypeOf<C>;
@@ -245,7 +184,7 @@ class Walker {
   const GradientKernels& kernels_;
   GradientBlock block_;
   std::byte* activated_ = nullptr;
-  bool* has_tiny_dy_ = nullptr;
+  bool* has_magnified_dy_ = nullptr;
   bool has_scales_ = false;
   std::array<Index, kTensorTracks> ahead_{};
   Held<C> weight_;

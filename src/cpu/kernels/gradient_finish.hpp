@@ -41,6 +41,9 @@ Finished finish(const GroupSums& groups) {
         hn::And(hn::Ge(divisor, splat(groups.least_divisor)), hn::Lt(divisor, splat(0x1p40)));
     plain = hn::And(plain, hn::Le(cancelled, hn::Mul(mean_square, splat(groups.max_cancelled))));
     plain = hn::And(plain, hn::Le(hn::Abs(b), splat<double>(std::numeric_limits<C>::max())));
+    // Squares that have underflowed don't tell how much the mean cancels.
+    plain = hn::And(plain, hn::Or(hn::Eq(offset, splat(0.0)),
+                                  hn::Gt(mean_square, splat(Range<double>::kTinySquare))));
     plain = hn::And(plain, hn::Eq(scale, one));
     const auto live = first_lanes<double>(groups.count - i);
     doubtful = hn::Or(doubtful, hn::AndNot(plain, live));

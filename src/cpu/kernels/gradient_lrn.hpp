@@ -59,14 +59,23 @@ class LrnPatchKernel {
     const Index around = (centres + taps - 1) * step;
     kernel.widen_padded(LrnGradients::x, first_centre - problem.below, centres + taps - 1, x);
     kernel.widen_padded(LrnGradients::dy, first_centre, centres, direct);
-    for (Index i = 0; i < around + kStep; i += kStep)
-      store(hn::Mul(load(x + i), load(x + i)), squares + i);
+    auto vanished = first_lanes<C>(0);
+    for (Index i = 0; i < around + kStep; i += kStep) {
+      const V square = hn::Mul(load(x + i), load(x + i));
+      vanished = hn::Or(vanished,
+                        hn::AndNot(hn::Eq(load(x + i), splat<C>(0)), hn::Eq(square, splat<C>(0))));
+      store(square, squares + i);
+    }
+    // With no bias a window of zeros has a y of 0, and is common after a ReLU.
+    const bool skips_zeros =
+        problem.formula.bias == 0 && problem.formula.beta != 0 && hn::AllFalse(Tag<C>(), vanished);
     sum_windows(squares, centres * step, taps, step, sums);
 
     C* const first_term = terms + ((first_centre - lowest_centre) * step);
     const C* const x_of_centres = x + (problem.below * step);
     std::fill(terms, first_term, C{0});
-    if (!kernel.find_terms(x_of_centres, sums, centres * step, direct, first_term)) return false;
+    if (!kernel.find_terms(x_of_centres, sums, centres * step, skips_zeros, direct, first_term))
+      return false;
     std::fill(first_term + (centres * step), terms + ((patch.channels + taps - 1) * step) + kStep,
               C{0});
     const Index count = patch.channels * step;
@@ -138,20 +147,24 @@ class LrnPatchKernel {
   }
 
   /// Makes dy · p of `direct`. Returns false if an s is out of range, or a term has underflowed.
-  HWY_NOINLINE bool find_terms(const C* x, const C* squares, Index count, C* direct,
-                               C* terms) const {
+  HWY_NOINLINE bool find_terms(const C* x, const C* squares, Index count, bool skips_zeros,
+                               C* direct, C* terms) const {
     const auto constants = *static_cast<const LrnConstants<C>*>(patch_.constants);
     const V slope = splat(-2 * constants.exponent * constants.factor);
     const V zero = splat<C>(0);
     auto lost = first_lanes<C>(0);
     for (Index i = 0; i < count; i += kStep) {
-      const V s = hn::MulAdd(load(squares + i), splat(constants.factor), splat(constants.bias));
+      const auto is_blank =
+          hn::And(hn::Eq(load(squares + i), zero), first_lanes<C>(skips_zeros ? kStep : 0));
+      const V s = hn::IfThenElse(
+          is_blank, splat<C>(1),
+          hn::MulAdd(load(squares + i), splat(constants.factor), splat(constants.bias)));
       using enum LrnPower;
       const V power = constants.power == three_quarters ? lrn_power<three_quarters>(s, constants)
                       : constants.power == half         ? lrn_power<half>(s, constants)
                                                         : lrn_power<other>(s, constants);
       const V dy = load(direct + i);
-      const V own = hn::Mul(dy, power);
+      const V own = hn::Mul(dy, hn::IfThenZeroElse(is_blank, power));
       const V share = hn::Mul(load(x + i), hn::Div(slope, s));
       const V term = hn::Mul(own, share);
       const V least = hn::Min(hn::Min(hn::Abs(own), hn::Abs(share)), hn::Abs(term));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/gradient_kernels.hpp"
-#include "cpu/kernels/elements.hpp"
+#include "cpu/kernels/forms.hpp"
 #include "cpu/kernels/vector_math.hpp"
 
 NORMKIT_SIMD_BEGIN
@@ -42,8 +42,12 @@ template <class T>
 bool activate(const GradientBlock& given, const Epilogue& epilogue, const Lines& activated) {
   using C = Compute<T>;
   constexpr Index kChunk = 512;
+  constexpr C kMagnifyingWeight = 0x1p20;
   const GradientBlock block = given;  // A copy, which no store can be taken to change.
   alignas(kMaxVectorBytes) std::array<C, kChunk> slopes;
+  const Index weights = block.columns_are_parameters ? block.width : block.lines;
+  const bool magnifies =
+      !(largest_magnitude<C>(static_cast<const C*>(block.weight), weights) <= kMagnifyingWeight);
   auto found = first_lanes<C>(0);
   for (Index line = 0; line < block.lines; ++line) {
     const T* const x = block.x.at<T>(line);
@@ -74,7 +78,7 @@ bool activate(const GradientBlock& given, const Epilogue& epilogue, const Lines&
       });
     }
   }
-  return !hn::AllFalse(Tag<C>(), found);
+  return magnifies && !hn::AllFalse(Tag<C>(), found);
 }
 
 template <class T>

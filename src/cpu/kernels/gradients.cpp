@@ -187,7 +187,7 @@ HWY_NOINLINE void sum_each_column(const GradientBlock& block) {
 template <class C, int kCount, class AnyLine>
 HWY_NOINLINE void sum_each_line(const GradientBlock& block) {
   constexpr Index kStep = kLanes<C>;
-  constexpr Index kChain = 32 * kStep;
+  constexpr Index kChain = kMaxChain * kStep;
   const Index width = block.width;
   for (Index first = 0; first < block.lines; first += kStep) {
     const Index count = std::min(kStep, block.lines - first);
