@@ -186,6 +186,16 @@ def test_the_compilers_back_end(block, torch, capsys):
     assert f"# {capsys.readouterr().out}" in block.code
 
 
+@example("docs/pytorch.md", "create_graph=True")
+def test_a_gradient_penalty(block, torch):
+    x = run(block).x
+    centred = (x.detach().double() - 1e7).requires_grad_()
+    functional = torch.nn.functional
+    y = functional.silu(functional.layer_norm(centred, (64,)))
+    torch.autograd.grad(y.sum(), centred, create_graph=True)[0].square().sum().backward()
+    torch.testing.assert_close(x.grad, centred.grad.float(), rtol=0, atol=1e-4)
+
+
 def modules_with_examples():
     for source in sorted(ROOT.glob("python/normkit/**/*.py")):
         if ">>> " in source.read_text(encoding="utf-8"):
