@@ -111,7 +111,10 @@ def _flags_from_build(sources: Sequence[str]) -> dict[str, list[str]]:
     if not nvcc:
         print("Without nvcc's headers, clang-tidy leaves out src/cuda and every .cu file.")
         sources = [s for s in sources if not (s.endswith(".cu") or s.startswith("src/cuda/"))]
-    recorded = ["-p", str(build.release(nvcc, tests=True).folder)]
+    folder = build.release(nvcc, tests=True).folder
+    # A file that is newer than the last configuration would have no command.
+    capture("cmake", "--build", folder, "--target", "build.ninja")
+    recorded = ["-p", str(folder)]
     cuda = ["--", *_clang_cuda_flags(nvcc)] if nvcc else []
     return {source: cuda if source.endswith(".cu") else recorded for source in sources}
 

@@ -80,8 +80,8 @@ def _unboxed(objects: npt.NDArray[np.object_]) -> npt.NDArray[Any]:
     # Unchecked, NumPy would parse strings and count the days of a date.
     for kind in set(map(type, objects.flat)):
         if kind.__name__ == "NAType":
-            is_missing = np.frompyfunc(isinstance, 2, 1)(objects, kind).astype(bool)
-            objects = np.where(is_missing, np.nan, objects)
+            known = [None if type(each) is kind else each for each in objects.flat]
+            objects = np.array(known, object).reshape(objects.shape)
         elif not issubclass(kind, Real | Decimal | np.bool_ | None):
             raise TypeError(f"it holds a {kind.__name__}")
     return objects.astype(np.float64)

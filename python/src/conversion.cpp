@@ -11,7 +11,7 @@ nb::handle converted(const Operator& op, const Parameter& tensor, nb::handle val
   if (scope.torch_is_direct || value.is_none()) return value;
   const Extent extent = kRoles[tensor.role].extent;
   const bool is_counts = tensor.role == kCounts;
-  const bool is_parameter = tensor.role == kWeight || tensor.role == kBias;
+  const bool is_parameter = x != nullptr && (tensor.role == kWeight || tensor.role == kBias);
   const std::optional<DType> own = readable_dtype(value);
   if (own && info_of(*own).is_float != is_counts &&
       (!is_parameter || own == x->dtype || own == DType::float32))
