@@ -8,6 +8,7 @@ usage: node js/bench/run.js [options] [workload names or globs]
 
   --backend NAME  wasm (the default) or webgpu
   --seconds S     timed seconds for each contestant of each workload (0.5)
+  --fastest       give the best of many short rounds, for a busy machine
   --timeout S     give a workload up after this long (120)
   --shrink N      divide the first axes by N, for a software adapter (1)
   --json FILE     also write the results there`;
@@ -23,6 +24,7 @@ export interface Plan {
   readonly backend: BenchBackend;
   readonly workloads: readonly Workload[];
   readonly seconds: number;
+  readonly fastest: boolean;
   readonly timeout: number;
   readonly json: string | undefined;
 }
@@ -50,6 +52,7 @@ export function parsePlan(args: string[]): Plan | undefined {
     options: {
       backend: { type: "string", default: "wasm" },
       seconds: { type: "string", default: "0.5" },
+      fastest: { type: "boolean", default: false },
       timeout: { type: "string", default: "120" },
       shrink: { type: "string", default: "1" },
       json: { type: "string" },
@@ -70,6 +73,7 @@ export function parsePlan(args: string[]): Plan | undefined {
     backend,
     workloads: [...chosen].map((workload) => shrink(workload, factor)),
     seconds: positive("seconds", values.seconds),
+    fastest: values.fastest,
     timeout: positive("timeout", values.timeout),
     json,
   };

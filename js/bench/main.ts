@@ -7,14 +7,14 @@ import { messageOf } from "./shared/message.js";
 import { CHILD_FLAG, Supervisor } from "./supervisor.js";
 import { formatFoot, formatHead, formatRow, summarize } from "./table.js";
 
-async function run({ backend, workloads, seconds, timeout, json }: Plan): Promise<void> {
+async function run({ backend, workloads, seconds, fastest, timeout, json }: Plan): Promise<void> {
   const supervisor = new Supervisor(backend, timeout);
   try {
     const setting = await supervisor.start();
     console.log(formatHead(setting));
     const rows: Row[] = [];
     for (const workload of workloads) {
-      const row = await supervisor.measure({ workload, seconds });
+      const row = await supervisor.measure({ workload, seconds, fastest });
       rows.push(row);
       console.log(formatRow(setting, row));
       // After every row, so that a run that is cut short leaves what it has.

@@ -15,6 +15,7 @@ import type { Workload } from "./shared/workloads.js";
 export interface Task {
   readonly workload: Workload;
   readonly seconds: number;
+  readonly fastest: boolean;
   /** Why the peer is not to be tried. */
   readonly peerAbsence?: string;
 }
@@ -83,7 +84,7 @@ export async function measure(normkit: Normkit, runtime: Runtime, task: Task): P
       loop: loop?.batch,
       copy: arena.copy().batch,
     };
-    const seconds = await race(batches, task.seconds);
+    const seconds = await race(batches, task.seconds, task.fastest);
     return {
       workload,
       bytes: trafficBytes(problem),

@@ -2,6 +2,8 @@
 export type Batch = (calls: number) => Promise<void>;
 
 const ROUNDS = 7;
+/** Some round this short is likely to have had the processor to itself. */
+const SHORT_ROUND_SECONDS = 0.001;
 const MIN_ROUNDS = 3;
 const MAX_CALLS = 2000;
 /** Engines optimize JavaScript and WebAssembly in the background, once it has run for a while. */
@@ -37,17 +39,20 @@ async function calibrate(batch: Batch, roundSeconds: number) {
 
 /**
  * The median seconds per call of each batch, which gets about `seconds` of timed calls. They take
- * turns, so that a change in the machine's load or clock meets them all.
+ * turns, so that a change in the machine's load or clock meets them all. With `fastest`, rounds are
+ * short and the best counts, which suits a busy machine.
  */
 export async function race<Name extends string>(
   batches: Partial<Record<Name, Batch>>,
   seconds: number,
+  fastest = false,
 ): Promise<Partial<Record<Name, number>>> {
+  const rounds = fastest ? Math.ceil(seconds / SHORT_ROUND_SECONDS) : ROUNDS;
   const runners = [];
   for (const [name, batch] of Object.entries(batches) as [Name, Batch | undefined][]) {
-    if (batch) runners.push({ name, batch, ...(await calibrate(batch, seconds / ROUNDS)) });
+    if (batch) runners.push({ name, batch, ...(await calibrate(batch, seconds / rounds)) });
   }
-  for (let round = 0; round < ROUNDS; round++) {
+  for (let round = 0; round < rounds; round++) {
     for (const { batch, calls, samples } of runners) {
       const spent = samples.reduce((total, each) => total + each * calls, 0);
       const budget = samples.length < MIN_ROUNDS ? Math.max(seconds, SLOW_SECONDS) : seconds;
@@ -55,8 +60,11 @@ export async function race<Name extends string>(
     }
     runners.reverse();
   }
-  const medians = runners.map(({ name, samples }) => [name, median(samples)]);
-  return Object.fromEntries(medians) as Partial<Record<Name, number>>;
+  const times = runners.map(({ name, samples }) => [
+    name,
+    fastest ? Math.min(...samples) : median(samples),
+  ]);
+  return Object.fromEntries(times) as Partial<Record<Name, number>>;
 }
 
 export function formatSeconds(seconds: number): string {
