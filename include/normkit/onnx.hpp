@@ -29,7 +29,7 @@ struct NodeOptions {
   std::vector<Attribute> attributes = {};
   /// For each output in the operator's order, whether the node has it. The first is required.
   std::vector<bool> outputs = {true};
-  /// ONNX's own: "" or "ai.onnx".
+  /// ONNX's own, "" or "ai.onnx", or "com.microsoft" for the Skip forms.
   std::string domain = {};
 };
 

@@ -58,8 +58,8 @@ class Rows {
                                 NORMKIT_INLINE_LAMBDA { apply_in<form()>(batch, lane, wanted); };
     using enum Affine;
     if constexpr (kSavesCode) {
-      with_form<T, Form{none, false}, Form{weight, false}, Form{dense, false}, Form{dense, true},
-                checked(constant), buffered(any)>(wanted, apply_rest);
+      with_form<T, Form{none, false}, Form{weight, false}, checked(weight), Form{dense, false},
+                Form{dense, true}, checked(constant), buffered(any)>(wanted, apply_rest);
     } else {
       with_form<T, Form{none, false}, Form{none, true}, Form{weight, false}, Form{weight, true},
                 checked(weight), Form{dense, false}, Form{dense, true}, checked(dense),
