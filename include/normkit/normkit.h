@@ -1,6 +1,6 @@
 /* The C interface (C99). Functions may be called from any thread, and none aborts or prints.
  *
- * Every struct starts with its own size, which its _INIT macro fills in along with the defaults.
+ * A struct starts with its own size, which its _INIT macro fills in along with the defaults.
  * Later releases only append fields, whose default is zero, so a program and the library need not
  * have been built from the same header: fields that the program lacks take their defaults, and
  * fields that the library lacks are refused unless they are zero. */
@@ -15,6 +15,14 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/** This header's release. normkit_version gives the library's. */
+#define NORMKIT_VERSION_MAJOR 0
+#define NORMKIT_VERSION_MINOR 1
+#define NORMKIT_VERSION_PATCH 0
+#define NORMKIT_VERSION_AT_LEAST(major, minor, patch)                                            \
+  ((NORMKIT_VERSION_MAJOR * 1000000) + (NORMKIT_VERSION_MINOR * 1000) + NORMKIT_VERSION_PATCH >= \
+   ((major) * 1000000) + ((minor) * 1000) + (patch))
 
 /* ---- Errors ---- */
 
@@ -563,6 +571,114 @@ NORMKIT_API normkit_status normkit_normalize_backward(
     const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* mean,
     const normkit_tensor* variance, const normkit_tensor* dx,
     const normkit_normalize_backward_options* options, const normkit_context* context);
+
+/* ---- Defaults, without macros ---- */
+
+/** Fills `size` bytes as the _INIT macro does of the struct called `type`, such as
+ *  "normkit_layer_norm_options", and sets its `struct_size` to `size`. */
+NORMKIT_API normkit_status normkit_init(const char* type, void* target, size_t size);
+
+/* ---- Operators by name ----
+ *
+ * `op` is one of the functions above without its prefix, such as "rms_norm". Tensors have the names
+ * that they have there, and so do options, but `axes` is "axis". What is left out has its default,
+ * which for "negative_slope" is 0.01. A choice, such as "activation", is its constant or its name:
+ * NORMKIT_ACTIVATION_GELU or "gelu". */
+
+typedef int32_t normkit_argument_type;
+enum {
+  NORMKIT_ARGUMENT_TENSOR = 1, /**< A normkit_tensor. */
+  NORMKIT_ARGUMENT_INT = 2,    /**< An int64_t. */
+  NORMKIT_ARGUMENT_DOUBLE = 3,
+  NORMKIT_ARGUMENT_STRING = 4, /**< Characters that end in a null one. */
+  NORMKIT_ARGUMENT_INTS = 5,   /**< `count` of int64_t. */
+  NORMKIT_ARGUMENT_DOUBLES = 6
+};
+
+/** It comes in arrays, so it has no `struct_size` and will never grow. */
+typedef struct normkit_argument {
+  const char* name;
+  normkit_argument_type type;
+  const void* value;
+  size_t count; /**< Read only for a list. */
+} normkit_argument;
+
+NORMKIT_API normkit_status normkit_run(const char* op, const normkit_argument* arguments,
+                                       size_t count, const normkit_context* context);
+
+/** A dense tensor that has yet to be allocated. */
+typedef struct normkit_layout {
+  size_t struct_size;
+  normkit_dtype dtype;
+  int32_t rank;
+  int64_t shape[NORMKIT_MAX_RANK];
+  int64_t strides[NORMKIT_MAX_RANK];
+  uint64_t bytes;
+} normkit_layout;
+
+#define NORMKIT_LAYOUT_INIT {sizeof(normkit_layout), 0, 0, {0}, {0}, 0}
+
+/** The layout of the output called `output`, in x's memory order if it has x's shape. `arguments`
+ *  need hold no output, and no `data` is read. Only what decides the layout is checked. */
+NORMKIT_API normkit_status normkit_describe_result(const char* op,
+                                                   const normkit_argument* arguments, size_t count,
+                                                   const char* output, normkit_layout* layout);
+
+/* ---- ONNX nodes ----
+ *
+ * Inputs and outputs are in the operator's order. An omitted one is NULL, or is left off the end.
+ */
+
+/** A parsed node, which any number of threads may run at once. */
+typedef struct normkit_onnx_node normkit_onnx_node;
+
+/** `domain` may be NULL for ONNX's own, and `opset` is the model's. Bit i of `outputs` says whether
+ *  the node has output i. */
+NORMKIT_API normkit_status normkit_onnx_create_node(const char* op_type, const char* domain,
+                                                    int opset, const normkit_argument* attributes,
+                                                    size_t attribute_count, uint32_t outputs,
+                                                    normkit_onnx_node** node);
+
+/** Takes NULL too. */
+NORMKIT_API void normkit_onnx_destroy_node(normkit_onnx_node* node);
+
+/** Checks the inputs' dtypes and shapes, and gives the layout of one output. No `data` is read. */
+NORMKIT_API normkit_status normkit_onnx_describe_result(const normkit_onnx_node* node,
+                                                        const normkit_tensor* const* inputs,
+                                                        size_t input_count, size_t output,
+                                                        normkit_layout* layout);
+
+/** Outputs may have any strides. On a GPU, a node that needs temporaries must be given scratch. */
+NORMKIT_API normkit_status normkit_onnx_run(const normkit_onnx_node* node,
+                                            const normkit_tensor* const* inputs, size_t input_count,
+                                            const normkit_tensor* const* outputs,
+                                            size_t output_count, const normkit_context* context);
+
+/* ---- Memory ----
+ *
+ * For programs that have none of their own on a device. `stream` is as in normkit_context. */
+
+/** Uninitialized bytes on a device, aligned to at least 64. */
+typedef struct normkit_buffer normkit_buffer;
+
+NORMKIT_API normkit_status normkit_create_buffer(size_t bytes, normkit_device_kind device_kind,
+                                                 int32_t device_index, normkit_buffer** buffer);
+
+/** Takes NULL too. On CUDA it waits for the device. */
+NORMKIT_API void normkit_destroy_buffer(normkit_buffer* buffer);
+
+/** What a tensor in this buffer has as its `data`. NULL gives NULL. */
+NORMKIT_API void* normkit_buffer_data(const normkit_buffer* buffer);
+
+/** Copies within or between devices, after the work already on `stream`, and waits for the copy. */
+NORMKIT_API normkit_status normkit_copy_bytes(void* to, normkit_device_kind to_kind,
+                                              int32_t to_index, const void* from,
+                                              normkit_device_kind from_kind, int32_t from_index,
+                                              size_t bytes, void* stream);
+
+/** Waits for the work on a device's `stream`, and fails if any of it did. */
+NORMKIT_API normkit_status normkit_synchronize(normkit_device_kind device_kind,
+                                               int32_t device_index, void* stream);
 
 /* ---- Settings and back ends ----
  *

@@ -25,6 +25,10 @@ static_assert(NORMKIT_DEVICE_CPU == static_cast<int>(DeviceKind::cpu) &&
 constexpr std::size_t kMaxStructSize = 1024;
 constexpr std::size_t kSizeField = sizeof(std::size_t);
 
+bool is_struct_size(std::size_t size) {
+  return size != 0 && size % kSizeField == 0 && size <= kMaxStructSize;
+}
+
 }  // namespace
 
 void Arguments::refuse(const char* name, const std::string& complaint) const {
@@ -34,7 +38,7 @@ void Arguments::refuse(const char* name, const std::string& complaint) const {
 std::size_t Arguments::struct_size(const char* name, const void* given) const {
   std::size_t size = 0;
   std::memcpy(&size, given, kSizeField);
-  if (size == 0 || size % kSizeField != 0 || size > kMaxStructSize) {
+  if (!is_struct_size(size)) {
     refuse(name, " has struct_size " + std::to_string(size) +
                      ", but must have the size of its struct, as its _INIT macro sets it");
   }
@@ -64,6 +68,46 @@ void Arguments::write_bytes(const char* name, void* target, const void* known,
   std::memset(bytes + shared, 0, size - shared);
 }
 
+void Arguments::initialize(void* target, std::size_t size, const void* known,
+                           std::size_t known_size) const {
+  if (!is_struct_size(size))
+    refuse("size", " is " + std::to_string(size) + ", but must be the size of the struct");
+  std::memcpy(require("target", target), &size, kSizeField);
+  write_bytes("target", target, known, known_size);
+}
+
+void Arguments::write_layout(normkit_layout* target, const MutableTensorView& result) const {
+  normkit_layout layout = NORMKIT_LAYOUT_INIT;
+  layout.dtype = static_cast<normkit_dtype>(result.dtype);
+  layout.rank = result.shape.size();
+  std::ranges::copy(result.shape, std::begin(layout.shape));
+  std::ranges::copy(result.strides, std::begin(layout.strides));
+  layout.bytes = size_of(result.dtype);
+  for (const std::int64_t length : result.shape) {
+    const auto factor = static_cast<std::uint64_t>(length);
+    if (length < 0 || (length > 0 && layout.bytes > INT64_MAX / factor)) {
+      refuse("the result", " would have shape " + to_string(result.shape) +
+                               ", but lengths must be at least 0, and it must fit in memory");
+    }
+    layout.bytes *= factor;
+  }
+  write("layout", target, layout);
+}
+
+std::span<const normkit_argument> Arguments::named(const char* name, const normkit_argument* given,
+                                                   std::size_t count) const {
+  const std::span arguments = list(name, given, count);
+  for (const normkit_argument& each : arguments) {
+    require("an argument's name", each.name);
+    if (each.type < NORMKIT_ARGUMENT_TENSOR || each.type > NORMKIT_ARGUMENT_DOUBLES) {
+      refuse(each.name, " has type " + std::to_string(each.type) +
+                            ", but must have one of the NORMKIT_ARGUMENT_ constants");
+    }
+    if (each.type < NORMKIT_ARGUMENT_INTS || each.count != 0) require(each.name, each.value);
+  }
+  return arguments;
+}
+
 MutableTensorView Arguments::tensor(const char* name, const normkit_tensor* given) const {
   const normkit_tensor own = read(name, require(name, given), {});
   if (own.rank < 0 || own.rank > kMaxRank) {
@@ -85,7 +129,7 @@ MutableTensorView Arguments::tensor(const char* name, const normkit_tensor* give
   return {reinterpret_cast<void*>(address), static_cast<DType>(own.dtype),
           Dims(std::span(own.shape, rank)),
           Dims(std::span(own.strides, own.strides == nullptr ? 0 : rank)),
-          Device{.kind = static_cast<DeviceKind>(own.device_kind), .index = own.device_index}};
+          device_of(own.device_kind, own.device_index)};
 }
 
 Dims Arguments::axes(const std::int64_t* values, std::size_t count, const Dims& if_null) const {

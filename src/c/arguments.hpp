@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "c/status.hpp"
@@ -21,6 +22,20 @@ class Arguments {
   [[nodiscard]] Dims axes(const std::int64_t* values, std::size_t count, const Dims& if_null) const;
   [[nodiscard]] Context context(const normkit_context* given) const;
 
+  /// Each has a name, a known type and, unless it is an empty list, a value.
+  [[nodiscard]] std::span<const normkit_argument> named(const char* name,
+                                                        const normkit_argument* given,
+                                                        std::size_t count) const;
+
+  template <class T>
+  [[nodiscard]] std::span<const T> list(const char* name, const T* given, std::size_t count) const {
+    if (count > kMaxListLength) {
+      refuse(name, " has " + std::to_string(count) + " entries, but may have at most " +
+                       std::to_string(kMaxListLength));
+    }
+    return {count == 0 ? given : require(name, given), count};
+  }
+
   /// `defaults`, overlaid with as much as the caller's version of the struct has.
   template <class Struct>
   [[nodiscard]] Struct read(const char* name, const Struct* given, Struct defaults) const {
@@ -34,6 +49,11 @@ class Arguments {
     write_bytes(name, require(name, target), &value, sizeof value);
   }
 
+  void write_layout(normkit_layout* target, const MutableTensorView& result) const;
+
+  /// Makes the caller's version of a struct, `size` bytes long, from the library's.
+  void initialize(void* target, std::size_t size, const void* known, std::size_t known_size) const;
+
   template <class T>
   T* require(const char* name, T* pointer) const {
     if (pointer == nullptr) refuse(name, " is null, but is required");
@@ -43,12 +63,19 @@ class Arguments {
   [[noreturn]] void refuse(const char* name, const std::string& complaint) const;
 
  private:
+  // A larger count is taken for one that was never initialized.
+  static constexpr std::size_t kMaxListLength = 1024;
+
   [[nodiscard]] std::size_t struct_size(const char* name, const void* given) const;
   void read_bytes(const char* name, const void* given, void* known, std::size_t known_size) const;
   void write_bytes(const char* name, void* target, const void* known, std::size_t known_size) const;
 
   const char* operation_;
 };
+
+inline Device device_of(normkit_device_kind kind, std::int32_t index) {
+  return {.kind = static_cast<DeviceKind>(kind), .index = index};
+}
 
 /// The body of a C function: gives `body` its `Arguments`, and turns what it throws into a status.
 template <class Body>

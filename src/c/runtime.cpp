@@ -1,5 +1,6 @@
 #include "normkit/runtime.hpp"
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <string>
@@ -10,6 +11,11 @@
 
 using normkit::c::Arguments;
 using normkit::c::enter;
+
+static_assert(std::array{NORMKIT_VERSION_MAJOR, NORMKIT_VERSION_MINOR, NORMKIT_VERSION_PATCH} ==
+                  std::to_array({PROJECT_VERSION_MAJOR, PROJECT_VERSION_MINOR,
+                                 PROJECT_VERSION_PATCH}),
+              "normkit.h and rust/Cargo.toml must have the version of CMakeLists.txt");
 
 namespace {
 
