@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from scripts import build, changes, cuda_toolkit, environment, node
+from scripts import build, changes, cuda_toolkit, environment, node, rust
 from scripts.shell import DEV, ROOT, DevError, announce, capture, jobs, status_of
 
 _SOURCES = (".c", ".cpp", ".cu")
@@ -35,7 +35,8 @@ def lint(paths: Sequence[str], *, everything: bool) -> None:
     python = [file for file in files if file.endswith((".py", ".pyi")) or file == "dev"]
     native = [file for file in files if file.endswith(_SOURCES + _HEADERS)]
     web = [f for f in files if f.startswith("js/") and f.endswith(_SCRIPTS + _BESIDE_SCRIPTS)]
-    if paths and not (python or native or web):
+    crates = any(file.startswith("rust/") for file in files)
+    if paths and not (python or native or web or crates):
         raise DevError(f"no source file is in {', '.join(paths)}")
 
     checks: dict[str, tuple[str, ...]] = {}
@@ -47,6 +48,8 @@ def lint(paths: Sequence[str], *, everything: bool) -> None:
         checks["clang-format"] = ("clang-format", "--dry-run", "--Werror", *native)
     if web:
         checks |= _javascript_checks(web)
+    if crates:
+        checks |= rust.checks()
     failed = []
     for name, command in checks.items():
         announce(name)

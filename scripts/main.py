@@ -81,8 +81,8 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
         help="run the tests, and list what was skipped",
         epilog="Further arguments select tests: a GoogleTest filter after cpp, pytest's arguments "
-        "after python, and those of `node --test` after js. Only this processor's best kernels "
-        "are then built, and the parts that the arguments name.",
+        "after python, those of `cargo test` after rust, and those of `node --test` after js. "
+        "Only this processor's best kernels are then built, and the parts that the arguments name.",
     )
     tests.add_argument(
         "--with",
@@ -94,7 +94,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     tests.add_argument("--full", action="store_true", help="also those that take too long for CI")
     tests.add_argument(
-        "only", nargs="?", choices=("cpp", "python", "js"), help="only this part (default: all)"
+        "only",
+        nargs="?",
+        choices=("cpp", "python", "rust", "js"),
+        help="only this part (default: all)",
     )
     commands.add_parser(
         "bench", add_help=False, help="install the peers and run `normkit bench` with any arguments"

@@ -17,6 +17,7 @@ from scripts import (
     packages,
     parts,
     portability,
+    rust,
     skips,
     webgpu_adapter,
 )
@@ -49,6 +50,9 @@ def test_some(suite: str, selection: Sequence[str], also: Collection[str], *, fu
     absent = [part for part in parts.ALL if part not in chosen]
     announce(f"Testing {', '.join(chosen)}; --with adds any of {', '.join(absent) or 'nothing'}")
     built = build.partial(chosen, tests=suite == "cpp")
+    if suite == "rust":
+        conclude({"Rust": rust.test(built, *selection)})
+        return
     if suite == "python" or "webgpu" in chosen:
         built.compile("normkit_python")
     webgpu = webgpu_adapter.variables(built.python_path) if "webgpu" in chosen else {}
@@ -62,6 +66,8 @@ def test_some(suite: str, selection: Sequence[str], also: Collection[str], *, fu
 
 def _test_native(only: str | None, *, full: bool) -> dict[str, Outcome]:
     nvcc = cuda_toolkit.nvcc()
+    if only == "rust":
+        return {"Rust": rust.test(build.release(nvcc, tests=False))}
     # The C++ tests need the Python module too, which tells whether there is a WebGPU adapter.
     built = build.release(nvcc, tests=only != "python")
     built.compile("normkit_python" if only == "python" else "all")
@@ -73,6 +79,8 @@ def _test_native(only: str | None, *, full: bool) -> dict[str, Outcome]:
         outcomes["C++"] = ctest(built, *(() if full else ("--label-exclude", "slow")), env=webgpu)
     if only != "cpp":
         outcomes["Python"] = _pytest(built, webgpu, full=full)
+    if only is None:
+        outcomes["Rust"] = rust.test(built)
     if not nvcc:
         _, skipped = next(iter(outcomes.values()))
         skipped["the build", "CUDA was not compiled: no nvcc, or NORMKIT_CUDA=OFF"] += 1

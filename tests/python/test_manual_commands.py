@@ -143,6 +143,18 @@ def test_npm_is_given_the_tarball(line):
     assert words_of(line)[2:] == [f"./dist/{package['name']}-{package['version']}.tgz"]
 
 
+@for_each("cargo add")
+def test_cargo_is_given_the_crate_and_its_features(line):
+    *_, path, _, features = words_of(line)
+    manifest = (ROOT / path.removeprefix("CHECKOUT/") / "Cargo.toml").read_text()
+    assert features.split(",") == re.findall(r'(\w+) = \["dep:', manifest)
+
+
+@for_each("cargo run")
+def test_cargo_is_given_an_example(line):
+    assert (ROOT / f"rust/normkit/examples/{words_of(line)[-1]}.rs").exists()
+
+
 (INSTALL,) = commands("cmake --install")
 
 

@@ -44,8 +44,9 @@ def assert_standardized(y, length=768**0.5):
 
 def test_every_block_is_in_a_language_that_is_tested():
     # The others are in test_manual_{commands,programs}.py and js/test/manual.test.js.
-    # Text is a drawing.
-    assert blocks_in("python", "sh", "cmake", "c", "cpp", "js", "text") == BLOCKS
+    # Rust's are the crate's doc tests. Text is a drawing.
+    assert blocks_in("python", "sh", "cmake", "c", "cpp", "js", "rust", "text") == BLOCKS
+    assert {block.page for block in blocks_in("rust")} == {"docs/rust.md"}
 
 
 def test_every_python_block_has_a_test():
