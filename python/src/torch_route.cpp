@@ -60,7 +60,8 @@ bool is_dense(const TensorView& x, bool channels_last = false) {
   for (int place = rank - 1; place >= 0; --place) {
     int axis = place;
     if (channels_last && place > 0) axis = place == rank - 1 ? 1 : place + 1;
-    if (x.shape[axis] != 1 && x.strides[axis] != stride) return false;
+    // Some operators take a single element's stride as a sign that x is not channels-last.
+    if ((channels_last || x.shape[axis] != 1) && x.strides[axis] != stride) return false;
     stride *= x.shape[axis];
   }
   return true;

@@ -244,6 +244,15 @@ LAYOUT_CALLS = {
 }
 
 
+@pytest.mark.parametrize("name", ["group_norm", "batch_norm-training"])
+@pytest.mark.parametrize("shape", [(1, 4, 3, 5), (2, 4, 1, 5)])
+def test_an_axis_of_one_element_counts_for_the_layout_as_in_pytorch(name, shape):
+    for order in itertools.permutations(range(4)):
+        x = torch.randn([shape[axis] for axis in order]).permute([*map(order.index, range(4))])
+        ours, theirs = (LAYOUT_CALLS[name](f, x).squeeze().stride() for f in (nt, F))
+        assert ours == theirs, x.stride()
+
+
 @pytest.mark.parametrize("name", LAYOUT_CALLS)
 def test_results_have_pytorchs_strides_on_either_route(torch_device, name):
     call, shape = LAYOUT_CALLS[name], (2, 4, 3, 5)

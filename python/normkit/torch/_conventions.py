@@ -146,9 +146,12 @@ def copy_if_saved(x: Tensor, weight: Tensor | None) -> Tensor:
     return x.clone() if is_saved and x.dtype in _16_BIT_TYPES and not is_compiled else x
 
 
-def in_image_order(x: Tensor) -> Tensor:
-    """Return x as channels-last if it is that, or else contiguous: callers `view` the result."""
-    if x.dim() in (4, 5) and not x.is_contiguous() and _has_channels_last(x):
+def in_image_order(x: Tensor, *, ignores_single: bool = False) -> Tensor:
+    """Return x as channels-last if it is that, or else contiguous: callers `view` the result.
+
+    PyTorch's operators count the strides of axes of one element too, but for `batch_norm`.
+    """
+    if x.dim() in (4, 5) and not x.is_contiguous() and _has_channels_last(x, ignores_single):
         if torch._C._are_functorch_transforms_active():  # vmap takes no memory_format.
             return x.movedim(1, -1).contiguous().movedim(-1, 1)
         channels_last = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
@@ -156,11 +159,11 @@ def in_image_order(x: Tensor) -> Tensor:
     return x.contiguous()
 
 
-def _has_channels_last(x: Tensor) -> bool:
+def _has_channels_last(x: Tensor, ignores_single: bool) -> bool:
     """Whether the axes lie in that order in memory, gaps or not."""
     least = 1
     for axis in (1, *range(x.dim() - 1, 1, -1), 0):
-        if x.shape[axis] != 1:
+        if not ignores_single or x.shape[axis] != 1:
             if x.stride(axis) < least:
                 return False
             least = x.stride(axis) * x.shape[axis]

@@ -332,7 +332,7 @@ def batch_norm(
         sums = [each.sum() for each in (weight, bias) if each is not None]
         return sum(sums, input.clone()).to(epilogue[-1] or input.dtype)
     require_channels("batch_norm", input, running_mean, running_var)
-    x = in_image_order(input)
+    x = in_image_order(input, ignores_single=True)
     if not training:
         return _from_running_statistics("batch_norm", x, *tensors[1:], eps, epilogue)
     count = input.shape[0] * math.prod(input.shape[2:])
