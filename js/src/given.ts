@@ -93,7 +93,18 @@ export function bytesOf({ memory, begin, end }: Region): Uint8Array {
   // An array that has been transferred is empty, and its memory can't be viewed.
   if (begin === end) return new Uint8Array();
   if (memory instanceof Allocation) return memory.bytes(begin, end);
-  return new Uint8Array(memory as ArrayBufferLike, begin, end - begin);
+  const host = memory as ArrayBufferLike;
+  if (host.byteLength < end) {
+    fail("invalid_value", "out", "its array was transferred or shrunk during the call");
+  }
+  return new Uint8Array(host, begin, end - begin);
+}
+
+/** Those of destroyed results. A `GPUBuffer` doesn't tell, nor does a view's copy of the flag. */
+export const destroyedBuffers = new WeakSet();
+
+export function isDestroyed(buffer: object): boolean {
+  return buffer instanceof Allocation ? buffer.address === 0 : destroyedBuffers.has(buffer);
 }
 
 export function isNumberList(value: unknown): value is number[] {
@@ -122,10 +133,12 @@ function refuse(operation: string, name: string, value: unknown, expected: strin
 /** A tensor of onnxruntime-web, or of transformers.js, which wraps one. */
 function fromRuntime(operation: string, name: string, value: Fields): Fields {
   const tensor = (value.ort_tensor ?? value) as Fields;
-  const { location = "cpu", dims: shape, type: dtype } = tensor;
+  const { location = "cpu", dims: shape, type: dtype, strides, byteOffset } = tensor;
+  // The runtimes' own are dense, but an object written in their form may not be.
+  const layout = { shape, dtype, strides, byteOffset };
   // Each of `data` and `gpuBuffer` throws if the tensor is elsewhere.
-  if (location === "cpu" || location === "cpu-pinned") return { data: tensor.data, shape, dtype };
-  if (location === "gpu-buffer") return { buffer: tensor.gpuBuffer, shape, dtype };
+  if (location === "cpu" || location === "cpu-pinned") return { data: tensor.data, ...layout };
+  if (location === "gpu-buffer") return { buffer: tensor.gpuBuffer, ...layout };
   const problem =
     location === "none"
       ? "has been disposed of"
@@ -193,7 +206,7 @@ export function locate(
     if (!isInHeap && !isGpuBuffer(buffer)) {
       refuse(operation, `${name}.buffer`, buffer, "a GPUBuffer, or that of a result of upload");
     }
-    if (isInHeap ? buffer.address === 0 : fields.destroyed === true) {
+    if (isDestroyed(buffer) || fields.destroyed === true) {
       fail("invalid_value", operation, `${name} has been destroyed`);
     }
     if (isInHeap && !buffer.belongsTo(core)) {

@@ -1,5 +1,5 @@
 // Turns what a back end has computed into the caller's tensors.
-import { bytesOf, classFor, type Elements, type GivenTensor } from "./given.js";
+import { bytesOf, classFor, destroyedBuffers, type Elements, type GivenTensor } from "./given.js";
 import { at, type Result } from "./reply.js";
 import type { Request } from "./request.js";
 import { ELEMENT_BYTES, type HeapBuffer, type ResidentResult } from "./tensor.js";
@@ -98,6 +98,7 @@ export function residentResult(
     destroyed: false,
     destroy(): void {
       tensor.destroyed = true;
+      destroyedBuffers.add(buffer);
       buffer.destroy();
       for (const each of dependents) each.deref()?.destroy();
     },

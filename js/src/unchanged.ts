@@ -1,6 +1,5 @@
 // Lets a prepared call keep its request, for as long as its tensors are what they were.
-import type { Elements, Fields, GivenTensor } from "./given.js";
-import { Allocation } from "./heap.js";
+import { isDestroyed, type Elements, type Fields, type GivenTensor } from "./given.js";
 import type { Request } from "./request.js";
 
 function isSameList(now: unknown, before: readonly number[] | undefined): boolean {
@@ -18,12 +17,11 @@ function watchTensor(tensor: GivenTensor): () => boolean {
   const [shape, strides] = [tensor.shape.slice(), tensor.strides?.slice()];
   const array = data as Elements | undefined;
   const length = array?.length;
-  const allocation = buffer instanceof Allocation ? buffer : undefined;
   return () =>
     value.data === data &&
     // An array's length changes when its buffer is transferred or resized.
     (array === undefined
-      ? value.buffer === buffer && value.destroyed === destroyed && allocation?.address !== 0
+      ? value.buffer === buffer && value.destroyed === destroyed && !isDestroyed(tensor.memory)
       : array.length === length) &&
     value.dtype === dtype &&
     value.byteOffset === byteOffset &&

@@ -53,3 +53,9 @@ for (const [library, wrap] of [
     await rejects(call(texture), "invalid_value", /x has location 'texture', but/);
   });
 }
+
+test("an object in the runtimes' form keeps its strides and offset", async () => {
+  const data = Float32Array.of(9, 3, 5, 4, 12);
+  const x = { data, type: "float32", dims: [2, 2], strides: [1, 2], byteOffset: 4 };
+  close("wasm", await nk.lpNormalize(x), [3 / 5, 4 / 5, 5 / 13, 12 / 13]);
+});

@@ -102,6 +102,15 @@ export default function repeats(test, { backend }) {
     equal(first.data, Array(6).fill(1), "the first result");
   });
 
+  if (backend !== "wasm") {
+    test("an out that is transferred during its call is no failure of the device", ({ nk }) => {
+      const out = sample([3, 8]);
+      const pending = nk.lpNormalize(sample([3, 8]), { out });
+      structuredClone(out.data, { transfer: [out.data.buffer] });
+      return rejects(pending, "invalid_value", /transferred or shrunk during the call$/);
+    });
+  }
+
   if (hasType(backend, "float16")) {
     test("a repeated call follows the type of its bits", async ({ nk }) => {
       const data = Uint16Array.of(0x4040, 0x4080);

@@ -94,5 +94,15 @@ export default function resident(test, { backend }) {
     await rejects(nk.lpNormalize(row(0), { out: row(0.5) }), "invalid_value", /overlap/);
   });
 
+  test("a view of a destroyed tensor is refused, also in a prepared call", async ({ nk }) => {
+    const matrix = await nk.upload(sample([3, 8]));
+    const view = { ...matrix, shape: [1, 8] };
+    const prepared = backend === "webgl" ? undefined : nk.prepare("lpNormalize", view);
+    matrix.destroy();
+    await rejects(nk.lpNormalize(view), "invalid_value", /x has been destroyed$/);
+    if (!prepared) return;
+    await rejects((async () => prepared())(), "invalid_value", /x has been destroyed$/);
+  });
+
   if (backend !== "webgpu") heapChecks(test, backend);
 }
