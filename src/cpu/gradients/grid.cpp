@@ -68,6 +68,7 @@ Grid::Grid(const Gradients& problem)
     try_longest_axis(problem);
   number_slots();
   share();
+  wanted = choose_wanted();
 }
 
 void Grid::collect_axes(const Gradients& problem) {
@@ -233,6 +234,14 @@ void Grid::share() {
   Sharing& sharing = shares_blocks ? blocks : tiles;
   sharing.parts = std::min(sharing.with_parameters, tasks);
   sharing.bands = std::min({sharing.others, tasks / sharing.parts, copies});
+}
+
+Wanted Grid::choose_wanted() const {
+  constexpr Index kLongStream = Index{8} << 10;
+  const Index line_bytes = columns.count * element_bytes_;
+  const Index together = line_bytes * (has_step(lines, kXTrack, line_bytes) ? lines.count : 1);
+  if (tile_bytes > kL1TileBytes && together >= kLongStream) return Wanted::further_on;
+  return !shares_blocks && tile_bytes <= kL2TileBytes ? Wanted::next_tile : Wanted::next_block;
 }
 
 Place Grid::moved(Place place, bool is_kept, Index with_parameters, Index other) const {

@@ -65,6 +65,13 @@ struct Sharing {
   [[nodiscard]] Index tasks() const { return parts * bands; }
 };
 
+/// What is fetched from memory while a block is worked on.
+enum class Wanted : std::uint8_t {
+  next_tile,   ///< It fits in a core's cache beside this one. The two passes share the fetching.
+  further_on,  ///< In a long stream.
+  next_block,
+};
+
 class Grid {
  public:
   explicit Grid(const Gradients& problem);
@@ -78,6 +85,7 @@ class Grid {
   bool shares_blocks = false;
   /// Some tensor runs across the lines, and is staged an element at a time.
   bool runs_across = false;
+  Wanted wanted = Wanted::next_tile;
   Sharing tiles;
   Sharing blocks;
 
@@ -85,8 +93,6 @@ class Grid {
   [[nodiscard]] const Sharing& shared() const { return shares_blocks ? blocks : tiles; }
   /// A tile that is larger comes from memory for each pass.
   [[nodiscard]] bool tile_stays_in_cache() const { return tile_bytes <= kCachedTileBytes; }
-  /// Whether the next tile fits in a core's cache beside this one.
-  [[nodiscard]] bool fetches_tiles() const { return !shares_blocks && tile_bytes <= kL2TileBytes; }
 
   [[nodiscard]] Place tile(Index with_parameters, Index other) const {
     return moved({{}, columns.count, lines.count, slots}, true, with_parameters, other);
@@ -118,6 +124,7 @@ class Grid {
   void choose_lines(const Gradients& problem);
   void number_slots();
   void share();
+  [[nodiscard]] Wanted choose_wanted() const;
 
   void add(Side& side, std::size_t axis, Index extent);
   [[nodiscard]] bool continues_columns(std::size_t axis) const;

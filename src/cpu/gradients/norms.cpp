@@ -12,8 +12,7 @@ namespace {
 
 /// Calls `visit(place, next)` for a task's share of what `locate(with_parameters, other)` places.
 template <class Locate, class Visit>
-void for_each_of(const Sharing& sharing, Index task, bool backwards, const Locate& locate,
-                 const Visit& visit) {
+void for_each_of(const Sharing& sharing, Index task, const Locate& locate, const Visit& visit) {
   const auto share = [](Index count, Index number, Index shares) {
     const Index first = count * number / shares;
     return std::pair(first, (count * (number + 1) / shares) - first);
@@ -22,7 +21,6 @@ void for_each_of(const Sharing& sharing, Index task, bool backwards, const Locat
       share(sharing.with_parameters, task % sharing.parts, sharing.parts);
   const auto [first_other, others] = share(sharing.others, task / sharing.parts, sharing.bands);
   const auto at = [&, own = first_own, other = first_other, owns = owns, others = others](Index i) {
-    if (backwards) i = (owns * others) - 1 - i;
     const Index outer = owns == 1 ? 0 : quick_divide(i, others);
     return locate(own + outer, other + i - (outer * others));
   };
@@ -110,33 +108,33 @@ class Backward {
   }
 
   template <class Visit>
-  void for_each_block(const Share& share, bool backwards, const Visit& visit) const {
+  void for_each_block(const Share& share, const Visit& visit) const {
     if (grid_.blocks.count() == 1) return visit(share.tile, share.tile);
     for_each_of(
-        grid_.blocks, share.task, backwards,
+        grid_.blocks, share.task,
         [&](Index own, Index other) { return grid_.block(share.tile, own, other); }, visit);
   }
 
   template <class Visit>
   void for_each_tile(Index task, const Visit& visit) const {
     for_each_of(
-        grid_.tiles, task, false, [&](Index own, Index other) { return grid_.tile(own, other); },
-        visit);
+        grid_.tiles, task, [&](Index own, Index other) { return grid_.tile(own, other); }, visit);
   }
 
-  /// Keeps memory busy in both passes. If the next tile fits in the cache beside this one they
-  /// share the fetching of that, and otherwise each fetches its next block.
+  /// Keeps memory busy in both passes.
   void look_ahead(Walker<C>& walker, const Share& share, Track left_to_other_pass,
                   const Place& block, const Place& next) const {
-    grid_.fetches_tiles() ? walker.look_ahead(share.tile, share.next_tile, left_to_other_pass)
-                          : walker.look_ahead(block, next);
+    constexpr Index kStreamDistance = 2048;
+    if (grid_.wanted == Wanted::further_on) return walker.look_ahead(kStreamDistance);
+    if (grid_.wanted == Wanted::next_block) return walker.look_ahead(block, next);
+    walker.look_ahead(share.tile, share.next_tile, left_to_other_pass);
   }
 
   void sum(Walker<C>& walker, const Groups<C>& groups, const Share& share, Summed summed,
            const Totals& totals) const {
     for (double* const array : totals) std::fill_n(array, share.tile.groups, 0.0);
     walker.take(groups);
-    for_each_block(share, false, [&](const Place& block, const Place& next) {
+    for_each_block(share, [&](const Place& block, const Place& next) {
       look_ahead(walker, share, kDyTrack, block, next);
       walker.sum(block, summed, totals);
     });
@@ -146,8 +144,7 @@ class Backward {
   void apply(Walker<C>& walker, const Groups<C>& groups, const Share& share,
              const Totals& table) const {
     walker.take(groups);
-    // The last blocks are the likeliest to be in a cache still.
-    for_each_block(share, !grid_.fetches_tiles(), [&](const Place& block, const Place& next) {
+    for_each_block(share, [&](const Place& block, const Place& next) {
       look_ahead(walker, share, kXTrack, block, next);
       walker.apply(block, groups.needs_sums, table);
     });
@@ -192,7 +189,7 @@ class Backward {
     groups.mend([&] {
       bool found = false;
       for (Index task = 0; task < grid_.blocks.tasks(); ++task) {
-        for_each_block({tile, tile, task}, false, [&](const Place& block, const Place& /*next*/) {
+        for_each_block({tile, tile, task}, [&](const Place& block, const Place& /*next*/) {
           found = found || own.walker.has_tiny_terms(block);
         });
       }
@@ -244,6 +241,7 @@ class Backward {
         own.walker.parameter_sums.flush();
       };
       differentiate(leader, tile, sum_tile, [&] {
+        // What was read last is likeliest to be still in cache.
         workers_.for_each(tasks, apply_task, /*backwards=*/true);
         leader.walker.forget();
       });

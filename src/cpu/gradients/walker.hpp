@@ -72,6 +72,8 @@ class Walker {
       ahead_[track] = track == skipped ? 0 : to.offset[track] - from.offset[track];
   }
 
+  void look_ahead(Index bytes) { ahead_.fill(bytes); }
+
   void sum(const Place& place, Summed summed, const Totals& totals) {
     set_up(place);
     if (summed == Summed::normalized) activate(place, false);

@@ -43,8 +43,6 @@ class Line {
   using V = Vector<C>;
 
  public:
-  static constexpr bool kIsUnrolled = kIsLean;
-
   NORMKIT_INLINE Line(const GradientBlock& block, Index line)
       : x_(block.x.at<T>(line)),
         dy_(block.dy.at<std::byte>(line)),
@@ -71,51 +69,45 @@ class Line {
     if (kIsLean || dx_ != nullptr) prefetch(dx_, ahead_[3] + byte);
   }
 
-  /// The first pass, which has no result to `write`.
+  /// The first pass.
   template <class Extent>
-  NORMKIT_INLINE V visit(Index i, Extent extent, Running<C, kGroupSums>& sums) const {
+  NORMKIT_INLINE void visit(Index i, Extent extent, Running<C, kGroupSums>& sums) const {
     const auto [x, d, dy, g] = terms_at<!kIsLean>(i, extent);
     sums.of[kPlain] = hn::Add(sums.of[kPlain], g);
     sums.of[kWeighted] = hn::MulAdd(g, d, sums.of[kWeighted]);
     sums.of[kOfX] = hn::Add(sums.of[kOfX], d);
     sums.of[kOfSquares] = takes_signs_ ? hn::Add(sums.of[kOfSquares], hn::Abs(d))
                                        : hn::MulAdd(d, d, sums.of[kOfSquares]);
-    return d;
   }
 
-  /// The second pass, which returns dx without dsum.
+  /// The second pass.
   template <class Extent>
-  NORMKIT_INLINE V visit(Index i, Extent extent, Running<C, kParameterSums>& sums) const {
+  NORMKIT_INLINE void visit(Index i, Extent extent, Running<C, kParameterSums>& sums) const {
     const auto [x, normalized, dy, g] = terms_at<true>(i, extent);
     sums.of[kPlain] = hn::Add(sums.of[kPlain], dy);
     sums.of[kWeighted] = hn::MulAdd(dy, normalized, sums.of[kWeighted]);
+    if (!kIsLean && dx_ == nullptr) return;
     V direction = normalized;
     if (takes_signs_)
       direction = hn::IfThenZeroElse(hn::Eq(x, splat<C>(0)), hn::CopySign(splat<C>(1), x));
     const V rest = hn::NegMulAdd(direction, b_(i, extent), hn::Sub(g, a_(i, extent)));
-    const V dx = hn::Mul(rest, gain_(i, extent));
-    return kIsLean ? dx : hn::Mul(dx, scale_(i, extent));
-  }
-
-  template <int kCount, class Extent>
-  NORMKIT_INLINE void write(Index i, Extent extent, V dx) const {
-    if (kCount == kGroupSums || (!kIsLean && dx_ == nullptr)) return;
+    V dx = hn::Mul(rest, gain_(i, extent));
+    if constexpr (!kIsLean) dx = hn::Mul(dx, scale_(i, extent));
     store(dsum_ != nullptr ? hn::Add(dx, load(dsum_ + i, extent)) : dx, dx_ + i, extent);
   }
 
-  /// Calls `visit(i, extent)` for each vector from `begin` to `end`, and `fetch(i)` for each pair.
-  template <class Fetch, class Visit>
-  static NORMKIT_INLINE void for_each(Index begin, Index end, const Fetch& fetch,
-                                      const Visit& visit) {
+  /// Calls `visit(i, extent)` for each vector from `begin` to `end`, and fetches ahead.
+  template <int kCount, class Visit>
+  NORMKIT_INLINE void for_each(Index begin, Index end, const Visit& visit) const {
     constexpr Index kStep = kLanes<C>;
     for (; kIsLean && begin + (2 * kStep) <= end; begin += 2 * kStep) {
-      fetch(begin);
-      if constexpr (kStep * sizeof(T) >= kCacheLine) fetch(begin + kStep);
+      fetch<kCount>(begin);
+      if constexpr (kStep * sizeof(T) >= kCacheLine) fetch<kCount>(begin + kStep);
       visit(begin, Whole());
       visit(begin + kStep, Whole());
     }
     for_each_vector<C>(begin, end, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-      fetch(i);
+      fetch<kCount>(i);
       visit(i, extent);
     });
   }
@@ -152,36 +144,21 @@ class Line {
   bool takes_signs_;
 };
 
-/// For one line, or for two, which then share the loads and stores of what belongs to a column.
-template <class C, int kCount, bool kHasTwo, class AnyLine>
-NORMKIT_INLINE void add_to_columns(const GradientBlock& block, Index number) {
-  const std::array<void*, kGroupSums> totals = block.sums;
-  const AnyLine first(block, number);
-  const AnyLine second(block, kHasTwo ? number + 1 : number);
-  const auto fetch = [&](Index i) NORMKIT_INLINE_LAMBDA {
-    first.template fetch<kCount>(i);
-    if constexpr (kHasTwo) second.template fetch<kCount>(i);
-  };
-  AnyLine::for_each(0, block.width, fetch, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-    Running<C, kCount> sums;
-#pragma GCC unroll 4
-    for (int sum = 0; sum < kCount; ++sum) sums.of[sum] = load(static_cast<C*>(totals[sum]) + i);
-    const Vector<C> result = first.visit(i, extent, sums);
-    if constexpr (kHasTwo) second.template write<kCount>(i, extent, second.visit(i, extent, sums));
-    first.template write<kCount>(i, extent, result);
-#pragma GCC unroll 4
-    for (int sum = 0; sum < kCount; ++sum) store(sums.of[sum], static_cast<C*>(totals[sum]) + i);
-  });
-}
-
 template <class C, int kCount, class AnyLine>
 HWY_NOINLINE void sum_each_column(const GradientBlock& block) {
-  Index line = 0;
-  if constexpr (AnyLine::kIsUnrolled) {
-    for (; line + 2 <= block.lines; line += 2)
-      add_to_columns<C, kCount, true, AnyLine>(block, line);
+  const Index width = block.width;
+  const std::array<void*, kGroupSums> totals = block.sums;
+  for (Index number = 0; number < block.lines; ++number) {
+    const AnyLine line(block, number);
+    line.template for_each<kCount>(0, width, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+      Running<C, kCount> sums;
+#pragma GCC unroll 4
+      for (int sum = 0; sum < kCount; ++sum) sums.of[sum] = load(static_cast<C*>(totals[sum]) + i);
+      line.visit(i, extent, sums);
+#pragma GCC unroll 4
+      for (int sum = 0; sum < kCount; ++sum) store(sums.of[sum], static_cast<C*>(totals[sum]) + i);
+    });
   }
-  for (; line < block.lines; ++line) add_to_columns<C, kCount, false, AnyLine>(block, line);
 }
 
 template <class C, int kCount, class AnyLine>
@@ -197,12 +174,9 @@ HWY_NOINLINE void sum_each_line(const GradientBlock& block) {
       Running<C, kCount> excess;
       for (Index begin = 0; begin < width; begin += kChain) {
         Running<C, kCount> sums;
-        AnyLine::for_each(
-            begin, std::min(width, begin + kChain),
-            [&](Index i) NORMKIT_INLINE_LAMBDA { line.template fetch<kCount>(i); },
-            [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-              line.template write<kCount>(i, extent, line.visit(i, extent, sums));
-            });
+        line.template for_each<kCount>(begin, std::min(width, begin + kChain),
+                                       [&](Index i, auto extent)
+                                           NORMKIT_INLINE_LAMBDA { line.visit(i, extent, sums); });
 #pragma GCC unroll 4
         for (int sum = 0; sum < kCount; ++sum) {
           if (begin == 0) {
