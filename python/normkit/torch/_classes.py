@@ -50,6 +50,9 @@ class _Derived:
 
     _original: Any
 
+    def __init_subclass__(cls) -> None:
+        """The original's may need arguments, or enter each subclass in a registry."""
+
     def __reduce_ex__(self: Any, protocol: object) -> tuple[Any, ...]:
         from normkit.torch._patch import _new_patched  # Stored models name it there.
 

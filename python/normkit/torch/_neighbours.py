@@ -20,19 +20,21 @@ def absorb_neighbours(norm: Norm) -> None:
     _absorb(norm, _bias)
     if norm.keeps_x():
         _absorb(norm, _activation)
-    while (user := _next(norm.result)) is not None and operation(user) == "cast":
+    while (user := _next(norm, norm.result)) is not None and operation(user) == "cast":
         norm.result = user
 
 
-def _next(node: Node) -> Node | None:
+def _next(norm: Norm, node: Node) -> Node | None:
     user = only_user(node)
+    if norm.options.get("running_mean") is not None and user is not node.next:
+        return None  # Their update would move past steps that may read them.
     is_only_a_type = user is not None and operation(user) == "cast" and user.args[0] is not node
     return None if is_only_a_type else user
 
 
 def _absorb(norm: Norm, take: Callable[[Norm, Node, Node], bool]) -> bool:
     last = norm.result
-    while (user := _next(last)) is not None and operation(user) == "cast":
+    while (user := _next(norm, last)) is not None and operation(user) == "cast":
         last = user
     if user is None or not take(norm, user, last):
         return False

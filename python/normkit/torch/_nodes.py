@@ -90,9 +90,10 @@ def writes_in_place(node: Node) -> bool:
         return is_tensor(node.args[0])
     if name.endswith("_") and not name.endswith("__"):
         return is_tensor(argument(node, 0, "input"))
-    # The activations take `inplace` last.
-    flag = node.kwargs.get("inplace", node.args[-1] if node.args else None)
-    return flag is True and ("inplace" in node.kwargs or name.endswith(("elu", "silu", "dropout")))
+    code = getattr(node.target, "__code__", None) if name else None
+    listed = code.co_varnames[: code.co_argcount] if code else ()
+    place = listed.index("inplace") if "inplace" in listed else len(node.args)
+    return bool(argument(node, place, "inplace"))
 
 
 def operation(node: Any) -> str:

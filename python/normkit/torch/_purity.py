@@ -5,6 +5,7 @@ and reports the global settings that the code reads.
 """
 
 import dis
+import functools
 import inspect
 import sys
 import types
@@ -20,16 +21,21 @@ class Untraceable(BaseException):
 
 
 _TRUSTED_PACKAGES = ("torch", "normkit")
-_PURE_MODULES = (
-    "abc",
-    "collections",
-    "contextlib",
-    "enum",
-    "functools",
-    "math",
-    "numbers",
-    "typing",
+#: Modules, and single functions, that a model's code may call.
+_PURE = (
+    *("abc", "collections", "contextlib", "enum", "functools", "math", "numbers", "typing"),
+    *("torch.nn", "torch.functional", "torch._tensor", "torch.overrides", "torch.amp"),
+    *("torch.cuda.amp", "torch.compiler", "torch.jit", "torch._jit_internal", "torch.is_tensor"),
+    *("torch._assert", "torch._check", "torch._VF", "torch.onnx", "normkit"),
+    "torch._dynamo.mutation_guard",  # It wraps `Module.__init__` once anything has been compiled.
 )
+#: Not even through a decorator or an inner module. The last two would trace within a trace.
+_IMPURE = (
+    *("torch.distributed", "torch.autograd.grad_mode"),
+    *("normkit.torch._specialization", "normkit.torch._handover"),
+)
+_Cached = type(functools.cache(len))
+_WRAPPERS = (types.FunctionType, types.MethodType, staticmethod, classmethod, _Cached)
 _PURE_BUILTINS = (
     *(abs, all, any, divmod, iter, len, max, min, next, pow, round, sorted, sum),
     *(callable, getattr, hasattr, isinstance, issubclass),
@@ -41,20 +47,28 @@ _OPERATOR_MODULES = ("torch._C._nn", "torch._C._linalg", "torch._C._special", "m
 
 
 class Screen:
-    def __init__(
-        self, note: Callable[[Any, str, list[str]], None], is_stand_in: Callable[[Any], bool]
-    ) -> None:
-        """`note(namespace or cell, name, attributes)` is told each outer variable that is read."""
-        self._note, self._is_stand_in = note, is_stand_in
+    def __init__(self, is_stand_in: Callable[[Any], bool]) -> None:
+        #: The variables beyond the call that the code reads, each with its namespace or its cell.
+        self.outer: list[tuple[Any, str]] = []
+        #: Every name by which it may read an attribute of those.
+        self.names: set[str] = set()
+        self._is_stand_in = is_stand_in
         self._cells: dict[types.CodeType, dict[str, Any]] = {}
+        self._cached: set[types.CodeType] = set()
         self._checked: set[tuple[types.CodeType, bool]] = set()
 
-    def learn_closure(self, function: Any) -> None:
-        """A frame doesn't tell which cells it reads."""
-        while isinstance(function, types.FunctionType):
-            cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-            self._cells[function.__code__] = dict(cells)
-            function = getattr(function, "__wrapped__", None)
+    def learn(self, function: Any) -> None:
+        """A frame doesn't tell which cells it reads, nor whether a cache will keep its result."""
+        is_cached = False
+        while type(function) in _WRAPPERS:
+            is_cached = is_cached or type(function) is _Cached
+            if type(function) is types.FunctionType:
+                code = function.__code__
+                cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+                self._cells[code] = dict(cells)
+                if is_cached:
+                    self._cached.add(code)
+            function = getattr(function, "__func__", getattr(function, "__wrapped__", None))
 
     @contextmanager
     def watching(self, is_on: bool = True) -> Iterator[None]:
@@ -68,32 +82,36 @@ class Screen:
     def _on_event(self, frame: types.FrameType, event: str, called: Any) -> None:
         if event == "c_call" and _is_models(frame) and not _is_pure(called):
             raise Untraceable(f"it calls {called.__qualname__}")
-        if event != "call":
+        if event != "call" or frame.f_back is None:
             return
-        module = frame.f_globals.get("__name__", "")
+        name = f"{frame.f_globals.get('__name__', '')}.{frame.f_code.co_name}"
+        if frame.f_code in self._cached:
+            raise Untraceable(f"it fills the cache of {name}")
         if _is_models(frame):
             self._check(frame)
-        elif frame.f_back is not None and (
-            module.startswith("torch.distributed")
-            or (
-                _is_models(frame.f_back)
-                and _package(frame) not in _TRUSTED_PACKAGES + _PURE_MODULES
-            )
+        elif frame.f_code.co_name == "__torch_dispatch__":
+            raise Untraceable("it makes a tensor of its own")  # A fake one, which it might keep.
+        elif _is_within(name, _IMPURE) or (
+            _is_models(frame.f_back) and not _is_within(name, _PURE)
         ):
-            raise Untraceable(f"it calls {module}.{frame.f_code.co_name}")
+            raise Untraceable(f"it calls {name}")
 
     def _check(self, frame: types.FrameType) -> None:
         code = frame.f_code
         first = code.co_varnames[0] if code.co_argcount else None
         # A stand-in refuses the assignments that are reached, and a new object is nobody's yet.
-        may_set_own = first is not None and (
-            code.co_name == "__init__" or self._is_stand_in(frame.f_locals.get(first))
-        )
+        own = frame.f_locals.get(first or "")
+        may_set_own = first is not None and (code.co_name == "__init__" or self._is_stand_in(own))
         if (code, may_set_own) in self._checked:
             return
         self._checked.add((code, may_set_own))
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
         sets_items = any(step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR") for step in steps)
+        self.names.update(code.co_names, (each for each in code.co_consts if type(each) is str))
+        reached = list(frame.f_locals.items())  # A default argument may be a cache.
+        if self._is_stand_in(own) and {"type", "__class__"} & {*code.co_names}:
+            self.outer.append(({"kind": own.__class__}, "kind"))
+            reached += [(n, inspect.getattr_static(own.__class__, n, None)) for n in code.co_names]
         cells = self._cells.get(code, {})
         for place, step in enumerate(steps):
             name = step.argval
@@ -112,27 +130,44 @@ class Screen:
                 holder, value = cells[name], frame.f_locals.get(name)
             else:
                 continue
-            attributes = []
-            for later in steps[place + 1 :]:
-                if later.opname not in ("LOAD_ATTR", "LOAD_METHOD") or value is torch:
-                    break
-                inner = inspect.getattr_static(value, later.argval, None)
-                if inspect.isroutine(inner) or not hasattr(value, later.argval):
-                    break
-                value = getattr(value, later.argval)
-                attributes.append(later.argval)
-            if sets_items and isinstance(value, (dict, list)):
+            self.outer.append((holder, name))
+            reached.append((name, self._follow(value, steps[place + 1 :])))
+        for name, value in reached:
+            if sets_items and issubclass(type(value), (dict, list)):
                 raise Untraceable(f"it may change {name}")
-            self._note(holder, name, attributes)
+
+    def _follow(self, value: Any, steps: list[dis.Instruction]) -> Any:
+        """Return what the attributes that `steps` begin by reading lead to, short of a method."""
+        called = value
+        for step in steps:
+            if step.opname not in ("LOAD_ATTR", "LOAD_METHOD") or value is torch:
+                break
+            if inspect.isroutine(inner := inspect.getattr_static(value, step.argval, None)):
+                called = inner
+                break
+            if not hasattr(value, step.argval):
+                break
+            called = value = getattr(value, step.argval)
+        self.learn(called)
+        # The profiler is told of neither. NumPy's random numbers are the first kind.
+        kind = type(called.__func__ if type(called) is types.MethodType else called)
+        if "cython_function" in kind.__name__ or issubclass(kind, Iterator):
+            raise Untraceable(f"it uses a {kind.__name__}, which may keep state")
+        return value
 
 
-def _package(frame: types.FrameType) -> str:
-    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+def _is_within(name: str, scopes: tuple[str, ...]) -> bool:
+    return any(f"{name}.".startswith(f"{scope}.") for scope in scopes)
+
+
+def is_trusted(module: str) -> bool:
+    """Whether the module of this name is a library's that no model's settings are kept in."""
+    package = module.partition(".")[0]
+    return package in _TRUSTED_PACKAGES or package in sys.stdlib_module_names
 
 
 def _is_models(frame: types.FrameType) -> bool:
-    package = _package(frame)
-    return package not in _TRUSTED_PACKAGES and package not in sys.stdlib_module_names
+    return not is_trusted(str(frame.f_globals.get("__name__", "")))
 
 
 def _is_pure(function: Any) -> bool:

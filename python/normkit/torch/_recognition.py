@@ -377,6 +377,7 @@ class _Reader:
                     if isinstance(eps, Node):
                         raise NearMiss("its eps is dynamic, and would have to be scaled")
                     gain, eps = gain / math.sqrt(statistic.factor), eps / statistic.factor
+                self.needs_lengths |= bool(weights)  # An x of length 1 would broadcast.
                 function = _spelled.layer_norm if statistic.is_centred else _spelled.rms_norm
                 fields = function.__name__, function, x, result, {"axes": axes, "eps": eps}
                 return self._norm(*fields, axes=axes, weights=weights, gain=gain)

@@ -87,10 +87,7 @@ class _Replacement:
     def commit(self, is_of_module: bool) -> str:
         norm, graph = self.norm, self.graph
         x = example(norm.x)
-        if not isinstance(x, FakeTensor):
-            raise NearMiss(
-                "its input is a subclass of Tensor, or under one of torch.func's transforms"
-            )
+        _require_ordinary(norm.x)
         if x.dtype not in FLOAT_TYPES:
             raise NearMiss(f"its input is a tensor of {x.dtype}")
         if reason := unusual_kind(x) or unusable_device(x.device):
@@ -118,6 +115,7 @@ class _Replacement:
     def _call(self, function: Any, /, *arguments: Any, **options: Any) -> Node:
         """Add a call of a function or of a method by name, and work out its example."""
         is_method = isinstance(function, str)
+        map_arg((arguments, options), _require_ordinary)
         try:
             run = getattr(torch.Tensor, function) if is_method else function
             value = run(*map_arg(arguments, example), **map_arg(options, example))
@@ -142,6 +140,10 @@ class _Replacement:
                 for axis in norm.axes or ():
                     length = self._call(operator.getitem, shape, axis)
                     self._call(expect, length, example(length))
+            if norm.needs_lengths and len(norm.axes or ()) > 1 and (norm.weights or norm.bias):
+                for axis in norm.axes or ():  # A weight's order of axes has a say in the result's.
+                    stride = self._call("stride", norm.x, axis)
+                    self._call(expect, stride, example(stride))
 
         x, dtype = norm.x, example(norm.result).dtype
         sizes = {example(x).dtype.itemsize, dtype.itemsize}
@@ -219,8 +221,9 @@ class _Replacement:
             for node in self.writes
             if not node._erased and node.args and node > self.norm.result
         ]
-        inputs = self.graph.find_nodes(op="placeholder")
-        written += [node for node in inputs if node.meta.get("may_be_overwritten")]
+        (output,) = self.graph.find_nodes(op="output")
+        callers = (*self.graph.find_nodes(op="placeholder"), *output.all_input_nodes)
+        written += [node for node in callers if node.meta.get("may_be_overwritten")]
         return example(self.norm.result).requires_grad and any(
             is_tensor(node) and torch._C._is_alias_of(example(node), example(x)) for node in written
         )
@@ -265,6 +268,13 @@ class _Replacement:
         if any(map(is_barrier, _between(replaced[-1], replaced[0], [*replaced, *self.added]))):
             raise NearMiss("a tensor or a mode may change between its steps")
         return replaced
+
+
+def _require_ordinary(node: Node) -> None:
+    if is_tensor(node) and not isinstance(example(node), FakeTensor):
+        raise NearMiss(
+            "it is given a subclass of Tensor, or is under one of torch.func's transforms"
+        )
 
 
 def _is_float(node: Any) -> bool:

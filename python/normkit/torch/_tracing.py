@@ -31,7 +31,7 @@ from normkit.torch._nodes import (
     without_casts,
     writes_in_place,
 )
-from normkit.torch._purity import Screen, Untraceable
+from normkit.torch._purity import Screen, Untraceable, is_trusted
 
 _PLAIN = (type(None), str, numbers.Number, torch.dtype, torch.device, enum.Enum)
 _LITERAL = {
@@ -67,7 +67,7 @@ class Trace:
         self.inputs: list[str] = []
         #: The expressions and the values of the tensors among the arguments.
         self.arguments: dict[str, Tensor] = {}
-        self.screen = Screen(self._note_outer, lambda value: _is_a(value, _StandIn))
+        self.screen = Screen(lambda value: _is_a(value, _StandIn))
         self._admitted: dict[str, Any] = {}
         self._containers: list[tuple[Any, Any]] = []
         self._modes: tuple[bool, ...] = ()
@@ -76,19 +76,23 @@ class Trace:
         """Trace `kind.forward` in a `FakeTensorMode`. Raises `Untraceable`, or the code's error."""
         self._modes = _modes()
         self.guard(f"{self.constant(kind)}.forward is {self.constant(kind.forward)}")
-        self.screen.learn_closure(kind.forward)
+        self.screen.learn(kind.forward)
         args, kwargs = self.admit("args", args), self.admit("kwargs", kwargs)
         stand_in = _stand_in(self, "self", module, kind)
         saved: list[Tensor] = []
-        with saved_tensors_hooks(saved.append, lambda _: None), self.screen.watching():
-            results = kind.forward(stand_in, *args, **kwargs)
-        for node in filter(depends_on_arguments, self.graph.find_nodes(op="placeholder")):
-            is_saved = any(torch._C._is_alias_of(each, example(node)) for each in saved)
-            node.meta["may_be_overwritten"] = not is_saved  # By the caller, as in `x += norm(x)`.
+        try:
+            with saved_tensors_hooks(saved.append, lambda _: None), self.screen.watching():
+                results = kind.forward(stand_in, *args, **kwargs)
+        finally:
+            self._guard_outer_variables()
         for container, before in self._containers:
             if list(map(id, _items(container))) != list(map(id, before)):
                 raise Untraceable("it changes a list or a dict that outlives the call")
-        self.graph.output(self._as_argument(results))
+        output = self.graph.output(self._as_argument(results))
+        given = filter(depends_on_arguments, self.graph.find_nodes(op="placeholder"))
+        for node in filter(is_tensor, (*given, *output.all_input_nodes)):
+            is_saved = any(torch._C._is_alias_of(each, example(node)) for each in saved)
+            node.meta["may_be_overwritten"] = not is_saved  # By the caller, as in `x += norm(x)`.
         for node in reversed(self.graph.nodes):  # The lengths that nothing read.
             is_number = node.op.startswith("call") and node.meta.get("is_number")
             if is_number and not node.users:
@@ -118,6 +122,8 @@ class Trace:
                 return int(value) if isinstance(value, numbers.Integral) else float(value)  # NumPy
             return value
         if type(value) is dict and is_plain(list(value)):
+            if path != "kwargs":
+                self.guard(f"type({path}) is dict")
             keys = self.constant(list(value))
             self.guard(f"list({path}) == {keys}" if value else f"not {path}")
             copied: Any = {
@@ -136,7 +142,7 @@ class Trace:
             self.guard(f"{path} is {self.constant(value)}")
             if not isinstance(value, (types.FunctionType, types.BuiltinFunctionType, type)):
                 raise Untraceable(f"it uses a {type(value).__name__} that it was given")
-            self.screen.learn_closure(value)
+            self.screen.learn(value)
             return value
         else:
             self.guard(f"type({path}) is {self.constant(type(value))}")
@@ -148,20 +154,45 @@ class Trace:
         if value is None or isinstance(value, (bool, torch.dtype, enum.Enum)):
             self.guard(f"{path} is {self.constant(value)}")
         else:
-            kind, wanted = self.constant(type(value)), self.constant(copy.copy(value))
+            kind, wanted = self.constant(type(value)), self.constant(copy.deepcopy(value))
             self.guard(f"type(value := {path}) is {kind} and value == {wanted}")
 
-    def _note_outer(self, holder: Any, name: str, attributes: list[str]) -> None:
-        is_cell = isinstance(holder, types.CellType)
-        path = self.constant(holder) + (".cell_contents" if is_cell else f"[{name!r}]")
-        value = holder.cell_contents if is_cell else holder[name]
-        if _is_a(value, (_StandIn, _Traced)):
+    def _guard_outer_variables(self) -> None:
+        seen: set[int] = set()
+        for holder, name in self.screen.outer:
+            if isinstance(holder, types.CellType):
+                path, value = f"{self.constant(holder)}.cell_contents", holder.cell_contents
+            else:
+                path, value = f"{self.constant(holder)}[{name!r}]", holder[name]
+            self._guard_outer(path, value, seen)
+
+    def _guard_outer(self, path: str, value: Any, seen: set[int]) -> None:
+        """The code had this value itself, so it may have read any part that it has a name for."""
+        is_module = _is_a(value, types.ModuleType)
+        if _is_a(value, (_StandIn, _Traced, _Settings)) or (
+            is_module and is_trusted(value.__name__)
+        ):
             return
-        value = functools.reduce(getattr, attributes, value)
-        if is_plain(value) or (type(value) is dict and is_plain([*value, *value.values()])):
-            self._guard_equal(".".join([path, *attributes]), value)
-        elif isinstance(value, types.FunctionType):
-            self.screen.learn_closure(value)
+        if is_plain(value) or (type(value) in (set, frozenset) and is_plain([*value])):
+            self._guard_equal(path, value)
+            return
+        self.guard(f"{path} is {self.constant(value)}")
+        if id(value) in seen or _is_a(value, Tensor):
+            return
+        seen.add(id(value))
+        for base in (dict, list, tuple):
+            if _is_a(value, base):
+                self.guard(f"len({path}) == {len(value)}")
+                for key, each in dict.items(value) if base is dict else enumerate(value):
+                    item = f"{base.__name__}.__getitem__({path}, {self.constant(key)})"
+                    self._guard_outer(item, each, seen)
+        own = {} if _is_a(value, type) else getattr(value, "__dict__", {})
+        # PyTorch's code, which isn't screened, reads a layer's settings.
+        for name in sorted(self.screen.names.union(own if _is_a(value, nn.Module) else ())):
+            member = inspect.getattr_static(value, name, property())
+            is_slot = type(member) is types.MemberDescriptorType and hasattr(value, name)
+            if name in own or is_slot or not hasattr(type(member), "__get__"):
+                self._guard_outer(f"getattr({path}, {name!r})", getattr(value, name), seen)
 
     def _admit_tensor(self, path: str, tensor: Tensor) -> Any:
         name, is_argument = f"tensor_{len(self.inputs)}", not path.startswith("self")
@@ -360,6 +391,11 @@ class _TracedTensor(_Traced, Tensor):
             return functools.partial(self._call, "call_method", name, self)
         return self._call("call_function", getattr, self, name)
 
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise Untraceable(f"it reads {name} of a tensor")  # The real one may have been given it.
+
     def __len__(self) -> int:
         return int(self.shape[0])
 
@@ -385,6 +421,9 @@ def _traced_tensor(trace: Trace, node: fx.Node) -> Any:
 class _StandIn:
     """Mixed into a module's class. Its methods run as they are, and its state is the module's."""
 
+    def __init_subclass__(cls) -> None:
+        """The module's own may enter each subclass in a registry."""
+
     def __getattribute__(self, name: str) -> Any:
         trace, path, module, kind = object.__getattribute__(self, "_standing_in")
         if name == "__class__":
@@ -397,7 +436,7 @@ class _StandIn:
             trace.guard(f"{name!r} not in {path}.__dict__")
             if isinstance(member, types.FunctionType):
                 trace.guard(f"{trace.constant(kind)}.{name} is {trace.constant(member)}")
-                trace.screen.learn_closure(member)
+            trace.screen.learn(member)
         return object.__getattribute__(self, name)
 
     def __getattr__(self, name: str) -> Any:
@@ -407,11 +446,16 @@ class _StandIn:
         raise Untraceable(f"it sets its {name}")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        trace, path, module, _ = object.__getattribute__(self, "_standing_in")
+        trace, path, module, kind = object.__getattribute__(self, "_standing_in")
+        if kind.__call__ is not nn.Module.__call__:
+            raise Untraceable("a module within it has a __call__ of its own")
         everyones = trace.constant(nn.modules.module)
-        hooks = [f"{path}.{name}" for name in _HOOKS] + [f"{everyones}._global{_HOOKS[0]}"]
-        is_hooked = any(getattr(module, name) for name in _HOOKS)
-        is_hooked = is_hooked or bool(nn.modules.module._global_forward_hooks)
+        hooks = [
+            f"{holder}{name}" for holder in (f"{path}.", f"{everyones}._global") for name in _HOOKS
+        ]
+        is_hooked = any(
+            getattr(module, name) or getattr(nn.modules.module, f"_global{name}") for name in _HOOKS
+        )
         trace.guard(f"{'' if is_hooked else 'not '}({' or '.join(hooks)})")
         if is_hooked:
             raise Untraceable("a module within it has hooks")
