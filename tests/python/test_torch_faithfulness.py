@@ -1,7 +1,9 @@
 """Code that a graph of tensors could get wrong: it is followed, or left as it was."""
 
+import contextlib
 import copy
 import functools
+import gc
 import itertools
 import types
 
@@ -153,10 +155,17 @@ def seeding(m, x):
     return F.dropout(rms(x, m.eps))
 
 
+def catching(m, x):
+    with contextlib.suppress(BaseException):
+        print("called")
+    return rms(x, m.eps)
+
+
 @pytest.mark.parametrize(
     "formula",
     [
         seeding,
+        catching,
         lambda m, x: x if GENERATOR.random() < 1e-3 else rms(x, m.eps),
         lambda m, x: x if next(STEPS) > 1000 else rms(x, m.eps),
         lambda m, x: rms(x, m.eps) * (m.w + getattr(m.w, "offset", 0)),
@@ -172,6 +181,21 @@ def test_a_norm_with_state_that_no_guard_sees_is_left_untouched(formula):
     before = state()
     assert list(nt.patch(module).left) == [""]
     assert state() == before
+
+
+def test_a_garbage_collection_is_no_side_effect_of_the_norms():
+    def allocating(m, x):
+        rows = [[] for _ in range(5000)]
+        return rms(x, m.eps) * (len(rows) > 0)
+
+    phases = []
+    gc.callbacks.append(lambda phase, _: phases.append(phase))
+    try:
+        assert nt.patch(named_norm(allocating)).replaced
+    finally:
+        gc.callbacks.pop()
+    assert phases
+    assert gc.isenabled()
 
 
 def test_a_registry_of_subclasses_sees_none_of_normkits():

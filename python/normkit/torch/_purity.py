@@ -27,7 +27,7 @@ _PURE = (
     *("torch.nn", "torch.functional", "torch._tensor", "torch.overrides", "torch.amp"),
     *("torch.cuda.amp", "torch.compiler", "torch.jit", "torch._jit_internal", "torch.is_tensor"),
     *("torch._assert", "torch._check", "torch._VF", "torch.onnx", "normkit"),
-    "torch._dynamo.mutation_guard",  # It wraps `Module.__init__` once anything has been compiled.
+    "torch._dynamo",  # Once anything has been compiled, it is told of each module's start and end.
 )
 #: Not even through a decorator or an inner module. The last two would trace within a trace.
 _IMPURE = (
@@ -76,6 +76,8 @@ class Screen:
         sys.setprofile(self._on_event if is_on else None)
         try:
             yield
+            if is_on and sys.getprofile() is None:  # Python drops a profiler that raises.
+                raise Untraceable("it catches the error that was to stop a side effect")
         finally:
             sys.setprofile(before)
 

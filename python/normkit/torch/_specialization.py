@@ -7,6 +7,7 @@ module follows `.to()`, `train()`, autocast and assignments to its attributes as
 import collections
 import contextlib
 import functools
+import gc
 import logging
 import threading
 import weakref
@@ -77,6 +78,9 @@ def specialize(kind: Any, module: nn.Module, args: Any, kwargs: Any) -> Speciali
     def trace_and_rewrite() -> tuple[str | None, bool, bool]:
         with _TRACING, FakeTensorMode(), contextlib.ExitStack() as modes:
             modes.enter_context(_unlogged())
+            if gc.isenabled():  # The screen would take a finalizer for a call of the model's.
+                gc.disable()
+                modes.callback(gc.enable)
             for device, dtype in autocast.items():
                 modes.enter_context(torch.autocast(device, dtype))
             try:
