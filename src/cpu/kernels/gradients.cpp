@@ -171,6 +171,7 @@ HWY_NOINLINE void sum_each_line(const GradientBlock& block) {
     Vector<C> totals[kCount][kStep + 1];  // NOLINT(*-avoid-c-arrays): for the alignment.
     for (Index number = 0; number < count; ++number) {
       const AnyLine line(block, first + number);
+      Running<C, kCount> total;
       Running<C, kCount> excess;
       for (Index begin = 0; begin < width; begin += kChain) {
         Running<C, kCount> sums;
@@ -180,12 +181,14 @@ HWY_NOINLINE void sum_each_line(const GradientBlock& block) {
 #pragma GCC unroll 4
         for (int sum = 0; sum < kCount; ++sum) {
           if (begin == 0) {
-            totals[sum][number] = sums.of[sum];
+            total.of[sum] = sums.of[sum];
           } else {
-            add_compensated(sums.of[sum], totals[sum][number], excess.of[sum]);
+            add_compensated(sums.of[sum], total.of[sum], excess.of[sum]);
           }
         }
       }
+#pragma GCC unroll 4
+      for (int sum = 0; sum < kCount; ++sum) totals[sum][number] = total.of[sum];
     }
     for (int sum = 0; sum < kCount; ++sum)
       store(sum_each_vector<C>(totals[sum], count), static_cast<C*>(block.sums[sum]) + first);
