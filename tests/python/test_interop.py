@@ -193,6 +193,8 @@ def test_a_new_result_keeps_the_memory_order(mutable_library):
 
 @pytest.mark.parametrize("dtype", ["int8", "int32", "bool", "complex64"])
 def test_other_dtypes_are_refused(library, dtype):
+    if library.array_type is np.ndarray and dtype != "complex64":
+        dtype = "complex128"  # NumPy's integers and booleans are converted.
     with pytest.raises(TypeError, match=rf" has dtype (torch\.)?{dtype}, but"):
         normkit.layer_norm(library.put(np.ones((2, 3), dtype)))
 
