@@ -36,9 +36,11 @@ NORMKIT_HD bool is_spoiled(const Gradients& problem, Index group, const Coeffici
   };
   // Each dx stands alone here, and shows what its g has lost only if rstd magnifies that.
   const bool dx_shows = own.gain * own.scale > 8 && has_tiny_sums(own);
+  // Nothing bounds a given x̂, which can bring any tiny term into Σg·x̂.
   return own.gain == std::numeric_limits<C>::max() || has_lost_digits(kGMean) ||
          has_lost_digits(kGxMean) ||
-         (has_tiny_term && ((problem.has(kDx) && dx_shows) || is_tiny(kGSum) || is_tiny(kGxSum)));
+         (has_tiny_term &&
+          ((problem.has(kDx) && dx_shows) || is_tiny(kGSum) || problem.has(kGxSum)));
 }
 
 /// Writes the group's dx, and its Σg and Σg·x̂ if they are outputs. A team shares the first `length`

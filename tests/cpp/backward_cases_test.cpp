@@ -283,6 +283,17 @@ Array columns(const Array& matrix, Index first, Index count) {
   return part;
 }
 
+TEST_P(BackwardCases, AHugeGivenDistanceBringsBackATinyTerm) {
+  Call call = {.op = &kNormalizeBackward, .options = {.axes = {1}, .numbers = {}}};
+  call.set_input("x", Array(DType::float32, {1, 3}, {1e20, 2e20, 3e20}));
+  call.set_input("dy", Array(DType::float32, {1, 3}, {1e-42}));
+  call.set_input("weight", Array(DType::float32, {3}, {3e-3}));
+  call.set_input("mean", Array(DType::float32, {1, 1}, {0}));
+  call.set_input("variance", Array(DType::float32, {1, 1}, {1}));
+  call.set_output("gx_sum", DType::float32, {1, 1});
+  check(call);
+}
+
 TEST_P(BackwardCases, SplitRowsHaveTheGradientOfWholeOnes) {
   for_each_case(1, [](Index, Random& random) {
     constexpr Index kRows = 5;
