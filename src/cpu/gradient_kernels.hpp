@@ -50,6 +50,7 @@ struct GradientBlock {
   std::array<void*, kGroupSums> sums{};
   bool has_wide_dy = false;  ///< In the compute type rather than x's.
   bool takes_signs = false;  ///< Of x, in place of x̂ in dx.
+  bool is_given = false;     ///< So x̂ can be of any size.
   /// Neither of those is set, and every scale is 1. For `sum` every gain is 1 and every shift 0,
   /// and for `apply` there is a dx and no dsum. Results have the same bits if this is left unset.
   bool is_lean = false;
@@ -92,7 +93,7 @@ struct GradientKernels {
   /// Finds the gain, shift, a and b of each plain group, and gives any other a b of NaN.
   Finished (*finish)(const GroupSums&);
   /// Writes dy times the activation's slope to `activated`, in the compute type. Returns whether
-  /// it has both a tiny dy, which may have lost digits, and a weight so large that they would show.
+  /// it has both a tiny dy, which may have lost digits, and a weight or an x̂ that could show that.
   bool (*activate)(const GradientBlock&, const Epilogue&, const Lines& activated);
   /// Writes dx, and takes the parameters' sums.
   void (*apply)(const GradientBlock&);

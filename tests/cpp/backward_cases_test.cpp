@@ -294,6 +294,28 @@ TEST_P(BackwardCases, AHugeGivenDistanceBringsBackATinyTerm) {
   check(call);
 }
 
+TEST_P(BackwardCases, AHugeGivenDistanceBringsBackATinyActivatedDy) {
+  const auto filled = [](double value) { return Array(DType::float32, {2}, {value}); };
+  Call call = plain_call(kBatchNormBackward, Array(DType::float32, {3, 2}, {1e20}),
+                         Array(DType::float32, {3, 2}, {1e-43}));
+  for (const char* name : {"weight", "mean"}) call.set_input(name, filled(0));
+  for (const char* name : {"bias", "variance"}) call.set_input(name, filled(1));
+  call.options.numbers["activation"] = static_cast<int>(Activation::sigmoid);
+  check(call);
+}
+
+TEST_P(BackwardCases, ABiasOfOneElementSumsAWholeTableOfWeights) {
+  for_each_case(1, [](Index, Random& random) {
+    const Dims shape = {200, 200};
+    Call call = plain_call(kLayerNormBackward, random_normal(DType::float64, shape, random),
+                           Array(DType::float64, shape, {3.3}));
+    call.set_input("weight", random_normal(DType::float64, shape, random));
+    call.set_output("dweight", DType::float64, shape);
+    call.set_output("dbias", DType::float64, {1});
+    check(call);
+  });
+}
+
 TEST_P(BackwardCases, SplitRowsHaveTheGradientOfWholeOnes) {
   for_each_case(1, [](Index, Random& random) {
     constexpr Index kRows = 5;

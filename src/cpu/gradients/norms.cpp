@@ -282,9 +282,9 @@ class Backward {
     }
     workers_.for_each_in_tasks(layout.groups, 8192, [&](Index element) {
       const double* const entries = table + layout.kept().offset(0, element);
-      double total = entries[0];
-      for (Index i = 1; i < layout.length; ++i) total += entries[layout.reduced().offset(0, i)];
-      write_float(to.data, to.dtype, layout.kept().offset(1, element), total);
+      CompensatedSum<double> sum = {entries[0]};
+      for (Index i = 1; i < layout.length; ++i) sum.add(entries[layout.reduced().offset(0, i)]);
+      write_float(to.data, to.dtype, layout.kept().offset(1, element), sum.total);
     });
   }
 

@@ -33,6 +33,7 @@ class Walker {
     }
     if (paths.activated_pitch != 0)
       activated_ = arena.take<std::byte>(paths.activated_pitch * grid.lines.count);
+    block_.is_given = problem.rule.statistic == Statistic::given;
     block_.columns_are_groups = grid.columns.has_groups;
     block_.columns_are_parameters = grid.columns.has_parameters;
   }
@@ -85,7 +86,11 @@ class Walker {
   /// `was_summed` with d = x̂.
   void apply(const Place& place, bool was_summed, const Totals& totals) {
     set_up(place);
+    const Lines dy = block_.dy;
     activate(place, was_summed);
+    if (block_.is_given && totals[kWeighted] != nullptr &&
+        std::atomic_ref(*has_magnified_dy_).load(std::memory_order_relaxed))
+      add_what_underflowed(place, dy, totals[kWeighted] + place.offset[kEntryTrack]);
     block_.dsum = input(kDsumTrack, place);
     const Paths::Tensor& dx = paths_.tensors[kDxTrack];
     block_.dx = dx.staged_pitch != 0 ? Lines{staged_[kDxTrack].values, dx.staged_lines}
@@ -179,6 +184,33 @@ class Walker {
     }
     block_.dy = activated;
     block_.has_wide_dy = problem_.dtype() != kDTypeOf<C>;
+  }
+
+  /// A given x̂ can be so large that dweight shows what a tiny dy has lost in its product with the
+  /// activation's slope, which is the block's dy by now.
+  void add_what_underflowed(const Place& place, const Lines& original, double* dweight) {
+    const Epilogue& epilogue = problem_.epilogue;
+    const C* const biases = parameter(kBiasTrack, paths_.bias, place, bias_);
+    const DType dy_type = paths_.tensors[kDyTrack].staged_dtype;
+    for (Index line = 0; line < place.lines; ++line) {
+      for (Index i = 0; i < place.width; ++i) {
+        const C dy = read_float<C>(original.at<void>(line), dy_type, i);
+        if (!is_tiny_term(dy, C{1})) continue;
+        const auto own = [&](Coefficient number) {
+          return static_cast<const C*>(
+              block_.coefficients[number])[block_.columns_are_groups ? i : line];
+        };
+        const C x = read_float<C>(block_.x.at<void>(line), problem_.dtype(), i);
+        const double normalized =
+            std::fma(std::fma(x, own(kScale), -own(kPivot)), own(kGain), own(kShift));
+        const Index member = block_.columns_are_parameters ? i : line;
+        const double y =
+            (normalized * static_cast<const C*>(block_.weight)[member]) + biases[member];
+        const Wider<C> lost = (Wider<C>(dy) * slope_at(y, epilogue.activation, epilogue.slope)) -
+                              Wider<C>(block_.dy.at<C>(line)[i]);
+        dweight[paths_.entry[member]] += static_cast<double>(lost * normalized);
+      }
+    }
   }
 
   const Gradients& problem_;

@@ -47,6 +47,7 @@ bool activate(const GradientBlock& given, const Epilogue& epilogue, const Lines&
   alignas(kMaxVectorBytes) std::array<C, kChunk> slopes;
   const Index weights = block.columns_are_parameters ? block.width : block.lines;
   const bool magnifies =
+      block.is_given ||
       !(largest_magnitude<C>(static_cast<const C*>(block.weight), weights) <= kMagnifyingWeight);
   auto found = first_lanes<C>(0);
   for (Index line = 0; line < block.lines; ++line) {
