@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "cpu/schedules/tiling.hpp"
+
 namespace normkit::cpu {
 namespace {
 
@@ -37,8 +39,7 @@ constexpr Index kMinTaskBytes = Index{48} << 10;
 Index even_extent(Index size, Index most, Index multiple = 1) {
   if (size <= most) return size;
   if (most < 2 * multiple) multiple = 1;
-  return round_up(ceil_div(size, ceil_div(size, std::max(most / multiple * multiple, Index{1}))),
-                  multiple);
+  return even_part(size, std::max(most / multiple * multiple, Index{1}), multiple);
 }
 
 /// Calls `visit(axis)` for those of a side, innermost first: in x's order, but for one that has

@@ -24,7 +24,7 @@ struct Patches {
       const Index least_channels = std::min(problem.length, 2 * halo) + halo + 1;
       const Index most = std::clamp<Index>(kMaxBufferElements / least_channels, 1, kMaxPixels);
       const Index unit = most >= 16 ? 16 : 1;
-      pixels = std::min(size, round_up(ceil_div(size, ceil_div(size, most / unit * unit)), unit));
+      pixels = even_part(size, most / unit * unit, unit);
     }
     // The channels round a patch are computed twice, so a patch has several times as many.
     channels = std::min(problem.length,

@@ -34,6 +34,9 @@ class Walker {
     if (paths.activated_pitch != 0)
       activated_ = arena.take<std::byte>(paths.activated_pitch * grid.lines.count);
     block_.is_given = problem.rule.statistic == Statistic::given;
+    // Where b is 0 for want of a gx_mean, signs keep an x̂ that has overflowed out of dx.
+    block_.takes_signs =
+        problem.rule.statistic == Statistic::l1_norm || (block_.is_given && !problem.has(kGxMean));
     block_.columns_are_groups = grid.columns.has_groups;
     block_.columns_are_parameters = grid.columns.has_parameters;
   }
@@ -159,16 +162,12 @@ class Walker {
   }
 
   void set_up(const Place& place) {
-    const Statistic statistic = problem_.rule.statistic;
     block_.lines = place.lines;
     block_.width = place.width;
     block_.x = input(kXTrack, place);
     block_.dy = input(kDyTrack, place);
     block_.has_wide_dy = paths_.tensors[kDyTrack].staged_dtype != problem_.dtype();
     block_.weight = parameter(kWeightTrack, paths_.weight, place, weight_);
-    // Where b is 0 for want of a gx_mean, signs keep an x̂ that has overflowed out of dx.
-    block_.takes_signs = statistic == Statistic::l1_norm ||
-                         (statistic == Statistic::given && !problem_.has(kGxMean));
   }
 
   /// Replaces the block's dy with what has passed back through the activation.

@@ -27,10 +27,6 @@ constexpr Index kMinConstantRun = 32;
 /// Bounds the buffers that hold a value for each row.
 constexpr Index kMaxStagedRows = 1024;
 
-Index even_part(Index total, Index limit, Index multiple) {
-  return total <= limit ? total : round_up(ceil_div(total, ceil_div(total, limit)), multiple);
-}
-
 bool is_statistic(int operand) { return operand >= kMean; }
 bool is_parameter(int operand) { return operand == kWeight || operand == kBias; }
 

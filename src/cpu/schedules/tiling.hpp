@@ -9,6 +9,11 @@
 
 namespace normkit::cpu {
 
+/// The size of equal parts of up to `limit`, rounded up to a multiple if there are several.
+inline Index even_part(Index total, Index limit, Index multiple) {
+  return total <= limit ? total : round_up(ceil_div(total, ceil_div(total, limit)), multiple);
+}
+
 /// Cuts `total` items into parts of at most `part` items, none of which crosses a multiple of
 /// `span`.
 class Partition {
