@@ -10,10 +10,12 @@ add_library(normkit
   ops/lowering.cpp
   ops/lrn.cpp
   ops/merge_moments.cpp
+  ops/neighbours.cpp
   ops/normalization.cpp
   ops/operators.cpp
   ops/overlap.cpp
-  ops/results.cpp)
+  ops/results.cpp
+  ops/tensors.cpp)
 add_library(normkit::normkit ALIAS normkit)
 normkit_compile_options(normkit)
 normkit_precompile_headers(normkit)

@@ -1,10 +1,13 @@
 // The gradients of the operators, on the CPU and on CUDA. docs/gradients.md has their error bound.
 //
-// Each takes dy, the gradient of y, and the forward call's inputs, and finds x's statistics again.
-// dy has y's shape and dtype, and dx has x's, with any strides; dy may be broadcast. The bias is
-// read only for an activation. Every output is optional, is overwritten rather than added to, and
-// shares no memory with another tensor. `dweight` and `dbias` have a shape that the weight could
-// have, and any float type.
+// Each takes dy, the gradient of y, and the forward call's inputs. dy has y's shape and dtype, and
+// dx has x's, with any strides; dy may be broadcast. Every output is optional, is overwritten
+// rather than added to, and shares no memory with another tensor. `dweight` and `dbias` have a
+// shape that the weight could have, and an operand's gradient the operand's; they have any float
+// type.
+//
+// The `saved_` options are the forward call's float64 statistics. They are optional, and spare a
+// pass over an x whose groups don't fit on a GPU's chip.
 #pragma once
 
 #include <cstdint>
@@ -16,11 +19,17 @@ namespace normkit {
 
 using OptionalOutput = std::optional<MutableTensorView>;
 
-/// The divisor counts as a constant where eps is above the norm.
+struct OperandGradients {
+  OptionalOutput dscale = std::nullopt;
+  OptionalOutput dshift = std::nullopt;
+};
+
+/// The divisor counts as a constant where eps is above the norm. `quantize` has no gradient.
 NORMKIT_API void lp_normalize_backward(const TensorView& dy, const TensorView& x,
                                        const MutableTensorView& dx,
                                        const LpNormalizeOptions& options = {},
-                                       const Context& context = {});
+                                       const Context& context = {},
+                                       const OperandGradients& gradients = {});
 
 NORMKIT_API void lrn_backward(const TensorView& dy, const TensorView& x, std::int64_t size,
                               const MutableTensorView& dx, const LrnOptions& options = {},
@@ -36,6 +45,18 @@ struct LayerNormBackwardOptions {
   Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<TensorView> saved_mean = std::nullopt;
+  std::optional<TensorView> saved_rstd = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
+  OptionalOutput dscale = std::nullopt;
+  OptionalOutput dshift = std::nullopt;
+  std::optional<FusedOperand> x_scale = std::nullopt;
+  OptionalOutput dx_scale = std::nullopt;
+  std::optional<Rope> rope = std::nullopt;
+  /// Of a fused add: its x, which `dx_scale` needs, and the gradient of its residual.
+  std::optional<TensorView> addend = std::nullopt;
+  OptionalOutput dresidual = std::nullopt;
 };
 
 NORMKIT_API void layer_norm_backward(const TensorView& dy, const TensorView& x,
@@ -52,6 +73,17 @@ struct RmsNormBackwardOptions {
   Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<TensorView> saved_rstd = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
+  OptionalOutput dscale = std::nullopt;
+  OptionalOutput dshift = std::nullopt;
+  std::optional<FusedOperand> x_scale = std::nullopt;
+  OptionalOutput dx_scale = std::nullopt;
+  std::optional<Rope> rope = std::nullopt;
+  /// Of a fused add: its x, which `dx_scale` needs, and the gradient of its residual.
+  std::optional<TensorView> addend = std::nullopt;
+  OptionalOutput dresidual = std::nullopt;
 };
 
 NORMKIT_API void rms_norm_backward(const TensorView& dy, const TensorView& x,
@@ -59,8 +91,8 @@ NORMKIT_API void rms_norm_backward(const TensorView& dy, const TensorView& x,
                                    const RmsNormBackwardOptions& options = {},
                                    const Context& context = {});
 
-/// `sum` is the forward call's output, and `dsum` its gradient, if it has one. dx is the gradient
-/// of both x and the residual.
+/// `sum` is the forward call's output, and `dsum` its gradient, if it has one. dx may have 16 bits
+/// beside a float32 sum. Without `x_scale` it is the residual's gradient too.
 NORMKIT_API void add_layer_norm_backward(const TensorView& dy,
                                          const std::optional<TensorView>& dsum,
                                          const TensorView& sum, const OptionalOutput& dx,
@@ -81,6 +113,12 @@ struct GroupNormBackwardOptions {
   OptionalOutput dbias = std::nullopt;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<TensorView> saved_mean = std::nullopt;
+  std::optional<TensorView> saved_rstd = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
+  OptionalOutput dscale = std::nullopt;
+  OptionalOutput dshift = std::nullopt;
 };
 
 NORMKIT_API void group_norm_backward(const TensorView& dy, const TensorView& x, std::int64_t groups,
@@ -97,6 +135,12 @@ struct InstanceNormBackwardOptions {
   Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<TensorView> saved_mean = std::nullopt;
+  std::optional<TensorView> saved_rstd = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
+  OptionalOutput dscale = std::nullopt;
+  OptionalOutput dshift = std::nullopt;
 };
 
 NORMKIT_API void instance_norm_backward(const TensorView& dy, const TensorView& x,
@@ -116,6 +160,12 @@ struct BatchNormBackwardOptions {
   Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<TensorView> saved_mean = std::nullopt;
+  std::optional<TensorView> saved_variance = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
+  OptionalOutput dscale = std::nullopt;
+  OptionalOutput dshift = std::nullopt;
 };
 
 NORMKIT_API void batch_norm_backward(const TensorView& dy, const TensorView& x,
@@ -142,6 +192,10 @@ struct NormalizeBackwardOptions {
   Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
+  OptionalOutput dscale = std::nullopt;
+  OptionalOutput dshift = std::nullopt;
 };
 
 /// dx = rstd · (g − g_mean − x̂ · gx_mean).

@@ -4,9 +4,14 @@
 // axes, counted from the end if negative. Statistics outputs are float32 or float64 and have the
 // shape `statistics_shape(x.shape, axes)`, with or without the reduced axes.
 //
-// All that have a y, but `lrn`, end in the same options. `activation` is applied last, and y is
-// then rounded once, to `dtype`: x's unless it is set, to float32 for a 16-bit x or the other way
-// round.
+// All that have a y, but `lrn`, take some of a norm's neighbours as options:
+//
+//     s = x · x_scale + residual
+//     n = norm(s) · (weight + weight_offset) + bias
+//     y = rope(activation(n · scale + shift)),    values = quantize(y)
+//
+// y is rounded once, to `dtype`: x's or the sum's unless it is set, to float32 from 16 bits or the
+// other way round.
 #pragma once
 
 #include <cstdint>
@@ -29,6 +34,40 @@ enum class Activation {
   gelu_tanh = 7,
 };
 
+/// activation(array + offset), broadcast against x by NumPy's rule. The array has x's dtype or
+/// float32.
+struct FusedOperand {
+  TensorView array;
+  double offset = 0;
+  Activation activation = Activation::none;  ///< Leaky ReLU takes the call's `negative_slope`.
+};
+
+/// Turns a pair (a, b) of the last axis into (a·cos − b·sin, a·sin + b·cos).
+struct Rope {
+  /// Their last axis is half the rotated width; further columns of x pass through. The other axes
+  /// broadcast against x's, or with `positions` there is one other, which those index.
+  TensorView cos;
+  TensorView sin;
+  /// int32 or int64, broadcast against x without its last axis. One outside the tables gives a row
+  /// of NaN.
+  std::optional<TensorView> positions = std::nullopt;
+  bool interleaved = false;  ///< Column 2i pairs with 2i + 1, and otherwise i with i + half.
+};
+
+/// With this the operator's `y` is the values, y / d rounded to nearest even and saturated, and has
+/// the dtype float8_e4m3fn, float8_e5m2 or int8. Give `scales` or `scale`.
+struct Quantize {
+  /// An output of shape (..., blocks): d = max(the block's largest |y|, `min_amax`) / the values'
+  /// largest. It is float32, or float8_e8m0fnu, to which d is rounded up.
+  std::optional<MutableTensorView> scales = std::nullopt;
+  std::int64_t block = 0;  ///< 32, 64 or 128 columns, or 0 for the whole row.
+  /// One float32, which is d for all.
+  std::optional<TensorView> scale = std::nullopt;
+  double min_amax = 1e-10;
+  /// An output, written if given: the y that is quantized.
+  std::optional<MutableTensorView> unquantized = std::nullopt;
+};
+
 struct LpNormalizeOptions {
   int p = 2;  ///< 1 or 2.
   Dims axes = {-1};
@@ -36,6 +75,9 @@ struct LpNormalizeOptions {
   Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
+  std::optional<Quantize> quantize = std::nullopt;  ///< Over the last axis.
 };
 
 /// y = x / max(‖x‖ₚ, eps), and 0 where that divisor is 0.
@@ -54,6 +96,11 @@ struct LayerNormOptions {
   Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
+  std::optional<FusedOperand> x_scale = std::nullopt;
+  std::optional<Rope> rope = std::nullopt;          ///< Over the last axis, and without a residual.
+  std::optional<Quantize> quantize = std::nullopt;  ///< Over the last axis.
 };
 
 /// y = (x − mean) · rstd · weight + bias, where rstd = 1/√(variance + eps).
@@ -85,6 +132,8 @@ struct NormalizeOptions {
   Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
 };
 
 /// `layer_norm` from the caller's mean and variance, which may have any float type. An infinite
@@ -122,14 +171,20 @@ struct RmsNormOptions {
   Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
+  std::optional<FusedOperand> x_scale = std::nullopt;
+  std::optional<Rope> rope = std::nullopt;          ///< Over the last axis, and without a residual.
+  std::optional<Quantize> quantize = std::nullopt;  ///< Over the last axis.
 };
 
 /// y = x · rstd · (weight + weight_offset), where rstd = 1/√(mean(x²) + eps).
 NORMKIT_API void rms_norm(const TensorView& x, const MutableTensorView& y,
                           const RmsNormOptions& options = {}, const Context& context = {});
 
-/// sum = x + residual, rounded to x's type, and y has the bits of `layer_norm` on that sum. All
-/// four have one shape and dtype. Either output may be x or residual, but not the same one.
+/// sum = x · x_scale + residual, and y is `layer_norm` of that sum. All four have one shape. The
+/// residual has x's dtype, or float32 beside 16 bits, and the sum has the residual's. Either output
+/// may be x or residual, but not the same one.
 NORMKIT_API void add_layer_norm(const TensorView& x, const TensorView& residual,
                                 const MutableTensorView& y, const MutableTensorView& sum,
                                 const LayerNormOptions& options = {}, const Context& context = {});
@@ -152,6 +207,8 @@ struct GroupNormOptions {
   std::optional<MutableTensorView> rstd = std::nullopt;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
 };
 
 /// `layer_norm` over each of a sample's `groups` runs of channels.
@@ -168,6 +225,8 @@ struct InstanceNormOptions {
   Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
 };
 
 /// `layer_norm` over each channel of each sample.
@@ -188,6 +247,13 @@ struct BatchNormOptions {
   Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
+  /// Of shape (C,) and any float type, without `mean`. Each becomes (1 − momentum) · itself +
+  /// momentum · the batch's, the variance being divided by N − 1.
+  std::optional<MutableTensorView> running_mean = std::nullopt;
+  std::optional<MutableTensorView> running_variance = std::nullopt;
+  double momentum = 0.1;
 };
 
 /// `layer_norm`, or `normalize`, over each channel of the whole batch.
@@ -199,6 +265,8 @@ struct MeanVarianceNormalizeOptions {
   Activation activation = Activation::none;
   double negative_slope = 0.01;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<FusedOperand> scale = std::nullopt;
+  std::optional<FusedOperand> shift = std::nullopt;
 };
 
 /// y = (x − mean) / (√variance + 1e-9).

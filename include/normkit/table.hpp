@@ -13,6 +13,7 @@
 
 #include "normkit/context.hpp"
 #include "normkit/export.h"
+#include "normkit/operators.hpp"
 #include "normkit/tensor.hpp"
 
 namespace normkit {
@@ -22,53 +23,88 @@ enum class Extent : std::uint8_t {
   whole,      ///< It has x's shape.
   parameter,  ///< It lies along the normalized axes or the channels, or is broadcast against x.
   statistic,  ///< It has one value for each group.
+  broadcast,  ///< It is broadcast against x by NumPy's rule.
+  own,        ///< It has a shape of its own, which `Rope` or `Quantize` explains.
 };
 
 /// Every tensor that an operator can have: its constant, its name as a member of an options struct,
-/// and its extent. Forward kernels know those up to kRstd, and backward ones those up to kGxMean. A
-/// fused add writes kX, as kAddend + kResidual.
-#define NORMKIT_ROLES(ROLE)                     \
-  ROLE(kX, x, whole)                            \
-  ROLE(kY, y, whole)                            \
-  ROLE(kWeight, weight, parameter)              \
-  ROLE(kBias, bias, parameter)                  \
-  ROLE(kAddend, addend, whole)                  \
-  ROLE(kResidual, residual, whole)              \
-  ROLE(kMean, mean, statistic)                  \
-  ROLE(kVariance, variance, statistic)          \
-  ROLE(kRstd, rstd, statistic)                  \
-  ROLE(kDy, dy, whole)                          \
-  ROLE(kDx, dx, whole)                          \
-  ROLE(kDsum, dsum, whole)                      \
-  ROLE(kDweight, dweight, parameter)            \
-  ROLE(kDbias, dbias, parameter)                \
-  ROLE(kGSum, g_sum, statistic)                 \
-  ROLE(kGxSum, gx_sum, statistic)               \
-  ROLE(kGMean, g_mean, statistic)               \
-  ROLE(kGxMean, gx_mean, statistic)             \
-  ROLE(kUsedMean, used_mean, statistic)         \
-  ROLE(kUsedVariance, used_variance, statistic) \
-  ROLE(kVariances, variances, whole)            \
+/// and its extent. Plain forward kernels know those up to kRstd, fused ones those up to
+/// kGivenScale, and backward ones those up to kDresidual. A fused add writes kX, from kAddend and
+/// kResidual.
+#define NORMKIT_ROLES(ROLE)                           \
+  ROLE(kX, x, whole)                                  \
+  ROLE(kY, y, whole)                                  \
+  ROLE(kWeight, weight, parameter)                    \
+  ROLE(kBias, bias, parameter)                        \
+  ROLE(kAddend, addend, whole)                        \
+  ROLE(kResidual, residual, whole)                    \
+  ROLE(kMean, mean, statistic)                        \
+  ROLE(kVariance, variance, statistic)                \
+  ROLE(kRstd, rstd, statistic)                        \
+  ROLE(kXScale, x_scale, broadcast)                   \
+  ROLE(kYScale, scale, broadcast)                     \
+  ROLE(kYShift, shift, broadcast)                     \
+  ROLE(kCos, cos, own)                                \
+  ROLE(kSin, sin, own)                                \
+  ROLE(kPositions, positions, own)                    \
+  ROLE(kValues, values, whole)                        \
+  ROLE(kScales, scales, own)                          \
+  ROLE(kGivenScale, given_scale, own)                 \
+  ROLE(kDy, dy, whole)                                \
+  ROLE(kDx, dx, whole)                                \
+  ROLE(kDsum, dsum, whole)                            \
+  ROLE(kDweight, dweight, parameter)                  \
+  ROLE(kDbias, dbias, parameter)                      \
+  ROLE(kGSum, g_sum, statistic)                       \
+  ROLE(kGxSum, gx_sum, statistic)                     \
+  ROLE(kGMean, g_mean, statistic)                     \
+  ROLE(kGxMean, gx_mean, statistic)                   \
+  ROLE(kDxScale, dx_scale, broadcast)                 \
+  ROLE(kDyScale, dscale, broadcast)                   \
+  ROLE(kDyShift, dshift, broadcast)                   \
+  ROLE(kDresidual, dresidual, whole)                  \
+  ROLE(kUsedMean, used_mean, statistic)               \
+  ROLE(kUsedVariance, used_variance, statistic)       \
+  ROLE(kSavedMean, saved_mean, statistic)             \
+  ROLE(kSavedVariance, saved_variance, statistic)     \
+  ROLE(kSavedRstd, saved_rstd, statistic)             \
+  ROLE(kRunningMean, running_mean, statistic)         \
+  ROLE(kRunningVariance, running_variance, statistic) \
+  ROLE(kVariances, variances, whole)                  \
   ROLE(kCounts, counts, whole)
 
+#define NORMKIT_ACTIVATIONS "", "silu", "sigmoid", "tanh", "relu", "leaky_relu", "gelu", "gelu_tanh"
+
 /// Every other argument: its name as a member, its name in Python, its type, its usual default, and
-/// for a choice the names of its values from 0. An empty name stands for "none".
-#define NORMKIT_OPTIONS(OPTION)                                                            \
-  OPTION(groups, "groups", std::int64_t, 0)                                                \
-  OPTION(size, "size", std::int64_t, 0)                                                    \
-  OPTION(p, "p", std::int64_t, 2)                                                          \
-  OPTION(axes, "axis", Dims, -1)                                                           \
-  OPTION(eps, "eps", double, 1e-5)                                                         \
-  OPTION(weight_offset, "weight_offset", double, 0)                                        \
-  OPTION(alpha, "alpha", double, 1e-4)                                                     \
-  OPTION(beta, "beta", double, 0.75)                                                       \
-  OPTION(bias, "bias", double, 1)                                                          \
-  OPTION(axis, "axis", std::int64_t, 1)                                                    \
-  OPTION(even_window, "even_window", std::int64_t, 0, "onnx", "torch")                     \
-  OPTION(activation, "activation", std::int64_t, 0, "", "silu", "sigmoid", "tanh", "relu", \
-         "leaky_relu", "gelu", "gelu_tanh")                                                \
-  OPTION(negative_slope, "negative_slope", double, 0.01)                                   \
-  OPTION(dtype, "dtype", std::int64_t, 0, "", "float16", "bfloat16", "float32", "float64")
+/// for a choice the names of its values from 0. An empty name stands for "none". Those after
+/// `dtype` each belong to a tensor: see `owner_of`.
+#define NORMKIT_OPTIONS(OPTION)                                                                 \
+  OPTION(groups, "groups", std::int64_t, 0)                                                     \
+  OPTION(size, "size", std::int64_t, 0)                                                         \
+  OPTION(p, "p", std::int64_t, 2)                                                               \
+  OPTION(axes, "axis", Dims, -1)                                                                \
+  OPTION(eps, "eps", double, 1e-5)                                                              \
+  OPTION(weight_offset, "weight_offset", double, 0)                                             \
+  OPTION(alpha, "alpha", double, 1e-4)                                                          \
+  OPTION(beta, "beta", double, 0.75)                                                            \
+  OPTION(bias, "bias", double, 1)                                                               \
+  OPTION(axis, "axis", std::int64_t, 1)                                                         \
+  OPTION(even_window, "even_window", std::int64_t, 0, "onnx", "torch")                          \
+  OPTION(activation, "activation", std::int64_t, 0, NORMKIT_ACTIVATIONS)                        \
+  OPTION(negative_slope, "negative_slope", double, 0.01)                                        \
+  OPTION(dtype, "dtype", std::int64_t, 0, "", "float16", "bfloat16", "float32", "float64")      \
+  OPTION(x_scale_offset, "x_scale_offset", double, 0)                                           \
+  OPTION(x_scale_activation, "x_scale_activation", std::int64_t, 0, NORMKIT_ACTIVATIONS)        \
+  OPTION(scale_offset, "scale_offset", double, 0)                                               \
+  OPTION(scale_activation, "scale_activation", std::int64_t, 0, NORMKIT_ACTIVATIONS)            \
+  OPTION(shift_offset, "shift_offset", double, 0)                                               \
+  OPTION(shift_activation, "shift_activation", std::int64_t, 0, NORMKIT_ACTIVATIONS)            \
+  OPTION(interleaved, "interleaved", std::int64_t, 0)                                           \
+  OPTION(values_dtype, "values_dtype", std::int64_t, 0, "float8_e4m3fn", "float8_e5m2", "int8") \
+  OPTION(block, "block", std::int64_t, 0)                                                       \
+  OPTION(scale_dtype, "scale_dtype", std::int64_t, 0, "float32", "e8m0")                        \
+  OPTION(min_amax, "min_amax", double, 1e-10)                                                   \
+  OPTION(momentum, "momentum", double, 0.1)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and types.
 enum Role : std::uint8_t {
@@ -129,6 +165,28 @@ constexpr const OptionInfo& info_of(Option option) { return kOptions[static_cast
 /// These have no default.
 constexpr bool is_required(Option option) { return option <= Option::size; }
 
+/// The tensor without which an option means nothing; kX for one that stands alone.
+constexpr Role owner_of(Option option) {
+  if (option <= Option::dtype) return kX;
+  if (option <= Option::x_scale_activation) return kXScale;
+  if (option <= Option::scale_activation) return kYScale;
+  if (option <= Option::shift_activation) return kYShift;
+  if (option == Option::interleaved) return kCos;
+  return option == Option::momentum ? kRunningMean : kValues;
+}
+
+/// The members of `Settings` that belong to kXScale, kYScale and kYShift.
+struct OperandSettings {
+  double Settings::* offset;
+  std::int64_t Settings::* activation;
+};
+
+constexpr OperandSettings settings_of(Role operand) {
+  if (operand == kXScale) return {&Settings::x_scale_offset, &Settings::x_scale_activation};
+  if (operand == kYScale) return {&Settings::scale_offset, &Settings::scale_activation};
+  return {&Settings::shift_offset, &Settings::shift_activation};
+}
+
 /// A tensor of one operator.
 struct Parameter {
   enum Use : std::uint8_t { input, optional_input, output, optional_output };
@@ -162,6 +220,10 @@ struct Operator {
   /// the order in which a front end returns them.
   std::initializer_list<Parameter> tensors;
   std::initializer_list<Option> options;
+  /// Optional tensors that most calls lack, and so never look through: a norm's neighbours, and
+  /// saved or running statistics. Each brings the options that it owns. With kValues, kY is
+  /// optional.
+  std::initializer_list<Parameter> extras = {};
   Groups groups = Groups::along_axes;
   /// Defaults of its own.
   double eps = 1e-5;
@@ -174,10 +236,14 @@ struct Operator {
     for (const Parameter& tensor : tensors) {
       if (tensor.role == role) return &tensor;
     }
+    for (const Parameter& tensor : extras) {
+      if (tensor.role == role) return &tensor;
+    }
     return nullptr;
   }
 
   [[nodiscard]] constexpr bool has(Option option) const {
+    if (owner_of(option) != kX) return find(owner_of(option)) != nullptr;
     for (const Option own : options) {  // NOLINT(readability-use-anyofallof)
       if (own == option) return true;
     }
@@ -224,51 +290,90 @@ inline constexpr Options kLrn = {Option::size, Option::alpha, Option::beta,
 #undef NORMKIT_EPILOGUE
 
 // clang-format off
+using Extras = std::initializer_list<Parameter>;
+#define NORMKIT_MODULATION {kYScale, "scale", optional_input}, {kYShift, "shift", optional_input}
+#define NORMKIT_X_SCALE {kXScale, "x_scale", optional_input}
+#define NORMKIT_ROPE {kCos, "cos", optional_input}, {kSin, "sin", optional_input}, \
+                     {kPositions, "positions", optional_input}
+#define NORMKIT_QUANTIZE {kGivenScale, "given_scale", optional_input}, \
+                         {kValues, "values", optional_output}, {kScales, "scales", optional_output}
+#define NORMKIT_DMODULATION NORMKIT_MODULATION, {kDyScale, "dscale", optional_output}, \
+                            {kDyShift, "dshift", optional_output}
+#define NORMKIT_DROWS NORMKIT_DMODULATION, NORMKIT_X_SCALE, {kDxScale, "dx_scale", optional_output}, \
+                      saved_rstd
+#define NORMKIT_DADD {kAddend, "addend", optional_input}, {kDresidual, "dresidual", optional_output}
+inline constexpr Parameter saved_mean = {kSavedMean, "saved_mean", optional_input};
+inline constexpr Parameter saved_rstd = {kSavedRstd, "saved_rstd", optional_input};
+inline constexpr Extras kModulation = {NORMKIT_MODULATION};
+inline constexpr Extras kAroundRows = {NORMKIT_MODULATION, NORMKIT_X_SCALE, NORMKIT_ROPE, NORMKIT_QUANTIZE};
+inline constexpr Extras kAroundSums = {NORMKIT_MODULATION, NORMKIT_X_SCALE, NORMKIT_QUANTIZE};
+inline constexpr Extras kOfChannels = {NORMKIT_DMODULATION, saved_mean, saved_rstd};
+
 // NOLINTNEXTLINE(*-avoid-c-arrays): its length follows from the list.
 inline constexpr Operator kOperators[] = {
-    {"lp_normalize", norm, {x, y}, kLp, along_axes, 0},
-    {"layer_norm", standardization, {x, weight, bias, y, mean(optional_output), rstd}, kLayer},
+    {"lp_normalize", norm, {x, y}, kLp, {NORMKIT_MODULATION, NORMKIT_QUANTIZE}, along_axes, 0},
+    {"layer_norm", standardization, {x, weight, bias, y, mean(optional_output), rstd}, kLayer,
+     kAroundRows},
     {"lrn", local_response, {x, y}, kLrn},
-    {"normalize", standardization, {x, mean(input), variance(input), weight, bias, y, rstd}, kLayer},
+    {"normalize", standardization, {x, mean(input), variance(input), weight, bias, y, rstd}, kLayer,
+     kModulation},
     {"moments", standardization, {x, mean(output), variance(output)},
-     {Option::axes, Option::dtype}, along_axes, 0},
+     {Option::axes, Option::dtype}, {}, along_axes, 0},
     {"merge_moments", merged_statistics,
      {{kX, "means", input}, {kVariances, "variances", input}, {kCounts, "counts", input},
       mean(output), variance(output)}, {}},
-    {"rms_norm", root_mean_square, {x, weight, y, rstd}, kRms},
+    {"rms_norm", root_mean_square, {x, weight, y, rstd}, kRms, kAroundRows},
     {"add_layer_norm", standardization,
-     {addend, residual, weight, bias, y, sum(output), mean(optional_output), rstd}, kLayer},
-    {"add_rms_norm", root_mean_square, {addend, residual, weight, y, sum(output), rstd}, kRms},
+     {addend, residual, weight, bias, y, sum(output), mean(optional_output), rstd}, kLayer,
+     kAroundSums},
+    {"add_rms_norm", root_mean_square, {addend, residual, weight, y, sum(output), rstd}, kRms,
+     kAroundSums},
     {"group_norm", standardization, {x, weight, bias, y, mean(optional_output), rstd}, kGroup,
-     of_each_sample},
+     kModulation, of_each_sample},
     {"instance_norm", standardization, {x, weight, bias, y, mean(optional_output), rstd}, kChannel,
-     of_each_sample},
+     kModulation, of_each_sample},
     {"batch_norm", standardization,
      {x, mean(optional_input), variance(optional_input), weight, bias, y,
       {kUsedMean, "used_mean", optional_output}, {kUsedVariance, "used_variance", optional_output}},
-     kChannel, of_the_batch},
-    {"mean_variance_normalize", eps_beside_root, {x, y}, kAxes, along_axes, 1e-9, {0, 2, 3}},
+     kChannel,
+     {NORMKIT_MODULATION, {kRunningMean, "running_mean", optional_output},
+      {kRunningVariance, "running_variance", optional_output}}, of_the_batch},
+    {"mean_variance_normalize", eps_beside_root, {x, y}, kAxes, kModulation, along_axes, 1e-9,
+     {0, 2, 3}},
 
-    {"lp_normalize_backward", norm, {x, dy, dx(output)}, kLp, along_axes, 0},
+    {"lp_normalize_backward", norm, {x, dy, dx(output)}, kLp, {NORMKIT_DMODULATION}, along_axes, 0},
     {"lrn_backward", local_response, {x, dy, dx(output)}, kLrn},
-    {"layer_norm_backward", standardization, {x, dy, weight, bias, dx(), dweight, dbias}, kLayer},
-    {"rms_norm_backward", root_mean_square, {x, dy, weight, dx(), dweight}, kRms},
+    {"layer_norm_backward", standardization, {x, dy, weight, bias, dx(), dweight, dbias}, kLayer,
+     {NORMKIT_DROWS, NORMKIT_ROPE, saved_mean}},
+    {"rms_norm_backward", root_mean_square, {x, dy, weight, dx(), dweight}, kRms,
+     {NORMKIT_DROWS, NORMKIT_ROPE}},
     {"add_layer_norm_backward", standardization,
-     {sum(input), dy, dsum, weight, bias, dx(), dweight, dbias}, kLayer},
-    {"add_rms_norm_backward", root_mean_square, {sum(input), dy, dsum, weight, dx(), dweight}, kRms},
+     {sum(input), dy, dsum, weight, bias, dx(), dweight, dbias}, kLayer,
+     {NORMKIT_DROWS, NORMKIT_DADD, saved_mean}},
+    {"add_rms_norm_backward", root_mean_square, {sum(input), dy, dsum, weight, dx(), dweight}, kRms,
+     {NORMKIT_DROWS, NORMKIT_DADD}},
     {"group_norm_backward", standardization, {x, dy, weight, bias, dx(), dweight, dbias}, kGroup,
-     of_each_sample},
+     kOfChannels, of_each_sample},
     {"instance_norm_backward", standardization, {x, dy, weight, bias, dx(), dweight, dbias},
-     kChannel, of_each_sample},
+     kChannel, kOfChannels, of_each_sample},
     {"batch_norm_backward", standardization,
      {x, dy, mean(optional_input), variance(optional_input), weight, bias, dx(), dweight, dbias},
-     kChannel, of_the_batch},
+     kChannel, {NORMKIT_DMODULATION, saved_mean, {kSavedVariance, "saved_variance", optional_input}},
+     of_the_batch},
     {"normalize_backward", standardization,
      {x, dy, mean(input), variance(input), weight, bias, {kGMean, "g_mean", optional_input},
       {kGxMean, "gx_mean", optional_input}, dx(), dweight, dbias,
-      {kGSum, "g_sum", optional_output}, {kGxSum, "gx_sum", optional_output}}, kLayer},
+      {kGSum, "g_sum", optional_output}, {kGxSum, "gx_sum", optional_output}}, kLayer,
+     {NORMKIT_DMODULATION}},
 };
 // clang-format on
+#undef NORMKIT_MODULATION
+#undef NORMKIT_X_SCALE
+#undef NORMKIT_ROPE
+#undef NORMKIT_QUANTIZE
+#undef NORMKIT_DMODULATION
+#undef NORMKIT_DROWS
+#undef NORMKIT_DADD
 
 }  // namespace table
 
@@ -312,6 +417,8 @@ class Arguments {
   }
 
   [[nodiscard]] bool has(Role role) const { return ((present_ >> role) & 1U) != 0; }
+  /// A bit for each role that has been set.
+  [[nodiscard]] std::uint64_t roles() const { return present_; }
   [[nodiscard]] const Tensor& operator[](Role role) const { return tensors_[role]; }
 
   template <class Void>
@@ -323,7 +430,7 @@ class Arguments {
                       &view.strides,
                       view.device.kind,
                       view.device.index};
-    present_ |= 1U << role;
+    present_ |= std::uint64_t{1} << role;
     return *this;
   }
 
@@ -332,9 +439,20 @@ class Arguments {
     return view ? set(role, *view) : *this;
   }
 
-  /// Takes the members of an options struct that are named after a role or an option.
+  Arguments& set(Role role, const std::optional<FusedOperand>& operand) {
+    if (!operand) return *this;
+    settings.*settings_of(role).offset = operand->offset;
+    assign(settings.*settings_of(role).activation, operand->activation);
+    return set(role, operand->array);
+  }
+
+  /// Takes the members of an options struct, and of its `rope`, that are named after a role or an
+  /// option.
   template <class Options>
   Arguments& take(const Options& options) {
+    if constexpr (requires { options.rope->cos; }) {
+      if (options.rope) take(*options.rope);
+    }
 #define NORMKIT_ENTRY(role, name, extent) \
   if constexpr (requires { this->set(role, options.name); }) set(role, options.name);
     NORMKIT_ROLES(NORMKIT_ENTRY)
@@ -358,8 +476,8 @@ class Arguments {
     if (given) assign(setting, *given);
   }
 
-  static_assert(kRoleCount <= 32);
-  std::uint32_t present_ = 0;
+  static_assert(kRoleCount <= 64);
+  std::uint64_t present_ = 0;
   std::array<Tensor, kRoleCount> tensors_;
 };
 

@@ -17,8 +17,20 @@ namespace normkit {
 
 inline constexpr int kMaxRank = 16;
 
-/// The integer types serve only as the counts of `merge_moments`.
-enum class DType { float16 = 1, bfloat16 = 2, float32 = 3, float64 = 4, int32 = 5, int64 = 6 };
+/// The first four are the float types. int32 and int64 serve as counts and positions, and the rest
+/// as quantized values and their scales.
+enum class DType {
+  float16 = 1,
+  bfloat16 = 2,
+  float32 = 3,
+  float64 = 4,
+  int32 = 5,
+  int64 = 6,
+  float8_e4m3fn = 7,
+  float8_e5m2 = 8,
+  int8 = 9,
+  float8_e8m0fnu = 10,
+};
 
 struct DTypeInfo {
   DType dtype;
@@ -28,7 +40,7 @@ struct DTypeInfo {
 };
 
 /// Each type stands at its number. The first entry serves every number that is no type.
-inline constexpr std::array<DTypeInfo, 7> kDTypeTable = {{
+inline constexpr std::array<DTypeInfo, 11> kDTypeTable = {{
     {DType{}, "", 0, false},  // NOLINT(*-invalid-enum-default-initialization)
     {DType::float16, "float16", 2, true},
     {DType::bfloat16, "bfloat16", 2, true},
@@ -36,6 +48,10 @@ inline constexpr std::array<DTypeInfo, 7> kDTypeTable = {{
     {DType::float64, "float64", 8, true},
     {DType::int32, "int32", 4, false},
     {DType::int64, "int64", 8, false},
+    {DType::float8_e4m3fn, "float8_e4m3fn", 1, false},
+    {DType::float8_e5m2, "float8_e5m2", 1, false},
+    {DType::int8, "int8", 1, false},
+    {DType::float8_e8m0fnu, "float8_e8m0fnu", 1, false},
 }};
 
 constexpr const DTypeInfo& info_of(DType dtype) {

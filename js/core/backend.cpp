@@ -76,6 +76,7 @@ constexpr std::uint32_t bit_of(Option option) { return 1U << static_cast<unsigne
 constexpr Support kWebGlSupport = [] {
   Support support = webgpu::kSupport;
   support.name = "WebGL";
+  support.has_neighbours = false;
   support.options = bit_of(Option::size) | bit_of(Option::p) | bit_of(Option::axes) |
                     bit_of(Option::eps) | bit_of(Option::alpha) | bit_of(Option::beta) |
                     bit_of(Option::bias) | bit_of(Option::axis) | bit_of(Option::even_window);

@@ -25,6 +25,7 @@ Recording::Recording(Plan& plan, const Job& job, Arena& arena) : operation_(job.
   };
   for (Step& step : plan_.steps()) {
     relocate(std::get_if<Problem>(&step));
+    relocate(std::get_if<Fused>(&step));
     relocate(std::get_if<ElementwiseProblem>(&step));
     relocate(std::get_if<LrnProblem>(&step));
     auto* const merge = std::get_if<MergeProblem>(&step);

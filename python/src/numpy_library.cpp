@@ -162,7 +162,7 @@ nb::object numpy_dtype(DType dtype) {
       return builtin_dtype(NPY_INT32);
     case DType::int64:
       return builtin_dtype(NPY_INT64);
-    case DType::bfloat16:
+    default:
       break;
   }
   if (!bfloat16_dtype.is_valid()) {

@@ -21,6 +21,9 @@ struct Support {
   const char* name;
   bool has_float64 = true;
   bool has_gradients = true;
+  bool has_neighbours = true;  ///< It takes `Fused` steps.
+  /// Its `Fused` steps do. Otherwise that is left to elementwise steps.
+  bool updates_running_statistics = false;
   /// It copies straight to and from any other back end that has such addresses.
   bool has_unified_addresses = true;
   /// If set, tensors lie in buffers of at most this size, which `Backend::buffer_of` knows.
@@ -50,6 +53,10 @@ class Backend {
  public:
   [[nodiscard]] virtual const Support& support(Device device) const = 0;
   [[nodiscard]] virtual BackendInfo describe() const = 0;
+
+  /// Whether it can quantize within this step, and y then have the bits that it has without.
+  /// Otherwise y goes to memory, and a second step `only_quantizes`.
+  [[nodiscard]] virtual bool quantizes_within(const Fused& /*problem*/) const { return true; }
 
   /// Whether it has one kernel for these gradients, which are otherwise lowered to sweeps.
   [[nodiscard]] virtual bool fuses(const Gradients& /*problem*/) const { return false; }

@@ -65,11 +65,9 @@ decltype(auto) with_float_type(DType dtype, const Function& function) {
       return function(float{});
     case DType::float64:
       return function(double{});
-    case DType::int32:
-    case DType::int64:
-      break;
+    default:
+      stop_at_unknown_type();
   }
-  stop_at_unknown_type();
 }
 
 NORMKIT_HD float float_from_bits(std::uint32_t bits) {

@@ -43,6 +43,17 @@ class Extended {
     return a + b;
   }
 
+  friend NORMKIT_HD bool operator<(Extended a, Extended b) { return (a - b).mantissa_ < 0; }
+  friend NORMKIT_HD Extended abs(Extended a) { return {std::abs(a.mantissa_), a.exponent_}; }
+  friend NORMKIT_HD Extended sqrt(Extended a) {
+    return {std::sqrt(a.mantissa_ * ((a.exponent_ & 1) + 1)), a.exponent_ >> 1};
+  }
+  /// What rounding takes from a · b.
+  friend NORMKIT_HD Extended product_error(Extended a, Extended b) {
+    return {std::fma(a.mantissa_, b.mantissa_, -(a.mantissa_ * b.mantissa_)),
+            a.exponent_ + b.exponent_};
+  }
+
   /// For a base that is not negative. A power too extreme for any product of a few float64 numbers
   /// to bring it back is cut off there.
   friend NORMKIT_HD Extended pow(Extended base, double power) {

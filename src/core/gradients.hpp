@@ -5,20 +5,29 @@
 // where a and b come from a group's Σg and Σg·x̂. The L1 norm has the sign of x in place of x̂ in dx.
 #pragma once
 
-#include "core/problem.hpp"
+#include "core/fused.hpp"
 
 namespace normkit {
 
-inline constexpr int kGradientRoles = kGxMean + 1;
+inline constexpr int kGradientRoles = kDresidual + 1;
 
-/// Its groups may be empty, or there may be none; an empty tensor is left out.
-struct Gradients : Layout<kGradientRoles> {
-  Rule rule;
-  Epilogue epilogue;
+/// Its groups may be empty, or there may be none; an empty tensor is left out. Unless statistics
+/// are given, kMean and one of kRstd and kVariance are those that the forward call saved, if any.
+struct Gradients : NormWithNeighbours<kGradientRoles> {
+  /// It has operands or a rotation, or tensors that are narrower than its sum.
+  bool has_neighbours = false;
 
   Gradients() {}  // NOLINT(modernize-use-equals-default): as for Problem.
 
-  [[nodiscard]] DType dtype() const { return operands[kX].dtype; }
+  /// Whether an output has an element for each of x's, and so is no sum.
+  [[nodiscard]] NORMKIT_HD bool is_whole(int role) const {
+    NORMKIT_NO_UNROLL
+    for (int i = 0; i < kept_rank + reduced_rank; ++i) {
+      if (axes[i].size != 1 && axes[i].stride[role] == 0) return false;
+    }
+    return has(role);
+  }
+
   [[nodiscard]] NORMKIT_HD bool has_parameter_gradients() const {
     return has(kDweight) || has(kDbias);
   }

@@ -121,12 +121,16 @@ struct Layout {
   }
   [[nodiscard]] NORMKIT_HD bool has(int operand) const { return operands[operand].data != nullptr; }
 
+  [[nodiscard]] NORMKIT_HD Index offset(int operand, Index group, Index element) const {
+    return kept().offset(operand, group) + reduced().offset(operand, element);
+  }
+
   /// One element of an operand of any float type.
   [[nodiscard]] NORMKIT_HD double read(int operand, Index group, Index element = 0,
                                        double absent = 0) const {
     if (!has(operand)) return absent;
     return read_float<double>(operands[operand].data, operands[operand].dtype,
-                              kept().offset(operand, group) + reduced().offset(operand, element));
+                              offset(operand, group, element));
   }
 
   /// Writes a group's value of a statistics output, if there is that output.
@@ -147,6 +151,21 @@ struct Layout {
     return length > 1 && groups > 1 && distance(kept()[0]) < distance(reduced()[0]);
   }
 
+  /// Takes the operands that another layout has too, and its axes, merged where they now can be.
+  template <int kOthers>
+  void adopt(const Layout<kOthers>& other) {
+    constexpr int kShared = kOperands < kOthers ? kOperands : kOthers;
+    for (int operand = 0; operand < kShared; ++operand) operands[operand] = other.operands[operand];
+    kept_rank = other.kept_rank;
+    reduced_rank = other.reduced_rank;
+    for (int i = 0; i < kept_rank + reduced_rank; ++i) {
+      axes[i] = {other.axes[i].size, {}};
+      for (int operand = 0; operand < kShared; ++operand)
+        axes[i].stride[operand] = other.axes[i].stride[operand];
+    }
+    keep(0, 0);
+  }
+
   void arrange(const AxisTable<kOperands>& table) {
     kept_rank = collect(table, false, axes.data(), groups);
     reduced_rank = collect(table, true, axes.data() + kept_rank, length);
@@ -156,6 +175,7 @@ struct Layout {
   void keep(int begin, int end) {
     AxisTable<kOperands> table({}, 0);
     for (int i = reduced_rank - 1; i >= -kept_rank; --i) {
+      if (axes[kept_rank + i].size == 1) continue;
       if (i >= end || (i >= 0 && i < begin)) table.reduced_mask |= 1U << table.rank;
       table.axes[table.rank++] = axes[kept_rank + i];
     }

@@ -14,7 +14,7 @@
 
 namespace normkit {
 
-using Step = std::variant<Problem, ElementwiseProblem, LrnProblem, MergeProblem, Gradients,
+using Step = std::variant<Problem, Fused, ElementwiseProblem, LrnProblem, MergeProblem, Gradients,
                           LrnGradients, Sweep, Finish, Mend>;
 
 /// The workspace holds the temporaries, which pass from step to step, and after them whatever a

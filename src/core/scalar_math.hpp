@@ -52,7 +52,15 @@ struct ScalarMath {
   }
 };
 
-/// The slope of any activation, as a call that keeps them all out of the caller's code.
+/// Any activation and its slope, as calls that keep them all out of the caller's code.
+template <class C>
+NORMKIT_HD_RARE C value_at(C y, Activation activation, C negative_slope) {
+  with_activation(activation, [&](auto chosen) {
+    y = Activations<ScalarMath<C>>::template value<chosen()>(y, negative_slope);
+  });
+  return y;
+}
+
 template <class C>
 NORMKIT_HD_RARE C slope_at(C y, Activation activation, C negative_slope) {
   C slope = 1;

@@ -234,6 +234,7 @@ struct Alone {
   }
   NORMKIT_HD static Index least(Index value) { return value; }
   NORMKIT_HD static bool any(bool value) { return value; }
+  NORMKIT_HD static void sync() {}
 };
 
 /// Merges `part(0)` to `part(parts - 1)`, shared among a team of threads. With no elements in any

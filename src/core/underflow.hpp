@@ -22,7 +22,20 @@ NORMKIT_HD bool has_tiny_sums(const Coefficients<C>& own) {
   return std::abs(own.a) < Range<C>::kTinySquare && std::abs(own.b) < Range<C>::kTinySquare;
 }
 
-/// Whether a group needs `mend_group`. Given statistics must have had their sums written.
+/// Beside a weight above this, what a tiny dy has lost shows although the group's sums aren't tiny.
+inline constexpr float kMagnifyingWeight = 0x1p20F;
+
+/// The same question for a kernel that takes g as dy times the product of its other factors, and
+/// knows only Σ|dy|. `rstd` matters if an x_scale can magnify what ds has lost, and is otherwise 1.
+template <class C>
+NORMKIT_HD bool may_be_spoiled(const Coefficients<C>& own, C dy_total, C rstd) {
+  constexpr C kTiny = Range<C>::kTinySquare;
+  const C sums = std::abs(own.a) + std::abs(own.b);
+  return dy_total != 0 &&
+         (dy_total < kTiny || sums < kTiny * (dy_total + 1) || sums * rstd < kTiny);
+}
+
+/// Whether a group needs `CarefulGradients`. Given statistics must have had their sums written.
 template <class C>
 NORMKIT_HD bool is_spoiled(const Gradients& problem, Index group, const Coefficients<C>& own,
                            bool has_tiny_term) {

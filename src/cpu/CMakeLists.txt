@@ -2,6 +2,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/Highway.cmake)
 
 target_sources(normkit PRIVATE
   backend.cpp
+  fused/results.cpp
   schedules/elementwise.cpp
   schedules/lrn.cpp
   schedules/normalization.cpp
@@ -10,14 +11,16 @@ target_sources(normkit PRIVATE
   workers.cpp)
 if(NOT EMSCRIPTEN)  # WebAssembly has one instruction set, one thread and no gradients.
   target_sources(normkit PRIVATE
-    settings.cpp gradients/grid.cpp gradients/lrn.cpp gradients/norms.cpp gradients/paths.cpp)
+    settings.cpp fused/gradients.cpp
+    gradients/grid.cpp gradients/lrn.cpp gradients/norms.cpp gradients/paths.cpp)
 endif()
 
 # Compiles the kernels for one instruction set; further arguments are definitions for Highway.
 function(normkit_add_kernels name)
   set(target normkit_kernels_${name})
   add_library(${target} OBJECT
-    kernels/rows.cpp kernels/columns.cpp kernels/lrn.cpp kernels/elementwise.cpp)
+    kernels/rows.cpp kernels/columns.cpp kernels/lrn.cpp kernels/elementwise.cpp
+    kernels/blocks.cpp)
   normkit_compile_options(${target})
   target_include_directories(${target} PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
   target_include_directories(${target} SYSTEM PRIVATE ${NORMKIT_HIGHWAY_INCLUDE_DIR})

@@ -86,6 +86,10 @@ class CpuBackend final : public Backend {
     return kSupport;
   }
 
+  [[nodiscard]] bool quantizes_within(const Fused& problem) const override {
+    return cpu::quantizes_within(problem);
+  }
+
 #ifndef __EMSCRIPTEN__
   [[nodiscard]] bool fuses(const Gradients& /*problem*/) const override { return true; }
 

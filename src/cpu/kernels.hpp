@@ -10,6 +10,8 @@
 namespace normkit::cpu {
 
 inline constexpr Index kCacheLine = 64;
+/// A tile of up to this size is still in some cache for its second pass.
+inline constexpr Index kCachedTileBytes = Index{4} << 20;
 /// No instruction set has wider vectors.
 inline constexpr Index kMaxVectorBytes = 64;
 /// A kernel holds the statistics of as many groups as fit in this many bytes of its compute type.
@@ -109,6 +111,7 @@ struct ByType {
   }
 };
 
+struct BlockKernelsByType;
 struct GradientKernels;
 
 /// Each family is a file of kernels/, which is compiled once for each instruction set.
@@ -117,6 +120,7 @@ struct Kernels {
   const ByType<TileKernel>& columns;
   const ByType<ElementwiseKernel>& elementwise;
   const ByType<LrnKernels>& lrn;
+  const BlockKernelsByType& blocks;
   const ByType<GradientKernels>* gradients;  ///< Null in WebAssembly.
 };
 
@@ -125,6 +129,7 @@ struct Kernels {
   extern const ByType<TileKernel> kRows, kColumns;     \
   extern const ByType<ElementwiseKernel> kElementwise; \
   extern const ByType<LrnKernels> kLrn;                \
+  extern const BlockKernelsByType kBlocks;             \
   extern const ByType<GradientKernels> kGradients;     \
   }
 // NOLINTBEGIN(bugprone-dynamic-static-initializers): each is constant-initialized.

@@ -30,6 +30,12 @@ NormSchedule schedule(const Problem& problem, Threads& threads);
 Explanation::Kernel describe(const Problem& problem, const NormSchedule& schedule);
 void run(const Problem& problem, const NormSchedule& schedule, std::byte* workspace);
 
+Schedule schedule(const Fused& problem, Threads& threads);
+Explanation::Kernel describe(const Fused& problem, const Schedule& schedule);
+void run(const Fused& problem, const Schedule& schedule, std::byte* workspace);
+/// As `Backend::quantizes_within`.
+bool quantizes_within(const Fused& problem);
+
 LrnSchedule schedule(const LrnProblem& problem, Threads& threads);
 Explanation::Kernel describe(const LrnProblem& problem, const LrnSchedule& schedule);
 void run(const LrnProblem& problem, const LrnSchedule& plan, std::byte* workspace);
@@ -40,6 +46,10 @@ void run(const MergeProblem& problem, const Workers& workers);
 Schedule schedule(const Gradients& problem, Threads& threads);
 Explanation::Kernel describe(const Gradients& problem, const Schedule& schedule);
 void run(const Gradients& problem, const Schedule& schedule, std::byte* workspace);
+/// With no workspace it only returns the size of one.
+Index differentiate_with_neighbours(const Gradients& problem, const Workers& workers,
+                                    std::byte* workspace);
+Explanation::Kernel describe_with_neighbours(const Gradients& problem);
 
 Schedule schedule(const LrnGradients& problem, Threads& threads);
 Explanation::Kernel describe(const LrnGradients& problem, const Schedule& schedule);

@@ -44,12 +44,11 @@ bool has_avx2() {
 #endif
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `set` names a namespace.
-#define NORMKIT_SET_OF(set, is_supported)                                             \
-  InstructionSet {                                                                    \
-    #set,                                                                             \
-        {cpu::set::kRows, cpu::set::kColumns, cpu::set::kElementwise, cpu::set::kLrn, \
-         &cpu::set::kGradients},                                                      \
-        is_supported                                                                  \
+#define NORMKIT_SET_OF(set, is_supported)                               \
+  InstructionSet {                                                      \
+    #set, {cpu::set::kRows, cpu::set::kColumns, cpu::set::kElementwise, \
+           cpu::set::kLrn,  cpu::set::kBlocks,  &cpu::set::kGradients}, \
+        is_supported                                                    \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

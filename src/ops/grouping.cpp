@@ -64,6 +64,20 @@ std::uint32_t Grouping::axes_of_parameter(const Argument& parameter) const {
   return all_axes() >> missing << missing;
 }
 
+std::uint32_t Grouping::axes_of_operand(const char* name, const Dims& shape,
+                                        bool skips_last) const {
+  const int rank = shape_.size() - (skips_last ? 1 : 0);
+  const int missing = rank - shape.size();
+  bool broadcasts = missing >= 0;
+  for (int own = 0; broadcasts && own < shape.size(); ++own)
+    broadcasts = shape[own] == 1 || shape[own] == shape_[missing + own];
+  if (!broadcasts) {
+    refuse(name, " has shape ", shape, ", but must broadcast against x ", shape_,
+           skips_last ? " without its last axis" : "");
+  }
+  return ((1U << rank) - 1) >> missing << missing;
+}
+
 std::uint32_t Grouping::axes_of_statistic(const Argument& statistic) const {
   if (!has_channels_ && *statistic.shape == statistic_shape(true)) return all_axes();
   if (*statistic.shape != statistic_shape(false)) {

@@ -25,9 +25,18 @@ class Grouping {
   [[nodiscard]] Dims statistic_shape() const { return statistic_shape(!has_channels_); }
   [[nodiscard]] Dims parameter_shape() const;
 
+  /// Refuses a keyword unless the last axis alone is normalized.
+  void require_last_axis(const char* keyword) const {
+    if (shape_.empty() || reduced_ != 1U << (shape_.size() - 1))
+      refuse(keyword, " is given, but needs the axis to be the last of x ", shape_, " alone");
+  }
+
   // These check a tensor's shape, and return the axes of x that it has.
   [[nodiscard]] std::uint32_t axes_of_statistic(const Argument& statistic) const;
   [[nodiscard]] std::uint32_t axes_of_parameter(const Argument& parameter) const;
+  /// It is broadcast against x, or with `skips_last` against x without its last axis.
+  [[nodiscard]] std::uint32_t axes_of_operand(const char* name, const Dims& shape,
+                                              bool skips_last = false) const;
 
  private:
   template <class... Parts>
@@ -45,7 +54,15 @@ class Grouping {
   Index channel_groups_ = 0;
 };
 
-/// x's, or the option's if that may differ from it so.
+/// x's or the sum's, or the option's if that may differ from it so.
 DType dtype_of_y(std::string_view operation, const Arguments& arguments);
+
+/// A fused add's is its residual's.
+DType dtype_of_sum(const Arguments& arguments);
+
+DType dtype_of_values(const Settings& settings);
+DType dtype_of_scales(const Settings& settings);
+/// Refuses a block that can't be, and axes other than the last.
+Dims shape_of_scales(std::string_view operation, const Arguments& arguments);
 
 }  // namespace normkit

@@ -35,7 +35,33 @@ void require_support(const Call& call, const Arguments& arguments) {
   }
 }
 
+/// Those tensors that are some operator's extras, but never among its usual ones.
+constexpr std::uint64_t kExtraRoles = [] {
+  std::uint64_t roles = 0;
+  for (const Operator& op : table::kOperators) {
+    for (const Parameter& tensor : op.extras) roles |= std::uint64_t{1} << tensor.role;
+  }
+  return roles & ~(std::uint64_t{1} << kAddend);
+}();
+
+void check_extras(const Call& call, const Arguments& arguments) {
+  for (int role = 0; role < kRoleCount; ++role) {
+    if (arguments.has(Role(role)) && arguments.op.find(Role(role)) == nullptr)
+      call.refuse(kRoles[role].name, " is given, but this operator has no such tensor");
+  }
+  for (int number = 0; number < static_cast<int>(Option::count); ++number) {
+    const OptionInfo& info = kOptions[number];
+    const Role owner = owner_of(static_cast<Option>(number));
+    if (owner != kX && arguments.has(owner) && !info.choices.empty())
+      require_choice(call, info, arguments.settings.*std::get<0>(info.member));
+  }
+}
+
 }  // namespace
+
+bool has_extras(const Arguments& arguments) {
+  return (arguments.roles() & kExtraRoles) != 0 || (arguments.has(kAddend) && arguments.has(kDy));
+}
 
 void lower(Call& call, const Arguments& arguments, Plan& plan) {
   const Operator& op = arguments.op;
@@ -44,6 +70,7 @@ void lower(Call& call, const Arguments& arguments, Plan& plan) {
     if (!info.choices.empty())
       require_choice(call, info, arguments.settings.*std::get<0>(info.member));
   }
+  if (has_extras(arguments)) check_extras(call, arguments);
   if (call.support().options != Support{}.options) require_support(call, arguments);
   if (op.is_gradient() && !call.support().has_gradients) {
     fail(ErrorCode::unavailable, call.operation(), "x is on ", call.device(),
@@ -58,7 +85,8 @@ void lower(Call& call, const Arguments& arguments, Plan& plan) {
 void run(const Arguments& arguments, const Context& context) {
   const Operator& op = arguments.op;
   for (const Parameter& tensor : op.tensors) {
-    if (tensor.is_required() && !arguments.has(tensor.role))
+    if (tensor.is_required() && !arguments.has(tensor.role) &&
+        !(tensor.role == kY && arguments.has(kValues)))
       fail(ErrorCode::invalid_value, op.name, tensor.name, " is missing, but is required");
   }
   Call call(op.name, {op.lead(), arguments});

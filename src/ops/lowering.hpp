@@ -8,6 +8,9 @@ namespace normkit {
 /// `call` has admitted the operator's first tensor.
 void lower(Call& call, const Arguments& arguments, Plan& plan);
 
+/// Whether any of `Operator::extras` is given.
+bool has_extras(const Arguments& arguments);
+
 void lower_normalization(Call& call, const Arguments& arguments, Plan& plan);
 void lower_gradients(Call& call, const Arguments& arguments, Plan& plan);
 void lower_lrn(Call& call, const Arguments& arguments, Plan& plan);
@@ -16,6 +19,13 @@ void lower_merge(Call& call, const Arguments& given, Plan& plan);
 /// A backward pass of any layout: x's statistics from the forward kernels, the sums of each group
 /// and of each parameter, and then dx.
 void add_gradient_stages(const Gradients& problem, const Backend& backend, Plan& plan);
+
+/// Adds the steps of a problem that has elements.
+void add_plain(const Problem& problem, Plan& plan);
+
+/// An activation with the call's slope, and an offset, which is refused under `name` if too large.
+Epilogue epilogue_of(const Call& call, const Arguments& arguments, Activation activation,
+                     const char* name, double offset);
 
 /// Takes short runs that lie beside the next group's as columns, which is quicker than one by one.
 void bundle_short_runs(Problem& problem);

@@ -1,97 +1,14 @@
 // The operators that reduce each group to a statistic and then transform its elements, and their
 // gradients. Both become one layout of their tensors, a rule and an epilogue.
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
-#include "ops/grouping.hpp"
 #include "ops/lowering.hpp"
+#include "ops/neighbours.hpp"
+#include "ops/tensors.hpp"
 
 namespace normkit {
 namespace {
-
-bool has_given_statistics(const Arguments& arguments) {
-  return arguments.has(kMean) && !arguments.op.find(kMean)->is_output();
-}
-
-/// Admits one tensor, and returns the axes of x that it has.
-std::uint32_t admit(Call& call, const Grouping& grouping, const Arguments& arguments,
-                    const Argument& x, Role role, const Argument& tensor) {
-  const Extent extent = kRoles[role].extent;
-  if (extent == Extent::whole) {
-    const DType dtype =
-        role == kY || role == kDy ? dtype_of_y(call.operation(), arguments) : x.dtype;
-    if (tensor.dtype != dtype)
-      call.refuse_dtype(tensor, dtype, ", as ", dtype == x.dtype ? x.name : "dtype", " is");
-    call.require_same_shape(tensor, x);
-    call.admit(tensor, /*replaces=*/!arguments.op.is_gradient());
-    return grouping.all_axes();
-  }
-  if (extent == Extent::statistic && tensor.is_output) {
-    call.require_statistics_output(tensor);
-  } else if (extent == Extent::statistic || tensor.is_output) {
-    call.require_float(tensor);
-  } else if (tensor.dtype != x.dtype && tensor.dtype != DType::float32) {
-    call.refuse_dtype(tensor, x.dtype, ", as x is",
-                      x.dtype == DType::float32 ? "" : ", or float32");
-  }
-  const std::uint32_t axes = extent == Extent::statistic ? grouping.axes_of_statistic(tensor)
-                                                         : grouping.axes_of_parameter(tensor);
-  call.admit(tensor);
-  return axes;
-}
-
-/// The axis of grouped channels becomes a kept axis of groups, and a reduced one of a group's
-/// channels.
-template <int kOperands>
-void split_channels(Index channel_groups, AxisTable<kOperands>& table) {
-  Axis<kOperands>& groups = table.axes[Grouping::kChannelAxis];
-  Axis<kOperands>& within = table.axes[table.rank];
-  within = {groups.size / channel_groups, {}};
-  groups.size = channel_groups;
-  for (int role = 0; role < kOperands; ++role) {
-    if (kRoles[role].extent == Extent::statistic) continue;
-    within.stride[role] = groups.stride[role];
-    groups.stride[role] *= within.size;
-  }
-  table.reduced_mask |= 1U << table.rank++;
-}
-
-/// Admits every tensor, and lays those that the kernels know along x's axes.
-template <int kOperands>
-AxisTable<kOperands> lay_out(Call& call, const Arguments& arguments, Layout<kOperands>& layout) {
-  const Operator& op = arguments.op;
-  const Grouping grouping(call.operation(), arguments);
-  if (op.groups == Groups::of_the_batch && arguments.has(kMean) != arguments.has(kVariance)) {
-    call.refuse(
-        arguments.has(kMean) ? "mean is given without variance" : "variance is given without mean",
-        ", but they must be given together, or neither for the batch's own");
-  }
-  const Argument x(op.lead(), arguments);
-  AxisTable<kOperands> table(grouping.shape(), grouping.reduced_axes());
-  for (const Parameter& parameter : op.tensors) {
-    Role role = parameter.role;
-    if (!arguments.has(role)) continue;
-    const Argument tensor(parameter, arguments);
-    std::uint32_t axes = &parameter == &op.lead()
-                             ? grouping.all_axes()
-                             : admit(call, grouping, arguments, x, role, tensor);
-    if (role == kUsedMean || role == kUsedVariance) {
-      if (arguments.has(kMean)) continue;  // They are then copies.
-      role = role == kUsedMean ? kMean : kVariance;
-    }
-    layout.operands[role] = tensor.operand();
-    if (op.is_gradient() && std::ranges::find(*tensor.shape, 0) != tensor.shape->end()) {
-      layout.operands[role].data = nullptr;
-      continue;
-    }
-    for (int own = 0; axes != 0; ++own, axes &= axes - 1)
-      table.axes[std::countr_zero(axes)].stride[role] = tensor.stride(own);
-  }
-  if (grouping.channel_groups() != 0) split_channels(grouping.channel_groups(), table);
-  layout.arrange(table);
-  return table;
-}
 
 Rule rule_of(const Call& call, const Arguments& arguments, DType dtype) {
   const Settings& settings = arguments.settings;
@@ -114,8 +31,8 @@ Rule rule_of(const Call& call, const Arguments& arguments, DType dtype) {
            dtype != DType::float64;
   };
   const bool reports_tiny =
-      !is_given && (arguments.has(kVariance) || arguments.has(kUsedVariance) || is_wider(kMean) ||
-                    is_wider(kUsedMean));
+      !is_given && (arguments.has(kVariance) || arguments.has(kUsedVariance) ||
+                    arguments.has(kRunningVariance) || is_wider(kMean) || is_wider(kUsedMean));
   Rule rule = (dtype == DType::float64 ? Rule::make<double> : Rule::make<float>)(statistic, divisor,
                                                                                  settings.eps,
                                                                                  reports_tiny);
@@ -127,21 +44,12 @@ Rule rule_of(const Call& call, const Arguments& arguments, DType dtype) {
   return rule;
 }
 
-Epilogue epilogue_of(const Call& call, const Arguments& arguments, DType dtype) {
+Epilogue epilogue_of(const Call& call, const Arguments& arguments) {
   const Settings& settings = arguments.settings;
-  const auto require_within = [&](const char* name, double value, double limit) {
-    if (!(std::abs(value) <= limit))
-      call.refuse(name, " is ", value, ", but must be finite, and at most ", limit,
-                  " in magnitude");
-  };
-  // Adding more than this could make a finite weight infinite.
-  require_within("weight_offset", settings.weight_offset, dtype == DType::float64 ? 1e290 : 1e30);
-  require_within("negative_slope", settings.negative_slope, 1e30);
-  auto activation = static_cast<Activation>(settings.activation);
-  // A value that has overflowed below 0 would be NaN once multiplied by a slope of 0.
-  if (activation == Activation::leaky_relu && settings.negative_slope == 0)
-    activation = Activation::relu;
-  return {activation, settings.negative_slope, arguments.has(kWeight) ? settings.weight_offset : 0};
+  const auto activation = static_cast<Activation>(settings.activation);
+  const Epilogue epilogue =
+      epilogue_of(call, arguments, activation, "weight_offset", settings.weight_offset);
+  return arguments.has(kWeight) ? epilogue : Epilogue(epilogue.activation, epilogue.slope, 0);
 }
 
 /// Whether each group lies in memory as several runs.
@@ -187,8 +95,8 @@ void add_given_in_memory_order(Problem problem, Plan& plan) {
 }
 
 // The statistics of an empty group are NaN, just as those merged from no parts are.
-void add_empty_statistics(const Problem& problem, const AxisTable<kForwardRoles>& table,
-                          Plan& plan) {
+template <int kOperands>
+void add_empty_statistics(const Problem& problem, const AxisTable<kOperands>& table, Plan& plan) {
   if (!problem.has_report() || problem.groups == 0) return;
   const bool given = problem.rule.statistic == Statistic::given;
   const int second = problem.has(kRstd) || given ? kRstd : kVariance;
@@ -198,7 +106,125 @@ void add_empty_statistics(const Problem& problem, const AxisTable<kForwardRoles>
   merge.arrange(table.select(std::array<int, 5>{-1, -1, -1, kMean, second}));
 }
 
+/// Reshapes the last step, a problem that has elements, into those that kernels take.
+void split_last_step(Problem& problem, Plan& plan) {
+  if (problem.has(kResidual) && (problem.reduced_rank > 1 || problem.groups_are_interleaved())) {
+    add_sum_first(plan.take_back<Problem>(), plan);
+  } else if (problem.rule.statistic == Statistic::given && has_runs(problem)) {
+    add_given_in_memory_order(plan.take_back<Problem>(), plan);
+  } else {
+    bundle_short_runs(problem);
+  }
+}
+
+Argument argument_of(const Arguments& arguments, Role role) {
+  return {*arguments.op.find(role), arguments};
+}
+
+/// An empty batch leaves running statistics as they are.
+template <class Norm>
+bool updates_running(const Call& call, const Arguments& arguments, const Norm& problem) {
+  if (!arguments.has(kRunningMean) || problem.groups == 0 || problem.length == 0) return false;
+  if (problem.length == 1)
+    call.refuse("running_variance is given, but needs more than one value for each channel");
+  return true;
+}
+
+/// Has the problem write its statistics to float64 temporaries, and returns them.
+template <class Norm>
+std::array<MutableTensorView, 2> redirect_statistics(Norm& problem, Plan& plan) {
+  std::array<MutableTensorView, 2> batch;
+  for (const int role : {kMean, kVariance}) {
+    void* const data = plan.temporary(static_cast<std::uint64_t>(problem.groups) * sizeof(double));
+    batch[role - kMean] = {data, DType::float64, {problem.groups}};
+    problem.operands[role] = {data, DType::float64};
+    problem.axes[0].stride[role] = 1;
+  }
+  return batch;
+}
+
+void add_running_update(const Arguments& arguments, const std::array<MutableTensorView, 2>& batch,
+                        Index length, Plan& plan) {
+  const double momentum = arguments.settings.momentum;
+  const double correction = static_cast<double>(length) / static_cast<double>(length - 1);
+  for (const int i : {0, 1}) {
+    const Argument own("the batch's statistic", batch[i]);
+    const Argument running = argument_of(arguments, Role(kRunningMean + i));
+    // A share of 0 must forget an infinity too.
+    const auto old = momentum == 1 ? std::nullopt : std::optional(Term{running, 1 - momentum});
+    add_elementwise({own, momentum * (i == 0 ? 1 : correction)}, old, running, plan);
+    if (const auto used = Role(kUsedMean + i); arguments.has(used))
+      add_elementwise({own}, {}, argument_of(arguments, used), plan);
+  }
+}
+
+void lower_plain(Call& call, const Arguments& arguments, Plan& plan) {
+  auto& problem = plan.add<Problem>();
+  const AxisTable<kForwardRoles> table = lay_out(call, arguments, problem);
+  problem.rule = rule_of(call, arguments, problem.operands[kX].dtype);
+  problem.epilogue = epilogue_of(call, arguments);
+  if (problem.length == 0 || problem.groups == 0)
+    return add_empty_statistics(plan.take_back<Problem>(), table, plan);
+  if (!updates_running(call, arguments, problem)) return split_last_step(problem, plan);
+  const Index length = problem.length;
+  const std::array batch = redirect_statistics(problem, plan);
+  split_last_step(problem, plan);
+  add_running_update(arguments, batch, length, plan);
+}
+
+/// An empty row's scale is that of a largest magnitude of 0.
+void add_empty_fused(const Fused& problem, const AxisTable<kFusedRoles>& table, Plan& plan) {
+  add_empty_statistics(plain_problem(problem), table, plan);
+  if (problem.groups == 0 || !problem.has(kScales)) return;
+  Fused quantizing = problem;
+  for (int role = 0; role < kValues; ++role) quantizing.drop(role);
+  quantizing.only_quantizes = true;
+  plan.add(quantizing);
+}
+
+void lower_fused(Call& call, const Arguments& arguments, Plan& plan) {
+  Fused problem;
+  const AxisTable<kFusedRoles> table = lay_out(call, arguments, problem);
+  problem.rule = rule_of(call, arguments, problem.dtype());
+  problem.epilogue = epilogue_of(call, arguments);
+  problem.neighbours = neighbours_of(call, arguments);
+  if (problem.length == 0 || problem.groups == 0) return add_empty_fused(problem, table, plan);
+  if (!updates_running(call, arguments, problem)) return add_fused(call, problem, plan);
+  if (!call.support().updates_running_statistics) {
+    const std::array batch = redirect_statistics(problem, plan);
+    plan.add(problem);
+    return add_running_update(arguments, batch, problem.length, plan);
+  }
+  problem.running.momentum = arguments.settings.momentum;
+  for (const int i : {0, 1}) {
+    const Argument running = argument_of(arguments, Role(kRunningMean + i));
+    problem.running.operands[i] = running.operand();
+    problem.running.strides[i] = running.stride(0);
+  }
+  plan.add(problem);
+}
+
 }  // namespace
+
+Epilogue epilogue_of(const Call& call, const Arguments& arguments, Activation activation,
+                     const char* name, double offset) {
+  const double slope = arguments.settings.negative_slope;
+  const auto require_within = [&](const char* label, double value, double limit) {
+    if (!(std::abs(value) <= limit))
+      call.refuse(label, " is ", value, ", but must be finite, and at most ", limit,
+                  " in magnitude");
+  };
+  // Adding more than this could make a finite number infinite.
+  require_within(name, offset, dtype_of_sum(arguments) == DType::float64 ? 1e290 : 1e30);
+  require_within("negative_slope", slope, 1e30);
+  // A value that has overflowed below 0 would be NaN once multiplied by a slope of 0.
+  return {activation == Activation::leaky_relu && slope == 0 ? Activation::relu : activation, slope,
+          offset};
+}
+
+void add_plain(const Problem& problem, Plan& plan) {
+  split_last_step(plan.add<Problem>() = problem, plan);
+}
 
 void bundle_short_runs(Problem& problem) {
   if (!has_runs(problem) || !runs_suit_columns(problem)) return;
@@ -207,27 +233,15 @@ void bundle_short_runs(Problem& problem) {
 }
 
 void lower_normalization(Call& call, const Arguments& arguments, Plan& plan) {
-  auto& problem = plan.add<Problem>();
-  const AxisTable<kForwardRoles> table = lay_out(call, arguments, problem);
-  problem.rule = rule_of(call, arguments, problem.operands[kX].dtype);
-  problem.epilogue = epilogue_of(call, arguments, problem.operands[kX].dtype);
-  const bool is_given = problem.rule.statistic == Statistic::given;
-  if (problem.length == 0 || problem.groups == 0) {
-    add_empty_statistics(plan.take_back<Problem>(), table, plan);
-  } else if (problem.has(kResidual) &&
-             (problem.reduced_rank > 1 || problem.groups_are_interleaved())) {
-    add_sum_first(plan.take_back<Problem>(), plan);
-  } else if (is_given && has_runs(problem)) {
-    add_given_in_memory_order(plan.take_back<Problem>(), plan);
-  } else {
-    bundle_short_runs(problem);
+  const bool is_fused = has_neighbours(call, arguments) ||
+                        (arguments.has(kRunningMean) && call.support().updates_running_statistics);
+  (is_fused ? lower_fused : lower_plain)(call, arguments, plan);
+  if (!has_given_statistics(arguments)) return;
+  for (const int i : {0, 1}) {
+    if (const auto used = Role(kUsedMean + i); arguments.has(used))
+      add_elementwise({argument_of(arguments, Role(kMean + i))}, {}, argument_of(arguments, used),
+                      plan);
   }
-
-  if (!is_given) return;
-  const auto tensor = [&](Role role) { return Argument(*arguments.op.find(role), arguments); };
-  if (arguments.has(kUsedMean)) add_elementwise({tensor(kMean)}, {}, tensor(kUsedMean), plan);
-  if (arguments.has(kUsedVariance))
-    add_elementwise({tensor(kVariance)}, {}, tensor(kUsedVariance), plan);
 }
 
 void lower_gradients(Call& call, const Arguments& arguments, Plan& plan) {
@@ -239,13 +253,24 @@ void lower_gradients(Call& call, const Arguments& arguments, Plan& plan) {
   }
   problem.rule = rule_of(call, arguments, problem.dtype());
   problem.rule.guards_underflow = false;
-  problem.epilogue = epilogue_of(call, arguments, problem.dtype());
-  if (!problem.epilogue.has_activation() && problem.has(kBias)) {
-    problem.drop(kBias);
-    problem.keep(0, 0);
-  }
+  problem.epilogue = epilogue_of(call, arguments);
+  problem.has_neighbours = has_neighbours(call, arguments);
+  if (problem.has_neighbours) problem.neighbours = neighbours_of(call, arguments);
   const auto has = [&](Role role) { return problem.has(role); };
-  if (std::ranges::none_of(std::array{kDx, kDweight, kDbias, kGSum, kGxSum}, has)) return;
+  const auto leave_out = [&](Role role) {
+    if (!has(role)) return;
+    problem.drop(role);
+    problem.keep(0, 0);
+  };
+  if (!problem.epilogue.has_activation() && !has(kDyScale)) leave_out(kBias);
+  if (!has(kDxScale)) leave_out(kAddend);
+  // One float64 can't hold the centre of float64 values.
+  if (problem.dtype() == DType::float64 && problem.rule.statistic != Statistic::given) {
+    for (const Role role : {kMean, kVariance, kRstd}) leave_out(role);
+  }
+  constexpr std::array kOutputs = {kDx,      kDweight, kDbias,   kGSum,     kGxSum,
+                                   kDxScale, kDyScale, kDyShift, kDresidual};
+  if (std::ranges::none_of(kOutputs, has)) return;
   if (call.backend().fuses(problem)) return plan.add(problem);
   add_gradient_stages(problem, call.backend(), plan);
 }

@@ -28,7 +28,7 @@ std::string processor_name() { return "WebAssembly"; }
 
 const cpu::Kernels& cpu::kernels() {
   static constexpr Kernels kOnly = {baseline::kRows, baseline::kColumns, baseline::kElementwise,
-                                    baseline::kLrn, nullptr};
+                                    baseline::kLrn,  baseline::kBlocks,  nullptr};
   return kOnly;
 }
 

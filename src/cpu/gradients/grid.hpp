@@ -113,7 +113,6 @@ class Grid {
  private:
   static constexpr Index kL1TileBytes = Index{16} << 10;
   static constexpr Index kL2TileBytes = Index{128} << 10;
-  static constexpr Index kCachedTileBytes = Index{4} << 20;
 
   void collect_axes(const Gradients& problem);
   void choose_columns();

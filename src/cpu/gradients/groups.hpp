@@ -10,8 +10,8 @@
 #include <optional>
 
 #include "core/underflow.hpp"
+#include "cpu/arena.hpp"
 #include "cpu/gradient_kernels.hpp"
-#include "cpu/gradients/arena.hpp"
 #include "cpu/gradients/grid.hpp"
 
 namespace normkit::cpu {

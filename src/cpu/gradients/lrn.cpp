@@ -4,8 +4,8 @@
 
 #include "core/fail.hpp"
 #include "core/lrn_gradients.hpp"
+#include "cpu/arena.hpp"
 #include "cpu/gradient_kernels.hpp"
-#include "cpu/gradients/arena.hpp"
 #include "cpu/schedules.hpp"
 
 namespace normkit::cpu {

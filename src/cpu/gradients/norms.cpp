@@ -304,12 +304,15 @@ class Backward {
 Schedule schedule(const Gradients& problem, Threads& threads) {
   const Workers workers =
       threads.for_bytes(problem.groups * problem.length * problem.element_bytes(kX));
+  if (problem.has_neighbours)
+    return {workers, differentiate_with_neighbours(problem, workers, nullptr)};
   return {workers, problem.dtype() == DType::float64
                        ? Backward<double>(problem, workers, nullptr).workspace_bytes()
                        : Backward<float>(problem, workers, nullptr).workspace_bytes()};
 }
 
 Explanation::Kernel describe(const Gradients& problem, const Schedule& /*schedule*/) {
+  if (problem.has_neighbours) return describe_with_neighbours(problem);
   const Grid grid(problem);
   const bool is_given = problem.rule.statistic == Statistic::given;
   const int passes = grid.tile_stays_in_cache() || is_given ? 1
@@ -323,6 +326,10 @@ Explanation::Kernel describe(const Gradients& problem, const Schedule& /*schedul
 }
 
 void run(const Gradients& problem, const Schedule& schedule, std::byte* workspace) {
+  if (problem.has_neighbours) {
+    differentiate_with_neighbours(problem, schedule.workers, workspace);
+    return;
+  }
   if (problem.dtype() == DType::float64)
     return Backward<double>(problem, schedule.workers, workspace).run();
   Backward<float>(problem, schedule.workers, workspace).run();

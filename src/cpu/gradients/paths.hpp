@@ -4,8 +4,8 @@
 
 #include <array>
 
+#include "cpu/arena.hpp"
 #include "cpu/gradient_kernels.hpp"
-#include "cpu/gradients/arena.hpp"
 #include "cpu/gradients/grid.hpp"
 
 namespace normkit::cpu {

@@ -167,7 +167,7 @@ void Scheduler::describe(const Step& step, const Schedule& /*schedule*/, Kernels
 }
 
 const Support& PlanningBackend::support(Device /*device*/) const {
-  static constexpr Support kSupport = {.name = "CUDA"};
+  static constexpr Support kSupport = {.name = "CUDA", .has_neighbours = false};
   return kSupport;
 }
 
