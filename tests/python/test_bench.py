@@ -18,7 +18,7 @@ from needs import cuda_backend, lack_package, require_package
 
 import normkit
 from normkit import bench
-from normkit.bench import gradients, isolation, session, timing, workloads
+from normkit.bench import accuracy, gradients, isolation, session, timing, workloads
 from normkit.bench.accuracy import Reference
 from normkit.bench.arguments import DTYPES
 from normkit.bench.chart import draw_chart
@@ -525,3 +525,40 @@ def test_the_threaded_copy_copies_everything(length):
     with ThreadedCopy([(source, target)], threads=3) as copy:
         copy()
         np.testing.assert_array_equal(target, source)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"--op {op}" for op in OPERATORS),
+        *(f"--op {op} --backward" for op in GRADIENTS),
+        "--op layer_norm --axis 1 --channels-last",
+        "--op group_norm --groups 8",
+    ],
+)
+def test_a_large_workload_is_checked_on_whole_groups(run_bench, monkeypatch, line):
+    monkeypatch.setattr(accuracy, "_SAMPLE_ON_CPU", 2000)
+    assert run_bench(f"{line} --shape 6x32x5x7")[0] == 0
+
+
+@pytest.mark.parametrize(("row", "value"), [(0, 2), (99, 2), *((row, np.nan) for row in (1, 2))])
+def test_a_sample_has_both_ends_and_misses_nothing_unwritten(monkeypatch, row, value):
+    monkeypatch.setattr(accuracy, "_SAMPLE_ON_CPU", 30)
+    cpu, workload = Cpu(1), Workload("w", "lp_normalize", (100, 10), "float32", {"axis": -1})
+    (x,) = OPERATORS[workload.op].inputs(workload, cpu)
+    reference, y = Reference(workload, Buffers((x,), (x,)), cpu), normkit.lp_normalize(x)
+    assert reference.error(y) <= reference.tolerance
+    y[row, 3] = value
+    assert reference.error(y) > reference.tolerance
+
+
+@pytest.mark.slow
+def test_kernels_are_compiled_in_other_processes_first(run_bench, monkeypatch, tmp_path):
+    counters = require_package("torch._dynamo.utils").counters
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    counters.clear()
+    status, report = run_bench("bn-tabular l2-clip --set training --peers torch-compile --jobs 2")
+    assert (status, [each["untimed"] for each in report["results"]]) == (0, [{}, {}])
+    assert (
+        counters["inductor"]["fxgraph_cache_hit"] > counters["inductor"]["fxgraph_cache_miss"] == 0
+    )

@@ -61,6 +61,7 @@ def test_every_kind_of_layer_is_checked_and_timed(torch_device, peer, monkeypatc
         result = measure(shrunk(workload), device, peers, report.seconds, lambda _: None)
         assert (result.failure, result.untimed) == (None, {})
         assert all(ratio > 0 for ratio in result.ratios().values())
+        assert set(result.passes) == set(result.kernels) == {"forward", "backward"}
         report.results.append(result)
     assert "% of x |" in format_report(report)
 

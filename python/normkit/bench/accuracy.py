@@ -6,12 +6,17 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from normkit.bench import oracle, training
 from normkit.bench.interfaces import Array, Buffers, Device, UnavailableError, Workload
 from normkit.bench.operators import bind
+from normkit.bench.sampling import choose_sample
 
 #: Peers promise no bound. This only tells rounding from computing something else.
 PEER_TOLERANCE = 0.05
+#: The elements of x that are checked, where its groups allow a sample.
+_SAMPLE, _SAMPLE_ON_CPU = 2**24, 2**21
 
 
 def require_within(error: float, tolerance: float) -> None:
@@ -28,18 +33,17 @@ class Reference:
     """The right values of a workload's outputs. The sum of a fused add must be exact."""
 
     def __init__(self, workload: Workload, buffers: Buffers, device: Device) -> None:
+        self._sample = choose_sample(workload, _SAMPLE_ON_CPU if device.xp is np else _SAMPLE)
+        part, inputs = self._sample.workload, tuple(map(self._sample.of, buffers.inputs))
+        upstream = map(self._sample.of, training.upstream(workload, buffers, device.xp))
         if workload.backward:
             # A fused add's backward pass is given the sum.
-            plain = dataclasses.replace(workload, op=workload.op.removeprefix("add_"))
-            gradients = exact_results(plain, buffers.inputs)[0].gradients
-            assert gradients is not None
-            expected = gradients(*buffers.gradients)
-        else:
-            expected = exact_results(workload, buffers.inputs)
-        if workload.training:
+            part = dataclasses.replace(part, op=part.op.removeprefix("add_"))
+        expected = exact_results(part, inputs)
+        if workload.backward or workload.training:
             assert expected[0].gradients is not None
-            found = expected[0].gradients(*training.upstream(workload, buffers, device.xp))
-            expected = (*expected[: buffers.streamed], *found)
+            forward = expected[: buffers.streamed] if workload.training else ()
+            expected = (*forward, *expected[0].gradients(*upstream))
         self._device = device
         # Without the gradients, which would keep their intermediate arrays alive.
         self._expected = [
@@ -66,5 +70,8 @@ class Reference:
         given = [self._device.readable(result) for result in results if result is not None]
         if len(given) != len(self._expected):
             return [math.inf]
-        pairs = zip(self._expected, given, strict=True)
+        # An output is filled with NaN beforehand, so this finds what is unwritten elsewhere.
+        if self._sample.indices and any((each != each).any() for each in given):
+            return [math.inf]
+        pairs = zip(self._expected, map(self._sample.of, given), strict=True)
         return [float(each.errors(result, dtype).max()) for (each, dtype), result in pairs]

@@ -14,6 +14,8 @@ DEVICE_PEERS = {
     "webgpu": (),
 }
 PEERS = tuple(dict.fromkeys(name for names in DEVICE_PEERS.values() for name in names))
+#: Those that keep compiled kernels on disk.
+CACHING_PEERS = ("torch-compile", "liger", "quack", "flashinfer")
 _PEER_GROUPS = {"all": PEERS, "eager": ("torch", "onnxruntime", "onednn"), "none": ()}
 DEFAULT_SECONDS = {"cpu": 0.3, "cuda": 0.05, "webgpu": 0.1}
 
@@ -41,6 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="time spent timing each implementation on each workload "
         f"(default: {', '.join(f'{s} on {device}' for device, s in DEFAULT_SECONDS.items())})",
+    )
+    parser.add_argument(
+        "--jobs",
+        type=parse_count,
+        metavar="N",
+        help="processes that compile the peers' kernels before anything is timed; with 1, each is "
+        "compiled when its turn comes (default: the cores but one)",
     )
     parser.add_argument("--chart", type=Path, metavar="FILE", help="write a chart as SVG")
 

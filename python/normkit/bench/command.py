@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
 
 from normkit.bench import workloads
+from normkit.bench.arguments import CACHING_PEERS, DEVICE_PEERS, chosen_peers
 from normkit.bench.chart import draw_chart
 from normkit.bench.files import claim, write_json
 from normkit.bench.interfaces import UnavailableError, Workload
 from normkit.bench.isolation import IsolatedSession
+from normkit.bench.precompiling import default_jobs, in_parallel
 from normkit.bench.progress import show_outcome
 from normkit.bench.results import Report
-from normkit.bench.session import Session
+from normkit.bench.session import Session, options_of
 from normkit.bench.tables import format_left_out, format_report
 
 
@@ -24,7 +29,8 @@ def run(args: argparse.Namespace) -> int:
             _list(chosen, left_out)
             return 0
         claim(args.json, args.chart)
-        session = Session(args) if args.device == "cpu" else IsolatedSession(args)
+        with _precompiling(args, chosen):
+            session = Session(args) if args.device == "cpu" else IsolatedSession(args)
     except (UnavailableError, OSError) as error:
         print(f"normkit bench: {error}", file=sys.stderr)
         return 2
@@ -47,6 +53,20 @@ def run(args: argparse.Namespace) -> int:
     for path in filter(None, (args.json, args.chart)):
         print(f"Wrote {path}", file=sys.stderr)
     return 1 if any(result.failure for result in report.results) else 0
+
+
+def _precompiling(args: argparse.Namespace, chosen: list[Workload]) -> AbstractContextManager[None]:
+    usable = DEVICE_PEERS[args.device] if importlib.util.find_spec("torch") else ()
+    peers = [name for name in chosen_peers(args) if name in CACHING_PEERS and name in usable]
+    opener = partial(_open_rehearsal, options_of(args, peers=tuple(peers)))
+    return in_parallel(opener, chosen if peers else [], args.jobs or default_jobs())
+
+
+def _open_rehearsal(args: argparse.Namespace) -> Callable[[Workload], bool]:
+    try:
+        return Session(args).rehearse
+    except UnavailableError:
+        return lambda _: False  # The measuring session says why.
 
 
 def _list(chosen: list[Workload], left_out: Mapping[str, str]) -> None:

@@ -26,7 +26,9 @@ from normkit.bench.interfaces import (
 )
 
 _MOST_BUFFER_SETS = 1024
-_FEWEST_CALLS_A_GRAPH = 8  # Spreads the gap between two replays thinly.
+_GLANCE = 0.004  # Seconds.
+# A graph has so many calls, or reads so many bytes, that the gap between replays is spread thinly.
+_CALLS_A_GRAPH, _BYTES_A_GRAPH = 8, 2**30
 
 
 class Cuda(ABC):
@@ -37,6 +39,8 @@ class Cuda(ABC):
     backend = "cuda"
     modes = MODES
     _l2_bytes: int
+    #: Those of one call of the current workload.
+    _bytes_read = 1
 
     @abstractmethod
     def random(self, shape: Sequence[int]) -> Array: ...
@@ -68,7 +72,7 @@ class Cuda(ABC):
         sources, parameters = buffers.inputs[: buffers.streamed], buffers.inputs[buffers.streamed :]
         bytes_read = sum(source.nbytes for source in (*sources, *buffers.gradients))
         count = min(max(math.ceil(2 * self._l2_bytes / bytes_read), 2), _MOST_BUFFER_SETS)
-        rotation = [buffers]
+        self._bytes_read, rotation = bytes_read, [buffers]
         for _ in range(count - 1):
             inputs = (*map(self._twin, sources), *parameters)
             outputs = tuple(map(self.xp.empty_like, buffers.outputs))
@@ -85,7 +89,7 @@ class Cuda(ABC):
         return fill_outputs_with_nan(buffers)
 
     def turn(self, calls: Sequence[Call]) -> Turn:
-        laps = math.ceil(_FEWEST_CALLS_A_GRAPH / len(calls))
+        laps = math.ceil(min(_CALLS_A_GRAPH, _BYTES_A_GRAPH / self._bytes_read) / len(calls))
         # Holding each result for a lap makes allocated outputs rotate too.
         results: list[Array] = [None] * len(calls)
 
@@ -124,10 +128,13 @@ class Cuda(ABC):
             moves = buffers.traffic
             return in_sequence([partial(add if move[2:] else copy, *move) for move in moves])
 
-        return {
+        turns = {
             name: self.turn([bind(copy, buffers) for buffers in rotation])
             for name, copy in ways.items()
         }
+        # Device events are steady enough for a glance to name the winner.
+        fastest = min(turns, key=lambda name: turns[name](_GLANCE))
+        return {fastest: turns[fastest]}
 
     def settle(self) -> None:
         """Waits until earlier calls have finished."""

@@ -6,7 +6,7 @@ import logging
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
 #: A NumPy, PyTorch, CuPy or normkit array.
@@ -128,6 +128,8 @@ class Contender:
     bind: Callable[[Buffers], Call]
     #: Tells apart a peer's kernels for one mode. The fastest counts.
     variant: str = ""
+    #: In training: like `bind`, for the forward and the backward pass alone.
+    passes: Mapping[str, Callable[[Buffers], Call]] = field(default_factory=dict)
 
 
 class Peer(Protocol):
@@ -169,7 +171,7 @@ class Device(Protocol):
         """Prepares to time an implementation, given a call for each set of the rotation."""
 
     def copies(self, rotation: Sequence[Buffers]) -> dict[str, Turn]:
-        """Every way to copy the buffers' traffic, by name."""
+        """The ways to copy the buffers' traffic that may be the fastest, by name."""
 
     def recover(self) -> bool:
         """Clears up after a workload. False if a failure has left it of no use to this process."""

@@ -6,6 +6,7 @@ import argparse
 import ctypes
 import gc
 import multiprocessing
+import sys
 from collections.abc import Collection
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -20,6 +21,7 @@ from normkit.bench.session import Session, options_of
 #: What the worker is doing, in shared memory, which outlives it.
 _Stage: TypeAlias = "ctypes.Array[ctypes.c_char]"
 _PEERS_BY_STAGE = {checking(name).encode(): name for name in PEERS}
+_MANY_MODULES = 20
 
 _worker_stages: list[_Stage] = []
 _worker_sessions: list[Session] = []
@@ -93,4 +95,8 @@ def _open(args: argparse.Namespace) -> Report:
 
 def _measure(workload: Workload, label: str, without: Collection[str]) -> tuple[Result, bool]:
     (session,) = _worker_sessions
-    return session.measure(workload, label, without, _note), session.device.recover()
+    modules = len(sys.modules)
+    outcome = session.measure(workload, label, without, _note), session.device.recover()
+    if len(sys.modules) > modules + _MANY_MODULES:
+        gc.freeze()
+    return outcome

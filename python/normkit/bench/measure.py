@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 import normkit
@@ -25,7 +26,7 @@ from normkit.bench.load import OtherLoad
 from normkit.bench.operators import OPERATORS, bind
 from normkit.bench.oracle import dtype_of
 from normkit.bench.results import NORMKIT, Result, Timing
-from normkit.bench.timing import interleave, shortlist
+from normkit.bench.timing import ROUNDS, interleave, shortlist
 
 #: An implementation's name, mode and variant.
 _Entry = tuple[str, Mode, str]
@@ -44,6 +45,7 @@ def measure(
         race = _Race(workload, device)
         for contender in Normkit(device.modes).contenders(workload):
             race.enter(NORMKIT, contender)
+            race.time_passes(contender, seconds / ROUNDS)
         if peers:
             race.remember_inputs()
         for name, peer in peers.items():
@@ -53,6 +55,16 @@ def measure(
         return race.run(seconds)
     except Exception as error:
         return Result(workload, failure=explain(error))
+
+
+def rehearse(workload: Workload, device: Device, peers: Iterable[Peer]) -> None:
+    """Calls each peer once. What fails here is reported when it is measured."""
+    with suppress(Exception):
+        buffers = make_buffers(workload, device)
+        for peer in peers:
+            with suppress(Exception):
+                for contender in peer.contenders(workload):
+                    contender.bind(buffers)()
 
 
 def checking(name: str) -> str:
@@ -91,6 +103,8 @@ def _bind_normkit(workload: Workload, mode: Mode, buffers: Buffers) -> Call:
 
 
 def make_buffers(workload: Workload, device: Device) -> Buffers:
+    if workload.backward or workload.training:
+        return (training if workload.training else gradients).make_buffers(workload, device)
     operator = OPERATORS[workload.op]
     inputs = operator.inputs(workload, device)
     like_x = inputs[: 2 if operator.is_fused_add else 1]
@@ -105,14 +119,16 @@ class _Race:
     """The implementations of one workload, on the same buffers."""
 
     def __init__(self, workload: Workload, device: Device) -> None:
-        make = gradients.make_buffers if workload.backward else make_buffers
-        buffers = (training.make_buffers if workload.training else make)(workload, device)
+        buffers = make_buffers(workload, device)
         self._reference = Reference(workload, buffers, device)
         self._device = device
         self._rotation = device.rotation(buffers)
         self._result = Result(workload)
         if workload.training:
-            self._result.backward_workspace = training.backward_workspace(workload, buffers, device)
+            plans = training.plans(workload, buffers, device)
+            x_bytes = buffers.inputs[0].nbytes
+            self._result.backward_workspace = plans["backward"].workspace_bytes / x_bytes
+            self._result.kernels = {name: str(plan).splitlines() for name, plan in plans.items()}
         self._turns: dict[_Entry, Turn] = {}
         self._errors: dict[_Entry, float] = {}
         self._originals: list[tuple[Array, Array]] = []
@@ -128,6 +144,11 @@ class _Race:
         error = self._reference.check(outputs, tolerance)
         entry = name, contender.mode, contender.variant
         self._turns[entry], self._errors[entry] = self._device.turn(calls), error
+
+    def time_passes(self, contender: Contender, seconds: float) -> None:
+        for name, bind_pass in contender.passes.items():
+            turn = self._device.turn([bind_pass(buffers) for buffers in self._rotation])
+            self._result.passes[name] = 1e6 * turn(seconds)
 
     def remember_inputs(self) -> None:
         arrays = (*self._rotation[0].inputs, *self._rotation[0].gradients)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from normkit.bench import oracle
-from normkit.bench.interfaces import Array, Call, Device, Workload
+from normkit.bench.interfaces import Array, Device, Workload
 
 # normkit's defaults, which the peers have to be told.
 EPS = 1e-5
@@ -38,7 +38,8 @@ def random_x(workload: Workload, device: Device, spread: float = 1.0) -> Array:
     else:
         values = device.random(shape)
     # Off centre, so that an implementation that ignores the mean fails its check.
-    return device.cast((values + 0.5) * spread, workload.dtype)
+    values += 0.5
+    return device.cast(values if spread == 1 else values * spread, workload.dtype)
 
 
 def _inputs_over_axes(
@@ -85,7 +86,7 @@ def _batch_inputs_with_statistics(workload: Workload, device: Device) -> tuple[A
     return x, mean, abs(spread) + 0.5, weight, bias
 
 
-def bind(module: Any, workload: Workload, inputs: tuple[Array, ...], **more: Any) -> Call:
+def bind(module: Any, workload: Workload, inputs: tuple[Array, ...], **more: Any) -> partial[Any]:
     """The workload's call of the function in `module`, which is normkit or the oracle."""
     operator, keywords = OPERATORS[workload.op], {**workload.options, **more}
     if operator.keywords:

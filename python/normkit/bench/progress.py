@@ -32,6 +32,7 @@ def show_outcome(label: str, result: Result) -> None:
         outcome = f"{format_ratio(result.normkit_of_copy)} of a copy's speed"
         if result.best_peer():
             outcome += f", {format_ratio(result.speedup())}× the best peer"
+        outcome += "".join(f", {name} {time:.1f} µs" for name, time in result.passes.items())
     show_line(f"{label}: {outcome}")
 
 

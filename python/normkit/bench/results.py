@@ -51,6 +51,10 @@ class Result:
     other_load: float | None = None
     #: In training: the scratch memory of normkit's backward pass, as a share of x's size.
     backward_workspace: float | None = None
+    #: In training: the microseconds of normkit's forward and backward pass, each timed alone.
+    passes: dict[str, float] = field(default_factory=dict)
+    #: The kernels that `explain` names, for each pass.
+    kernels: dict[str, list[str]] = field(default_factory=dict)
 
     def timing(self, name: str, mode: Mode) -> Timing | None:
         return _fastest(t for t in self.timings if (t.name, t.mode) == (name, mode))
@@ -86,6 +90,8 @@ class Result:
             "untimed": self.untimed,
             "other_load": self.other_load,
             "backward_workspace": self.backward_workspace,
+            "passes": self.passes,
+            "kernels": self.kernels,
             "best_peer": peer and {"name": peer.name, "mode": peer.mode},
             **self.ratios(),
         }

@@ -15,7 +15,7 @@ from normkit.bench.arguments import DEFAULT_SECONDS, chosen_peers
 from normkit.bench.cpu import Cpu, processor_name
 from normkit.bench.cuda import open_cuda
 from normkit.bench.interfaces import Device, Peer, UnavailableError, Workload, explain
-from normkit.bench.measure import measure
+from normkit.bench.measure import measure, rehearse
 from normkit.bench.peers import open_peer
 from normkit.bench.progress import be_verbose, show_stage
 from normkit.bench.results import NORMKIT, Report, Result, Setting
@@ -54,6 +54,11 @@ class Session:
 
         peers = {name: peer for name, peer in self.peers.items() if name not in without}
         return measure(workload, self.device, peers, self._seconds, announce)
+
+    def rehearse(self, workload: Workload) -> bool:
+        """Has the peers compile their kernels. Returns whether the device can still be used."""
+        rehearse(workload, self.device, self.peers.values())
+        return self.device.recover()
 
 
 def options_of(args: argparse.Namespace, **changes: object) -> argparse.Namespace:

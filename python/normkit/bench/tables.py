@@ -19,7 +19,7 @@ def format_report(report: Report) -> str:
         sections += [_mode_table(timed, mode) for mode in MODES]
     if timed:
         sections.append(_summary_table(timed, report.geometric_means()))
-        sections.append(_workspace_table(timed))
+        sections.append(_passes_table(timed))
     untimed = {
         result.workload.name: [f"{peer}: {why}" for peer, why in result.untimed.items()]
         for result in report.results
@@ -110,11 +110,18 @@ def _summary_table(results: Sequence[Result], means: Mapping[str, float | None])
     return f"normkit beside a copy, microseconds a call:\n\n{table}"
 
 
-def _workspace_table(results: Sequence[Result]) -> str:
-    shares = [(result.workload.name, result.backward_workspace) for result in results]
-    rows = [[name, f"{100 * share:.2f}"] for name, share in shares if share is not None]
-    table = format_table(["workload", "% of x"], rows)
-    return f"Scratch memory of normkit's backward pass:\n\n{table}" if rows else ""
+def _passes_table(results: Sequence[Result]) -> str:
+    rows = [
+        [
+            result.workload.name,
+            *(f"{microseconds:.1f}" for microseconds in result.passes.values()),
+            format_ratio(result.backward_workspace and 100 * result.backward_workspace),
+        ]
+        for result in results
+        if result.passes
+    ]
+    table = format_table(["workload", "forward", "backward", "scratch, % of x"], rows)
+    return f"Each of normkit's passes alone, microseconds a call:\n\n{table}" if rows else ""
 
 
 def format_notes(title: str, reasons: Mapping[str, Sequence[str]]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import normkit
 from normkit.bench import gradients
 from normkit.bench.interfaces import Array, Buffers, Device, Traffic, Workload
-from normkit.bench.operators import OPERATORS, random_x
+from normkit.bench.operators import OPERATORS, bind, random_x
 
 
 @dataclass(frozen=True)
@@ -47,18 +47,23 @@ def make_buffers(workload: Workload, device: Device) -> TrainingBuffers:
 
 def upstream(workload: Workload, buffers: Buffers, xp: Any) -> tuple[Array, ...]:
     """The gradients of the results, with dy in the workload's layout."""
+    if workload.dy == "like x":
+        return buffers.gradients
     dy, *others = buffers.gradients
     if workload.dy == "transposed":
         dy = dy.reshape(dy.shape[::-1]).T
-    elif workload.dy == "expanded":
+    else:
         dy = xp.broadcast_to(dy.reshape(-1)[:1], dy.shape)
     return dy, *others
 
 
-def backward_workspace(workload: Workload, buffers: Buffers, device: Device) -> float:
-    """The scratch memory of normkit's backward pass, as a share of x's size."""
+def plans(workload: Workload, buffers: Buffers, device: Device) -> dict[str, normkit.Explanation]:
+    """Those of normkit's two passes."""
     x, streamed = buffers.inputs[0], buffers.streamed
     inputs, outputs = (x, *buffers.inputs[streamed:]), buffers.outputs[streamed:]
     backward = Buffers(inputs, outputs, upstream(workload, buffers, device.xp))
-    call = gradients.bind_normkit(workload, "out", backward)
-    return float(normkit.explain(call.func, *call.args).workspace_bytes / x.nbytes)
+    calls = {
+        "forward": bind(normkit, workload, buffers.inputs),
+        "backward": gradients.bind_normkit(workload, "out", backward),
+    }
+    return {name: normkit.explain(c.func, *c.args, **c.keywords) for name, c in calls.items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -88,43 +88,67 @@ def _record_forward(function: Function, buffers: Buffers) -> Call:
     return backward
 
 
+def _for_each_stream(prepare: Callable[[], Call], buffers: Buffers) -> Call:
+    """A backward pass runs on its forward pass's stream, which a capture needs to be its own.
+
+    The call before the capture, on that stream, is the one that prepares it.
+    """
+    if not as_tensor(buffers.inputs[0]).is_cuda:
+        return prepare()
+    for_stream = cache(lambda _: prepare())
+    return lambda: for_stream(torch.cuda.current_stream().cuda_stream)()
+
+
 def _bind_backward(workload: Workload, function: Function, buffers: Buffers) -> Call:
-    is_on_cuda = as_tensor(buffers.inputs[0]).is_cuda
-    passes: dict[int, Call] = {}
+    recorded = _for_each_stream(partial(_record_forward, function, buffers), buffers)
 
     def backward() -> tuple[Array, ...]:
-        # A backward pass runs on its forward pass's stream, which a capture needs to be its own.
-        # The call before the capture, on that stream, is the one that records it.
-        stream = torch.cuda.current_stream().cuda_stream if is_on_cuda else 0
-        if stream not in passes:
-            passes[stream] = _record_forward(function, buffers)
-        dx, *others = passes[stream]()
+        dx, *others = recorded()
         return _to_channels_last(dx) if workload.channels_last else dx, *others
 
     return backward
 
 
-def _bind_training(workload: Workload, function: Function, buffers: Buffers) -> Call:
-    leaves = [as_tensor(array).detach().requires_grad_() for array in buffers.inputs]
-    tensors = Buffers((), (), tuple(map(as_tensor, buffers.gradients)))
-    upstream, streamed = training.upstream(workload, tensors, torch), buffers.streamed
-    running = []
-    if workload.op == "batch_norm_training":
-        running = [torch.zeros_like(leaves[1]), torch.ones_like(leaves[1])]
+class _Step:
+    """A layer's leaves, and the calls that train them."""
 
-    def step() -> tuple[Array, ...]:
-        results = function(*leaves, *running)
-        results = results if isinstance(results, tuple) else (results,)
-        found = torch.autograd.grad(results, leaves, upstream)
-        dx = _to_channels_last(found[0]) if workload.channels_last else found[0]
-        # Detached, or a result that is kept would keep its graph. The residual's gradient is dx.
-        return *(each.detach() for each in results), dx, *found[streamed:]
+    def __init__(self, workload: Workload, function: Function, buffers: Buffers) -> None:
+        self._leaves = [as_tensor(array).detach().requires_grad_() for array in buffers.inputs]
+        tensors = Buffers((), (), tuple(map(as_tensor, buffers.gradients)))
+        self._upstream = training.upstream(workload, tensors, torch)
+        self._channels_last = workload.channels_last
+        running = []
+        if workload.op == "batch_norm_training":
+            running = [torch.zeros_like(self._leaves[1]), torch.ones_like(self._leaves[1])]
+        self._forward = partial(function, *self._leaves, *running)
 
-    return step
+    def forward(self) -> Call:
+        return lambda: _each_result(torch.Tensor.detach, self._forward())
+
+    def backward(self) -> Call:
+        arguments = self._forward(), self._leaves, self._upstream
+        return partial(torch.autograd.grad, *arguments, retain_graph=True)
+
+    def both(self) -> Call:
+        def step() -> tuple[Array, ...]:
+            results = self._forward()
+            results = results if isinstance(results, tuple) else (results,)
+            found = torch.autograd.grad(results, self._leaves, self._upstream)
+            dx = _to_channels_last(found[0]) if self._channels_last else found[0]
+            # Detached, or a kept result would keep its graph. The residual's gradient is dx.
+            return *(each.detach() for each in results), dx, *found[len(results) :]
+
+        return step
 
 
 def allocating(workload: Workload, function: Function, variant: str = "") -> Contender:
     """Times `function`, or with gradients what autograd makes of it."""
-    bind = partial(_bind_backward, workload) if workload.backward else _bind_allocating
-    bind = partial(_bind_training, workload) if workload.training else bind
-    return Contender("allocating", partial(bind, function), variant)
+    if not workload.training:
+        bind = partial(_bind_backward, workload) if workload.backward else _bind_allocating
+        return Contender("allocating", partial(bind, function), variant)
+
+    def bind_step(part: Callable[[_Step], Call], buffers: Buffers) -> Call:
+        return _for_each_stream(lambda: part(_Step(workload, function, buffers)), buffers)
+
+    passes = {part.__name__: partial(bind_step, part) for part in (_Step.forward, _Step.backward)}
+    return Contender("allocating", partial(bind_step, _Step.both), variant, passes)
