@@ -17,6 +17,7 @@ nanobind_add_module(normkit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_D
   src/cupy_library.cpp
   src/dlpack.cpp
   src/explainer.cpp
+  src/keywords.cpp
   src/library.cpp
   src/module.cpp
   src/numpy_library.cpp

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from normkit import onnx, webgpu
 from normkit._arrays import asarray
 from normkit._explain import Explanation, Kernel, Spec, explain
+from normkit._keywords import Operand, Quantize, Quantized, Rope
 from normkit._native import Array, __version__
 from normkit._operators.axes import (
     add_layer_norm,
@@ -42,6 +43,10 @@ __all__ = [
     "DeviceInfo",
     "Explanation",
     "Kernel",
+    "Operand",
+    "Quantize",
+    "Quantized",
+    "Rope",
     "Spec",
     "__version__",
     "add_layer_norm",

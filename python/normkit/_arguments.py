@@ -1,11 +1,13 @@
 """Reads the arguments that each array library spells in its own way, for the extension module."""
 
+import importlib
 import sys
 from typing import Any
 
 import numpy as np
 
 _FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
+_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu")
 
 
 def stream_handle(operation: str, stream: Any) -> int:
@@ -33,12 +35,23 @@ def dtype_name(dtype: Any) -> str:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(dtype, torch.dtype):
         return str(dtype).removeprefix("torch.")
-    if isinstance(dtype, str) and dtype in _FLOAT_TYPES:  # NumPy alone doesn't know bfloat16.
+    if isinstance(dtype, str) and dtype in _ML_DTYPES:  # NumPy alone doesn't know these.
         return dtype
     try:
         return str(np.dtype(dtype).type.__name__)  # Far quicker than the dtype's own name.
     except (TypeError, ValueError):
         return repr(dtype)
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """Return the type of this name, which may be one of those that ml_dtypes adds to NumPy."""
+    if name not in _ML_DTYPES:
+        return np.dtype(name)
+    try:
+        added: np.dtype[Any] = np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+    except (ImportError, AttributeError) as error:
+        raise ImportError(f"NumPy needs ml_dtypes for {name}: pip install -U ml_dtypes") from error
+    return added
 
 
 def float_dtype_name(operation: str, dtype: Any, is_of_statistics: bool = False) -> str:

@@ -18,8 +18,8 @@ def asarray(
 
     Args:
         a: A NumPy, PyTorch, CuPy, JAX or normkit array, or nested lists of numbers. Its dtype is
-            a float type, or int32 or int64 for the counts of `merge_moments`. WebGPU has no
-            float64, which is what a list of Python floats is read as.
+            a float type, int32 or int64 for counts and positions, or that of quantized values or
+            their scales. WebGPU has no float64, which is what a list of Python floats is read as.
         device: "cpu", "cuda" (the same as "cuda:0"), "cuda:N" or "webgpu".
         stream: The CUDA stream for the copy. The default is the current one of `a`'s library.
 

@@ -11,12 +11,13 @@ import numpy as np
 import numpy.typing as npt
 
 from normkit._explain import Spec
+from normkit._keywords import Operand, Quantize, Rope
 
 _INTEGERS = "biu"
 
 
-def as_counts(subject: str, value: object) -> object:
-    """For the counts of `merge_moments`."""
+def as_integers(subject: str, value: object) -> object:
+    """For positions, and the counts of `merge_moments`."""
     if _is_left(value):
         return value
     array = _numbers(subject, value)
@@ -36,7 +37,7 @@ def as_floats(subject: str, value: object, of_x: str | None) -> object:
 
 
 def as_parameter(subject: str, value: object, of_x: str, shape_of_x: tuple[int, ...]) -> object:
-    """A weight or bias has x's type or float32."""
+    """A weight, a bias or an operand has x's type or float32."""
     if _is_left(value):
         return value
     array = _readable(_numbers(subject, value))
@@ -55,6 +56,8 @@ def _is_left(value: object) -> bool:
 
 
 def _numbers(subject: str, value: object) -> npt.NDArray[Any]:
+    if isinstance(value, Operand | Rope | Quantize):  # They are tuples.
+        raise TypeError(f"{subject} is a normkit.{type(value).__name__}, but must be an array")
     if isinstance(value, list | tuple) and np.ma.MaskedArray in set(map(type, value)):
         raise TypeError(f"{subject} holds a masked array, whose mask would be ignored")
     try:

@@ -8,6 +8,7 @@ from typing import Any
 from normkit import _native
 from normkit._arguments import dtype_name
 from normkit._arrays import read_device
+from normkit._keywords import Operand, Quantize, Rope
 
 
 @dataclass(frozen=True, init=False)
@@ -112,6 +113,8 @@ def _detached(values: Sequence[Any] | Mapping[str, Any]) -> Any:
     """A plan has no gradient to lose, so a model's parameters may be given as they are."""
 
     def detach(value: Any) -> Any:
+        if isinstance(value, Operand | Rope | Quantize):
+            return type(value)(*map(detach, value))
         return value.detach() if getattr(value, "requires_grad", False) else value
 
     if isinstance(values, Mapping):

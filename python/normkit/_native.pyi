@@ -76,6 +76,11 @@ normalize_backward: _Function
 #: Each operator's inputs, options and outputs, with their defaults, or `...` for a required one.
 OPERATORS: dict[str, tuple[dict[str, Any], dict[str, Any], dict[str, Any]]]
 
+#: The same for each operator's extras, which are keywords. An option counts only beside its tensor,
+#: and `values_dtype` turns quantizing on, with `keep` and `out`. An `Operand`, `rope` and
+#: `quantize` each stand for several. A gradient's extra results come after its others.
+EXTRAS: dict[str, tuple[dict[str, Any], dict[str, Any], dict[str, Any]]]
+
 #: As `return_stats`: float64 statistics.
 IN_FLOAT64: object
 

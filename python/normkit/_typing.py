@@ -1,6 +1,6 @@
 """The types in normkit's signatures, written without importing any array library."""
 
-from typing import Any, Literal, Protocol, TypeAlias, TypedDict, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from normkit._native import Recording
 
@@ -31,17 +31,3 @@ Stream: TypeAlias = int | _ProtocolStream | _LibraryStream | Recording
 Activation: TypeAlias = Literal[
     "silu", "sigmoid", "tanh", "relu", "leaky_relu", "gelu", "gelu_tanh"
 ]
-
-
-class NormKeywords(TypedDict, total=False):
-    """What the overloads of every norm share."""
-
-    eps: float
-    activation: Activation | None
-    negative_slope: float
-    dtype: object
-    stream: Stream | None
-
-
-class AxisKeywords(NormKeywords, total=False):
-    axis: Axis

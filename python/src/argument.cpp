@@ -65,9 +65,12 @@ void Argument::refuse_value(ErrorCode code, std::string_view expected) const {
 }
 
 void Argument::refuse_dtype(const std::string& dtype) const {
-  const std::string expected = std::string_view(name) == "counts"
-                                   ? "int32, int64 or a float type"
-                                   : "float16, bfloat16, float32 or float64";
+  const std::string_view own = name;
+  std::string expected = "float16, bfloat16, float32 or float64";
+  if (own == "counts") expected = "int32, int64 or a float type";
+  if (own == "positions") expected = "int32 or int64";
+  if (own == "values") expected = "the quantized dtype";
+  if (own == "scales") expected = "float32, or float8_e8m0fnu for e8m0";
   refuse(ErrorCode::invalid_type, "has dtype " + dtype + ", but must be " + expected);
 }
 
@@ -129,6 +132,13 @@ Dims read_axes(const Argument& argument) {
 
 void* read_stream(const Argument& argument) {
   return PyLong_AsVoidPtr(call_reader("stream_handle", argument).ptr());
+}
+
+nb::object read_dtype_name(const Argument& argument) {
+  if (PyUnicode_Check(argument.value.ptr())) return nb::borrow(argument.value);
+  static nb::handle dtype_name;
+  if (!dtype_name.is_valid()) dtype_name = import_member("normkit._arguments", "dtype_name");
+  return dtype_name(argument.value);
 }
 
 DType read_dtype(const Argument& argument, bool is_of_statistics) {

@@ -243,7 +243,7 @@ void bind_array(nb::module_& module) {
           "The length of each axis.")
       .def_prop_ro(
           "dtype", [](const Array& self) { return numpy_dtype(self.view.dtype); },
-          "The NumPy dtype. For bfloat16 that needs the ml_dtypes package.")
+          "The NumPy dtype. For bfloat16 and fp8 that needs the ml_dtypes package.")
       .def_prop_ro(
           "device", [](const Array& self) { return to_string(self.view.device); },
           "'cpu', 'cuda:N' or 'webgpu'.")

@@ -1,5 +1,6 @@
 #include "call.hpp"
 
+#include <span>
 #include <utility>
 
 #include "array.hpp"
@@ -73,6 +74,11 @@ MutableTensorView Call::output(const char* name, nb::handle out) {
   return view(library, given);
 }
 
+MutableTensorView Call::updated(const char* name, nb::handle array) {
+  ++updated_count_;
+  return output(name, array);
+}
+
 void Call::skip_result() { results_.at(result_count_++).array = nb::none(); }
 
 MutableTensorView Call::new_result(const MutableTensorView& described, bool is_like_first) {
@@ -130,13 +136,14 @@ bool Call::is_long() const {
 }
 
 nb::object Call::finish() {
-  for (const Result& result : results_) {
+  for (const Result& result : std::span(results_).first(result_count_)) {
     if (result.library_to_notify != nullptr) result.library_to_notify->mark_written(result.array);
-    if (recording_ && result.array.is_valid()) mark_recorded(result.array, recording_);
+    if (recording_ && !result.array.is_none()) mark_recorded(result.array, recording_);
   }
-  if (result_count_ == 1) return std::move(results_[0].array);
-  nb::object tuple = checked(PyTuple_New(result_count_));
-  for (int i = 0; i < result_count_; ++i) {
+  const int count = result_count_ - updated_count_;
+  if (count == 1) return std::move(results_[0].array);
+  nb::object tuple = checked(PyTuple_New(count));
+  for (int i = 0; i < count; ++i) {
     PyTuple_SET_ITEM(tuple.ptr(), i, results_[i].array.release().ptr());
   }
   return tuple;

@@ -40,6 +40,8 @@ class Call {
   MutableTensorView input(const char* name, nb::handle array);
   /// The caller's array as the next result.
   MutableTensorView output(const char* name, nb::handle out);
+  /// The caller's array, which is written but not returned. It comes after every result.
+  MutableTensorView updated(const char* name, nb::handle array);
   /// None, in the place of a result that isn't wanted.
   void skip_result();
   /// A new result with the dtype, shape and strides of `described`.
@@ -63,7 +65,7 @@ class Call {
   }
 
  private:
-  static constexpr int kMaxResults = 5;
+  static constexpr int kMaxResults = 7;
 
   struct Result {
     nb::object array;
@@ -101,6 +103,7 @@ class Call {
   Context context_;
   std::array<Result, kMaxResults> results_;
   int result_count_ = 0;
+  int updated_count_ = 0;
 };
 
 }  // namespace normkit::python

@@ -30,15 +30,26 @@ struct VersionedTensor {
 constexpr nb::dlpack::dtype to_dlpack_dtype(DType dtype) {
   Code code = Code::Float;
   if (dtype == DType::bfloat16) code = Code::Bfloat;
-  if (dtype == DType::int32 || dtype == DType::int64) code = Code::Int;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+  if (dtype == DType::int8 || dtype == DType::int32 || dtype == DType::int64) code = Code::Int;
+  auto number = static_cast<std::uint8_t>(code);
+  // Those of DLPack 1.1, for which older releases of nanobind have no names.
+  if (dtype == DType::float8_e4m3fn) number = 10;
+  if (dtype == DType::float8_e5m2) number = 12;
+  if (dtype == DType::float8_e8m0fnu) number = 14;
+  return {number, static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
 DType element_type(const Argument& array, nb::dlpack::dtype dtype) {
   for (const DType candidate : kDTypes) {
     if (to_dlpack_dtype(candidate) == dtype) return candidate;
   }
-  array.refuse_dtype(nb::str(nb::object(array.value.attr("dtype"))).c_str());
+  // An adapter may export fp8 as plain bytes.
+  const nb::object own = array.value.attr("dtype");
+  const nb::str name(read_dtype_name({array.operation, array.name, own}));
+  for (const DType candidate : kDTypes) {
+    if (is_float8(candidate) && info_of(candidate).name == name.c_str()) return candidate;
+  }
+  array.refuse_dtype(nb::str(own).c_str());
 }
 
 Device from_dlpack(const Argument& array, nb::dlpack::device device) {

@@ -7,8 +7,8 @@
 #include <array>
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <memory>
+#include <string_view>
 
 namespace normkit::python {
 namespace {
@@ -18,8 +18,9 @@ constexpr std::size_t kPooledResultBytes = std::size_t{128} << 10;
 
 PyArrayObject* as_array(nb::handle value) { return reinterpret_cast<PyArrayObject*>(value.ptr()); }
 
-// Remembered from the first bfloat16 array, so that ml_dtypes needn't be imported to find it.
-nb::handle bfloat16_dtype;
+// Those of ml_dtypes, by `DType`. Each is remembered from the first array that has it, so that the
+// package needn't be imported to find it.
+std::array<nb::handle, kDTypeTable.size()> added_dtypes;
 
 std::optional<DType> known_type(PyArray_Descr* description) {
   const int number = description->type_num;
@@ -28,12 +29,18 @@ std::optional<DType> known_type(PyArray_Descr* description) {
   if (number == NPY_FLOAT16) return DType::float16;
   if (number == NPY_INT32) return DType::int32;
   if (number == NPY_INT64 || number == NPY_LONGLONG) return DType::int64;
-  if (std::strcmp(description->typeobj->tp_name, "ml_dtypes.bfloat16") != 0 &&
-      std::strcmp(description->typeobj->tp_name, "bfloat16") != 0)
-    return std::nullopt;
-  if (!bfloat16_dtype.is_valid())
-    bfloat16_dtype = immortal(nb::borrow(reinterpret_cast<PyObject*>(description)));
-  return DType::bfloat16;
+  if (number == NPY_INT8) return DType::int8;
+  constexpr std::string_view kPackage = "ml_dtypes.";
+  std::string_view name = description->typeobj->tp_name;
+  if (name.starts_with(kPackage)) name.remove_prefix(kPackage.size());
+  for (const DType dtype : kDTypes) {
+    if (info_of(dtype).name != name) continue;
+    nb::handle& remembered = added_dtypes[static_cast<std::size_t>(dtype)];
+    if (!remembered.is_valid())
+      remembered = immortal(nb::borrow(reinterpret_cast<PyObject*>(description)));
+    return dtype;
+  }
+  return std::nullopt;
 }
 
 DType element_type(const Argument& array, nb::handle dtype) {
@@ -69,7 +76,8 @@ nb::object make_array(nb::object dtype, std::size_t element_bytes, const Dims& s
 // Unsigned integers stand in for the elements, so that bfloat16 needs no ml_dtypes.
 nb::object wrap_bits(const TensorView& view) {
   const std::size_t bytes = size_of(view.dtype);
-  const int type_number = bytes == 2 ? NPY_UINT16 : (bytes == 4 ? NPY_UINT32 : NPY_UINT64);
+  constexpr std::array kUnsigned = {NPY_UINT8, NPY_UINT16, NPY_UINT32, NPY_UINT64};
+  const int type_number = kUnsigned.at(std::countr_zero(bytes));
   return make_array(builtin_dtype(type_number), bytes, view.shape, view.strides,
                     const_cast<void*>(view.data));
 }
@@ -162,14 +170,17 @@ nb::object numpy_dtype(DType dtype) {
       return builtin_dtype(NPY_INT32);
     case DType::int64:
       return builtin_dtype(NPY_INT64);
+    case DType::int8:
+      return builtin_dtype(NPY_INT8);
     default:
       break;
   }
-  if (!bfloat16_dtype.is_valid()) {
-    const nb::object scalar_type = nb::module_::import_("ml_dtypes").attr("bfloat16");
-    bfloat16_dtype = immortal(nb::module_::import_("numpy").attr("dtype")(scalar_type));
+  nb::handle& added = added_dtypes[static_cast<std::size_t>(dtype)];
+  if (!added.is_valid()) {
+    added = immortal(
+        nb::module_::import_("normkit._arguments").attr("numpy_dtype")(to_string(dtype).c_str()));
   }
-  return nb::borrow(bfloat16_dtype);
+  return nb::borrow(added);
 }
 
 MutableTensorView view_numpy_layout(const Argument& array, void* data, nb::handle dtype,

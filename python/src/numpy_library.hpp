@@ -15,7 +15,7 @@ Library& numpy_library();
 /// The type of a NumPy array whose elements can be read where they lie; none for anything else.
 std::optional<DType> readable_dtype(nb::handle value);
 
-/// The `numpy.dtype` of a type. bfloat16 needs ml_dtypes.
+/// The `numpy.dtype` of a type. bfloat16 and fp8 need ml_dtypes.
 nb::object numpy_dtype(DType dtype);
 
 /// A view of an array that is described in NumPy's terms: a `numpy.dtype` and strides in bytes.

@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "conversion.hpp"
+#include "keywords.hpp"
 
 namespace normkit::python {
 namespace {
@@ -36,6 +37,14 @@ std::int64_t read_choice(const Argument& given, std::span<const std::string_view
     expected += choice.empty() ? "None" : std::string("'").append(choice).append("'");
   }
   given.refuse_value(is_string ? ErrorCode::invalid_value : ErrorCode::invalid_type, expected);
+}
+
+/// One of the quantized types, or that of their scales, in any library's spelling.
+std::int64_t read_quantized_dtype(Argument given, std::span<const std::string_view> choices) {
+  static const nb::handle e8m0 = interned("e8m0");
+  const nb::object name = read_dtype_name(given);
+  given.value = nb::str(name).c_str() == info_of(DType::float8_e8m0fnu).name ? e8m0 : name;
+  return read_choice(given, choices);
 }
 
 // The core checks the values of counts on the CPU, where an explained call's may have no memory.
@@ -86,6 +95,16 @@ void OperatorCall::read_inputs() {
     if (tensor.is_output()) break;
     if (&tensor != &op.lead()) read_input(tensor);
   }
+  read_extras();
+}
+
+void OperatorCall::read_extras() {
+  quantizes_ = is_given(values_[slot_of(Option::values_dtype)]);
+  for (const Parameter& tensor : arguments_.op.extras) {
+    if (tensor.role == kValues ? !quantizes_ : !is_given(values_[tensor.role])) continue;
+    for_each_option_of(tensor.role, [&](Option option) { read_option(option); });
+    if (!tensor.is_output()) read_input(tensor);
+  }
 }
 
 void OperatorCall::read_option(Option option) {
@@ -101,6 +120,13 @@ void OperatorCall::read_option(Option option) {
     settings.** list = read_axes(given);
   } else if (option == Option::p) {
     settings.p = read_order(given);
+  } else if (option == Option::interleaved) {
+    settings.interleaved = read_flag(given) ? 1 : 0;
+  } else if (option == Option::values_dtype) {
+    settings.values_dtype =
+        read_quantized_dtype(call_.argument("quantize.dtype", value), info.choices);
+  } else if (option == Option::scale_dtype) {
+    settings.scale_dtype = read_quantized_dtype(given, info.choices);
   } else if (option == Option::dtype) {
     if (!or_none(value).is_none()) {
       settings.dtype = static_cast<int>(read_dtype(given, is_of_statistics));
@@ -115,6 +141,7 @@ void OperatorCall::read_option(Option option) {
 
 void OperatorCall::read_input(const Parameter& tensor) {
   const nb::handle value = or_none(values_[tensor.role]);
+  const normkit::Extent extent = kRoles[tensor.role].extent;
   if (value.is_none() && !tensor.is_required()) return;
   if (tensor.role == kCounts && is_list_or_tuple(value)) {
     for (const nb::handle count : value) {
@@ -123,10 +150,10 @@ void OperatorCall::read_input(const Parameter& tensor) {
     set(kCounts, [&] {
       return MutableTensorView(listed_counts_.data(), DType::int64, {std::ssize(listed_counts_)});
     });
-  } else if (value.is(Py_True) && call_.is_explained() &&
+  } else if (value.is(Py_True) && call_.is_explained() && extent != normkit::Extent::own &&
              arguments_.op.formula != Formula::merged_statistics) {
-    const MutableTensorView usual =
-        describe_result(arguments_, tensor.role == kDy ? kY : tensor.role);
+    const Role like = extent == normkit::Extent::broadcast ? kX : tensor.role;
+    const MutableTensorView usual = describe_result(arguments_, like == kDy ? kY : like);
     set(tensor.role, [&] { return call_.new_temporary(usual); });
   } else {
     const nb::handle array = converted(arguments_.op, tensor, value, &call_.first(), call_.scope());
@@ -155,13 +182,38 @@ void OperatorCall::read_forward_outputs() {
     }
     const bool is_y = tensor.role == kY;
     const nb::object given = is_pair ? nb::object(out[is_y ? 0 : 1]) : nb::borrow(out);
-    if (given.is_none()) {
-      add_new_result(tensor.role);
+    const char* const name_in_pair = is_y ? "out[0]" : "out[1]";
+    const char* const name = is_pair ? name_in_pair : "out";
+    if (is_y && quantizes_) {
+      read_quantized(call_.argument(name, given));
     } else {
-      const char* name_in_pair = is_y ? "out[0]" : "out[1]";
-      set(tensor.role, [&] { return call_.output(is_pair ? name_in_pair : "out", given); });
+      add_result(tensor.role, name, given);
     }
   }
+  for (const Role role : {kRunningMean, kRunningVariance}) {
+    if (!is_given(values_[role])) continue;
+    set(role, [&] { return call_.updated(arguments_.op.find(role)->name, values_[role]); });
+  }
+}
+
+void OperatorCall::read_quantized(const Argument& out) {
+  if (!out.value.is_none() && !is_quantized(out.value)) {
+    out.refuse(ErrorCode::invalid_type, std::string("has type ") +
+                                            Py_TYPE(out.value.ptr())->tp_name +
+                                            ", but with quantize must be a normkit.Quantized");
+  }
+  quantized_out_ = nb::borrow(out.value);
+  const auto add = [&](int member, Role role, const char* name, const char* why_not) {
+    const nb::object given = out.value.is_none() ? nb::none() : nb::object(out.value[member]);
+    if (why_not == nullptr) return add_result(role, name, given);
+    if (!given.is_none()) call_.argument(name, given).refuse(ErrorCode::invalid_value, why_not);
+    call_.skip_result();
+  };
+  const bool keeps = values_[kKeep].is_valid() && read_flag(call_.argument("keep", values_[kKeep]));
+  add(0, kValues, "values", nullptr);
+  add(1, kScales, "scales",
+      arguments_.has(kGivenScale) ? "is given, but must be None under a given scale" : nullptr);
+  add(2, kY, "unquantized", keeps ? nullptr : "is given, but must be None unless keep is True");
 }
 
 void OperatorCall::read_gradient_outputs() {
@@ -172,19 +224,28 @@ void OperatorCall::read_gradient_outputs() {
   for (const Parameter& tensor : tensors) {
     ++place;
     if (!tensor.is_output()) continue;
-    const nb::object wanted =
-        place >= 0 ? nb::object(list[place]) : nb::borrow(values_[tensor.role]);
-    if (wanted.is(Py_True)) {
-      add_new_result(tensor.role);
-    } else if (!or_none(wanted).is_none() && !wanted.is(Py_False)) {
-      set(tensor.role, [&] { return call_.output(tensor.name, wanted); });
-    } else if (tensor.is_required()) {
-      call_.argument(tensor.name, or_none(wanted))
-          .refuse_value(ErrorCode::invalid_value, "True or an array");
-    } else if (wanted.is_valid()) {
-      call_.skip_result();
-    }
+    read_gradient_output(tensor,
+                         place >= 0 ? nb::object(list[place]) : nb::borrow(values_[tensor.role]));
   }
+  for (const Parameter& tensor : arguments_.op.extras) {
+    if (tensor.is_output()) read_gradient_output(tensor, values_[tensor.role]);
+  }
+}
+
+void OperatorCall::read_gradient_output(const Parameter& tensor, nb::handle wanted) {
+  if (is_given(wanted) && !wanted.is(Py_False)) {
+    add_result(tensor.role, tensor.name, wanted.is(Py_True) ? Py_None : wanted);
+  } else if (tensor.is_required()) {
+    call_.argument(tensor.name, or_none(wanted))
+        .refuse_value(ErrorCode::invalid_value, "True or an array");
+  } else if (wanted.is_valid()) {
+    call_.skip_result();
+  }
+}
+
+void OperatorCall::add_result(Role role, const char* name, nb::handle given) {
+  if (given.is_none()) return add_new_result(role);
+  set(role, [&] { return call_.output(name, given); });
 }
 
 void OperatorCall::add_new_result(Role role, std::optional<DType> dtype) {
@@ -197,7 +258,10 @@ void OperatorCall::add_new_result(Role role, std::optional<DType> dtype) {
 
 nb::object OperatorCall::run() {
   arguments_.op.is_gradient() ? read_gradient_outputs() : read_forward_outputs();
-  return call_.run([&](const Context& context) { normkit::run(arguments_, context); });
+  nb::object results =
+      call_.run([&](const Context& context) { normkit::run(arguments_, context); });
+  if (quantizes_) return with_quantized(results, quantized_out_);
+  return results;
 }
 
 }  // namespace normkit::python

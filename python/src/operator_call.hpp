@@ -31,7 +31,9 @@ class OperatorCall {
  private:
   static constexpr std::size_t kMaxTensors = [] {
     std::size_t most = 0;
-    for (const Operator& op : table::kOperators) most = std::max(most, op.tensors.size());
+    for (const Operator& op : table::kOperators) {
+      most = std::max(most, op.tensors.size() + op.extras.size());
+    }
     return most;
   }();
 
@@ -42,8 +44,13 @@ class OperatorCall {
 
   void read_option(Option option);
   void read_input(const Parameter& tensor);
+  void read_extras();
   void read_forward_outputs();
+  void read_quantized(const Argument& out);
   void read_gradient_outputs();
+  void read_gradient_output(const Parameter& tensor, nb::handle wanted);
+  /// The caller's array as the next result, or a new one for None.
+  void add_result(Role role, const char* name, nb::handle given);
   void add_new_result(Role role, std::optional<DType> dtype = std::nullopt);
 
   /// Makes the view where it is kept: a copy of one would show in a small call.
@@ -58,6 +65,8 @@ class OperatorCall {
   std::array<Place, kMaxTensors> views_;
   std::size_t view_count_ = 0;
   std::vector<std::int64_t> listed_counts_;
+  bool quantizes_ = false;
+  nb::object quantized_out_;
 };
 
 }  // namespace normkit::python

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "keywords.hpp"
 #include "operator_call.hpp"
 
 namespace normkit::python {
@@ -20,7 +21,7 @@ struct Named {
   int slot;
 };
 
-/// An operator's own order: inputs, options, what asks for results, and the stream.
+/// An operator's own order: inputs, options, what asks for results, the stream, and its extras.
 std::vector<Named> parameters_of(const Operator& op) {
   std::vector<Named> all;
   const auto add = [&](const char* name, int slot) { all.push_back({interned(name), slot}); };
@@ -37,6 +38,17 @@ std::vector<Named> parameters_of(const Operator& op) {
     add("out", kOut);
   }
   add("stream", kStream);
+  for (const Parameter& tensor : op.extras) {
+    // `out` has the place of these two.
+    if (tensor.role != kValues && tensor.role != kScales) add(tensor.name, tensor.role);
+    for_each_option_of(tensor.role,
+                       [&](Option option) { add(info_of(option).name, slot_of(option)); });
+  }
+  if (op.find(kCos) != nullptr) add("rope", kRope);
+  if (op.find(kValues) != nullptr) {
+    add("quantize", kQuantize);
+    add("keep", kKeep);
+  }
   return all;
 }
 
@@ -79,6 +91,7 @@ struct Function {
       if (values[parameters.at(i).slot].is_valid()) continue;
       refuse(std::string(" needs the argument ") + nb::repr(parameters[i].name).c_str());
     }
+    unpack_keywords(op, values);
     return route(op, values);
   }
 };
@@ -122,6 +135,7 @@ PyObject* enter(PyObject* self, PyObject* const* given, Py_ssize_t count, PyObje
 
 nb::object default_of(const Operator& op, Option option) {
   if (is_required(option)) return nb::ellipsis();
+  if (option == Option::values_dtype) return nb::none();  // Any other turns quantizing on.
   const Settings settings = Arguments(op).settings;
   const OptionInfo& info = info_of(option);
   if (const auto* real = std::get_if<double Settings::*>(&info.member)) {
@@ -138,15 +152,17 @@ nb::object default_of(const Operator& op, Option option) {
 }
 
 /// The inputs, the options and the outputs, each with its default, or `...` if it has none.
-nb::tuple describe(const Operator& op) {
+nb::tuple describe(const Operator& op, bool of_extras) {
   nb::dict inputs;
   nb::dict options;
   nb::dict outputs;
-  for (const Parameter& tensor : op.tensors) {
+  const auto add = [&](Option option) { options[info_of(option).name] = default_of(op, option); };
+  for (const Parameter& tensor : of_extras ? op.extras : op.tensors) {
     (tensor.is_output() ? outputs : inputs)[tensor.name] =
         tensor.is_required() ? nb::object(nb::ellipsis()) : nb::none();
+    if (of_extras) for_each_option_of(tensor.role, add);
   }
-  for (const Option option : op.options) options[info_of(option).name] = default_of(op, option);
+  if (!of_extras) std::ranges::for_each(op.options, add);
   return nb::make_tuple(inputs, options, outputs);
 }
 
@@ -164,7 +180,6 @@ nb::object make_function(const char* operation, const nb::iterable& names, const
   if (op == nullptr) throw nb::key_error(operation);
   std::vector<Named> known = parameters_of(*op);
   known.push_back({interned("wanted"), kWanted});
-  known.push_back({interned("momentum"), kMomentum});
 
   auto function = std::make_unique<Function>(
       Function{.op = *op, .route = std::move(route), .declaration = std::move(declaration)});
@@ -185,14 +200,17 @@ nb::object make_function(const char* operation, const nb::iterable& names, const
 
 void bind_operators(nb::module_& module) {
   nb::dict described;
+  nb::dict extras;
   for (const Operator& op : table::kOperators) {
     nb::list names;
     for (const Named& parameter : parameters_of(op)) names.append(parameter.name);
     const char* name = op.name.data();  // NOLINT(*-stringview-data-usage): it is terminated.
     module.attr(name) = make_function(name, nb::borrow<nb::iterable>(names), {}, run_operator);
-    described[name] = describe(op);
+    described[name] = describe(op, false);
+    extras[name] = describe(op, true);
   }
   module.attr("OPERATORS") = described;
+  module.attr("EXTRAS") = extras;
   module.attr("IN_FLOAT64") = in_float64();
   module.def("bind", [](const char* operation, const nb::iterable& names, const nb::dict& fixed) {
     return make_function(operation, names, fixed, run_operator);

@@ -17,15 +17,28 @@ enum Slot : std::uint8_t {
   kReturnStats = kRoleCount + static_cast<int>(Option::count),
   kOut,
   kStream,
-  kWanted,    ///< A list that stands for the last outputs of a gradient.
-  kMomentum,  ///< See torch_route.cpp.
+  kWanted,  ///< A list that stands for the last outputs of a gradient, its extras aside.
+  kRope,
+  kQuantize,
+  kKeep,
   kSlotCount,
 };
 
 constexpr int slot_of(Option option) { return kRoleCount + static_cast<int>(option); }
+inline constexpr int kMomentum = slot_of(Option::momentum);
 
 /// A handle is invalid if its argument was left out.
 using Values = std::array<nb::handle, kSlotCount>;
+
+inline bool is_given(nb::handle value) { return value.is_valid() && !value.is_none(); }
+
+/// Calls `visit` with each option that belongs to an extra tensor.
+template <class Visit>
+void for_each_option_of(Role extra, const Visit& visit) {
+  for (int number = 0; number < static_cast<int>(Option::count); ++number) {
+    if (const auto option = static_cast<Option>(number); owner_of(option) == extra) visit(option);
+  }
+}
 
 using Route = std::function<nb::object(const Operator&, Values&)>;
 
@@ -36,12 +49,13 @@ struct Declaration {
   std::string doc{};
 };
 
-/// A function that hands its arguments to `route`. `names` are its parameters, and `fixed` holds
-/// arguments for every call.
+/// A function that hands its arguments to `route`, after `unpack_keywords`. `names` are its
+/// parameters, and `fixed` holds arguments for every call.
 nb::object make_function(const char* operation, const nb::iterable& names, const nb::dict& fixed,
                          Route route, Declaration declaration = {});
 
-/// Adds a function for each operator, `OPERATORS`, which describes them, `bind` and `publish`.
+/// Adds a function for each operator, `OPERATORS` and `EXTRAS`, which describe them, `bind` and
+/// `publish`.
 void bind_operators(nb::module_& module);
 
 }  // namespace normkit::python

@@ -59,6 +59,19 @@ bool is_expanded(const dlpack::Tensor& tensor) {
   return false;
 }
 
+using DTypeObjects = std::array<nb::handle, kDTypeTable.size()>;
+
+// By `DType`; None for one that this release of PyTorch lacks.
+DTypeObjects torch_dtypes() {
+  DTypeObjects found;
+  const nb::module_ torch = nb::module_::import_("torch");
+  for (const DType dtype : kDTypes) {
+    found[static_cast<std::size_t>(dtype)] =
+        immortal(nb::getattr(torch, to_string(dtype).c_str(), nb::none()));
+  }
+  return found;
+}
+
 class TorchLibrary final : public AdaptedLibrary {
  public:
   TorchLibrary() : AdaptedLibrary("torch") {}
@@ -198,19 +211,13 @@ class TorchLibrary final : public AdaptedLibrary {
            (!is_negated(tensor) && (!requires_grad(tensor) || is_grad_enabled_().is(Py_False)));
   }
 
-  [[nodiscard]] nb::handle torch_dtype(DType dtype) const {
-    if (dtype == DType::float16) return float16_;
-    if (dtype == DType::bfloat16) return bfloat16_;
-    if (dtype == DType::float32) return float32_;
-    return dtype == DType::float64 ? float64_ : nb::handle();
-  }
-
   // Allocates for the current stream. The result is invalid on failure.
   [[nodiscard]] nb::object try_allocate(nb::handle first, const ResultLayout& layout) const {
     PyObject* result = nullptr;
     if (layout.is_like_first) {
       result = PyObject_CallOneArg(empty_like_.ptr(), first.ptr());
-    } else if (const nb::handle dtype = torch_dtype(layout.dtype); dtype.is_valid()) {
+    } else if (const nb::handle dtype = dtypes_[static_cast<std::size_t>(layout.dtype)];
+               !dtype.is_none()) {
       const nb::object shape = to_tuple(layout.shape);
       const nb::object strides = to_tuple(layout.strides);
       const std::array arguments = {first.ptr(), shape.ptr(), strides.ptr(), dtype.ptr()};
@@ -232,10 +239,7 @@ class TorchLibrary final : public AdaptedLibrary {
   nb::handle dispatch_modes_ = import_member("torch._C", "_len_torch_dispatch_stack");
   nb::handle has_function_mode_ = import_member("torch._C", "_is_torch_function_mode_enabled");
   nb::handle to_dlpack_ = import_member("torch.utils.dlpack", "to_dlpack");
-  nb::handle float16_ = import_member("torch", "float16");
-  nb::handle bfloat16_ = import_member("torch", "bfloat16");
-  nb::handle float32_ = import_member("torch", "float32");
-  nb::handle float64_ = import_member("torch", "float64");
+  DTypeObjects dtypes_ = torch_dtypes();
   nb::handle dtype_keyword_ = immortal(nb::make_tuple(interned("dtype")));
   nb::handle new_empty_strided_ = interned("new_empty_strided");
   nb::handle current_level_ = interned("_current_level");

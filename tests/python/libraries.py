@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import oracle
 from needs import (
     lack_package,
     require_gpu,
@@ -19,10 +20,23 @@ from needs import (
 import normkit
 
 FLOAT_TYPES = ["float16", "bfloat16", "float32", "float64"]
+# The types of ml_dtypes, which reach PyTorch as integers.
+_BITS_OF = {"bfloat16": "int16"}
+_BITS_OF |= dict.fromkeys(["float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"], "int8")
 
 
 def numpy_dtype(name: str) -> np.dtype:
-    return np.dtype(require_package("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+    return np.dtype(getattr(require_package("ml_dtypes"), name) if name in _BITS_OF else name)
+
+
+def map_arrays(convert: Callable[[Any], Any], value: Any, array_type: type = np.ndarray) -> Any:
+    """Converts an array, or those among the members of a tuple or a dictionary."""
+    if isinstance(value, dict):
+        return {name: map_arrays(convert, each, array_type) for name, each in value.items()}
+    if isinstance(value, tuple):
+        make = getattr(value, "_make", tuple)
+        return make(map_arrays(convert, each, array_type) for each in value)
+    return convert(value) if isinstance(value, array_type) else value
 
 
 def random_array(shape: tuple[int, ...], dtype: str = "float32", seed: int = 0) -> np.ndarray:
@@ -40,20 +54,19 @@ class Library:
 
     def run(self, operator: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """Call an operator with NumPy arguments and results, on this library's arrays."""
-        moved = [self.put(a) if isinstance(a, np.ndarray) else a for a in arguments]
-        results = operator(*moved, **options)
-        if isinstance(results, tuple):
-            return tuple(self._take(result) for result in results)
-        return self._take(results)
+        results = operator(*map_arrays(self.put, arguments), **map_arrays(self.put, options))
+        return map_arrays(self._take, results, object)
 
     def run_node(self, node: Any, inputs: Sequence[np.ndarray | None], opset: int) -> list[Any]:
         """The same for an ONNX node."""
         moved = [None if array is None else self.put(array) for array in inputs]
         results = normkit.onnx.run_node(node, moved, opset)
         assert isinstance(results, list)
-        return [None if result is None else self._take(result) for result in results]
+        return [self._take(result) for result in results]
 
-    def _take(self, result: Any) -> np.ndarray:
+    def _take(self, result: Any) -> np.ndarray | None:
+        if result is None:
+            return None
         assert isinstance(result, self.array_type)
         return self.get(result)
 
@@ -90,14 +103,14 @@ def _open_torch(device: str) -> Library:
     torch = require_torch_with_cuda() if device == "cuda" else require_package("torch")
 
     def put(array: np.ndarray) -> Any:
-        if array.dtype.name == "bfloat16":
-            return put(array.view(np.int16)).view(torch.bfloat16)
+        if (name := array.dtype.name) in _BITS_OF:
+            return put(array.view(_BITS_OF[name])).view(getattr(torch, name))
         return torch.from_numpy(np.array(array)).to(device)
 
     def get(tensor: Any) -> np.ndarray:
         assert tensor.device.type == device
-        if tensor.dtype == torch.bfloat16:
-            return get(tensor.view(torch.int16)).view(numpy_dtype("bfloat16"))
+        if (name := oracle.dtype_of(tensor)) in _BITS_OF:
+            return get(tensor.view(getattr(torch, _BITS_OF[name]))).view(numpy_dtype(name))
         return np.array(tensor.cpu().numpy())
 
     return Library(torch.Tensor, put, get)

@@ -96,12 +96,8 @@ def test_the_signatures_are_the_operators_own(block):
         for name, function in inspect.getmembers(normkit, inspect.isbuiltin)
         if function.__module__.startswith("normkit._operators")
     }
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    epilogue = [
-        ("activation", keyword, None),
-        ("negative_slope", keyword, 0.01),
-        ("dtype", keyword, None),
-    ]
+    shared = dict.fromkeys(["scale", "shift", "activation", "dtype"]) | {"negative_slope": 0.01}
+    epilogue = [(name, inspect.Parameter.KEYWORD_ONLY, usual) for name, usual in shared.items()]
     for name in operators.keys() - {"lrn", "moments", "merge_moments"}:
         assert set(epilogue) <= set(operators[name])
         operators[name] = [each for each in operators[name] if each not in epilogue]

@@ -14,6 +14,9 @@ import normkit
 from normkit import _native, _typing
 
 FORWARD = [name for name in _native.OPERATORS if not name.endswith("_backward")]
+# The other extras are members of an Operand, a Rope or a Quantize.
+OWN_KEYWORDS = ("x_scale", "scale", "shift", "running_mean", "running_variance", "momentum")
+KEYWORD_OF = {"cos": "rope", "values": "quantize"} | {own: own for own in OWN_KEYWORDS}
 X = np.ones((2, 8), np.float32)
 
 
@@ -21,6 +24,10 @@ X = np.ones((2, 8), np.float32)
 def test_an_operator_has_the_tables_arguments(name):
     inputs, options, outputs = _native.OPERATORS[name]
     expected = inputs | options
+    extra_inputs, extra_options, extra_outputs = _native.EXTRAS[name]
+    for extra, default in (extra_inputs | extra_options | extra_outputs).items():
+        if extra in KEYWORD_OF:
+            expected[KEYWORD_OF[extra]] = default
     if None in outputs.values():
         expected["return_stats"] = False
     if "out" in outputs:

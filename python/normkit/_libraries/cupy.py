@@ -1,11 +1,12 @@
 """The CuPy adapter. The extension module reads CuPy's arrays itself, so there is no `export`."""
 
-import importlib
+import functools
 from typing import Any
 
 import cupy
-import numpy as np
 from cupy.cuda.stream import _BaseStream
+
+from normkit._arguments import numpy_dtype
 
 ARRAY_TYPE = cupy.ndarray
 IS_IMMUTABLE = False
@@ -13,7 +14,7 @@ MUST_WAIT = False
 
 
 def empty(
-    _operation: str,
+    operation: str,
     like: Any,
     shape: tuple[int, ...],
     strides: tuple[int, ...],
@@ -21,9 +22,9 @@ def empty(
     stream: int | None,
 ) -> Any:
     """Return a new array from CuPy's allocator."""
-    if dtype == "bfloat16":
-        importlib.import_module("ml_dtypes")  # It gives NumPy that name.
-    element = np.dtype(dtype)
+    element = numpy_dtype(dtype)
+    if dtype.startswith("float8") and not _has_dtype(dtype):
+        raise TypeError(f"{operation}: the result has dtype {dtype}, which this CuPy lacks")
     with like.device:
         if stream is None:
             dense = cupy.ndarray(shape, element)
@@ -37,6 +38,15 @@ def empty(
         if byte_strides == dense.strides or dense.size == 0:
             return dense
         return cupy.ndarray(shape, element, dense.data, byte_strides)
+
+
+@functools.cache
+def _has_dtype(dtype: str) -> bool:
+    try:
+        cupy.ndarray((0,), numpy_dtype(dtype))
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def has_float64() -> bool:

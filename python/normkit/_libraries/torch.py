@@ -39,6 +39,8 @@ def export(subject: str, tensor: torch.Tensor) -> object:
         )
     if tracing_state() is not None:
         raise TypeError(f"{subject} is being traced, but torch.jit.trace can't record this call")
+    if tensor.is_floating_point() and tensor.element_size() == 1:
+        tensor = tensor.view(torch.uint8)  # Older releases export no fp8.
     return torch.utils.dlpack.to_dlpack(tensor)
 
 
@@ -104,6 +106,8 @@ def empty(
     stream: int | None,
 ) -> torch.Tensor:
     """Return a new tensor from PyTorch's allocator."""
+    if not hasattr(torch, dtype):
+        raise TypeError(f"{operation}: the result has dtype {dtype}, which this PyTorch lacks")
     device = like.device
     try:
         with contextlib.nullcontext() if stream is None else _use_stream(stream, device):

@@ -6,11 +6,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, overload
 
+from normkit._keywords import AnyOperand, NormKeywords
 from normkit._operators import from_table
-from normkit._typing import Activation, AnyArray, ArrayT, NormKeywords, Stream
+from normkit._typing import Activation, AnyArray, ArrayT, Stream
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+class _BatchKeywords(NormKeywords, total=False):
+    running_mean: AnyArray | None
+    running_variance: AnyArray | None
+    momentum: float
 
 
 @from_table
@@ -89,6 +96,8 @@ def group_norm(
     bias: AnyArray | None = None,
     *,
     eps: float = 1e-5,
+    scale: AnyOperand | None = None,
+    shift: AnyOperand | None = None,
     activation: Activation | None = None,
     negative_slope: float = 0.01,
     dtype: object = None,
@@ -104,6 +113,8 @@ def group_norm(
         weight: Of shape (C,), and x's dtype or float32.
         bias: As `weight`.
         eps: Added to the variance.
+        scale: As for `layer_norm`.
+        shift: As for `layer_norm`.
         activation: As for `layer_norm`.
         negative_slope: As for `layer_norm`.
         dtype: y's type, as for `layer_norm`.
@@ -155,6 +166,8 @@ def instance_norm(
     bias: AnyArray | None = None,
     *,
     eps: float = 1e-5,
+    scale: AnyOperand | None = None,
+    shift: AnyOperand | None = None,
     activation: Activation | None = None,
     negative_slope: float = 0.01,
     dtype: object = None,
@@ -169,6 +182,8 @@ def instance_norm(
         weight: Of shape (C,), and x's dtype or float32.
         bias: As `weight`.
         eps: Added to the variance.
+        scale: As for `layer_norm`.
+        shift: As for `layer_norm`.
         activation: As for `layer_norm`.
         negative_slope: As for `layer_norm`.
         dtype: y's type, as for `layer_norm`.
@@ -193,7 +208,7 @@ def batch_norm(
     *,
     return_stats: Literal[False] = False,
     out: ArrayT | None = None,
-    **keywords: Unpack[NormKeywords],
+    **keywords: Unpack[_BatchKeywords],
 ) -> ArrayT: ...
 @overload
 def batch_norm(
@@ -205,7 +220,7 @@ def batch_norm(
     *,
     return_stats: Literal[True],
     out: ArrayT | None = None,
-    **keywords: Unpack[NormKeywords],
+    **keywords: Unpack[_BatchKeywords],
 ) -> tuple[ArrayT, ArrayT, ArrayT]: ...
 @overload
 def batch_norm(
@@ -217,7 +232,7 @@ def batch_norm(
     *,
     return_stats: bool,
     out: ArrayT | None = None,
-    **keywords: Unpack[NormKeywords],
+    **keywords: Unpack[_BatchKeywords],
 ) -> ArrayT | tuple[ArrayT, ArrayT, ArrayT]: ...
 @from_table
 def batch_norm(
@@ -228,6 +243,11 @@ def batch_norm(
     bias: AnyArray | None = None,
     *,
     eps: float = 1e-5,
+    running_mean: AnyArray | None = None,
+    running_variance: AnyArray | None = None,
+    momentum: float = 0.1,
+    scale: AnyOperand | None = None,
+    shift: AnyOperand | None = None,
     activation: Activation | None = None,
     negative_slope: float = 0.01,
     dtype: object = None,
@@ -245,6 +265,12 @@ def batch_norm(
         weight: Of shape (C,), and x's dtype or float32.
         bias: As `weight`.
         eps: Added to the variance.
+        running_mean: Of shape (C,) and any float type, without `mean`. It is updated in place, to
+            (1 - momentum) * itself + momentum * the batch's.
+        running_variance: As `running_mean`, from the batch's variance divided by N - 1.
+        momentum: The batch's share in those two.
+        scale: As for `layer_norm`.
+        shift: As for `layer_norm`.
         activation: As for `layer_norm`.
         negative_slope: As for `layer_norm`.
         dtype: y's type, as for `layer_norm`.

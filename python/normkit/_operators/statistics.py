@@ -7,8 +7,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
+from normkit._keywords import AnyOperand, AxisKeywords
 from normkit._operators import from_table
-from normkit._typing import Activation, AnyArray, ArrayT, Axis, AxisKeywords, Stream
+from normkit._typing import Activation, AnyArray, ArrayT, Axis, Stream
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -105,6 +106,8 @@ def normalize(
     *,
     axis: Axis = -1,
     eps: float = 1e-5,
+    scale: AnyOperand | None = None,
+    shift: AnyOperand | None = None,
     activation: Activation | None = None,
     negative_slope: float = 0.01,
     dtype: object = None,
@@ -122,6 +125,8 @@ def normalize(
         bias: As for `layer_norm`.
         axis: The axis or axes that the statistics were taken over.
         eps: Added to the variance.
+        scale: As for `layer_norm`.
+        shift: As for `layer_norm`.
         activation: As for `layer_norm`.
         negative_slope: As for `layer_norm`.
         dtype: y's type, as for `layer_norm`.

@@ -10,3 +10,7 @@ from .arrays import widen as widen
 from .judge import Expected as Expected
 from .judge import check_all as check_all
 from .operators import *  # noqa: F403
+from .prologue import rounded_sum as rounded_sum
+from .quantizer import check_quantized as check_quantized
+from .quantizer import quantize as quantize
+from .quantizer import quantized_errors as quantized_errors

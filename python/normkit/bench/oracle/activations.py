@@ -64,3 +64,15 @@ ACTIVATIONS: dict[str, Callable[[Array, float], tuple[Array, Array]]] = {
     "gelu": lambda z, _: _gelu(z),
     "gelu_tanh": lambda z, _: _gelu_tanh(z),
 }
+
+
+def steepness_of(activation: str | None, negative_slope: float) -> float:
+    return max(1.0, abs(negative_slope)) if activation == "leaky_relu" else 1.0
+
+
+def activate(
+    activation: str, negative_slope: float, z: Array, z_scale: Array
+) -> tuple[Array, Array, Array]:
+    """Gives the value, the slope and the value's scale."""
+    value, slope = ACTIVATIONS[activation](z, negative_slope)
+    return value, slope, z_scale + abs(value) if activation == "sigmoid" else z_scale

@@ -24,11 +24,11 @@ def widen(array: Array, host_type: Any = np.longdouble) -> Array:
     if library == "cupy":
         return array.astype("float64")
     if library == "torch":
-        array = array.detach().double()
+        array = (array.float() if array.element_size() == 1 else array).detach().double()
         if array.is_cuda:
             return array
     array = np.asarray(array)
-    if array.dtype.name == "bfloat16":  # ml_dtypes needn't know long double.
+    if array.dtype.itemsize <= 2:  # ml_dtypes needn't know long double.
         array = array.astype(np.float32)
     return array.astype(host_type, copy=False)
 
@@ -38,3 +38,32 @@ def widen_all(*arrays: Array | None) -> list[Array]:
     is_wide = any(each is not None and each.dtype.itemsize >= 8 for each in arrays)
     host_type = np.longdouble if is_wide else np.float64
     return [None if each is None else widen(each, host_type) for each in arrays]
+
+
+def widen_like(array: Array, wide: Array) -> Array:
+    """With the precision of an array that has been widened. Lists and numbers are taken too."""
+    return widen(array if hasattr(array, "dtype") else np.asarray(array), wide.dtype)
+
+
+def through_float32(wide: Array) -> Array:
+    if library_of(wide).__name__ == "torch":
+        return wide.float().double()
+    return wide.astype("float32").astype("float64")
+
+
+def as_index(wide: Array) -> Array:
+    return wide.long() if library_of(wide).__name__ == "torch" else wide.astype("int64")
+
+
+def sum_like(terms: Array, parameter: Array) -> Array:
+    """Sums over the axes along which `parameter` is broadcast."""
+    lengths = (1,) * (terms.ndim - parameter.ndim) + tuple(parameter.shape)
+    shared = tuple(axis for axis, length in enumerate(lengths) if length == 1)
+    # To PyTorch, no axes mean all of them.
+    return terms.sum(axis=shared) if shared else terms
+
+
+def name_of(dtype: object) -> str | None:
+    if dtype is None:
+        return None
+    return np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")

@@ -28,6 +28,15 @@ def tolerance_of(direction: str, backend: str, dtype: str) -> float:
     return float(TOLERANCES[direction][dtype if dtype == "float64" else backend])
 
 
+def half_an_ulp(value: Array, dtype: str) -> Array:
+    """Of a 16-bit type. The tolerance covers the rounding to a wider one."""
+    if dtype not in _SIGNIFICANT_BITS:
+        return 0.0
+    xp = library_of(value)
+    exponent = xp.floor(xp.log2(abs(value).clip(_SMALLEST_NORMAL[dtype], None)))
+    return 2.0 ** (exponent - _SIGNIFICANT_BITS[dtype])
+
+
 @dataclass(frozen=True)
 class Expected:
     """An exact result. Its error may be the tolerance times `scale`, beyond its own rounding."""
@@ -39,7 +48,8 @@ class Expected:
     direction: str = "forward"
     #: The type that the result must have, if the call names one.
     dtype: str | None = None
-    #: Of a y: from dy, and a fused add's dsum, gives dx and the gradients of the given parameters.
+    #: Of a y: from dy, and a fused add's dsum, gives dx and the gradients of those that are given
+    #: of weight, bias, scale, shift and x_scale; and beside an x_scale, a residual's.
     gradients: Callable[..., tuple[Expected, ...]] | None = None
 
     #: Whose tolerance `check` applies.
@@ -56,9 +66,7 @@ class Expected:
         # Subnormal results may be flushed to zero, except in float16.
         allowance = 0.0 if dtype == "float16" else _SMALLEST_NORMAL[dtype]
         with np.errstate(all="ignore"):
-            if dtype in _SIGNIFICANT_BITS:
-                exponent = xp.floor(xp.log2(abs(self.value).clip(_SMALLEST_NORMAL[dtype], None)))
-                allowance += 2.0 ** (exponent - _SIGNIFICANT_BITS[dtype])  # Half an ulp.
+            allowance += half_an_ulp(self.value, dtype)
             excess = abs(found - self.value) - (allowance if self.factor else 0)
             errors = xp.where(excess <= 0, 0.0, excess / self.scale)
         is_same = (found == self.value) | (xp.isnan(found) & xp.isnan(self.value))

@@ -1,7 +1,8 @@
-"""The operators. `last_steps` are `activation`, `negative_slope` and `dtype`."""
+"""The operators. `steps` are the neighbours, `negative_slope` and `dtype`."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, library_of, widen, widen_all
+from .arrays import Array, library_of, widen, widen_all, widen_like
 from .epilogue import Normalized, finish
 from .judge import TOLERANCES, Expected
+from .prologue import read_input
 
 Axis = int | Sequence[int]
 
@@ -49,19 +51,26 @@ def _standardized(
     axes: tuple[int, ...] | None,
     *,
     is_centred: bool = True,
+    doubt: Array | None = None,
 ) -> tuple[Normalized, Expected]:
-    """Gives x̂ and rstd. `axes` is None if the statistics are given, and so don't depend on x."""
+    """Gives x̂ and rstd. `axes` is None if the statistics are given, and so don't depend on x.
+
+    x's own error may be the tolerance times `doubt`.
+    """
     rstd = 1 / (variance + eps) ** 0.5
-    unit = deviation * rstd
+    unit, mean_of = deviation * rstd, methodcaller("mean", axis=axes, keepdims=True)
 
     def backward(g: Array, size: Array, m: Array) -> tuple[Array, Array]:
         if axes is not None:
-            mean_of = methodcaller("mean", axis=axes, keepdims=True)
             g = g - (mean_of(g) if is_centred else 0) - unit * mean_of(g * unit)
             size = size + m * mean_of(size * m)
         return rstd * g, rstd * size
 
-    return Normalized(unit, is_centred, backward), Expected(rstd, 2 * rstd)
+    if doubt is None:
+        return Normalized(unit, is_centred, backward), Expected(rstd, 2 * rstd)
+    of_rstd = rstd * mean_of(abs(unit) * doubt)
+    of_unit = rstd * (doubt + (mean_of(doubt) if is_centred else 0)) + abs(unit) * of_rstd
+    return Normalized(unit, is_centred, backward, of_unit), Expected(rstd, (2 + of_rstd) * rstd)
 
 
 def moments(x: Array, *, axis: Axis = -1) -> tuple[Expected, Expected]:
@@ -85,13 +94,16 @@ def layer_norm(
     *,
     axis: Axis = -1,
     eps: float = 1e-5,
-    **last_steps: Any,
-) -> tuple[Expected, Expected, Expected]:
-    (x, weight, bias), axes = widen_all(x, weight, bias), _axes(x, axis)
-    centred, mean, variance = _centre(x, axes)
-    unit, rstd = _standardized(centred, variance, eps, axes)
-    y = finish(unit, x.shape, weight, bias, partial(_along, x, axes), **last_steps)
-    return y, _expected_moments(mean, variance)[0], rstd
+    **steps: Any,
+) -> tuple[Expected, ...]:
+    s, (weight, bias), axes = read_input(x, steps), widen_all(weight, bias), _axes(x, axis)
+    centred, mean, variance = _centre(s.value, axes)
+    unit, rstd = _standardized(centred, variance, eps, axes, doubt=s.doubt)
+    y = finish(unit, x.shape, weight, bias, partial(_along, x, axes), **steps)
+    mean = _expected_moments(mean, variance)[0]
+    if s.doubt is not None:
+        mean = replace(mean, scale=mean.scale + s.doubt.mean(axis=axes, keepdims=True))
+    return s.take_back(y), *s.sums, mean, rstd
 
 
 def normalize(
@@ -103,13 +115,13 @@ def normalize(
     *,
     axis: Axis = -1,
     eps: float = 1e-5,
-    **last_steps: Any,
+    **steps: Any,
 ) -> tuple[Expected, Expected]:
     x, mean, variance, weight, bias = widen_all(x, mean, variance, weight, bias)
     axes = _axes(x, axis)
     shape = [1 if a in axes else n for a, n in enumerate(x.shape)]
     unit, rstd = _standardized(x - mean.reshape(shape), variance.reshape(shape), eps, None)
-    return finish(unit, x.shape, weight, bias, partial(_along, x, axes), **last_steps), rstd
+    return finish(unit, x.shape, weight, bias, partial(_along, x, axes), **steps), rstd
 
 
 def rms_norm(
@@ -119,33 +131,28 @@ def rms_norm(
     axis: Axis = -1,
     eps: float = 1e-5,
     weight_offset: float = 0.0,
-    **last_steps: Any,
-) -> tuple[Expected, Expected]:
-    (x, weight), axes = widen_all(x, weight), _axes(x, axis)
-    mean_square = (x**2).mean(axis=axes, keepdims=True)
-    unit, rstd = _standardized(x, mean_square, eps, axes, is_centred=False)
-    weight = None if weight is None else weight + weight_offset
-    return finish(unit, x.shape, weight, None, partial(_along, x, axes), **last_steps), rstd
+    **steps: Any,
+) -> tuple[Expected, ...]:
+    s, axes = read_input(x, steps), _axes(x, axis)
+    mean_square = (s.value**2).mean(axis=axes, keepdims=True)
+    unit, rstd = _standardized(s.value, mean_square, eps, axes, is_centred=False, doubt=s.doubt)
+    weight = None if weight is None else widen_like(weight, s.value) + weight_offset
+    y = finish(unit, x.shape, weight, None, partial(_along, x, axes), **steps)
+    return s.take_back(y), *s.sums, rstd
 
 
-def rounded_sum(x: Array, residual: Array) -> Array:
-    """16-bit sums pass through float32, which does no harm: it has over twice their bits."""
-    return x + residual
+def add_layer_norm(x: Array, residual: Array, *arrays: Array, **options: Any) -> Any:
+    """With `x_scale`, y is judged on `returned_sum`, or else on any sum within its bound."""
+    return layer_norm(x, *arrays, residual=residual, **options)
 
 
-def _after_adding(norm: Any, x: Array, residual: Array, *arrays: Array, **options: Any) -> Any:
-    total = rounded_sum(x, residual)
-    y, *statistics = norm(total, *arrays, **options)
-    (exact,) = widen_all(total)
-    return y, Expected(exact, library_of(exact).zeros_like(exact), factor=0), *statistics
-
-
-add_layer_norm = partial(_after_adding, layer_norm)
-add_rms_norm = partial(_after_adding, rms_norm)
+def add_rms_norm(x: Array, residual: Array, *arrays: Array, **options: Any) -> Any:
+    """As `add_layer_norm`."""
+    return rms_norm(x, *arrays, residual=residual, **options)
 
 
 def lp_normalize(
-    x: Array, *, p: int = 2, axis: Axis = -1, eps: float = 0.0, **last_steps: Any
+    x: Array, *, p: int = 2, axis: Axis = -1, eps: float = 0.0, **steps: Any
 ) -> Expected:
     (x,), sum_of = widen_all(x), methodcaller("sum", axis=_axes(x, axis), keepdims=True)
     norm = sum_of(abs(x) ** p) ** (1 / p)
@@ -157,16 +164,16 @@ def lp_normalize(
         direction = (unit if p == 2 else library_of(x).sign(x)) * (norm >= eps)
         return inverse * (g - direction * sum_of(g * unit)), inverse * (size + sum_of(size))
 
-    return finish(Normalized(unit, False, backward), x.shape, **last_steps)
+    return finish(Normalized(unit, False, backward), x.shape, **steps)
 
 
 def mean_variance_normalize(
-    x: Array, *, axis: Axis = (0, 2, 3), eps: float = 1e-9, **last_steps: Any
+    x: Array, *, axis: Axis = (0, 2, 3), eps: float = 1e-9, **steps: Any
 ) -> Expected:
     """As in normkit, it has no gradients."""
     centred, _, variance = _centre(widen_all(x)[0], _axes(x, axis))
     unit, _ = _standardized(centred, (variance**0.5 + eps) ** 2, 0, None)
-    return replace(finish(unit, x.shape, **last_steps), gradients=None)
+    return replace(finish(unit, x.shape, **steps), gradients=None)
 
 
 def group_norm(
@@ -176,13 +183,13 @@ def group_norm(
     bias: Array = None,
     *,
     eps: float = 1e-5,
-    **last_steps: Any,
+    **steps: Any,
 ) -> tuple[Expected, Expected, Expected]:
     x, weight, bias = widen_all(x, weight, bias)
     grouped = x.reshape(len(x), groups, x.shape[1] // groups, -1)
     centred, mean, variance = _centre(grouped, (2, 3))
     unit, rstd = _standardized(centred, variance, eps, (2, 3))
-    y = finish(unit, x.shape, weight, bias, methodcaller("reshape", groups, -1, 1), **last_steps)
+    y = finish(unit, x.shape, weight, bias, methodcaller("reshape", groups, -1, 1), **steps)
     mean, rstd = (
         Expected(each.value[..., 0, 0], each.scale[..., 0, 0])
         for each in (_expected_moments(mean, variance)[0], rstd)
@@ -202,7 +209,7 @@ def batch_norm(
     bias: Array = None,
     *,
     eps: float = 1e-5,
-    **last_steps: Any,
+    **steps: Any,
 ) -> tuple[Expected, Expected, Expected]:
     x, mean, variance, weight, bias = widen_all(x, mean, variance, weight, bias)
     along, axes = partial(_along, x, (1,)), (0, *range(2, x.ndim))
@@ -211,8 +218,21 @@ def batch_norm(
         unit, _ = _standardized(centred, variance, eps, axes)
     else:
         unit, _ = _standardized(x - along(mean), along(variance), eps, None)
-    y = finish(unit, x.shape, weight, bias, along, **last_steps)
+    y = finish(unit, x.shape, weight, bias, along, **steps)
     return y, *_expected_moments(mean.ravel(), variance.ravel())
+
+
+def running_statistics(
+    x: Array, running_mean: Array, running_variance: Array, momentum: float = 0.1
+) -> tuple[Expected, ...]:
+    """What `batch_norm` leaves in those two."""
+    count = math.prod(x.shape) // x.shape[1]
+    shares = momentum, momentum * count / (count - 1)
+    kept = ((1 - momentum) * old for old in widen_all(running_mean, running_variance))
+    return tuple(
+        Expected(old + share * new.value, abs(old) + abs(share) * new.scale)
+        for old, share, new in zip(kept, shares, batch_norm(x)[1:], strict=True)
+    )
 
 
 def _window_sums(values: Array, axis: int, below: int, above: int) -> Array:
