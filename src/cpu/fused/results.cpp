@@ -201,7 +201,9 @@ Index walk(const Fused& problem, const Workers& workers, std::byte* workspace) {
 }  // namespace
 
 bool quantizes_within(const Fused& problem) {
-  if (!problem.has_plain_y()) return true;
+  // Without the values, interleaved groups are summed as columns, which gives y other bits.
+  if (!problem.has_plain_y())
+    return problem.neighbours.pairs != 0 || !problem.groups_are_interleaved();
   Problem rows = plain_problem(problem);
   rows.kept_rank = 1;
   rows.axes[1] = plain_problem(problem).reduced()[0];
