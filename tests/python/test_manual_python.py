@@ -133,6 +133,108 @@ def test_a_recording(block):
     assert_standardized(run_after_the_first(block).result, length=1)
 
 
+def exact(*arrays):
+    return [array.astype(np.float64) for array in arrays]
+
+
+def rms_normalized(x, axis=-1):
+    return x / np.sqrt((x**2).mean(axis, keepdims=True) + 1e-5)
+
+
+def silu(z):
+    return z / (1 + np.exp(-z))
+
+
+def assert_rounded_from(result, formula, dtype="float16"):
+    """A recipe gives its model's formula. The bound itself is tested elsewhere."""
+    assert result.dtype == dtype
+    np.testing.assert_allclose(result, formula, rtol=np.finfo(dtype).eps, atol=1e-5)
+
+
+@example("docs/fusion.md", "import Operand")
+def test_the_recipes_start_from_a_batch(block):
+    assert run(block).x.shape == (2, 16, 512)
+
+
+@example("docs/fusion.md", "x_scale=gate, scale=")
+def test_adaln(block):
+    after = run_after_the_first(block)
+    x, residual, gate, scale, shift, stream = exact(
+        after.x, after.residual, after.gate, after.scale, after.shift, after.stream
+    )
+    assert_rounded_from(after.stream, residual + gate * x)
+    centred = stream - stream.mean(-1, keepdims=True)
+    assert_rounded_from(after.y, rms_normalized(centred) * (1 + scale) + shift)
+
+
+@example("docs/fusion.md", "gate_first")
+def test_gated_norms(block):
+    after = run_after_the_first(block)
+    x, z, weight = exact(after.x, after.z, after.weight)
+    assert_rounded_from(after.norm_first, rms_normalized(x) * weight * silu(z))
+    in_groups = rms_normalized((x * silu(z)).reshape(-1, 128)).reshape(x.shape)
+    assert_rounded_from(after.gate_first.reshape(x.shape), in_groups * weight)
+
+
+@example("docs/fusion.md", "weight_offset=1")
+def test_a_norm_before_the_residual(block):
+    after = run_after_the_first(block)
+    x, residual, weight = exact(after.x, after.residual, after.weight)
+    assert_rounded_from(after.stream, residual + rms_normalized(x) * (1 + weight))
+
+
+@example("docs/fusion.md", "out=qk")
+def test_q_and_k_norms(block):
+    before = run_after_the_first(replace(block, code=block.code.replace(", out=qk", "")))
+    after = run_after_the_first(block)
+    turn = np.exp(1j * after.angles[after.positions, None])
+    for heads, weight in ((np.s_[:8], after.q_weight), (np.s_[8:10], after.k_weight)):
+        a, b = np.split(rms_normalized(*exact(before.qkv[:, heads])) * weight, 2, -1)
+        turned = (a + 1j * b) * turn
+        assert_rounded_from(after.qkv[:, heads], np.concatenate([turned.real, turned.imag], -1))
+    np.testing.assert_array_equal(after.qkv[:, 10:], before.qkv[:, 10:])
+
+
+@example("docs/fusion.md", "dtype=x.dtype")
+def test_a_float32_stream(block):
+    after = run_after_the_first(block)
+    x, residual, weight = exact(after.x, after.residual, after.weight)
+    assert_rounded_from(after.stream, x + residual, "float32")
+    assert_rounded_from(after.y, rms_normalized(x + residual) * weight)
+
+
+@example("docs/fusion.md", "shift=shortcut")
+def test_a_resnet_block(block):
+    after = run_after_the_first(block)
+    statistics = exact(after.mean, after.variance, after.gamma, after.beta)
+    mean, variance, gamma, beta = (each[:, None, None] for each in statistics)
+    branch = (after.images - mean) / np.sqrt(variance + 1e-5) * gamma + beta
+    assert_rounded_from(after.y, np.maximum(branch + after.shortcut, 0))
+
+
+@example("docs/fusion.md", "video, gamma")
+def test_a_video_vae(block):
+    after = run_after_the_first(block)
+    video, gamma = exact(after.video, after.gamma)
+    assert_rounded_from(after.y, silu(rms_normalized(video, 1) * gamma[:, None, None, None]))
+
+
+@example("docs/fusion.md", "column_major")
+def test_fp8_serving(block):
+    after, before = run_after_the_first(block), run_after_the_first(replace(block, code=""))
+    np.testing.assert_array_equal(after.residual, before.x + before.residual)
+    assert after.scales is after.column_major
+    y = normkit.rms_norm(after.stream, after.weight)
+    oracle.check_quantized(y, normkit.Quantize("float8_e4m3fn", 128), (after.values, after.scales))
+
+
+@example("docs/fusion.md", "embeddings")
+def test_an_int8_index(block):
+    after = run_after_the_first(block)
+    unit = after.embeddings / np.linalg.norm(after.embeddings, axis=-1, keepdims=True)
+    np.testing.assert_allclose(after.cosines, unit @ unit[0], rtol=0, atol=0.005)
+
+
 @example("docs/webgpu.md", "normkit.asarray")
 def test_an_array_on_webgpu(block):
     require_webgpu()

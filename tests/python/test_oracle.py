@@ -3,8 +3,10 @@
 import numpy as np
 import oracle
 import pytest
-from libraries import numpy_dtype
+from libraries import numpy_dtype, random_array
 from torch_cases import PYTORCH, F, torch
+
+from normkit import Operand, Quantize, Rope
 
 ACTIVATIONS = {
     None: lambda z: z,
@@ -101,6 +103,92 @@ def test_a_fused_add_and_lrn_are_pytorchs():
     exact_y = oracle.lrn(x, 4, alpha=0.5, beta=0.6, even_window="torch")
     y = F.local_response_norm(x, 4, 0.5, 0.6)
     assert_same([exact_y, *exact_y.gradients(dy)], [y, *torch.autograd.grad(y, x, dy)])
+
+
+@pytest.mark.usefixtures("_computing_in")
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_operands_and_a_rotation_are_pytorchs(interleaved):
+    dy, cos, sin, *inputs = draw(X, (7, 2), (7, 2), X, 5, 5, (2, 1, 5), (6, 1), X)
+    (x, weight, bias, scale, shift, gate), positions = inputs, torch.tensor([[6], [2]])
+    expected, *_ = oracle.layer_norm(
+        *(x, weight, bias),
+        x_scale=Operand(gate, 0.5, "silu"),
+        scale=Operand(scale, 1.0),
+        shift=Operand(shift, 0.0, "tanh"),
+        activation="gelu",
+        rope=Rope(cos, sin, positions, interleaved),
+    )
+    n = F.layer_norm(x * F.silu(gate + 0.5), (5,), weight, bias)
+    z = F.gelu(n * (1 + scale) + shift.tanh())
+    order = [0, 2, 1, 3, 4] if interleaved else [0, 1, 2, 3, 4]
+    a, b, rest = z[..., order].split(2, -1)
+    turned = torch.complex(a, b) * torch.complex(cos, sin)[positions]
+    y = torch.cat([turned.real, turned.imag, rest], -1)[..., order]
+    assert_same([expected, *expected.gradients(dy)], [y, *torch.autograd.grad(y, inputs, dy)])
+
+
+@pytest.mark.usefixtures("_computing_in")
+def test_a_gated_sum_is_pytorchs():
+    dy, dsum, *inputs = draw(X, X, X, (2, 1, 5), X)
+    x, gate, residual = inputs
+    total = x * gate + residual
+    results = F.rms_norm(total, (5,), eps=1e-5), total
+    gradients = torch.autograd.grad(results, inputs, (dy, dsum))
+    for returned in (total, None):
+        y, exact_sum, _ = oracle.add_rms_norm(x, residual, x_scale=gate, returned_sum=returned)
+        assert_same([y, exact_sum, *y.gradients(dy, dsum)], [*results, *gradients])
+
+
+def test_running_statistics_are_pytorchs():
+    (x,), running = draw(X), (MEAN.clone(), VARIANCE.clone())
+    F.batch_norm(x, *running, training=True, momentum=0.3)
+    assert_same(oracle.running_statistics(x, MEAN, VARIANCE, 0.3), running)
+
+
+@pytest.mark.usefixtures("_computing_in")
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.int8])
+@pytest.mark.parametrize("scale_dtype", [torch.float32, torch.float8_e8m0fnu])
+def test_the_quantizer_is_pytorchs_division_and_cast(dtype, scale_dtype):
+    largest = torch.finfo(dtype).max if dtype.is_floating_point else 127
+
+    def cast(quotient):
+        saturated = quotient.clamp(-largest, largest)
+        return (saturated if dtype.is_floating_point else saturated.round()).to(dtype)
+
+    y = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.float16).float().nan_to_num()
+    oracle.check_quantized(y, Quantize(dtype, None, torch.ones(())), (cast(y), None))
+    d = y.view(-1, 32).abs().amax(-1).clamp(1e-10) / largest
+    d = d if scale_dtype == torch.float32 else d.double().log2().ceil().exp2().float()
+    how = Quantize(dtype, 32, scale_dtype=scale_dtype)
+    values, scales = cast(y / d.repeat_interleave(32)), d.to(scale_dtype)
+    oracle.check_quantized(y, how, (values, scales))
+    values.view(torch.int8)[1000] ^= 1
+    with pytest.raises(AssertionError, match="values are"):
+        oracle.check_quantized(y, how, (values, scales))
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "int8"])
+@pytest.mark.parametrize("scale_dtype", ["float32", "e8m0"])
+def test_a_quantized_result_is_judged_on_its_values_and_its_scales(dtype, scale_dtype):
+    exact = oracle.rms_norm(random_array((50, 80), "bfloat16"))[0]
+    y, how = exact.value.astype(numpy_dtype("bfloat16")), Quantize(dtype, 32, None, scale_dtype)
+
+    def error(y, how_made=how):
+        return oracle.quantized_errors(exact, how, oracle.quantize(y, how_made), "bfloat16").max()
+
+    assert error(y) < 1e-6
+    assert error(y, how._replace(min_amax=10)) > 0.1
+    y[7, np.abs(y[7]).argsort()[-10]] *= 0.7
+    assert error(y) > 0.05
+
+
+def test_operands_and_a_rotation_join_the_scale():
+    x, scale, shift = (np.array(each, np.float32) for each in ([3, -4], [2, -3], [-1, 0.5]))
+    assert oracle.lp_normalize(x, scale=scale, shift=shift).scale == pytest.approx([2.2, 2.9])
+    y = oracle.lp_normalize(x, scale=scale, shift=shift, rope=Rope([0.6], [-0.8]))
+    assert y.scale == pytest.approx([0.6 * 2.2 + 0.8 * 2.9, 0.8 * 2.2 + 0.6 * 2.9])
+    y = oracle.lp_normalize(x, scale=Operand(scale, activation="relu"))
+    assert y.scale == pytest.approx([0.6 * (2 + 4 * 2), 0.8 * 4 * 3])
 
 
 @pytest.mark.parametrize(
