@@ -178,6 +178,7 @@ void add_empty_fused(const Fused& problem, const AxisTable<kFusedRoles>& table, 
   if (problem.groups == 0 || !problem.has(kScales)) return;
   Fused quantizing = problem;
   for (int role = 0; role < kValues; ++role) quantizing.drop(role);
+  quantizing.operands[kX].dtype = problem.dtype();
   quantizing.only_quantizes = true;
   plan.add(quantizing);
 }

@@ -66,6 +66,11 @@ class Cut {
   }
   [[nodiscard]] bool columns_are_groups() const { return columns_are_groups_; }
 
+  /// A whole row is summed in the pieces that would otherwise be its blocks, so has the same bits.
+  [[nodiscard]] static Index summed_at_once(const BlockShape& shape) {
+    return shape.width <= kMaxWholeRow ? shape.width : kElements;
+  }
+
   [[nodiscard]] Block block(Index tile, Index number) const {
     const auto part = [](Index index, Index size, Index extent) {
       const Index parts = ceil_div(size, extent);

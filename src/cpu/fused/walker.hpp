@@ -20,6 +20,7 @@ class BlockWalker {
          {&groups_.scale, &groups_.pivot, &groups_.gain, &groups_.shift, &groups_.a, &groups_.b})
       *array = arena.take<C>(slots);
     for (double*& array : groups_.totals) array = arena.take<double>(slots);
+    for (double*& array : high_totals_) array = arena.take<double>(slots);
     summaries_ = arena.take<Summary<C>>(slots);
     is_careful_ = arena.take<bool>(slots);
     ones_ = arena.take<C>(cut.pitch());
@@ -127,18 +128,17 @@ class BlockWalker {
     std::fill_n(summaries_, groups, Summary<C>());
     std::fill_n(is_careful_, groups, false);
     if (rule.statistic == Statistic::given) return;
-    // Means stay in range however long a group is, but a norm's sum does not.
-    const double share = 1 / static_cast<double>(problem_.length);
+    // Mean squares stay in range however long a group is. A mean of subnormal magnitudes would
+    // round.
+    const bool is_l1 = rule.statistic == Statistic::l1_norm;
+    const double share = is_l1 ? 1 : 1 / static_cast<double>(problem_.length);
     for (int pass = 0, moves = 1; moves != 0; ++pass) {
       clear_totals(groups);
       for (Index slot = 0; slot < groups; ++slot) {
         groups_.scale[slot] = summaries_[slot].scale;
         groups_.pivot[slot] = summaries_[slot].pivot;
       }
-      for_each_block(tile, [&](const Block& block) {
-        kernels_.sum_moments(block.shape, normalized_input(block), groups_,
-                             rule.statistic == Statistic::l1_norm);
-      });
+      sum_moments(tile, groups, is_l1);
       moves = 0;
       for (Index slot = 0; slot < groups; ++slot) {
         const auto mean = [&](int sum) {
@@ -164,7 +164,8 @@ class BlockWalker {
       summary.scale *= kShrink;
       summary.variance *= rule.statistic == Statistic::l1_norm ? kShrink : kShrink * kShrink;
     }
-    summary.variance *= static_cast<double>(problem_.length);
+    if (rule.statistic != Statistic::l1_norm)
+      summary.variance *= static_cast<double>(problem_.length);
     return summary;
   }
 
@@ -228,7 +229,37 @@ class BlockWalker {
   std::array<Held, std::tuple_size_v<decltype(Norm::operands)>> held_{};
 
  private:
+  void sum_moments(Index tile, Index groups, bool is_l1) {
+    for (double* const high : high_totals_) std::fill_n(high, groups, 0.0);
+    for_each_block(tile, [&](const Block& block) {
+      const Buffered<C> s = normalized_input(block);
+      BlockShape piece = block.shape;
+      for (Index first = 0; first < block.shape.width; first += piece.width) {
+        piece.width = std::min(Cut::summed_at_once(block.shape), block.shape.width - first);
+        kernels_.sum_moments(piece, {s.data + first, s.pitch}, groups_, is_l1);
+        if constexpr (std::is_same_v<C, double>) carry_totals(groups);
+      }
+    });
+    for (const int sum : {0, 1}) {
+      for (Index slot = 0; slot < groups; ++slot)
+        groups_.totals[sum][slot] += high_totals_[sum][slot];
+    }
+  }
+
+  /// Leaves in each total what its high part can't hold, which compensates a sum over many blocks.
+  void carry_totals(Index groups) const {
+    for (const int sum : {0, 1}) {
+      for (Index slot = 0; slot < groups; ++slot) {
+        double& low = groups_.totals[sum][slot];
+        double& high = high_totals_[sum][slot];
+        const double next = high + low;
+        low -= next - std::exchange(high, next);
+      }
+    }
+  }
+
   Summary<C>* summaries_;
+  std::array<double*, 2> high_totals_{};
   C* zeros_;
   std::array<C*, 2> angles_{};
   std::array<void*, 2> place_of_angles_{};
