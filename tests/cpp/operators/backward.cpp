@@ -1,10 +1,9 @@
 #include "operators/backward.hpp"
 
 #include "normkit/backward.hpp"
-#include "operators/channels.hpp"
 #include "operators/draw_backward.hpp"
-#include "operators/epilogue.hpp"
 #include "operators/exact_gradients.hpp"
+#include "operators/neighbours.hpp"
 
 namespace normkit::test {
 namespace {
@@ -32,7 +31,18 @@ Own options_of(const Views& views, const Options& given) {
     options.weight = views.optional("weight");
     options.dweight = views.optional("dweight");
   }
-  return with_epilogue(options, given);
+  if constexpr (requires { options.dscale; }) {
+    options.dscale = views.optional("dscale");
+    options.dshift = views.optional("dshift");
+  }
+  if constexpr (requires { options.dx_scale; }) {
+    options.dx_scale = views.optional("dx_scale");
+    options.addend = views.optional("addend");
+    options.dresidual = views.optional("dresidual");
+  }
+  if constexpr (requires { options.saved_mean; }) options.saved_mean = views.optional("saved_mean");
+  if constexpr (requires { options.saved_rstd; }) options.saved_rstd = views.optional("saved_rstd");
+  return with_neighbours(options, views, given);
 }
 
 template <class Own, auto kFunction>
@@ -50,7 +60,8 @@ void invoke_add(const Views& views, const Options& given, const Context& context
 void invoke_lp(const Views& views, const Options& given, const Context& context) {
   auto options = options_of<LpNormalizeOptions>(views, given);
   options.p = static_cast<int>(given.get("p", options.p));
-  lp_normalize_backward(views.at("dy"), views.at("x"), views.at("dx"), options, context);
+  lp_normalize_backward(views.at("dy"), views.at("x"), views.at("dx"), options, context,
+                        {views.optional("dscale"), views.optional("dshift")});
 }
 
 void invoke_normalize(const Views& views, const Options& given, const Context& context) {
@@ -83,23 +94,8 @@ void invoke_batch(const Views& views, const Options& given, const Context& conte
   auto options = options_of<BatchNormBackwardOptions>(views, given);
   options.mean = views.optional("mean");
   options.variance = views.optional("variance");
+  options.saved_variance = views.optional("saved_variance");
   batch_norm_backward(views.at("dy"), views.at("x"), views.optional("dx"), options, context);
-}
-
-template <Divisor kDivisor>
-void oracle(const Call& call, const Sinks& sinks) {
-  expect_gradients(call, kDivisor, sinks);
-}
-
-void oracle_over_channels(const Call& call, const Sinks& sinks) {
-  const Dims& shape = call.input("x").shape;
-  const auto groups = static_cast<Index>(call.options.get("groups", 0));
-  const Dims grouped = groups == 0 ? grouped_shape(shape, shape[1], 1)
-                                   : grouped_shape(shape, groups, shape[1] / groups);
-  Call own = regrouped(call, grouped, call.op == &kBatchNormBackward ? Dims{0, 2, 3} : Dims{2, 3});
-  for (auto& [name, output] : own.outputs)
-    output.shape = name == "dx" ? grouped : Dims{1, grouped[1], grouped[2], 1};
-  expect_gradients(own, Divisor::deviation, sinks);
 }
 
 }  // namespace
@@ -109,21 +105,21 @@ const Operator kLpNormalizeBackward = {"lp_normalize_backward",
                                        AxisRule::any,
                                        draw<kLpNormalize, BackwardTensors{}>,
                                        invoke_lp,
-                                       oracle<Divisor::norm>};
+                                       expect_gradients};
 
 const Operator kLayerNormBackward = {"layer_norm_backward",
                                      {"x", "dy"},
                                      AxisRule::any,
                                      draw<kLayerNorm, kAffine>,
                                      invoke_plain<LayerNormBackwardOptions, layer_norm_backward>,
-                                     oracle<Divisor::deviation>};
+                                     expect_gradients};
 
 const Operator kRmsNormBackward = {"rms_norm_backward",
                                    {"x", "dy"},
                                    AxisRule::any,
                                    draw<kRmsNorm, BackwardTensors{.dweight = true}>,
                                    invoke_plain<RmsNormBackwardOptions, rms_norm_backward>,
-                                   oracle<Divisor::root_mean_square>};
+                                   expect_gradients};
 
 const Operator kAddLayerNormBackward = {
     "add_layer_norm_backward",
@@ -131,7 +127,7 @@ const Operator kAddLayerNormBackward = {
     AxisRule::any,
     draw<kLayerNorm, BackwardTensors{.dweight = true, .dbias = true, .dsum = true}>,
     invoke_add<LayerNormBackwardOptions, add_layer_norm_backward>,
-    oracle<Divisor::deviation>};
+    expect_gradients};
 
 const Operator kAddRmsNormBackward = {
     "add_rms_norm_backward",
@@ -139,7 +135,7 @@ const Operator kAddRmsNormBackward = {
     AxisRule::any,
     draw<kRmsNorm, BackwardTensors{.dweight = true, .dsum = true}>,
     invoke_add<RmsNormBackwardOptions, add_rms_norm_backward>,
-    oracle<Divisor::root_mean_square>};
+    expect_gradients};
 
 const Operator kNormalizeBackward = {
     "normalize_backward",
@@ -147,14 +143,14 @@ const Operator kNormalizeBackward = {
     AxisRule::any,
     draw<kNormalize, BackwardTensors{.dweight = true, .dbias = true, .group_sums = true}>,
     invoke_normalize,
-    oracle<Divisor::deviation>};
+    expect_gradients};
 
 const Operator kLrnBackward = {"lrn_backward", {"x", "dy"},
                                AxisRule::one,  draw<kLrn, BackwardTensors{}>,
                                invoke_lrn,     expect_lrn_gradients};
 
 const Operator kGroupNormBackward = {"group_norm_backward",     {"x", "dy"},  AxisRule::channels,
-                                     draw<kGroupNorm, kAffine>, invoke_group, oracle_over_channels};
+                                     draw<kGroupNorm, kAffine>, invoke_group, expect_gradients};
 
 const Operator kInstanceNormBackward = {
     "instance_norm_backward",
@@ -162,9 +158,9 @@ const Operator kInstanceNormBackward = {
     AxisRule::channels,
     draw<kInstanceNorm, kAffine>,
     invoke_plain<InstanceNormBackwardOptions, instance_norm_backward>,
-    oracle_over_channels};
+    expect_gradients};
 
 const Operator kBatchNormBackward = {"batch_norm_backward",     {"x", "dy"},  AxisRule::channels,
-                                     draw<kBatchNorm, kAffine>, invoke_batch, oracle_over_channels};
+                                     draw<kBatchNorm, kAffine>, invoke_batch, expect_gradients};
 
 }  // namespace normkit::test

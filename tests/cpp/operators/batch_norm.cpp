@@ -1,6 +1,6 @@
 #include "operators/channels.hpp"
 #include "operators/draw.hpp"
-#include "operators/epilogue.hpp"
+#include "operators/neighbours.hpp"
 
 namespace normkit::test {
 namespace {
@@ -26,9 +26,12 @@ void invoke(const Views& views, const Options& given, const Context& context) {
                               .weight = views.optional("weight"),
                               .bias = views.optional("bias"),
                               .used_mean = views.optional("used_mean"),
-                              .used_variance = views.optional("used_variance")};
+                              .used_variance = views.optional("used_variance"),
+                              .running_mean = views.optional("running_mean"),
+                              .running_variance = views.optional("running_variance")};
+  options.momentum = given.get("momentum", options.momentum);
   options.eps = given.get("eps", options.eps);
-  batch_norm(views.at("x"), views.at("y"), with_epilogue(options, given), context);
+  batch_norm(views.at("x"), views.at("y"), with_neighbours(options, views, given), context);
 }
 
 void expect_copy(const Call& call, const std::string& name, const Sinks& sinks) {

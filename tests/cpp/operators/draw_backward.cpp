@@ -7,6 +7,20 @@
 namespace normkit::test {
 namespace {
 
+void draw_parameter_gradient(Call& call, const std::string& parameter, const Scenario& scenario,
+                             Random& random) {
+  const Dims shape = call.inputs.contains(parameter) ? call.input(parameter).shape
+                     : call.op->axis_rule == AxisRule::channels
+                         ? Dims{scenario.shape[1]}
+                         : draw_parameter_shape(scenario, random);
+  draw_statistics_output(call, "d" + parameter, shape, scenario, random);
+  if (random.chance(0.4))
+    call.outputs.at("d" + parameter).dtype =
+        random.pick({scenario.dtype, random.pick(kFloatTypes)});
+}
+
+}  // namespace
+
 void make_finite(Array& values) {
   for (Index i = 0; i < values.size(); ++i) {
     if (!std::isfinite(values[i])) values.set(i, 1);
@@ -35,18 +49,6 @@ Array draw_gradient(DType dtype, const Dims& shape, double scale, Random& random
   return values;
 }
 
-void draw_parameter_gradient(Call& call, const std::string& parameter, const Scenario& scenario,
-                             Random& random) {
-  const Dims shape = call.inputs.contains(parameter) ? call.input(parameter).shape
-                     : call.op->axis_rule == AxisRule::channels
-                         ? Dims{scenario.shape[1]}
-                         : draw_parameter_shape(scenario, random);
-  draw_statistics_output(call, "d" + parameter, shape, scenario, random);
-  if (random.chance(0.4))
-    call.outputs.at("d" + parameter).dtype =
-        random.pick({scenario.dtype, random.pick(kFloatTypes)});
-}
-
 void draw_group_sums(Call& call, double scale, const Scenario& scenario, Random& random) {
   for (const std::string name : {"g", "gx"}) {
     const Dims shape = draw_statistics_shape(scenario, random);
@@ -56,8 +58,6 @@ void draw_group_sums(Call& call, double scale, const Scenario& scenario, Random&
     draw_input(call, name + "_mean", draw_gradient(dtype, shape, scale, random), scenario, random);
   }
 }
-
-}  // namespace
 
 void draw_backward(Call& call, const Operator& forward, const BackwardTensors& tensors,
                    Scenario scenario, Random& random) {

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "operators/epilogue.hpp"
-#include "operators/exact.hpp"
+#include "operators/exact_norm.hpp"
 #include "support/judge.hpp"
 
 namespace normkit::test {
@@ -61,209 +60,242 @@ class Verdicts {
   double judges_tolerance_;
 };
 
-/// dweight or dbias, which may not be wanted.
-class ParameterSums {
+/// A term times a factor whose size counts as `size`.
+Term times(const Term& term, Real factor, Real size) {
+  const bool is_open = std::isinf(term.bound) || std::isinf(size);
+  return {term.value * factor, is_open ? kInfinity : term.bound * size};
+}
+
+/// The gradient of a tensor that is broadcast against x, which may not be wanted.
+class Sums {
  public:
-  ParameterSums(const Call& call, const std::string& name) {
+  Sums(const Call& call, const std::string& name) : name_(name) {
     const auto output = call.outputs.find(name);
     if (output == call.outputs.end()) return;
     const Dims& shape = output->second.shape;
-    offsets_ = Groups(call.input("x").shape, call.options.axes).parameter_offsets(shape);
-    terms_.resize(element_count(shape));
+    index_ = name == "dweight" || name == "dbias" ? parameter_indices(call, shape)
+                                                  : broadcast_indices(shape, call.input("x").shape);
+    entries_.resize(element_count(shape));
   }
 
-  void add(const Group& group, Index i, const Term& term) {
-    if (!terms_.empty()) terms_[offsets_.starts[group.number] + offsets_.members[i]] += term;
+  [[nodiscard]] bool is_wanted() const { return !entries_.empty(); }
+
+  /// `factor` may magnify what has underflowed in the term.
+  void add(Index index, const Term& term, Real factor, bool may_overflow) {
+    if (!is_wanted()) return;
+    Entry& entry = entries_[index_[index]];
+    entry.sum += term;
+    entry.factor = std::max(entry.factor, factor);
+    entry.may_overflow |= may_overflow;
   }
 
-  void report(const Verdicts& verdicts) const {
-    for (Index i = 0; i < std::ssize(terms_); ++i) verdicts(i, terms_[i]);
+  void report(const Call& call, const Sinks& sinks, Real limit) const {
+    const Verdicts verdicts(call, name_, sinks, limit, 0);
+    for (Index i = 0; i < std::ssize(entries_); ++i) {
+      const auto& [sum, factor, may_overflow] = entries_[i];
+      verdicts(i, {sum.value, std::max(sum.bound, factor / limit)}, may_overflow);
+    }
   }
 
  private:
-  Groups::Offsets offsets_;
-  std::vector<Term> terms_;
-};
-
-/// How a group is normalized.
-struct Frame {
-  Moments moments = {.centre = 0};
-  Real rstd = kNan;
-  /// What Σg and Σg·x̂ are multiplied by in dx; 0 for what does not depend on x.
-  Real mean_share = 0;
-  Real divisor_share = 0;
-  /// The same for the bound.
-  Real bound_share = 0;
-};
-
-Frame frame_of(const Call& call, Divisor kind, const Group& group) {
-  const std::vector<double>& x = group.values;
-  const Real share = Real{1} / group.size();
-  const Real eps = call.options.get("eps", kind == Divisor::norm ? 0 : 1e-5);
-  const auto squares = [&] {
-    return sum(0, group.size(), [&](Index i) { return Real{x[i]} * x[i]; });
+  struct Entry {
+    Term sum;
+    Real factor = 1;
+    bool may_overflow = false;
   };
-  const auto inverse = [](Real divisor) { return divisor == 0 ? 0 : 1 / divisor; };
-  if (call.inputs.contains("mean")) {
-    const double variance = call.input("variance")[group.number];
-    const bool has_overflowed = call.op->name == "normalize_backward" && std::isinf(variance);
-    return {.moments = {.centre = call.input("mean")[group.number]},
-            .rstd = has_overflowed ? kNan : 1 / std::sqrt(variance + eps)};
-  }
-  if (kind == Divisor::deviation) {
-    const Moments moments = moments_of(group);
-    return {moments, inverse(std::sqrt(moments.variance + eps)), share, share, share};
-  }
-  if (kind == Divisor::root_mean_square)
-    return {{.centre = 0}, inverse(std::sqrt(squares() * share + eps)), 0, share, share};
-  const Real norm = call.options.get("p", 2) == 2
-                        ? std::sqrt(squares())
-                        : sum(0, group.size(), [&](Index i) { return std::abs(x[i]); });
-  return {{.centre = 0}, inverse(std::max(norm, eps)), 0, norm < eps ? 0 : Real{1}, 1};
-}
+
+  std::string name_;
+  std::vector<Index> index_;
+  std::vector<Entry> entries_;
+};
 
 class Gradients {
  public:
-  Gradients(const Call& call, Divisor divisor, const Sinks& sinks)
-      : call_(call),
-        divisor_(divisor),
-        dy_(call.input("dy")),
-        dsum_(optional_input("dsum")),
-        weight_(call, "weight"),
-        bias_(call, "bias"),
-        is_float64_(dy_.dtype == DType::float64),
-        dx_(call, "dx", sinks, is_float64_ ? 1e290 : 1e25, smallest_),
-        g_sum_(call, "g_sum", sinks, sum_limit(), smallest_),
-        gx_sum_(call, "gx_sum", sinks, sum_limit(), smallest_),
-        dweight_(call, "dweight"),
-        dbias_(call, "dbias") {}
+  Gradients(const Call& call, const Sinks& sinks) : call_(call), sinks_(sinks) {}
 
-  void take(const Group& group) {
-    const Frame frame = frame_of(call_, divisor_, group);
-    const bool is_promised = is_given_ ? !std::isinf(frame.rstd) : !group.has_infinity;
-    elements_.resize(group.values.size());
-    for (Index i = 0; i < group.size(); ++i) take_element(group, i, frame, is_promised);
-    Term g_sum;
-    Term gx_sum;
-    Real unweighted = 0;
-    for (const Element& one : elements_) {
-      unweighted += one.dy_bound * one.m;
-      g_sum += one.g;
-      gx_sum += one.times_normalized(one.g);
-    }
-    const bool sums_overflow = std::max(unweighted, gx_sum.bound) > sum_limit();
-    g_sum_(group.number, g_sum, sums_overflow);
-    gx_sum_(group.number, gx_sum, sums_overflow);
-
-    const Real a = is_given_ ? given("g_mean", group) : frame.mean_share * g_sum.value;
-    const Real b = is_given_ ? given("gx_mean", group) : frame.divisor_share * gx_sum.value;
-    const bool is_l1 = call_.options.get("p", 2) == 1;
-    const bool is_linear = is_given_ && optional_input("gx_mean") == nullptr;
-    for (Index i = 0; i < group.size(); ++i) {
-      const Element& one = elements_[i];
-      const double x = group.values[i];
-      const Real direction = is_linear ? 0 : is_l1 ? (x > 0) - (x < 0) : one.normalized;
-      const Real m = is_linear ? 1 : one.m;
-      const Real shared =
-          is_given_ ? std::abs(a) + m * std::abs(b) : m * frame.bound_share * gx_sum.bound;
-      const double dsum = dsum_ == nullptr ? 0 : (*dsum_)[group.index(i)];
-      const Real inner_bound = one.g.bound + shared;
-      dx_(group.index(i),
-          {frame.rstd * (one.g.value - a - direction * b) + dsum,
-           !is_promised || std::isinf(m) || std::isinf(one.g.bound)
-               ? kInfinity
-               : frame.rstd * inner_bound + std::abs(dsum)},
-          inner_bound > sum_limit() || (sums_overflow && !is_given_));
-    }
-  }
-
-  void report_parameters(const Sinks& sinks) const {
-    dweight_.report({call_, "dweight", sinks, sum_limit(), 1 / sum_limit()});
-    dbias_.report({call_, "dbias", sinks, sum_limit(), 1 / sum_limit()});
+  void run() {
+    norm_.for_each_group([&](const ExactNorm::Normalized& group) { take(group); });
+    for (const Sums* sums : {&dweight_, &dbias_, &dx_scale_, &dscale_, &dshift_})
+      sums->report(call_, sinks_, sum_limit_);
   }
 
  private:
   struct Element {
-    Real normalized;
     /// max(1, |x̂|), or infinite where x̂ is not promised.
     Real m;
-    Real dy_bound;
     Term g;
-
-    [[nodiscard]] Term times_normalized(const Term& term) const {
-      return {term.value * normalized, std::isinf(m) ? m : term.bound * m};
-    }
+    /// The largest bound on the way from dy to g.
+    Real peak;
   };
 
-  [[nodiscard]] Real sum_limit() const { return is_float64_ ? 1e300 : 1e35; }
+  void take(const ExactNorm::Normalized& group) {
+    const bool is_given = norm_.is_given;
+    const bool is_promised = is_given ? !std::isinf(group.rstd) : group.is_promised;
+    const Index count = std::ssize(group.elements);
+    elements_.resize(count);
+    Term g_sum;
+    Term gx_sum;
+    Real unweighted = 0;
+    for (Index i = 0; i < count; ++i) {
+      const Element& one = elements_[i] = pass_back_to_g(group, i, is_promised);
+      unweighted += one.peak * one.m;
+      g_sum += one.g;
+      gx_sum += times(one.g, group.elements[i].normalized, one.m);
+    }
+    const bool sums_overflow = std::max(unweighted, gx_sum.bound) > sum_limit_;
+    g_sum_(group.number, g_sum, sums_overflow);
+    gx_sum_(group.number, gx_sum, sums_overflow);
+
+    const Real share = norm_.is_lp ? 1 : Real{1} / count;
+    const Real rstd = std::isinf(group.rstd) ? 0 : group.rstd;
+    const Real a = is_given ? given("g_mean", group) : (norm_.centres ? share : 0) * g_sum.value;
+    const Real b =
+        is_given ? given("gx_mean", group) : (group.is_below_eps ? 0 : share) * gx_sum.value;
+    const Real drift = 1 + 2 * forward_share_ * rstd * group.input_error;
+    const bool is_l1 = call_.options.get("p", 2) == 1;
+    const bool is_linear = is_given && optional_input("gx_mean") == nullptr;
+    for (Index i = 0; i < count; ++i) {
+      const Element& one = elements_[i];
+      const ExactNorm::Element& own = group.elements[i];
+      const Real direction = is_linear ? 0 : is_l1 ? (own.s > 0) - (own.s < 0) : own.normalized;
+      const Real m = is_linear ? 1 : one.m;
+      const Real shared = is_given ? std::abs(a) + m * std::abs(b) : m * share * gx_sum.bound;
+      const double dsum = dsum_ == nullptr ? 0 : (*dsum_)[own.index];
+      const Real inner_bound = one.g.bound + shared;
+      const bool is_open = !is_promised || std::isinf(m) || std::isinf(one.g.bound);
+      pass_back_x_scale(
+          own.index,
+          {rstd * (one.g.value - a - direction * b) + dsum,
+           is_open ? kInfinity : drift * rstd * inner_bound + std::abs(dsum)},
+          std::max(inner_bound, one.peak) > sum_limit_ || (sums_overflow && !is_given));
+    }
+  }
 
   [[nodiscard]] const Array* optional_input(const std::string& name) const {
     return call_.inputs.contains(name) ? &call_.input(name) : nullptr;
   }
 
-  [[nodiscard]] double given(const std::string& name, const Group& group) const {
+  [[nodiscard]] double given(const std::string& name, const ExactNorm::Normalized& group) const {
     return call_.inputs.contains(name) ? call_.input(name)[group.number] : 0;
   }
 
-  void pass_activation(Term& dy, const Element& one, Real weight, double bias) const {
-    const Real z = one.normalized * weight + bias;
-    const Real size = divisor_ == Divisor::deviation ? one.m : std::abs(one.normalized);
-    const Real z_error = forward_tolerance_ * (std::abs(weight) * size + std::abs(bias));
-    // Within its own error of a corner, z may take the slope of either side.
-    const Real underflow = z == 0 ? 0 : smallest_ * std::max<Real>(1, std::abs(weight));
-    const Real doubt = std::abs(z) < z_error + underflow ? activation_.corner() / tolerance_ : 0;
-    const Real growth = activation_.steepness() * (1 + std::abs(weight) * one.m + std::abs(bias));
-    dy = {dy.value * activation_.slope(z), std::isinf(one.m) ? one.m : dy.bound * (growth + doubt)};
+  /// An operand's magnitude, with its own error.
+  [[nodiscard]] Real size_of(const Expected& operand) const {
+    return std::abs(operand.value) + forward_share_ * operand.scale;
   }
 
-  void take_element(const Group& group, Index i, const Frame& frame, bool is_promised) {
-    const Real deviation = frame.moments.deviation(group.values[i]);
-    Element& one = elements_[i];
-    one.normalized = deviation * frame.rstd;
-    one.m = std::max<Real>(1, std::abs(one.normalized));
+  /// Through an activation at z, which has that size and is in doubt by so much.
+  [[nodiscard]] Term pass(const ExactActivation& activation, const Term& term, Real z, Real size,
+                          Real doubt) const {
+    // Within its own error of a corner, z may take the slope of either side.
+    const Real either = std::abs(z) < doubt ? activation.corner() / tolerance_ : 0;
+    return times(term, activation.slope(z), activation.steepness() * (1 + size) + either);
+  }
+
+  /// Adds the gradient of an operand's value to that of its array.
+  void add_through(const ExactOperand& operand, Index index, Term term, Real factor,
+                   bool may_overflow, Sums& sums) const {
+    if (!sums.is_wanted()) return;
+    if (operand.activation().is_present()) {
+      const Real z = operand.argument(index);
+      term = pass(operand.activation(), term, z, std::abs(z), z == 0 ? 0 : smallest_);
+    }
+    sums.add(index, term, factor, may_overflow);
+  }
+
+  [[nodiscard]] Term dy_before_rope(const ExactNorm::Normalized& group, Index i) const {
+    const double own = dy_[group.elements[i].index];
+    if (!norm_.rope.is_present()) return {own, std::abs(own)};
+    const auto [partner, cos, sin] = norm_.rope.turn(group.number, i);
+    const Real first = Real{own} * cos;
+    const Real second = Real{dy_[group.elements[partner].index]} * sin;
+    return {first - second, std::abs(first) + std::abs(second)};
+  }
+
+  Element pass_back_to_g(const ExactNorm::Normalized& group, Index i, bool is_promised) {
+    const ExactNorm::Element& own = group.elements[i];
+    Real m = std::max<Real>(1, std::abs(own.normalized)) + forward_share_ * own.carried;
     // Given statistics may be far from x's own.
-    if (!is_promised || one.m > sum_limit() || (is_given_ && std::abs(deviation) > largest_))
-      one.m = kInfinity;
-    const double incoming = dy_[group.index(i)];
-    const Real weight = Real{weight_.at(group, i, 1)} + offset_;
-    Term dy = {incoming, std::abs(incoming)};
-    if (activation_.is_present()) pass_activation(dy, one, weight, bias_.at(group, i, 0));
-    one.dy_bound = dy.bound;
-    one.g = {dy.value * weight, std::isinf(dy.bound) ? dy.bound : dy.bound * std::abs(weight)};
-    dweight_.add(group, i, one.times_normalized(dy));
-    dbias_.add(group, i, dy);
+    if (!is_promised || m > sum_limit_ || (norm_.is_given && std::abs(own.deviation) > largest_))
+      m = kInfinity;
+    const Real weight = std::abs(own.weight);
+    const Real n_size = std::isinf(m) ? m : weight * m + std::abs(own.bias);
+    const Expected& scale = norm_.scale.at(own.index);
+    const Real scale_size = size_of(scale);
+    const Real gain = std::max<Real>(1, scale_size);
+
+    Term dz = dy_before_rope(group, i);
+    // A kernel may multiply the other factors before dy.
+    Real others = norm_.scale.is_present() ? scale_size * std::max(weight, m) : 0;
+    if (activation_.is_present()) {
+      const Real z_size =
+          std::isinf(m) ? m : n_size * scale_size + size_of(norm_.shift.at(own.index));
+      const Real underflow = own.z.value == 0 ? 0 : smallest_ * std::max<Real>(1, weight) * gain;
+      dz = pass(activation_, dz, own.z.value, z_size, forward_tolerance_ * own.z.scale + underflow);
+      if (norm_.scale.is_present())
+        others = std::max({others * activation_.steepness(), n_size, z_size});
+    }
+    const Term dn = times(dz, scale.value, scale_size);
+    const Real peak = std::max({dz.bound, dn.bound, others > sum_limit_ ? others : 0});
+    const bool may_overflow = peak > sum_limit_;
+    const bool is_modulated = norm_.scale.is_present() || norm_.rope.is_present();
+    dweight_.add(own.index, times(dn, own.normalized, m), is_modulated ? gain * m : 1,
+                 may_overflow);
+    dbias_.add(own.index, dn, gain, may_overflow);
+    add_through(norm_.scale, own.index, times(dz, own.normalized * own.weight + own.bias, n_size),
+                std::max(n_size, dz.bound), may_overflow || n_size > sum_limit_, dscale_);
+    add_through(norm_.shift, own.index, dz, 1, may_overflow, dshift_);
+    Term g = times(dn, own.weight, weight);
+    if (norm_.is_given && norm_.scale.is_present())
+      g.bound = std::max(g.bound, smallest_ * dz.bound);
+    return {m, g, peak};
+  }
+
+  /// From the gradient of what is normalized.
+  void pass_back_x_scale(Index index, const Term& ds, bool may_overflow) {
+    dresidual_(index, ds, may_overflow);
+    may_overflow |= ds.bound > dx_limit_;
+    const Expected& factor = norm_.x_scale.at(index);
+    const Term floored = {ds.value, std::max<Real>(ds.bound, smallest_)};
+    dx_(index, times(floored, factor.value, size_of(factor)), may_overflow);
+    if (!dx_scale_.is_wanted()) return;
+    const double x = (*multiplied_)[index];
+    add_through(norm_.x_scale, index, times(ds, x, std::abs(x)), std::abs(x), may_overflow,
+                dx_scale_);
   }
 
   const Call& call_;
-  Divisor divisor_;
-  const Array& dy_;
-  const Array* dsum_;
-  Parameter weight_;
-  Parameter bias_;
-  bool is_float64_;
-  bool is_given_ = call_.inputs.contains("mean");
-  ExactActivation activation_{call_.options, dy_.dtype};
+  const Sinks& sinks_;
+  const Array& x_ = call_.input("x");
+  const Array& dy_ = call_.input("dy");
+  const Array* dsum_ = optional_input("dsum");
+  bool is_float64_ = x_.dtype == DType::float64;
   double forward_tolerance_ = tolerance_of("forward", is_float64_);
   double tolerance_ = tolerance_of("gradient", is_float64_);
-  double offset_ = call_.inputs.contains("weight") ? call_.options.get("weight_offset", 0) : 0;
-  double largest_ = format_of(arithmetic_dtype(dy_.dtype)).largest();
-  double smallest_ = format_of(arithmetic_dtype(dy_.dtype)).smallest_normal();
-  Verdicts dx_;
-  Verdicts g_sum_;
-  Verdicts gx_sum_;
-  ParameterSums dweight_;
-  ParameterSums dbias_;
+  double forward_share_ = forward_tolerance_ / tolerance_;
+  double largest_ = format_of(arithmetic_dtype(x_.dtype)).largest();
+  double smallest_ = format_of(arithmetic_dtype(x_.dtype)).smallest_normal();
+  Real sum_limit_ = is_float64_ ? 1e300 : 1e35;
+  Real dx_limit_ = is_float64_ ? 1e290 : 1e25;
+  ExactNorm norm_{call_, x_, forward_tolerance_};
+  /// What `x_scale` multiplies.
+  const Array* multiplied_ = optional_input(norm_.scales_x ? "x" : "addend");
+  ExactActivation activation_{call_.options, x_.dtype};
+  Verdicts dx_{call_, "dx", sinks_, dx_limit_, smallest_};
+  Verdicts dresidual_{call_, "dresidual", sinks_, dx_limit_, smallest_};
+  Verdicts g_sum_{call_, "g_sum", sinks_, sum_limit_, smallest_};
+  Verdicts gx_sum_{call_, "gx_sum", sinks_, sum_limit_, smallest_};
+  Sums dweight_{call_, "dweight"};
+  Sums dbias_{call_, "dbias"};
+  Sums dx_scale_{call_, "dx_scale"};
+  Sums dscale_{call_, "dscale"};
+  Sums dshift_{call_, "dshift"};
   std::vector<Element> elements_;
 };
 
 }  // namespace
 
-void expect_gradients(const Call& call, Divisor divisor, const Sinks& sinks) {
-  Gradients gradients(call, divisor, sinks);
-  for_each_group(call.input("x"), call.options.axes,
-                 [&](const Group& group) { gradients.take(group); });
-  gradients.report_parameters(sinks);
-}
+void expect_gradients(const Call& call, const Sinks& sinks) { Gradients(call, sinks).run(); }
 
 // Each y = x · s^−beta passes its dy on to its own x, and through s to every x of its window.
 void expect_lrn_gradients(const Call& call, const Sinks& sinks) {

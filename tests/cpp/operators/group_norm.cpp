@@ -1,7 +1,7 @@
 // group_norm, and instance_norm, which is group_norm with a group for each channel.
 #include "operators/channels.hpp"
 #include "operators/draw.hpp"
-#include "operators/epilogue.hpp"
+#include "operators/neighbours.hpp"
 
 namespace normkit::test {
 namespace {
@@ -41,7 +41,7 @@ void invoke_group_norm(const Views& views, const Options& given, const Context& 
                               .rstd = views.optional("rstd")};
   options.eps = given.get("eps", options.eps);
   group_norm(views.at("x"), static_cast<Index>(given.numbers.at("groups")), views.at("y"),
-             with_epilogue(options, given), context);
+             with_neighbours(options, views, given), context);
 }
 
 void invoke_instance_norm(const Views& views, const Options& given, const Context& context) {
@@ -50,7 +50,7 @@ void invoke_instance_norm(const Views& views, const Options& given, const Contex
                                  .mean = views.optional("mean"),
                                  .rstd = views.optional("rstd")};
   options.eps = given.get("eps", options.eps);
-  instance_norm(views.at("x"), views.at("y"), with_epilogue(options, given), context);
+  instance_norm(views.at("x"), views.at("y"), with_neighbours(options, views, given), context);
 }
 
 void group_norm_oracle(const Call& call, const Sinks& sinks) {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "operators/draw.hpp"
-#include "operators/epilogue.hpp"
 #include "operators/exact.hpp"
+#include "operators/neighbours.hpp"
 
 namespace normkit::test {
 namespace {
@@ -17,7 +17,7 @@ void invoke(const Views& views, const Options& given, const Context& context) {
   LpNormalizeOptions options = {.axes = given.axes};
   options.p = static_cast<int>(given.get("p", options.p));
   options.eps = given.get("eps", options.eps);
-  lp_normalize(views.at("x"), views.at("y"), with_epilogue(options, given), context);
+  lp_normalize(views.at("x"), views.at("y"), with_neighbours(options, views, given), context);
 }
 
 void oracle(const Call& call, const Sinks& sinks) {

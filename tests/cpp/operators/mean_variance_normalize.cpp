@@ -1,6 +1,6 @@
 #include "operators/draw.hpp"
-#include "operators/epilogue.hpp"
 #include "operators/exact.hpp"
+#include "operators/neighbours.hpp"
 
 namespace normkit::test {
 namespace {
@@ -10,9 +10,9 @@ void draw(Call& call, const Scenario& scenario, Random& random) {
 }
 
 void invoke(const Views& views, const Options& given, const Context& context) {
-  mean_variance_normalize(views.at("x"), views.at("y"),
-                          with_epilogue(MeanVarianceNormalizeOptions{.axes = given.axes}, given),
-                          context);
+  mean_variance_normalize(
+      views.at("x"), views.at("y"),
+      with_neighbours(MeanVarianceNormalizeOptions{.axes = given.axes}, views, given), context);
 }
 
 void oracle(const Call& call, const Sinks& sinks) {

@@ -1,6 +1,6 @@
 #include "operators/draw.hpp"
-#include "operators/epilogue.hpp"
 #include "operators/exact.hpp"
+#include "operators/neighbours.hpp"
 
 namespace normkit::test {
 namespace {
@@ -24,7 +24,7 @@ void invoke(const Views& views, const Options& given, const Context& context) {
                               .rstd = views.optional("rstd")};
   options.eps = given.get("eps", options.eps);
   normalize(views.at("x"), views.at("mean"), views.at("variance"), views.at("y"),
-            with_epilogue(options, given), context);
+            with_neighbours(options, views, given), context);
 }
 
 void oracle(const Call& call, const Sinks& sinks) {

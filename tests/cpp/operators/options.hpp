@@ -1,7 +1,7 @@
 // The options that a fused add shares with its plain operator.
 #pragma once
 
-#include "operators/epilogue.hpp"
+#include "operators/neighbours.hpp"
 
 namespace normkit::test {
 
@@ -12,7 +12,7 @@ inline LayerNormOptions layer_norm_options(const Views& views, const Options& gi
                               .mean = views.optional("mean"),
                               .rstd = views.optional("rstd")};
   options.eps = given.get("eps", options.eps);
-  return with_epilogue(options, given);
+  return with_neighbours(options, views, given);
 }
 
 inline RmsNormOptions rms_norm_options(const Views& views, const Options& given) {
@@ -20,7 +20,7 @@ inline RmsNormOptions rms_norm_options(const Views& views, const Options& given)
       .weight = views.optional("weight"), .axes = given.axes, .rstd = views.optional("rstd")};
   options.eps = given.get("eps", options.eps);
   options.weight_offset = given.get("weight_offset", options.weight_offset);
-  return with_epilogue(options, given);
+  return with_neighbours(options, views, given);
 }
 
 }  // namespace normkit::test

@@ -4,6 +4,7 @@
 #include <sstream>
 #include <utility>
 
+#include "normkit/table.hpp"
 #include "support/operator.hpp"
 
 namespace normkit::test {
@@ -38,7 +39,13 @@ std::string to_string(const Call& call) {
   std::ostringstream text;
   text.precision(17);
   text << call.op->name << " over axes " << normkit::to_string(call.options.axes);
-  for (const auto& [name, value] : call.options.numbers) text << ", " << name << " = " << value;
+  for (const auto& [name, value] : call.options.numbers) {
+    text << ", " << name << " = ";
+    const auto choice = static_cast<std::size_t>(std::clamp(value, 0.0, 100.0));
+    const bool is_named =
+        name.ends_with("activation") && choice > 0 && choice < choices::activation.size();
+    is_named ? text << choices::activation.at(choice) : text << value;
+  }
   const auto describe = [&](const std::string& name, DType dtype, const Dims& shape) {
     text << "\n  " << name << ": " << normkit::to_string(dtype) << ' ' << normkit::to_string(shape);
   };
