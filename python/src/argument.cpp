@@ -2,7 +2,10 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
 #include <utility>
+
+#include "numpy_library.hpp"
 
 namespace normkit::python {
 namespace {
@@ -134,15 +137,29 @@ void* read_stream(const Argument& argument) {
   return PyLong_AsVoidPtr(call_reader("stream_handle", argument).ptr());
 }
 
-nb::object read_dtype_name(const Argument& argument) {
-  if (PyUnicode_Check(argument.value.ptr())) return nb::borrow(argument.value);
-  static nb::handle dtype_name;
-  if (!dtype_name.is_valid()) dtype_name = import_member("normkit._arguments", "dtype_name");
-  return dtype_name(argument.value);
+std::optional<DType> find_dtype(nb::handle spelled) {
+  // Asking Python would double a small call's time, so each spelling is asked for once.
+  static const nb::handle known = immortal(nb::dict());
+  // NumPy also takes any object that has a `dtype`, which may change.
+  const bool is_constant = PyUnicode_Check(spelled.ptr()) || PyType_Check(spelled.ptr()) ||
+                           std::string_view(Py_TYPE(spelled.ptr())->tp_name) == "torch.dtype" ||
+                           is_numpy_dtype(spelled);
+  if (PyObject* number = is_constant ? PyDict_GetItem(known.ptr(), spelled.ptr()) : nullptr) {
+    return static_cast<DType>(PyLong_AsLong(number));
+  }
+  const nb::str name(nb::module_::import_("normkit._arguments").attr("dtype_name")(spelled));
+  const auto* found =
+      std::ranges::find(kDTypeTable, std::string_view(name.c_str()), &DTypeInfo::name);
+  if (found == kDTypeTable.end()) return std::nullopt;
+  if (is_constant) known[spelled] = static_cast<int>(found->dtype);
+  return found->dtype;
 }
 
 DType read_dtype(const Argument& argument, bool is_of_statistics) {
-  const nb::str name(call_reader("float_dtype_name", argument, is_of_statistics));
+  const std::optional<DType> dtype = find_dtype(argument.value);
+  if (dtype && info_of(*dtype).is_float && (!is_of_statistics || size_of(*dtype) > 2))
+    return *dtype;
+  const nb::str name(call_reader("float_dtype_name", argument, is_of_statistics));  // It refuses.
   return dtype_named(name.c_str());
 }
 

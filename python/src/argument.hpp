@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -19,8 +20,6 @@ inline constexpr std::array kDTypes = {DType::float32,       DType::bfloat16,   
                                        DType::float64,       DType::int32,       DType::int64,
                                        DType::float8_e4m3fn, DType::float8_e5m2, DType::int8,
                                        DType::float8_e8m0fnu};
-
-constexpr bool is_float8(DType dtype) { return size_of(dtype) == 1 && dtype != DType::int8; }
 
 /// A Python object, with what an error message calls it.
 struct Argument {
@@ -47,8 +46,8 @@ std::string_view read_string(const Argument& argument, std::string_view expected
 /// One integer, or a tuple or list of them.
 Dims read_axes(const Argument& argument);
 void* read_stream(const Argument& argument);
-/// A string as it is, and otherwise NumPy's name for a type in any library's spelling.
-nb::object read_dtype_name(const Argument& argument);
+/// One of normkit's types in any library's spelling; none for anything else.
+std::optional<DType> find_dtype(nb::handle spelled);
 /// A float type in any library's spelling. That of statistics has 32 bits or more.
 DType read_dtype(const Argument& argument, bool is_of_statistics);
 

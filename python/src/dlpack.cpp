@@ -45,10 +45,8 @@ DType element_type(const Argument& array, nb::dlpack::dtype dtype) {
   }
   // An adapter may export fp8 as plain bytes.
   const nb::object own = array.value.attr("dtype");
-  const nb::str name(read_dtype_name({array.operation, array.name, own}));
-  for (const DType candidate : kDTypes) {
-    if (is_float8(candidate) && info_of(candidate).name == name.c_str()) return candidate;
-  }
+  if (const std::optional<DType> found = find_dtype(own); found && size_of(*found) == 1)
+    return *found;
   array.refuse_dtype(nb::str(own).c_str());
 }
 

@@ -9,7 +9,7 @@ namespace {
 /// One of the named tuples in `normkit._keywords`.
 class Bundle {
  public:
-  constexpr explicit Bundle(const char* name) : name_(name) {}
+  constexpr explicit Bundle(const char* name) noexcept : name_(name) {}
 
   PyTypeObject* type() {
     if (!type_.is_valid()) type_ = import_member("normkit._keywords", name_);

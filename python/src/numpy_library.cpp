@@ -148,6 +148,8 @@ bool is_numpy(nb::handle value) {
   return PyArray_Check(value.ptr()) || PyArray_IsScalar(value.ptr(), Generic);
 }
 
+bool is_numpy_dtype(nb::handle value) { return PyArray_DescrCheck(value.ptr()); }
+
 std::optional<DType> readable_dtype(nb::handle value) {
   if (!PyArray_Check(value.ptr()) || !PyArray_ISBEHAVED_RO(as_array(value))) return std::nullopt;
   return known_type(PyArray_DESCR(as_array(value)));

@@ -10,6 +10,7 @@ void import_numpy();
 
 /// Whether this is a NumPy array or scalar.
 bool is_numpy(nb::handle value);
+bool is_numpy_dtype(nb::handle value);
 Library& numpy_library();
 
 /// The type of a NumPy array whose elements can be read where they lie; none for anything else.

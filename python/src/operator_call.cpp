@@ -40,10 +40,13 @@ std::int64_t read_choice(const Argument& given, std::span<const std::string_view
 }
 
 /// One of the quantized types, or that of their scales, in any library's spelling.
-std::int64_t read_quantized_dtype(Argument given, std::span<const std::string_view> choices) {
-  static const nb::handle e8m0 = interned("e8m0");
-  const nb::object name = read_dtype_name(given);
-  given.value = nb::str(name).c_str() == info_of(DType::float8_e8m0fnu).name ? e8m0 : name;
+std::int64_t read_quantized_dtype(const Argument& given,
+                                  std::span<const std::string_view> choices) {
+  if (const std::optional<DType> dtype = find_dtype(given.value)) {
+    const auto found =
+        std::ranges::find(choices, dtype == DType::float8_e8m0fnu ? "e8m0" : info_of(*dtype).name);
+    if (found != choices.end()) return found - choices.begin();
+  }
   return read_choice(given, choices);
 }
 
@@ -95,7 +98,7 @@ void OperatorCall::read_inputs() {
     if (tensor.is_output()) break;
     if (&tensor != &op.lead()) read_input(tensor);
   }
-  read_extras();
+  if (op.is_gradient() || may_have_extras(values_)) read_extras();
 }
 
 void OperatorCall::read_extras() {
@@ -141,7 +144,6 @@ void OperatorCall::read_option(Option option) {
 
 void OperatorCall::read_input(const Parameter& tensor) {
   const nb::handle value = or_none(values_[tensor.role]);
-  const normkit::Extent extent = kRoles[tensor.role].extent;
   if (value.is_none() && !tensor.is_required()) return;
   if (tensor.role == kCounts && is_list_or_tuple(value)) {
     for (const nb::handle count : value) {
@@ -150,9 +152,10 @@ void OperatorCall::read_input(const Parameter& tensor) {
     set(kCounts, [&] {
       return MutableTensorView(listed_counts_.data(), DType::int64, {std::ssize(listed_counts_)});
     });
-  } else if (value.is(Py_True) && call_.is_explained() && extent != normkit::Extent::own &&
+  } else if (value.is(Py_True) && call_.is_explained() &&
+             kRoles[tensor.role].extent != normkit::Extent::own &&
              arguments_.op.formula != Formula::merged_statistics) {
-    const Role like = extent == normkit::Extent::broadcast ? kX : tensor.role;
+    const Role like = kRoles[tensor.role].extent == normkit::Extent::broadcast ? kX : tensor.role;
     const MutableTensorView usual = describe_result(arguments_, like == kDy ? kY : like);
     set(tensor.role, [&] { return call_.new_temporary(usual); });
   } else {

@@ -53,10 +53,7 @@ std::vector<Named> parameters_of(const Operator& op) {
 }
 
 int find_slot(const Operator& op, const std::vector<Named>& parameters, nb::handle name) {
-  auto found = std::ranges::find(parameters, name.ptr(), [](auto& p) { return p.name.ptr(); });
-  if (found == parameters.end()) {
-    found = std::ranges::find_if(parameters, [&](auto& p) { return p.name.equal(name); });
-  }
+  const auto found = std::ranges::find_if(parameters, [&](auto& p) { return p.name.equal(name); });
   if (found != parameters.end()) return found->slot;
   throw Error(ErrorCode::invalid_type,
               std::string(op.name) + " has no argument named " + nb::repr(name).c_str());
@@ -74,6 +71,16 @@ struct Function {
     throw Error(ErrorCode::invalid_type, std::string(op.name) + complaint);
   }
 
+  // The names in a program's text are interned. The search is from both ends, since the commonest
+  // keywords stand before the neighbours or after them.
+  [[nodiscard]] int slot_of_keyword(nb::handle name) const {
+    for (auto first = parameters.begin(), last = parameters.end(); first < last; ++first) {
+      if (first->name.is(name)) return first->slot;
+      if ((--last)->name.is(name)) return last->slot;
+    }
+    return find_slot(op, parameters, name);
+  }
+
   nb::object call(PyObject* const* given, std::size_t count, PyObject* keywords) const {
     if (const std::size_t most = std::min(declaration.positional, parameters.size());
         count > most) {
@@ -83,7 +90,7 @@ struct Function {
     for (std::size_t i = 0; i < count; ++i) values[parameters[i].slot] = given[i];
     for (Py_ssize_t i = 0; keywords != nullptr && i < PyTuple_GET_SIZE(keywords); ++i) {
       const nb::handle name = PyTuple_GET_ITEM(keywords, i);
-      nb::handle& value = values[find_slot(op, parameters, name)];
+      nb::handle& value = values[slot_of_keyword(name)];
       if (value.is_valid()) refuse(std::string(" has two values for ") + nb::repr(name).c_str());
       value = given[count + i];
     }
@@ -91,7 +98,7 @@ struct Function {
       if (values[parameters.at(i).slot].is_valid()) continue;
       refuse(std::string(" needs the argument ") + nb::repr(parameters[i].name).c_str());
     }
-    unpack_keywords(op, values);
+    if (may_have_extras(values)) unpack_keywords(op, values);
     return route(op, values);
   }
 };

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <type_traits>
+#include <utility>
 
 #include "argument.hpp"
 #include "normkit/table.hpp"
@@ -31,6 +33,23 @@ inline constexpr int kMomentum = slot_of(Option::momentum);
 using Values = std::array<nb::handle, kSlotCount>;
 
 inline bool is_given(nb::handle value) { return value.is_valid() && !value.is_none(); }
+
+constexpr bool is_forward_extra(int slot) {
+  for (const Operator& op : table::kOperators) {
+    for (const Parameter& tensor : op.extras) {
+      if (tensor.role == slot && !op.is_gradient()) return true;
+    }
+  }
+  return slot == kRope || slot == kQuantize || slot == slot_of(Option::values_dtype);
+}
+
+/// False if a forward call names none of its extras. Most don't, so the slots are chosen while
+/// compiling.
+inline bool may_have_extras(const Values& values) {
+  return [&]<int... kSlots>(std::integer_sequence<int, kSlots...>) {
+    return ((std::bool_constant<is_forward_extra(kSlots)>() && values[kSlots].is_valid()) || ...);
+  }(std::make_integer_sequence<int, kSlotCount>());
+}
 
 /// Calls `visit` with each option that belongs to an extra tensor.
 template <class Visit>

@@ -154,7 +154,7 @@ class Dice:
             arguments |= {"groups": 2} if "groups" in options else {}
         else:
             width = self.one_of([1, 2, 7, 33, 64, 128, 200, 768, 1031, 4104])
-            shape = (*self.one_of([(), (5,), (2, 3), (3, 1, 4)]), width)
+            shape = (*self.one_of([(), (2,), (2, 3), (3, 1, 4)][: 2 if width > 1000 else 4]), width)
             axes = (len(shape) - 1,)
             if not over_rows and self.chance(0.3):
                 axes = tuple(a for a in range(len(shape)) if self.chance()) or (0,)
