@@ -11,7 +11,7 @@ import numpy as np
 from normkit.bench import oracle, training
 from normkit.bench.interfaces import Array, Buffers, Device, UnavailableError, Workload
 from normkit.bench.operators import bind
-from normkit.bench.sampling import choose_sample
+from normkit.bench.sampling import Sample, choose_sample
 
 #: Peers promise no bound. This only tells rounding from computing something else.
 PEER_TOLERANCE = 0.05
@@ -24,6 +24,10 @@ def require_within(error: float, tolerance: float) -> None:
         raise UnavailableError(f"wrong result: error {error:.2g}, allowed {tolerance:.2g}")
 
 
+def sample_for(workload: Workload, device: Device) -> Sample:
+    return choose_sample(workload, _SAMPLE_ON_CPU if device.xp is np else _SAMPLE)
+
+
 def exact_results(workload: Workload, inputs: tuple[Array, ...]) -> tuple[oracle.Expected, ...]:
     results = bind(oracle, workload, inputs)()
     return results if isinstance(results, tuple) else (results,)
@@ -33,7 +37,7 @@ class Reference:
     """The right values of a workload's outputs. The sum of a fused add must be exact."""
 
     def __init__(self, workload: Workload, buffers: Buffers, device: Device) -> None:
-        self._sample = choose_sample(workload, _SAMPLE_ON_CPU if device.xp is np else _SAMPLE)
+        self._sample = sample_for(workload, device)
         part, inputs = self._sample.workload, tuple(map(self._sample.of, buffers.inputs))
         upstream = map(self._sample.of, training.upstream(workload, buffers, device.xp))
         if workload.backward:

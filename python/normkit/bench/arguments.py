@@ -30,10 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--set",
-        choices=("operators", "training"),
+        choices=("operators", "inference", "training", "fused"),
         default="operators",
-        help="operators (the default), or training: both passes of real models' layers, through "
-        "normkit.torch",
+        help="operators (the default), or real models' layers: at the sizes of inference, with both "
+        "passes of training, or fused with their neighbours",
     )
     parser.add_argument("--list", action="store_true", help="list the workloads and stop")
     add_common_arguments(parser, list(DEFAULT_SECONDS), "all")

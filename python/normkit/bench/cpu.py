@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 import platform
 import statistics
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from normkit._arguments import numpy_dtype
 from normkit.bench.interfaces import (
     MODES,
     Array,
@@ -46,9 +46,7 @@ class Cpu:
         return self._generator.standard_normal(shape, dtype=np.float32)
 
     def cast(self, array: Array, dtype: str) -> Array:
-        element = np.dtype(
-            importlib.import_module("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype
-        )
+        element = numpy_dtype(dtype)
         # Aligned as PyTorch's and ONNX Runtime's own tensors are; NumPy's alignment varies.
         size = array.size * element.itemsize
         memory = np.empty(size + _CACHE_LINE, np.uint8)

@@ -9,11 +9,10 @@ import statistics
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import pairwise
+from functools import cached_property, partial
 from typing import Any
 
+from normkit._arguments import numpy_dtype
 from normkit.bench.interfaces import (
     MODES,
     Array,
@@ -25,7 +24,7 @@ from normkit.bench.interfaces import (
     in_sequence,
 )
 
-_MOST_BUFFER_SETS = 1024
+_MOST_BUFFER_SETS = 256
 _GLANCE = 0.004  # Seconds.
 # A graph has so many calls, or reads so many bytes, that the gap between replays is spread thinly.
 _CALLS_A_GRAPH, _BYTES_A_GRAPH = 8, 2**30
@@ -40,13 +39,17 @@ class Cuda(ABC):
     modes = MODES
     _l2_bytes: int
     #: Those of one call of the current workload.
-    _bytes_read = 1
+    _bytes_read = _BYTES_A_GRAPH
 
     @abstractmethod
     def random(self, shape: Sequence[int]) -> Array: ...
 
     @abstractmethod
     def cast(self, array: Array, dtype: str) -> Array: ...
+
+    @abstractmethod
+    def _empty_like(self, array: Array) -> Array:
+        """With the same strides, and so with the same gaps if it is a view."""
 
     @abstractmethod
     def _copy(self, source: Array, target: Array) -> None: ...
@@ -69,27 +72,37 @@ class Cuda(ABC):
         return result
 
     def rotation(self, buffers: Buffers) -> list[Buffers]:
-        sources, parameters = buffers.inputs[: buffers.streamed], buffers.inputs[buffers.streamed :]
-        bytes_read = sum(source.nbytes for source in (*sources, *buffers.gradients))
-        count = min(max(math.ceil(2 * self._l2_bytes / bytes_read), 2), _MOST_BUFFER_SETS)
-        self._bytes_read, rotation = bytes_read, [buffers]
-        for _ in range(count - 1):
-            inputs = (*map(self._twin, sources), *parameters)
-            outputs = tuple(map(self.xp.empty_like, buffers.outputs))
-            gradients = tuple(map(self._twin, buffers.gradients))
-            rotation.append(replace(buffers, inputs=inputs, outputs=outputs, gradients=gradients))
-        return rotation
+        self._bytes_read = buffers.bytes_read
+        twins = range(max(math.ceil(self._sets_to_evict), 2) - 1)
+        return [buffers, *(buffers.twin(self._clone, self._empty_like) for _ in twins)]
 
-    def _twin(self, source: Array) -> Array:
-        twin = self.xp.empty_like(source)
-        self._copy(source, twin)
-        return twin
+    @property
+    def _sets_to_evict(self) -> float:
+        return min(2 * self._l2_bytes / self._bytes_read, _MOST_BUFFER_SETS)
+
+    def fits_in_l2(self, buffers: Buffers) -> bool:
+        """Whether the inputs stay there, beside the results, if one set is used again and again."""
+        return 2 * buffers.bytes_read <= self._l2_bytes
+
+    @cached_property
+    def _ballast(self) -> Array:
+        return self.random((2 * self._l2_bytes // 4,))
+
+    def _clone(self, source: Array) -> Array:
+        clone = self._empty_like(source)
+        clone[...] = source
+        return clone
 
     def with_blank_outputs(self, buffers: Buffers) -> Buffers:
         return fill_outputs_with_nan(buffers)
 
     def turn(self, calls: Sequence[Call]) -> Turn:
-        laps = math.ceil(min(_CALLS_A_GRAPH, _BYTES_A_GRAPH / self._bytes_read) / len(calls))
+        """A lone call finds its inputs in L2 if they fit. Those of a rotation are evicted."""
+        count = max(min(_CALLS_A_GRAPH, _BYTES_A_GRAPH / self._bytes_read), self._sets_to_evict)
+        laps = math.ceil(count / len(calls))
+        # So small a rotation would stay in L2. Reading leaves no writes to be paid for later.
+        is_small = len(calls) > 1 and len(calls) * self._bytes_read < 2 * self._l2_bytes
+        evict = self._ballast.sum if is_small else None
         # Holding each result for a lap makes allocated outputs rotate too.
         results: list[Array] = [None] * len(calls)
 
@@ -108,7 +121,7 @@ class Cuda(ABC):
 
         def take_turn(seconds: float) -> float:
             replays = min(math.ceil(seconds / estimate), 1000)
-            return self._time_replays(replay, replays) / (laps * len(calls))
+            return self._time_replays(replay, replays, evict) / (laps * len(calls))
 
         return take_turn
 
@@ -148,6 +161,7 @@ class Cuda(ABC):
 
     def recover(self) -> bool:
         # A fault in a kernel ends the CUDA context, and a failed capture can jam the allocator.
+        self._bytes_read = _BYTES_A_GRAPH
         try:
             probe = self.random((1,))
             self.turn([lambda: probe + 1])
@@ -156,14 +170,19 @@ class Cuda(ABC):
             return False
         return True
 
-    def _time_replays(self, replay: Call, count: int) -> float:
+    def _time_replays(self, replay: Call, count: int, evict: Call | None = None) -> float:
         # The first replay is untimed: it keeps the GPU busy while the host queues the next.
-        events = []
-        for _ in range(count + 1):
+        replay()
+        start, spans = self._record_event(), []
+        for _ in range(count):
+            if evict:
+                evict()
+                start = self._record_event()
             replay()
-            events.append(self._record_event())
-        events[-1].synchronize()
-        return statistics.median(self._milliseconds(*pair) for pair in pairwise(events)) / 1000
+            spans.append((start, self._record_event()))
+            start = spans[-1][1]
+        start.synchronize()
+        return statistics.median(self._milliseconds(*span) for span in spans) / 1000
 
 
 class TorchCuda(Cuda):
@@ -179,6 +198,9 @@ class TorchCuda(Cuda):
 
     def cast(self, array: Array, dtype: str) -> Array:
         return array.to(getattr(self.xp, dtype), copy=True)
+
+    def _empty_like(self, array: Array) -> Array:
+        return array.new_empty_strided(array.shape, array.stride())
 
     def _release_memory(self) -> None:
         gc.collect()
@@ -228,9 +250,13 @@ class CupyCuda(Cuda):
         return self._generator.standard_normal(tuple(shape), dtype="float32")
 
     def cast(self, array: Array, dtype: str) -> Array:
-        return array.astype(
-            importlib.import_module("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype
+        return array.astype(numpy_dtype(dtype))
+
+    def _empty_like(self, array: Array) -> Array:
+        size = max(
+            length * stride for length, stride in zip(array.shape, array.strides, strict=True)
         )
+        return self.xp.ndarray(array.shape, array.dtype, self.xp.cuda.alloc(size), array.strides)
 
     def _release_memory(self) -> None:
         gc.collect()

@@ -6,8 +6,11 @@ import logging
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 #: A NumPy, PyTorch, CuPy or normkit array.
 Array: TypeAlias = Any
@@ -63,6 +66,13 @@ class Workload:
     training: bool = False
     #: In training: laid out as x is, or transposed, or expanded from one value as `sum()` gives it.
     dy: Literal["like x", "transposed", "expanded"] = "like x"
+    #: What is fused with the operator. `fused` lists the members.
+    neighbours: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def form(self) -> str:
+        """The operator with the names of its neighbours, by which a peer finds its kernel."""
+        return "+".join([self.op, *sorted(self.neighbours)])
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -80,7 +90,8 @@ class Workload:
         return self.axes[0] == len(self.shape) - len(self.axes)
 
     def describe(self) -> str:
-        options = "".join(f", {key}={value}" for key, value in self.options.items())
+        settings = {**self.options, **self.neighbours}
+        options = "".join(f", {key}={value}" for key, value in settings.items())
         order = ", channels-last" if self.channels_last else ""
         op = f"{self.op}'s backward pass" if self.backward else self.op
         op = f"both passes of {op}" if self.training else op
@@ -105,6 +116,24 @@ class Buffers:
         return 1 if self.gradients else len(self.outputs)
 
     @property
+    def rotating(self) -> Sequence[int]:
+        """The indices of the inputs of which each set of a rotation has its own."""
+        return range(self.streamed)
+
+    @property
+    def bytes_read(self) -> int:
+        """From the arrays that rotate."""
+        arrays = (*(self.inputs[index] for index in self.rotating), *self.gradients)
+        return sum(each.nbytes for each in arrays)
+
+    def twin(self, copy: Callable[[Array], Array], blank: Callable[[Array], Array]) -> Self:
+        """Another set for a rotation."""
+        own = self.rotating
+        inputs = tuple(copy(each) if i in own else each for i, each in enumerate(self.inputs))
+        outputs, gradients = tuple(map(blank, self.outputs)), tuple(map(copy, self.gradients))
+        return replace(self, inputs=inputs, outputs=outputs, gradients=gradients)
+
+    @property
     def traffic(self) -> Traffic:
         """The arrays of x's size: what a copy must move to do as much."""
         if len(self.gradients) == 1:
@@ -116,7 +145,7 @@ class Buffers:
 
 def fill_outputs_with_nan(buffers: Buffers) -> Buffers:
     for out in buffers.outputs:
-        out[...] = math.nan
+        out[...] = -128 if str(out.dtype).endswith("int8") else math.nan
     return buffers
 
 

@@ -5,10 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import normkit
 from normkit.bench import gradients, training
 from normkit.bench.accuracy import PEER_TOLERANCE, Reference
+from normkit.bench.cuda import Cuda
+from normkit.bench.fused import arrays as fused_arrays
+from normkit.bench.fused import calls as fused_calls
+from normkit.bench.fused.reference import FusedReference
 from normkit.bench.interfaces import (
     Array,
     Buffers,
@@ -27,6 +32,7 @@ from normkit.bench.operators import OPERATORS, bind
 from normkit.bench.oracle import dtype_of
 from normkit.bench.results import NORMKIT, Result, Timing
 from normkit.bench.timing import ROUNDS, interleave, shortlist
+from normkit.bench.webgpu import WebGpu
 
 #: An implementation's name, mode and variant.
 _Entry = tuple[str, Mode, str]
@@ -45,7 +51,7 @@ def measure(
         race = _Race(workload, device)
         for contender in Normkit(device.modes).contenders(workload):
             race.enter(NORMKIT, contender)
-            race.time_passes(contender, seconds / ROUNDS)
+        race.look_into(contender, seconds / ROUNDS)
         if peers:
             race.remember_inputs()
         for name, peer in peers.items():
@@ -85,8 +91,7 @@ class Normkit:
             from normkit.bench import torch_front_end  # Nothing else needs PyTorch.
 
             return [torch_front_end.contender(workload)]
-        binder = gradients.bind_normkit if workload.backward else _bind_normkit
-        return [Contender(mode, partial(binder, workload, mode)) for mode in self._modes]
+        return [Contender(mode, partial(_bind_normkit, workload, mode)) for mode in self._modes]
 
 
 def run_once(contender: Contender, call: Call, buffers: Buffers) -> tuple[Array, ...]:
@@ -97,12 +102,27 @@ def run_once(contender: Contender, call: Call, buffers: Buffers) -> tuple[Array,
     return returned if isinstance(returned, tuple) else (returned,)
 
 
-def _bind_normkit(workload: Workload, mode: Mode, buffers: Buffers) -> Call:
+def _bind_normkit(workload: Workload, mode: Mode, buffers: Buffers) -> partial[Any]:
+    if workload.neighbours:
+        return fused_calls.bind_normkit(workload, mode, buffers)
+    if workload.backward:
+        return gradients.bind_normkit(workload, mode, buffers)
     out = buffers.outputs if OPERATORS[workload.op].is_fused_add else buffers.outputs[0]
     return bind(normkit, workload, buffers.inputs, **({"out": out} if mode == "out" else {}))
 
 
+def _plans(workload: Workload, buffers: Buffers, device: Device) -> dict[str, normkit.Explanation]:
+    call = _bind_normkit(workload, "allocating", buffers)
+    calls = {"backward" if workload.backward else "forward": call}
+    if workload.training:
+        source = fused_calls if workload.neighbours else training
+        calls["backward"] = source.bind_backward(workload, buffers, device)
+    return {name: normkit.explain(c.func, *c.args, **c.keywords) for name, c in calls.items()}
+
+
 def make_buffers(workload: Workload, device: Device) -> Buffers:
+    if workload.neighbours:
+        return fused_arrays.make_buffers(workload, device)
     if workload.backward or workload.training:
         return (training if workload.training else gradients).make_buffers(workload, device)
     operator = OPERATORS[workload.op]
@@ -120,16 +140,15 @@ class _Race:
 
     def __init__(self, workload: Workload, device: Device) -> None:
         buffers = make_buffers(workload, device)
-        self._reference = Reference(workload, buffers, device)
+        reference = FusedReference if workload.neighbours else Reference
+        self._reference = reference(workload, buffers, device)
         self._device = device
         self._rotation = device.rotation(buffers)
         self._result = Result(workload)
-        if workload.training:
-            plans = training.plans(workload, buffers, device)
-            x_bytes = buffers.inputs[0].nbytes
-            self._result.backward_workspace = plans["backward"].workspace_bytes / x_bytes
-            self._result.kernels = {name: str(plan).splitlines() for name, plan in plans.items()}
+        has_gradients = workload.backward or workload.training
+        self._fits = isinstance(device, Cuda) and not has_gradients and device.fits_in_l2(buffers)
         self._turns: dict[_Entry, Turn] = {}
+        self._fresh_turns: dict[_Entry, Turn] = {}
         self._errors: dict[_Entry, float] = {}
         self._originals: list[tuple[Array, Array]] = []
 
@@ -144,11 +163,25 @@ class _Race:
         error = self._reference.check(outputs, tolerance)
         entry = name, contender.mode, contender.variant
         self._turns[entry], self._errors[entry] = self._device.turn(calls), error
+        if self._fits:
+            self._fresh_turns[entry] = self._device.turn(calls[:1])
 
-    def time_passes(self, contender: Contender, seconds: float) -> None:
+    def look_into(self, contender: Contender, seconds: float) -> None:
+        """Finds normkit's kernels, and the time of each part of its call."""
+        result, device, rotation = self._result, self._device, self._rotation
+        try:
+            plans = _plans(result.workload, rotation[0], device)
+        except (TypeError, ValueError) as error:
+            plans, result.kernels = {}, {"unexplained": [explain(error)]}
+        result.kernels |= {name: str(plan).splitlines() for name, plan in plans.items()}
+        if plans and result.workload.training:
+            x_bytes = rotation[0].inputs[0].nbytes
+            result.backward_workspace = plans["backward"].workspace_bytes / x_bytes
         for name, bind_pass in contender.passes.items():
-            turn = self._device.turn([bind_pass(buffers) for buffers in self._rotation])
-            self._result.passes[name] = 1e6 * turn(seconds)
+            result.passes[name] = 1e6 * device.turn(list(map(bind_pass, rotation)))(seconds)
+        if isinstance(device, WebGpu):
+            turn = device.turn(list(map(contender.bind, rotation)), with_host=False)
+            result.device_microseconds = 1e6 * turn(seconds)
 
     def remember_inputs(self) -> None:
         arrays = (*self._rotation[0].inputs, *self._rotation[0].gradients)
@@ -176,11 +209,19 @@ class _Race:
                 self._result.untimed[_label(name, contender.variant)] = explain(error)
 
     def run(self, seconds: float) -> Result:
-        copies = shortlist(self._device.copies(self._rotation), seconds)
-        turns = dict(self._turns)
+        self._time(self._result, self._turns, self._rotation, seconds)
+        if self._fits:
+            self._result.fresh = Result(self._result.workload)
+            self._time(self._result.fresh, self._fresh_turns, self._rotation[:1], seconds)
+        return self._result
+
+    def _time(
+        self, result: Result, turns: dict[_Entry, Turn], rotation: list[Buffers], seconds: float
+    ) -> None:
+        copies = shortlist(self._device.copies(rotation), seconds)
         for name, turn in copies.items():
             turns[name, "out", ""] = turn
-        result, load = self._result, OtherLoad()
+        load = OtherLoad()
         outcomes = interleave(turns, seconds)
         result.other_load = load.cores()
         for entry, outcome in outcomes.items():
@@ -197,4 +238,3 @@ class _Race:
                 result.timings.append(timing)
             elif not result.copy or timing.microseconds < result.copy.microseconds:
                 result.copy = timing
-        return result

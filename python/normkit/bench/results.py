@@ -55,6 +55,10 @@ class Result:
     passes: dict[str, float] = field(default_factory=dict)
     #: The kernels that `explain` names, for each pass.
     kernels: dict[str, list[str]] = field(default_factory=dict)
+    #: On CUDA, if the inputs fit in L2: the same workload with them fresh there.
+    fresh: Result | None = None
+    #: On WebGPU: normkit's microseconds without the host's encoding.
+    device_microseconds: float | None = None
 
     def timing(self, name: str, mode: Mode) -> Timing | None:
         return _fastest(t for t in self.timings if (t.name, t.mode) == (name, mode))
@@ -92,6 +96,8 @@ class Result:
             "backward_workspace": self.backward_workspace,
             "passes": self.passes,
             "kernels": self.kernels,
+            "fresh": self.fresh and self.fresh.to_json(),
+            "device_microseconds": self.device_microseconds,
             "best_peer": peer and {"name": peer.name, "mode": peer.mode},
             **self.ratios(),
         }
@@ -107,6 +113,13 @@ class Result:
 def geometric_mean(values: Iterable[float | None]) -> float | None:
     present = [value for value in values if value is not None]
     return statistics.geometric_mean(present) if present else None
+
+
+def geometric_means(results: Iterable[Result]) -> dict[str, float | None]:
+    """Each ratio over the workloads that have it."""
+    ratios = [result.ratios() for result in results]
+    names = ratios[0] if ratios else ()
+    return {name: geometric_mean(each[name] for each in ratios) for name in names}
 
 
 @dataclass
@@ -139,10 +152,7 @@ class Report(Setting):
     results: list[Result] = field(default_factory=list)
 
     def geometric_means(self) -> dict[str, float | None]:
-        """Each ratio over the workloads that have it."""
-        ratios = [result.ratios() for result in self.results]
-        names = ratios[0] if ratios else ()
-        return {name: geometric_mean(each[name] for each in ratios) for name in names}
+        return geometric_means(self.results)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from normkit.bench.interfaces import MODES, Mode
-from normkit.bench.results import NORMKIT, Report, Result, Timing, geometric_mean
+from normkit.bench.results import NORMKIT, Report, Result, Timing, geometric_mean, geometric_means
 
 _MOST_OTHER_LOAD = 0.25  # Cores.
 _MODE_LABELS = {"out": "out=", "allocating": "allocating"}
@@ -18,8 +18,11 @@ def format_report(report: Report) -> str:
     if any(result.best_peer() for result in timed):
         sections += [_mode_table(timed, mode) for mode in MODES]
     if timed:
-        sections.append(_summary_table(timed, report.geometric_means()))
-        sections.append(_passes_table(timed))
+        sections.append(_summary_table(timed, "normkit beside a copy"))
+    if fresh := [result.fresh for result in timed if result.fresh]:
+        sections.append(_summary_table(fresh, "The same with the inputs fresh in L2"))
+    if timed:
+        sections += [_passes_table(timed), _device_table(timed)]
     untimed = {
         result.workload.name: [f"{peer}: {why}" for peer, why in result.untimed.items()]
         for result in report.results
@@ -83,7 +86,8 @@ def _mode_table(results: Sequence[Result], mode: Mode) -> str:
     return f"{_MODE_TITLES[mode]}, microseconds a call:\n\n{table}"
 
 
-def _summary_table(results: Sequence[Result], means: Mapping[str, float | None]) -> str:
+def _summary_table(results: Sequence[Result], title: str) -> str:
+    means = geometric_means(results)
     header = ["workload", "copy", "out=", "allocating", "error", "of copy"]
     peer_header = ["best peer", "peer of copy", "× best peer"]
     rows = []
@@ -107,7 +111,7 @@ def _summary_table(results: Sequence[Result], means: Mapping[str, float | None])
     if means["times_best_peer"] is not None:
         header += peer_header
     table = format_table(header, (row[: len(header)] for row in rows))
-    return f"normkit beside a copy, microseconds a call:\n\n{table}"
+    return f"{title}, microseconds a call:\n\n{table}"
 
 
 def _passes_table(results: Sequence[Result]) -> str:
@@ -122,6 +126,16 @@ def _passes_table(results: Sequence[Result]) -> str:
     ]
     table = format_table(["workload", "forward", "backward", "scratch, % of x"], rows)
     return f"Each of normkit's passes alone, microseconds a call:\n\n{table}" if rows else ""
+
+
+def _device_table(results: Sequence[Result]) -> str:
+    rows = [
+        [r.workload.name, f"{time:.2f}", format_ratio(r.copy.microseconds / time)]
+        for r in results
+        if (time := r.device_microseconds) and r.copy
+    ]
+    table = format_table(["workload", "device", "of copy"], rows)
+    return f"normkit without the host's encoding, microseconds a call:\n\n{table}" if rows else ""
 
 
 def format_notes(title: str, reasons: Mapping[str, Sequence[str]]) -> str:

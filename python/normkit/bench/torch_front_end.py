@@ -1,4 +1,4 @@
-"""`normkit.torch`'s call for each operator of the training workloads."""
+"""`normkit.torch`'s call for each training workload."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from typing import Any
 import torch
 
 import normkit.torch
-from normkit.bench.interfaces import Contender, Workload
+from normkit.bench.fused.arrays import input_names, named
+from normkit.bench.fused.calls import keywords
+from normkit.bench.interfaces import Array, Contender, Workload
 from normkit.bench.operators import EPS
 from normkit.bench.peers.pytorch import function_of
 from normkit.bench.peers.tensors import Function, allocating
@@ -25,8 +27,28 @@ def _group_norm(workload: Workload, functional: Any) -> Function:
     )
 
 
+def _with_neighbours(workload: Workload) -> Function:
+    names, is_of_batch = input_names(workload), workload.op == "batch_norm_training"
+    function = getattr(normkit.torch, "batch_norm" if is_of_batch else workload.op)
+    options: dict[str, Any] = {"eps": EPS, "training": True} if is_of_batch else {"eps": EPS}
+    if "axis" in workload.options:
+        options["normalized_shape"] = workload.normalized_shape
+
+    def layer(*inputs: Array) -> Array:
+        arrays, running = named(names, inputs), inputs[len(names) :]
+        streams = [arrays[name] for name in ("x", "residual") if name in arrays]
+        given = {name: arrays[name] for name in ("weight", "bias") if name in arrays}
+        if workload.neighbours.get("weight") == "grouped":
+            given["scale"] = given.pop("weight")  # PyTorch's weight has the normalized shape.
+        return function(*streams, *running, **given, **options, **keywords(workload, arrays))
+
+    return layer
+
+
 def contender(workload: Workload) -> Contender:
     """It is PyTorch's own call, but for what normkit fuses."""
     torch.set_num_threads(normkit.get_num_threads())  # `normkit.torch` runs on these.
+    if workload.neighbours:
+        return allocating(workload, _with_neighbours(workload))
     fused = {"add_rms_norm": _add_rms_norm, "group_norm": _group_norm}
     return allocating(workload, function_of(workload, normkit.torch, fused))

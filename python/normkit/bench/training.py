@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import normkit
 from normkit.bench import gradients
 from normkit.bench.interfaces import Array, Buffers, Device, Traffic, Workload
-from normkit.bench.operators import OPERATORS, bind, random_x
+from normkit.bench.operators import OPERATORS, random_x
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,9 @@ def upstream(workload: Workload, buffers: Buffers, xp: Any) -> tuple[Array, ...]
     return dy, *others
 
 
-def plans(workload: Workload, buffers: Buffers, device: Device) -> dict[str, normkit.Explanation]:
-    """Those of normkit's two passes."""
+def bind_backward(workload: Workload, buffers: Buffers, device: Device) -> partial[Any]:
+    """For `explain`. It is given no saved statistics."""
     x, streamed = buffers.inputs[0], buffers.streamed
     inputs, outputs = (x, *buffers.inputs[streamed:]), buffers.outputs[streamed:]
     backward = Buffers(inputs, outputs, upstream(workload, buffers, device.xp))
-    calls = {
-        "forward": bind(normkit, workload, buffers.inputs),
-        "backward": gradients.bind_normkit(workload, "out", backward),
-    }
-    return {name: normkit.explain(c.func, *c.args, **c.keywords) for name, c in calls.items()}
+    return gradients.bind_normkit(workload, "out", backward)

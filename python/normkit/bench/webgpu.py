@@ -1,4 +1,4 @@
-"""A WebGPU adapter as a benchmark device: many calls in one submission, timed by the wall clock."""
+"""A WebGPU adapter as a benchmark device: many calls in a submission, timed by the wall clock."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ from normkit.bench.wgsl_copy import WgslCopier
 
 _CACHE_BYTES = 64 * 2**20  # WebGPU doesn't tell. An H100's L2 has 50 MiB.
 _MOST_BUFFER_SETS = 1024
-_FEWEST_CALLS, _MOST_CALLS = 8, 1024  # In a submission.
+_FEWEST_CALLS, _MOST_CALLS = 8, 1024  # In a round.
+_SUBMISSIONS = 8
 
 
 class WebGpu:
@@ -49,33 +50,40 @@ class WebGpu:
         return self.xp.from_dlpack(normkit.asarray(result, device="cpu")).cuda()
 
     def rotation(self, buffers: Buffers) -> list[Buffers]:
-        on_cpu = [each if isinstance(self._host, Cpu) else each.cpu() for each in buffers.inputs]
-        sources, parameters = on_cpu[: len(buffers.outputs)], on_cpu[len(buffers.outputs) :]
-        self._traffic_bytes = [source.nbytes for source in sources]
-        count = math.ceil(2 * _CACHE_BYTES / sum(self._traffic_bytes))
+        self._traffic_bytes = [source.nbytes for source, _ in buffers.traffic]
         upload = partial(normkit.asarray, device="webgpu")
-        parameters = [upload(parameter) for parameter in parameters]
-        rotation = []
-        for _ in range(min(max(count, 2), _MOST_BUFFER_SETS)):
-            twins = [upload(source) for source in sources]
-            rotation.append(Buffers((*twins, *parameters), tuple(map(_native.empty_like, twins))))
-        return rotation
+        inputs = [self._on_cpu(each) for each in buffers.inputs]
+        shared, x = [upload(each) for each in inputs], buffers.inputs[0]
+        is_like_x = [(out.shape, out.dtype) == (x.shape, x.dtype) for out in buffers.outputs]
+        outputs = [
+            shared[0] if is_alike else upload(self._on_cpu(out))
+            for out, is_alike in zip(buffers.outputs, is_like_x, strict=True)
+        ]
+        count = min(max(math.ceil(2 * _CACHE_BYTES / buffers.bytes_read), 2), _MOST_BUFFER_SETS)
+        sets, own = [shared], buffers.rotating
+        for _ in range(count - 1):
+            sets.append([upload(each) if i in own else shared[i] for i, each in enumerate(inputs)])
+        return [self.with_blank_outputs(Buffers(tuple(each), tuple(outputs))) for each in sets]
+
+    def _on_cpu(self, array: Array) -> Array:
+        return array if isinstance(self._host, Cpu) else array.cpu()
 
     def with_blank_outputs(self, buffers: Buffers) -> Buffers:
         # WebGPU fills a new buffer with zeros.
         return Buffers(buffers.inputs, tuple(map(_native.empty_like, buffers.outputs)))
 
-    def turn(self, calls: Sequence[Callable[..., Any]]) -> Turn:
+    def turn(self, calls: Sequence[Callable[..., Any]], *, with_host: bool = True) -> Turn:
         def submit(laps: int) -> None:
             with normkit.webgpu.Recording() as recording:
                 for call in [*calls] * laps:
                     call(stream=recording)
 
-        return _turn(submit, normkit.webgpu.synchronize, len(calls))
+        return _turn(submit, normkit.webgpu.synchronize, len(calls), with_host)
 
     def copies(self, rotation: Sequence[Buffers]) -> dict[str, Turn]:
         submit = self._copier.prepare(self._traffic_bytes, len(rotation))
-        return {"WGSL kernel": _turn(submit, self._copier.wait, len(rotation))}
+        # Python's encoding of the copy is slow, and would flatter normkit.
+        return {"WGSL kernel": _turn(submit, self._copier.wait, len(rotation), with_host=False)}
 
     def recover(self) -> bool:
         gc.collect()
@@ -88,16 +96,20 @@ class WebGpu:
         return True
 
 
-def _turn(submit: Callable[[int], None], wait: Call, calls_a_lap: int) -> Turn:
-    def time_laps(laps: int) -> float:
-        # The clock starts once the work is queued. Until then the host is encoding it, and the
-        # device is idle.
-        submit(laps)
-        start = time.perf_counter()
-        wait()
-        return (time.perf_counter() - start) / laps
-
+def _turn(submit: Callable[[int], None], wait: Call, calls_a_lap: int, with_host: bool) -> Turn:
     fewest, most = (math.ceil(calls / calls_a_lap) for calls in (_FEWEST_CALLS, _MOST_CALLS))
+
+    def time_laps(laps: int) -> float:
+        # As in a program that runs on, the host encodes a submission while the one before it runs.
+        submissions = min(max(laps // fewest, 1), _SUBMISSIONS) if with_host else 1
+        start = time.perf_counter()
+        for _ in range(submissions):
+            submit(laps // submissions)
+        if not with_host:
+            start = time.perf_counter()  # Until now the device was idle.
+        wait()
+        return (time.perf_counter() - start) / (laps // submissions * submissions)
+
     time_laps(1)  # A buffer is cleared on its first use.
     estimate = time_laps(fewest)
 

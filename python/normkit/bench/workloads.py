@@ -49,18 +49,17 @@ def _read(name: str) -> Any:
     return json.loads(resources.files("normkit.bench").joinpath(name).read_bytes())
 
 
-def _training_entries(device: str) -> list[dict[str, Any]]:
+def _layers(chosen_set: str, device: str) -> list[dict[str, Any]]:
     """On the CPU a layer is float32, unless its "cpu" says otherwise or, being null, omits it."""
-    if device == "webgpu":
-        raise UnavailableError(f"--device is webgpu, but {_NO_WEBGPU_GRADIENTS}")
-    if importlib.util.find_spec("torch") is None:
-        raise UnavailableError("--set training needs PyTorch, which is not installed")
     entries = []
-    for layer in _read("training.json"):
+    for layer in _read(f"sets/{chosen_set}.json"):
         on_cpu, has_both_layouts = layer.pop("cpu", {}), layer.pop("both_layouts", False)
         if device == "cpu" and on_cpu is None:
             continue
-        entry = {"dtype": "bfloat16", "training": True, **layer}
+        if device == "webgpu":  # Its arrays are dense.
+            for member in ("row", "in_place"):
+                layer.get("neighbours", {}).pop(member, None)
+        entry = {"dtype": "bfloat16", "training": chosen_set == "training", **layer}
         entries.append(entry | {"dtype": "float32", **on_cpu} if device == "cpu" else entry)
         if has_both_layouts:
             entries.append(entries[-1] | {"name": f"{entry['name']}-nhwc", "channels_last": True})
@@ -70,10 +69,10 @@ def _training_entries(device: str) -> list[dict[str, Any]]:
 def standard(
     device: str, patterns: list[str], chosen_set: str = "operators"
 ) -> tuple[list[Workload], dict[str, str]]:
-    if chosen_set == "training":
-        entries = _training_entries(device)
-    else:
+    if chosen_set == "operators":
         entries = _read("workloads.json")["cpu" if device == "cpu" else "gpu"]
+    else:
+        entries = _layers(chosen_set, device)
     for pattern in patterns:
         if not any(fnmatchcase(entry["name"], pattern) for entry in entries):
             raise UnavailableError(f"no {device} workload matches {pattern!r}; --list shows them")
@@ -82,12 +81,15 @@ def standard(
     for entry in entries:
         if patterns and not any(fnmatchcase(entry["name"], pattern) for pattern in patterns):
             continue
-        if entry.get("backward") and device == "webgpu":
+        if (entry.get("backward") or entry.get("training")) and device == "webgpu":
             left_out[entry["name"]] = _NO_WEBGPU_GRADIENTS
+        elif entry.get("training") and importlib.util.find_spec("torch") is None:
+            left_out[entry["name"]] = "training needs PyTorch, which is not installed"
         else:
             workloads.append(_workload(**entry))
     if not workloads:
-        raise UnavailableError("; ".join(f"{name}: {why}" for name, why in left_out.items()))
+        reasons = {why: name for name, why in reversed(left_out.items())}
+        raise UnavailableError("; ".join(f"{name}: {why}" for why, name in reasons.items()))
     return workloads, left_out
 
 
@@ -100,6 +102,7 @@ def _workload(
     backward: bool = False,
     training: bool = False,
     dy: Any = "like x",
+    neighbours: Any = (),
     **options: Any,
 ) -> Workload:
     if op not in OPERATORS:
@@ -112,7 +115,16 @@ def _workload(
             raise UnavailableError(f"{op} takes no --{option}")
     options = {**defaults, **options}
     workload = Workload(
-        name, op, tuple(shape), dtype, options, channels_last, backward, training, dy
+        name,
+        op,
+        tuple(shape),
+        dtype,
+        options,
+        channels_last,
+        backward,
+        training,
+        dy,
+        dict(neighbours),
     )
     if channels_last and len(shape) < 3:
         raise UnavailableError(f"shape is {shape}, but --channels-last needs 3 axes or more")

@@ -1,4 +1,4 @@
-"""The libraries that normkit is compared with. Each has a table with one entry per operator."""
+"""The libraries that normkit is compared with. Each has a table with one entry per form."""
 
 from __future__ import annotations
 
@@ -37,18 +37,12 @@ def open_peer(name: str, device: str, threads: int) -> Peer:
     return peer
 
 
-def entry_for(
-    workload: Workload,
-    table: Mapping[str, Entry],
-    *,
-    backward: bool = False,
-    training: bool = False,
-) -> Entry:
-    """`backward` and `training` say whether the peer is compared on such workloads."""
-    if workload.training and not training:
-        raise UnavailableError("training is compared with PyTorch only")
-    if workload.backward and not backward:
+def entry_for(workload: Workload, table: Mapping[str, Entry], *, backward: bool = False) -> Entry:
+    """`backward` says whether the peer is compared on gradients and in training."""
+    if (workload.backward or workload.training) and not backward:
         raise UnavailableError("it is compared on forward passes only")
-    if workload.op not in table:
-        raise UnavailableError(f"it has no {workload.op}")
-    return table[workload.op]
+    if workload.form not in table:
+        raise UnavailableError(
+            f"it has no {'such fused form' if workload.neighbours else workload.op}"
+        )
+    return table[workload.form]

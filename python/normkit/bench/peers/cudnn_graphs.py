@@ -19,6 +19,7 @@ from normkit.bench.interfaces import (
     Mode,
     UnavailableError,
     Workload,
+    in_sequence,
 )
 from normkit.bench.operators import EPS
 from normkit.bench.peers import entry_for
@@ -40,14 +41,35 @@ _OPERATORS = {
     "instance_norm": _Norm("instancenorm", (0, 1)),
     "batch_norm": _Norm("batchnorm_inference", (1,)),
     "batch_norm_training": _Norm("batchnorm", (1,)),
+    "batch_norm+activation+shift": _Norm("batchnorm_inference", (1,)),
+    "batch_norm_training+activation+shift": _Norm("batchnorm", (1,)),
 }
 
 
-class _Node:
-    """A graph of one node, which is built for the first tensors that it is given."""
+def _forward_nodes(
+    method: str, graph: Any, shift: Any = None, zero: Any = None, **given: Any
+) -> list[Any]:
+    """With `shift`, an add and a ReLU follow. With `zero`, the ReLU's mask is the last result."""
+    returned = getattr(graph, method)(**given)
+    y, *others = returned if isinstance(returned, list | tuple) else [returned]
+    if shift is not None:
+        y = graph.relu(input=graph.add(a=y, b=shift))
+    return [y, *others, None if zero is None else graph.cmp_gt(input=y, comparison=zero)]
 
-    def __init__(self, handle: Any, method: str, **attributes: Any) -> None:
-        self._handle, self._method, self._attributes = handle, method, attributes
+
+def _backward_nodes(
+    method: str, graph: Any, grad: Any, mask: Any = None, **given: Any
+) -> list[Any]:
+    """With `mask`, the shift's gradient is the last result."""
+    dshift = None if mask is None else graph.scale(input=grad, scale=mask)
+    return [*getattr(graph, method)(grad=grad if dshift is None else dshift, **given), dshift]
+
+
+class _Graph:
+    """A graph, which is built for the first tensors that it is given."""
+
+    def __init__(self, handle: Any, add_nodes: Callable[..., list[Any]]) -> None:
+        self._handle, self._add_nodes = handle, add_nodes
         self._graph: Any = None
 
     def bind(self, inputs: Mapping[str, Array], outputs: Sequence[Array]) -> Call:
@@ -67,9 +89,7 @@ class _Node:
             handle=self._handle, intermediate_data_type=wide, compute_data_type=wide
         )
         ports = {name: graph.tensor_like(tensor, name=name) for name, tensor in inputs.items()}
-        returned = getattr(graph, self._method)(**ports, **self._attributes)
-        results = returned if isinstance(returned, list | tuple) else [returned]
-        results = [port for port in results if port is not None]
+        results = [port for port in self._add_nodes(graph, **ports) if port is not None]
         for port, tensor in zip(results, outputs, strict=True):
             port.set_output(True).set_data_type(tensor.dtype)
             port.set_dim(list(tensor.shape)).set_stride(list(tensor.stride()))
@@ -91,7 +111,8 @@ class _Binder:
     def __init__(self, handle: Any, workload: Workload, norm: _Norm, dtype: str) -> None:
         self._norm, self._dtype = norm, getattr(torch, dtype)
         self._epsilon = torch.full((1, 1, 1, 1), EPS, dtype=torch.float32)
-        self._is_backward, self._channels_last = workload.backward, workload.channels_last
+        self._workload, self._channels_last = workload, workload.channels_last
+        self._has_gradients = workload.backward or workload.training
         if "axis" in workload.options:
             width = row_width(workload)
             self._shape = math.prod(workload.shape) // width, width, 1, 1
@@ -100,16 +121,22 @@ class _Binder:
             self._shape = batch, channels, math.prod(space[:-1]), math.prod(space[-1:])
 
         # Only a training pass keeps its statistics, and a batch's has no other phase.
-        self._keeps_statistics = workload.backward or norm.method == "batchnorm"
+        self._keeps_statistics = self._has_gradients or norm.method == "batchnorm"
         phases = cudnn.norm_forward_phase
-        phase = {"norm_forward_phase": phases.TRAINING if workload.backward else phases.INFERENCE}
-        self._forward = _Node(handle, norm.method, **({} if "batch" in norm.method else phase))
+        phase = {"norm_forward_phase": phases.TRAINING if self._has_gradients else phases.INFERENCE}
+        self._forward = _Graph(
+            handle,
+            partial(_forward_nodes, norm.method, **({} if "batch" in norm.method else phase)),
+        )
         no_bias = {"has_dbias": False} if norm.method == "rmsnorm" else {}
-        self._backward = _Node(handle, f"{norm.method}_backward", **no_bias)
+        self._backward = _Graph(
+            handle, partial(_backward_nodes, f"{norm.method}_backward", **no_bias)
+        )
 
     def bind(self, buffers: Buffers) -> Call:
         x, y = self._like_x(buffers.inputs[0]), self._like_x(buffers.outputs[0])
-        per_channel = [self._per_channel(each.to(self._dtype)) for each in buffers.inputs[1:]]
+        vectors = buffers.inputs[1:-1] if self._workload.neighbours else buffers.inputs[1:]
+        per_channel = [self._per_channel(each.to(self._dtype)) for each in vectors]
         if self._norm.method == "batchnorm_inference":
             mean, variance, *per_channel = per_channel
             constants = {"mean": mean, "inv_variance": torch.rsqrt(variance + EPS)}
@@ -125,18 +152,34 @@ class _Binder:
             constants |= {"in_running_mean": running[0], "in_running_var": running[1]}
             constants["momentum"] = torch.full_like(self._epsilon, 0.1)
             outputs += [self._new_statistic(x) for _ in running]
+        if self._workload.neighbours:
+            constants["shift"] = self._like_x(buffers.inputs[-1])
+            if self._has_gradients:
+                constants["zero"] = torch.zeros_like(self._epsilon)
+                statistics["mask"] = torch.empty_like(x, dtype=torch.bool)
+                outputs.append(statistics["mask"])
         forward = self._forward.bind({"input": x, **parameters, **constants}, outputs)
-        if not self._is_backward:
+        if not self._has_gradients:
             return forward
-
         forward()
-        dy = self._like_x(buffers.gradients[0])
-        sums = [torch.empty_like(each, dtype=self._dtype) for each in buffers.outputs[1:]]
+        saved = {"input": x, "scale": parameters["scale"], **statistics}
+        return self._bind_gradients(buffers, forward, saved, len(parameters))
+
+    def _bind_gradients(
+        self, buffers: Buffers, forward: Call, saved: Mapping[str, Array], parameters: int
+    ) -> Call:
+        is_training = self._workload.training
+        dx, *others = buffers.outputs[1:] if is_training else buffers.outputs
+        sums = [torch.empty_like(each, dtype=self._dtype) for each in others[:parameters]]
+        dshift = others[parameters:]
         backward = self._backward.bind(
-            {"grad": dy, "input": x, "scale": parameters["scale"], **statistics},
-            [y, *map(self._per_channel, sums)],
+            {"grad": self._like_x(buffers.gradients[0]), **saved},
+            [self._like_x(dx), *map(self._per_channel, sums), *map(self._like_x, dshift)],
         )
-        return partial(_returning, backward, (buffers.outputs[0], *sums))
+        if not is_training:
+            return partial(_returning, backward, (dx, *sums))
+        results = buffers.outputs[0], dx, *sums, *dshift
+        return partial(_returning, in_sequence([forward, backward]), results)
 
     def _like_x(self, tensor: Array) -> Array:
         return _four_axes(tensor, self._shape, self._channels_last)
@@ -149,7 +192,7 @@ class _Binder:
         return _four_axes(x.new_zeros(shape, dtype=torch.float32), shape, self._channels_last)
 
 
-def _returning(call: Callable[[], None], results: tuple[Array, ...]) -> tuple[Array, ...]:
+def _returning(call: Call, results: tuple[Array, ...]) -> tuple[Array, ...]:
     call()
     return results
 
@@ -163,11 +206,13 @@ class Cudnn:
         norm = entry_for(workload, _OPERATORS, backward=True)
         if workload.dtype == "float64":
             raise UnavailableError("it has no float64 arithmetic")
+        if workload.dy != "like x" or workload.neighbours.get("activation", "relu") != "relu":
+            raise UnavailableError("it is tried with a dense dy, and with no activation but ReLU")
         if workload.backward and workload.op == "batch_norm":
             raise UnavailableError("it has no backward pass with given statistics")
         dtypes = {workload.dtype, "float32"} if "axis" in workload.options else {"float32"}
         # The parameters' gradients may have another type than their buffers, so they are returned.
-        mode: Mode = "allocating" if workload.backward else "out"
+        mode: Mode = "allocating" if workload.backward or workload.training else "out"
         return [
             Contender(mode, _Binder(self._handle, workload, norm, dtype).bind, f"{dtype} weight")
             for dtype in sorted(dtypes)

@@ -19,6 +19,9 @@ from normkit.bench.peers.tensors import allocating, keeping_layout, on_rows, row
 
 def _over_rows(name: str, workload: Workload) -> list[Contender]:
     width, function = row_width(workload), getattr(functional, name)
+    if "weight_offset" in workload.neighbours:
+        offset = float(workload.neighbours["weight_offset"])
+        function = partial(function, offset=offset, casting_mode="gemma")
     return [
         allocating(workload, on_rows(workload, partial(function, eps=EPS, impl=impl), width), impl)
         for impl in liger_kernel.available_impls(name)
@@ -40,6 +43,7 @@ def _group_norm(workload: Workload) -> list[Contender]:
 _OPERATORS: dict[str, Callable[[Workload], list[Contender]]] = {
     "layer_norm": partial(_over_rows, "layer_norm"),
     "rms_norm": partial(_over_rows, "rms_norm"),
+    "rms_norm+weight_offset": partial(_over_rows, "rms_norm"),
     "add_rms_norm": partial(_over_rows, "fused_add_rms_norm"),
     "group_norm": _group_norm,
     "instance_norm": _group_norm,

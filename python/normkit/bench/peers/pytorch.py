@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 
+from normkit.bench.fused.arrays import plain
 from normkit.bench.interfaces import Array, Buffers, Call, Contender, UnavailableError, Workload
 from normkit.bench.operators import EPS, LRN_ALPHA, LRN_BETA, LRN_BIAS, MVN_EPS
 from normkit.bench.peers import entry_for
+from normkit.bench.peers.formula import with_neighbours
 from normkit.bench.peers.tensors import Function, allocating, as_tensor, keeping_layout
 
 
@@ -115,7 +117,10 @@ def function_of(
     replaced: Mapping[str, Callable[[Workload, Any], Function]] | None = None,
 ) -> Function:
     """The workload's call of the module `functional`. `replaced` has other entries by operator."""
-    entry = entry_for(workload, {**_OPERATORS, **(replaced or {})}, backward=True, training=True)
+    if workload.neighbours:
+        norm = function_of(plain(workload))
+        return keeping_layout(workload, with_neighbours(workload, norm))
+    entry = entry_for(workload, {**_OPERATORS, **(replaced or {})}, backward=True)
     return keeping_layout(workload, entry(workload, functional))
 
 

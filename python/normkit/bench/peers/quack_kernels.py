@@ -8,7 +8,7 @@ from functools import partial
 import quack
 from quack.rmsnorm import layernorm_bwd, layernorm_fwd, rmsnorm
 
-from normkit.bench.interfaces import Array, Buffers, Call, Contender, Workload
+from normkit.bench.interfaces import Array, Buffers, Call, Contender, UnavailableError, Workload
 from normkit.bench.operators import EPS
 from normkit.bench.peers import entry_for
 from normkit.bench.peers.tensors import (
@@ -29,21 +29,36 @@ def _bind_layer_norm(workload: Workload, width: int, buffers: Buffers) -> Call:
     return partial(forward, x, *as_float32_vectors(*parameters))
 
 
-def _bind_layer_norm_backward(_: Workload, width: int, buffers: Buffers) -> Call:
+def _bind_layer_norm_gradients(workload: Workload, width: int, buffers: Buffers) -> Call:
+    """Its LayerNorm is outside autograd."""
+    if workload.dy != "like x":
+        raise UnavailableError("its LayerNorm takes a contiguous dy only")
     x, dy = (each.view(-1, width) for each in (buffers.inputs[0], *buffers.gradients))
     weight, bias = as_float32_vectors(*buffers.inputs[1:])
-    _y, rstd, mean = layernorm_fwd(x, weight, bias, EPS, return_rstd=True, return_mean=True)
+    forward = partial(layernorm_fwd, x, weight, bias, EPS, return_rstd=True, return_mean=True)
+    saved = None if workload.training else forward()
 
-    def backward() -> tuple[Array, ...]:
-        results = zip(layernorm_bwd(x, weight, dy, rstd, mean), buffers.outputs, strict=True)
-        return tuple(result.view(out.shape) for result, out in results)
+    def step() -> tuple[Array, ...]:
+        y, rstd, mean = saved or forward()
+        results = *(() if saved else (y,)), *layernorm_bwd(x, weight, dy, rstd, mean)
+        return tuple(r.view(out.shape) for r, out in zip(results, buffers.outputs, strict=True))
 
-    return backward
+    return step
 
 
 def _layer_norm(workload: Workload, width: int) -> Contender:
-    bind = _bind_layer_norm_backward if workload.backward else _bind_layer_norm
+    has_gradients = workload.backward or workload.training
+    bind = _bind_layer_norm_gradients if has_gradients else _bind_layer_norm
     return Contender("allocating", partial(bind, workload, width))
+
+
+def _with_weight_offset(workload: Workload, _: int) -> Contender:
+    offset = float(workload.neighbours["weight_offset"])
+    return allocating(workload, partial(rmsnorm, eps=EPS, weight_offset=offset))
+
+
+def _add_to_wide_stream(x: Array, weight: Array, residual: Array) -> Array:
+    return rmsnorm(x, weight, None, residual, x.dtype, residual.dtype, EPS, prenorm=True)
 
 
 def _add_rms_norm(x: Array, residual: Array, weight: Array) -> Array:
@@ -58,6 +73,9 @@ _OPERATORS: dict[str, Callable[[Workload, int], Contender]] = {
     "layer_norm": _layer_norm,
     "rms_norm": partial(_differentiable, partial(rmsnorm, eps=EPS)),
     "add_rms_norm": partial(_differentiable, _add_rms_norm),
+    "rms_norm+row": lambda workload, _: allocating(workload, partial(rmsnorm, eps=EPS)),
+    "rms_norm+weight_offset": _with_weight_offset,
+    "add_rms_norm+residual": lambda workload, _: allocating(workload, _add_to_wide_stream),
 }
 
 

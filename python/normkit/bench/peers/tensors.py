@@ -117,6 +117,8 @@ class _Step:
         tensors = Buffers((), (), tuple(map(as_tensor, buffers.gradients)))
         self._upstream = training.upstream(workload, tensors, torch)
         self._channels_last = workload.channels_last
+        # A plain fused add's second leaf is the residual, whose gradient is dx.
+        self._first_other = 1 if workload.neighbours else len(buffers.gradients)
         running = []
         if workload.op == "batch_norm_training":
             running = [torch.zeros_like(self._leaves[1]), torch.ones_like(self._leaves[1])]
@@ -135,8 +137,8 @@ class _Step:
             results = results if isinstance(results, tuple) else (results,)
             found = torch.autograd.grad(results, self._leaves, self._upstream)
             dx = _to_channels_last(found[0]) if self._channels_last else found[0]
-            # Detached, or a kept result would keep its graph. The residual's gradient is dx.
-            return *(each.detach() for each in results), dx, *found[len(results) :]
+            # Detached, or a kept result would keep its graph.
+            return *(each.detach() for each in results), dx, *found[self._first_other :]
 
         return step
 
