@@ -501,7 +501,8 @@ def test_ratios_compare_like_with_like():
     results[0].other_load, results[1].other_load = 1.0, 0.01
     report.device, report.hardware = "cpu", {"device": "", "instruction_set": "", "threads": 1}
     assert "Unreliable times:\n- bound: other processes" in format_report(report)
-    assert {"<fresh>", "0.25 a"} <= set(ElementTree.fromstring(draw_chart(report)).itertext())
+    chart = draw_chart(report.to_json()["results"], report.headline())
+    assert {"<fresh>", "0.25 a"} <= set(ElementTree.fromstring(chart).itertext())
 
 
 def test_turns_alternate_and_one_failure_spares_the_rest(monkeypatch):

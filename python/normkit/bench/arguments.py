@@ -17,6 +17,7 @@ PEERS = tuple(dict.fromkeys(name for names in DEVICE_PEERS.values() for name in 
 #: Those that keep compiled kernels on disk.
 CACHING_PEERS = ("torch-compile", "liger", "quack", "flashinfer")
 _PEER_GROUPS = {"all": PEERS, "eager": ("torch", "onnxruntime", "onednn"), "none": ()}
+MODEL_MODES = ("eager", "patched", "inductor", "patched-inductor", "normkit")
 DEFAULT_SECONDS = {"cpu": 0.3, "cuda": 0.05, "webgpu": 0.1}
 
 
@@ -30,10 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--set",
-        choices=("operators", "inference", "training", "fused"),
+        choices=("operators", "inference", "training", "fused", "models"),
         default="operators",
-        help="operators (the default), or real models' layers: at the sizes of inference, with both "
-        "passes of training, or fused with their neighbours",
+        help="operators (the default); real models' layers, at the sizes of inference, with both "
+        "passes of training, or fused with their neighbours; or whole steps of models",
     )
     parser.add_argument("--list", action="store_true", help="list the workloads and stop")
     add_common_arguments(parser, list(DEFAULT_SECONDS), "all")
@@ -52,6 +53,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "compiled when its turn comes (default: the cores but one)",
     )
     parser.add_argument("--chart", type=Path, metavar="FILE", help="write a chart as SVG")
+
+    models = parser.add_argument_group("with --set models")
+    models.add_argument(
+        "--modes",
+        type=_modes,
+        default=list(MODEL_MODES),
+        metavar="LIST",
+        help=f"some of {','.join(MODEL_MODES)} (default: all)",
+    )
+    models.add_argument(
+        "--model",
+        action="append",
+        type=_builder,
+        metavar="MODULE:FUNCTION",
+        help="a model of your own: the function takes the device's name, and returns a "
+        "torch.nn.Module and a tuple or dict of inputs",
+    )
 
     own = parser.add_argument_group("a workload of your own")
     own.add_argument("--op", help="the operator, such as layer_norm")
@@ -123,6 +141,20 @@ def parse_duration(text: str) -> float:
 
 def _shape(text: str) -> tuple[int, ...]:
     return tuple(parse_count(length.strip()) for length in re.split("[x×,]", text))
+
+
+def _builder(text: str) -> str:
+    if not re.fullmatch(r"[\w.]+:[\w.]+", text):
+        raise argparse.ArgumentTypeError(f"expected MODULE:FUNCTION, got {text!r}")
+    return text
+
+
+def _modes(text: str) -> list[str]:
+    if unknown := [name for name in text.split(",") if name not in MODEL_MODES]:
+        raise argparse.ArgumentTypeError(
+            f"unknown mode {unknown[0]!r}; expected some of {','.join(MODEL_MODES)}"
+        )
+    return list(dict.fromkeys(text.split(",")))
 
 
 def _peers(text: str) -> tuple[str, ...] | str:

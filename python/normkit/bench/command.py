@@ -15,6 +15,7 @@ from normkit.bench.chart import draw_chart
 from normkit.bench.files import claim, write_json
 from normkit.bench.interfaces import UnavailableError, Workload
 from normkit.bench.isolation import IsolatedSession
+from normkit.bench.models import command as models
 from normkit.bench.precompiling import default_jobs, in_parallel
 from normkit.bench.progress import show_outcome
 from normkit.bench.results import Report
@@ -24,6 +25,8 @@ from normkit.bench.tables import format_left_out, format_report
 
 def run(args: argparse.Namespace) -> int:
     try:
+        if args.set == "models" or args.model:
+            return models.run(args)
         chosen, left_out = workloads.choose(args)
         if args.list:
             _list(chosen, left_out)
@@ -36,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         return 2
 
     report = session.empty_report()
-    report.left_out = left_out
+    report.left_out, report.set = left_out, "own" if args.op else args.set
     for name, reason in report.missing_peers.items():
         print(f"Without {name}: {reason}", file=sys.stderr)
     for number, workload in enumerate(chosen, 1):
@@ -80,4 +83,6 @@ def _list(chosen: list[Workload], left_out: Mapping[str, str]) -> None:
 def _write(report: Report, args: argparse.Namespace) -> None:
     write_json(args.json, report.to_json())
     if args.chart:
-        args.chart.write_text(draw_chart(report), encoding="utf-8")
+        args.chart.write_text(
+            draw_chart(report.to_json()["results"], report.headline()), encoding="utf-8"
+        )

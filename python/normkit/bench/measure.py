@@ -123,8 +123,10 @@ def _plans(workload: Workload, buffers: Buffers, device: Device) -> dict[str, no
 def make_buffers(workload: Workload, device: Device) -> Buffers:
     if workload.neighbours:
         return fused_arrays.make_buffers(workload, device)
-    if workload.backward or workload.training:
-        return (training if workload.training else gradients).make_buffers(workload, device)
+    if workload.training:
+        return training.make_buffers(workload, device)
+    if workload.backward:
+        return gradients.make_buffers(workload, device)
     operator = OPERATORS[workload.op]
     inputs = operator.inputs(workload, device)
     like_x = inputs[: 2 if operator.is_fused_add else 1]

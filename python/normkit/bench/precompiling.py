@@ -56,9 +56,8 @@ def in_parallel(opener: Opener[Task], tasks: Sequence[Task], jobs: int) -> Itera
 
 
 def _work(opener: Opener[Task], tasks: Sequence[Task], folder: Path) -> None:
-    # Each process is one of a pool already.
-    os.environ |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
-    _tune_one_at_a_time(folder / "tuning")
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # The other processes need the cores.
+    compile_beside_others(folder / "tuning")
     run = opener()
     for number, task in enumerate(tasks):
         try:
@@ -69,8 +68,9 @@ def _work(opener: Opener[Task], tasks: Sequence[Task], folder: Path) -> None:
             return
 
 
-def _tune_one_at_a_time(lock: Path) -> None:
+def compile_beside_others(lock: Path) -> None:
     """Inductor keeps the configuration that it times as fastest, so it must time them alone."""
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # This process is one of a pool already.
     from filelock import FileLock  # PyTorch depends on it.
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 

@@ -150,6 +150,7 @@ class Report(Setting):
     #: Reasons, by the name of the workload.
     left_out: dict[str, str] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
+    set: str = "operators"
 
     def geometric_means(self) -> dict[str, float | None]:
         return geometric_means(self.results)

@@ -32,7 +32,7 @@ class Session:
         self._args = args
         self.peers, missing = _open_peers(args)
         versions = _versions(self.device, self.peers)
-        self.setting = Setting(args.device, _hardware(self.device), versions, missing)
+        self.setting = Setting(args.device, hardware_of(self.device.name), versions, missing)
 
     @property
     def _seconds(self) -> float:
@@ -93,9 +93,9 @@ def _open_peers(args: argparse.Namespace) -> tuple[dict[str, Peer], dict[str, st
     return peers, missing
 
 
-def _hardware(device: Device) -> dict[str, object]:
+def hardware_of(device_name: str | None) -> dict[str, object]:
     return {
-        "device": device.name,
+        "device": device_name or processor_name(),
         "processor": processor_name(),
         "instruction_set": normkit.get_instruction_set(),
         "threads": normkit.get_num_threads(),

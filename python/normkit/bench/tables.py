@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from normkit.bench.interfaces import MODES, Mode
@@ -53,6 +54,13 @@ def format_left_out(left_out: Mapping[str, str]) -> str:
 
 def format_ratio(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.2f}"
+
+
+def format_figure(figure: float | None) -> str:
+    """With at least three significant digits."""
+    if not figure:
+        return "-"
+    return f"{figure:.{max(2 - math.floor(math.log10(figure)), 0)}f}"
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -37,7 +37,9 @@ def _with_neighbours(workload: Workload) -> Function:
     def layer(*inputs: Array) -> Array:
         arrays, running = named(names, inputs), inputs[len(names) :]
         streams = [arrays[name] for name in ("x", "residual") if name in arrays]
-        given = {name: arrays[name] for name in ("weight", "bias") if name in arrays}
+        given: dict[str, Array] = {
+            name: arrays[name] for name in ("weight", "bias") if name in arrays
+        }
         if workload.neighbours.get("weight") == "grouped":
             given["scale"] = given.pop("weight")  # PyTorch's weight has the normalized shape.
         return function(*streams, *running, **given, **options, **keywords(workload, arrays))

@@ -4,7 +4,7 @@ A workload's `neighbours` may have these members:
 
 | member | meaning |
 | --- | --- |
-| `x_scale`, `scale`, `shift` | like x, or `for_each_sample`; `dtype`, `row`, `offset`, `activation` |
+| `x_scale`, `scale`, `shift` | `for_each_sample`, `dtype`, `row`, `offset`, `activation` |
 | `residual` | its type, if that isn't x's. y has x's |
 | `weight` | null for no weight or bias, or "grouped" for a weight along x's last two axes |
 | `activation`, `weight_offset` | normkit's keywords |
