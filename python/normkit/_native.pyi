@@ -102,6 +102,9 @@ class Explainer:
 #: In the place of a stream: PyTorch's current stream on CUDA, and its threads on the CPU.
 AS_PYTORCH: object
 
+#: The kinds of device on which a norm over channels saves its statistics for the backward pass.
+TORCH_SAVING_DEVICES: list[str]
+
 # Whether nothing records, traces or intercepts a call on these.
 def torch_is_direct(*tensors: object) -> bool: ...
 
@@ -114,14 +117,18 @@ def torch_are_plainly_writable(
 
 # As `bind`, for whole calls of `normkit.torch`. The function returns None for an unusual one.
 def torch_direct_route(
-    operation: str, names: Iterable[str], convention: dict[str, object], recorder: object, /
+    operation: str, names: Iterable[str], convention: dict[str, object], /, *recorders: object
 ) -> _Function: ...
 
 # As `bind`, with gradients. The function returns None if PyTorch's dispatcher must see the call.
 def torch_operator_route(
     operation: str, fixed: dict[str, object], recorder: object, /
 ) -> _Function: ...
-def torch_update_running(*arguments: object) -> Any: ...
+
+# As `bind`, for a registered operator, whose saved statistics are one tensor.
+def torch_kernel(
+    operation: str, names: Iterable[str], fixed: dict[str, object], /
+) -> _Function: ...
 def run_onnx_node(op_type: str, /, *arguments: object) -> object: ...
 def set_num_threads(n: int, /) -> None: ...
 def get_num_threads() -> int: ...

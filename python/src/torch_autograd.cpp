@@ -10,11 +10,14 @@ namespace normkit::python {
 namespace {
 
 int slot_named(const Operator& op, std::string_view name) {
-  for (const Parameter& tensor : op.tensors) {
-    if (name == tensor.name) return tensor.role;
+  for (const auto& tensors : {op.tensors, op.extras}) {
+    for (const Parameter& tensor : tensors) {
+      if (name == tensor.name) return tensor.role;
+    }
   }
-  for (const Option option : op.options) {
-    if (name == info_of(option).name) return slot_of(option);
+  for (int number = 0; number < static_cast<int>(Option::count); ++number) {
+    const auto option = static_cast<Option>(number);
+    if (op.has(option) && name == info_of(option).name) return slot_of(option);
   }
   return kWanted;
 }
@@ -31,6 +34,7 @@ nb::object argument_at(int slot, const Values& values, const Settings& settings)
       return to_tuple(settings.**list);
     }
     const std::int64_t number = settings.*std::get<std::int64_t Settings::*>(info.member);
+    if (slot == slot_of(Option::interleaved)) return nb::bool_(number != 0);
     if (info.choices.empty()) return nb::int_(number);
     if (info.choices[number].empty()) return nb::none();
     const nb::object name = nb::cast(info.choices[number]);
@@ -50,8 +54,11 @@ AutogradRecorder::AutogradRecorder(const Operator& op, nb::handle recorder)
 }
 
 nb::object AutogradRecorder::record(const Values& values, const Settings& settings,
-                                    nb::handle results) const {
-  const nb::object arguments = checked(PyTuple_New(std::ssize(slots_)));
+                                    nb::handle results, nb::handle statistics) const {
+  const nb::object arguments =
+      checked(PyTuple_New(std::ssize(slots_) + (statistics.is_valid() ? 1 : 0)));
+  if (statistics.is_valid())
+    PyTuple_SET_ITEM(arguments.ptr(), slots_.size(), statistics.inc_ref().ptr());
   std::array<PyObject*, kSlotCount + 1> given{};
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     given.at(i) = argument_at(slots_[i], values, settings).release().ptr();

@@ -13,8 +13,9 @@ class AutogradRecorder {
   /// `recorder` is a `normkit.torch._routing.Recorder`.
   AutogradRecorder(const Operator& op, nb::handle recorder);
 
-  /// Returns the same results, which now have gradients.
-  nb::object record(const Values& values, const Settings& settings, nb::handle results) const;
+  /// Returns the same results, which now have gradients. Valid `statistics` follow the arguments.
+  nb::object record(const Values& values, const Settings& settings, nb::handle results,
+                    nb::handle statistics) const;
 
  private:
   nb::handle attach_;

@@ -26,15 +26,17 @@ namespace {
 // Up to this size a copy is cheap enough to waste on a call that Python then has to make again.
 constexpr double kSmallElements = 1 << 15;
 
-/// What Python would do to x first. `normkit.torch._conventions.direct_route` has the meanings.
+/// What Python would do to x first. `normkit.torch._direct.direct_route` has the meanings.
 struct Convention {
   bool has_normalized_shape;
   bool keeps_channels_last;
   bool keeps_any_order;
   bool is_widened_on_cpu;
   bool is_widened_on_cuda;
+  bool keeps_x_on_cuda;
   nb::handle default_eps;
   AutogradRecorder recorder;
+  AutogradRecorder fused_recorder;
 };
 
 /// The tensors that a call reads.
@@ -44,6 +46,13 @@ class Inputs {
     for (const Parameter& tensor : op.tensors) {
       if (tensor.is_output()) break;
       if (values[tensor.role].is_valid()) tensors_.at(count_++) = values[tensor.role];
+    }
+    for (const Parameter& tensor : op.extras) {
+      const nb::handle value = values[tensor.role];
+      if (!tensor.is_output() && is_given(value)) tensors_.at(count_++) = value;
+    }
+    if (is_given(values[kRunningMean])) {
+      for (const Role role : {kRunningMean, kRunningVariance}) tensors_.at(count_++) = values[role];
     }
   }
 
@@ -119,42 +128,42 @@ bool find_axes(const TensorView& x, Arguments& arguments) {
   return true;
 }
 
-/// Whether the gradients need nothing that Python would prepare.
-bool is_recordable(const Arguments& arguments, const TensorView& x, const Convention& convention) {
-  // See `normkit.torch._conventions.copy_if_saved`.
-  if (convention.has_normalized_shape && arguments.op.name == "rms_norm" && size_of(x.dtype) == 2)
-    return false;
-  // dbias gets the weight's type.
-  return !arguments.has(kBias) ||
-         arguments[kBias].dtype == (arguments.has(kWeight) ? arguments[kWeight].dtype : x.dtype);
-}
-
 bool requires_grad(nb::handle tensor) {
   static const nb::handle name = interned("requires_grad");
-  return tensor.is_valid() && !tensor.is_none() && nb::getattr(tensor, name).is(Py_True);
+  return is_given(tensor) && nb::getattr(tensor, name).is(Py_True);
+}
+
+bool quantizes(const Values& values) { return is_given(values[slot_of(Option::values_dtype)]); }
+
+/// PyTorch has no call with these, and so no convention for them.
+bool has_neighbours(const Values& values) {
+  return is_given(values[kXScale]) || is_given(values[kYScale]) || is_given(values[kYShift]) ||
+         is_given(values[kCos]) || quantizes(values);
+}
+
+/// Whether the gradients need nothing that Python would prepare.
+bool is_recordable(const Arguments& arguments, const Values& values, const TensorView& x,
+                   const Convention& convention) {
+  if (quantizes(values) || requires_grad(values[kCos]) || requires_grad(values[kSin])) return false;
+  const DType weight = arguments.has(kWeight) ? arguments[kWeight].dtype : x.dtype;
+  // See `normkit.torch._conventions.copy_if_saved`.
+  if (convention.has_normalized_shape && arguments.op.name == "rms_norm" && size_of(x.dtype) == 2) {
+    return has_neighbours(values) ||
+           (convention.keeps_x_on_cuda && x.device.kind == DeviceKind::cuda && weight == x.dtype);
+  }
+  return !arguments.has(kBias) || arguments[kBias].dtype == weight;  // dbias gets that type.
 }
 
 /// With a momentum, `batch_norm`'s mean and variance are running ones, which follow the batch's.
-nb::object train(OperatorCall& call, const Values& values, nb::handle mean, nb::handle variance) {
-  const TensorView& x = call.call().first();
-  const std::int64_t channels = x.shape.size() > 1 ? x.shape[1] : 0;
-  const auto count = channels == 0 ? 0 : static_cast<std::int64_t>(element_count(x)) / channels;
-  if (count < 2) return nb::none();
-  if (mean.is_none() && variance.is_none()) return call.run();
-
-  const RunningStatistics running(call.call(), mean, variance, values[kMomentum]);
-  if (!running.can_follow(x.device, channels) ||
-      !are_plainly_writable(mean, variance, values[kX], values[kWeight], values[kBias])) {
-    return nb::none();
-  }
-  std::vector<double> statistics(2 * static_cast<std::size_t>(channels));
-  const std::span means = std::span(statistics).first(statistics.size() / 2);
-  const std::span variances = std::span(statistics).last(means.size());
-  const MutableTensorView used_mean(means.data(), DType::float64, {channels});
-  const MutableTensorView used_variance(variances.data(), DType::float64, {channels});
-  call.arguments().set(kUsedMean, used_mean).set(kUsedVariance, used_variance);
-  const nb::object y = call.run();
-  return running.follow(means, variances, count) ? y : nb::none();
+bool prepare_training(Values& values, const TensorView& x) {
+  if (x.shape.size() < 2 || x.shape[1] == 0) return false;
+  if (element_count(x) < 2 * static_cast<double>(x.shape[1])) return false;
+  const nb::handle mean = values[kRunningMean] = std::exchange(values[kMean], {});
+  const nb::handle variance = values[kRunningVariance] = std::exchange(values[kVariance], {});
+  if (mean.is_none() && variance.is_none()) return true;
+  // A share of a float64 variance may be finite although the whole isn't, which Python sees to.
+  return x.dtype != DType::float64 &&
+         are_plainly_writable(mean, variance, values[kX], values[kWeight], values[kBias]);
 }
 
 /// Callers `view` a result as they would PyTorch's, so its order may differ from x's.
@@ -162,21 +171,22 @@ enum class Layout : std::uint8_t { like_x, contiguous, needs_a_copy, left_to_pyt
 
 Layout layout_of(const Operator& op, const Values& values, const TensorView& x,
                  const Convention& convention) {
-  if (convention.keeps_any_order ||
+  if (convention.keeps_any_order || has_neighbours(values) ||
       (convention.has_normalized_shape ? has_dense_rows_in_order(x) : is_dense(x))) {
     return Layout::like_x;
   }
+  const bool is_cpu = x.device.kind == DeviceKind::cpu;
   if (convention.keeps_channels_last && x.shape.size() >= 4 && x.shape.size() <= 5) {
-    // Off the CPU, PyTorch's own group_norm doesn't keep that order.
-    const bool is_reordered = op.has(Option::groups) && x.device.kind != DeviceKind::cpu &&
+    // See `normkit.torch._conventions.in_order_of_samples`.
+    const bool is_reordered = op.groups == Groups::of_each_sample &&
+                              !(is_cpu && op.has(Option::groups)) &&
                               values[slot_of(Option::activation)].is_none();
-    return is_reordered || !is_dense(x, true) ? Layout::left_to_python : Layout::like_x;
+    if (!is_reordered) return is_dense(x, true) ? Layout::like_x : Layout::left_to_python;
   }
-  if (element_count(x) <= kSmallElements) return Layout::needs_a_copy;
-  // The CPU's kernels turn a tile at a time, in cache. CUDA's would store y uncoalesced.
-  const bool is_turned =
-      x.device.kind == DeviceKind::cpu && op.find(kResidual) == nullptr && is_permuted(x);
-  return is_turned ? Layout::contiguous : Layout::left_to_python;
+  const bool is_small = element_count(x) <= kSmallElements;
+  const bool can_turn = op.find(kResidual) == nullptr && is_permuted(x);
+  if (can_turn && !(is_cpu && is_small)) return Layout::contiguous;
+  return is_small ? Layout::needs_a_copy : Layout::left_to_python;
 }
 
 nb::object new_contiguous_y(OperatorCall& call, const Values& values) {
@@ -206,26 +216,29 @@ nb::object run_if_ordinary(const Operator& op, Values& values, const Convention&
   nb::handle& eps = values[slot_of(Option::eps)];
   if (eps.is_none() && !convention.default_eps.is_none()) {
     static const nb::handle dtype = interned("dtype");
-    eps = PyDict_GetItem(convention.default_eps.ptr(), nb::getattr(input, dtype).ptr());
+    const nb::handle normalized = is_given(values[kResidual]) ? values[kResidual] : input;
+    eps = PyDict_GetItem(convention.default_eps.ptr(), nb::getattr(normalized, dtype).ptr());
   }
   const bool is_recorded = route == TorchRoute::autograd;
   const bool is_training = values[kMomentum].is_valid();
-  const nb::handle mean = values[kMean];
-  const nb::handle variance = values[kVariance];
-  if (is_recorded && (requires_grad(mean) || requires_grad(variance))) return nb::none();
-  if (is_training) values[kMean] = values[kVariance] = {};
-  call.read_inputs();
+  if (is_recorded && (requires_grad(values[kMean]) || requires_grad(values[kVariance])))
+    return nb::none();
+  if (is_training && !prepare_training(values, x)) return nb::none();
+  KeptStatistics statistics(call, values);
   Arguments& arguments = call.arguments();
   if (op.groups == Groups::of_the_batch && !is_training && !arguments.has(kMean)) return nb::none();
   if (op.name == "instance_norm" && !has_several_pixels(x)) return nb::none();
   if (convention.has_normalized_shape && !find_axes(x, arguments)) return nb::none();
-  if (is_recorded && !is_recordable(arguments, x, convention)) return nb::none();
+  if (is_recorded && !is_recordable(arguments, values, x, convention)) return nb::none();
 
   const nb::object out = layout == Layout::contiguous ? new_contiguous_y(call, values) : nb::none();
   values[kOut] = out;
-  nb::object results = is_training ? train(call, values, mean, variance) : call.run();
-  if (!is_recorded || results.is_none()) return results;
-  return convention.recorder.record(values, arguments.settings, results);
+  if (!is_recorded) return call.run();
+  if (statistics.are_worth_saving()) statistics.save();
+  const bool is_fused =
+      has_neighbours(values) || (arguments.has(kResidual) && arguments[kResidual].dtype != x.dtype);
+  return (is_fused ? convention.fused_recorder : convention.recorder)
+      .record(values, arguments.settings, call.run(), statistics.saved());
 }
 
 /// Returns `operate(route)` if the tensors can go straight to a kernel, and no argument is refused.
@@ -253,15 +266,18 @@ const Operator& operator_named(const char* operation) {
 }
 
 nb::object make_direct_route(const char* operation, const nb::iterable& names,
-                             const nb::dict& given, nb::handle recorder) {
+                             const nb::dict& given, nb::handle recorder,
+                             nb::handle fused_recorder) {
   const auto flag = [&](const char* name) { return nb::cast<bool>(given[name]); };
   const Convention convention = {.has_normalized_shape = flag("has_normalized_shape"),
                                  .keeps_channels_last = flag("keeps_channels_last"),
                                  .keeps_any_order = flag("keeps_any_order"),
                                  .is_widened_on_cpu = flag("cpu"),
                                  .is_widened_on_cuda = flag("cuda"),
+                                 .keeps_x_on_cuda = flag("keeps_x_on_cuda"),
                                  .default_eps = immortal(given["default_eps"]),
-                                 .recorder = {operator_named(operation), recorder}};
+                                 .recorder = {operator_named(operation), recorder},
+                                 .fused_recorder = {operator_named(operation), fused_recorder}};
   nb::dict fixed;
   fixed["stream"] = as_pytorch();
   return make_function(operation, names, fixed, [convention](const Operator& op, Values& values) {
@@ -271,16 +287,19 @@ nb::object make_direct_route(const char* operation, const nb::iterable& names,
   });
 }
 
-nb::object run_eagerly(const Operator& op, const Values& values, const AutogradRecorder& recorder) {
+nb::object run_eagerly(const Operator& op, Values& values, const AutogradRecorder& recorder) {
   const Inputs inputs(op, values);
   const TorchRoute route = torch_route(inputs.all());
   if (route == TorchRoute::dispatcher) return nb::none();
   try {
     OperatorCall call(op, values, {.torch_is_direct = true});
-    call.read_inputs();
-    nb::object results = call.run();
-    if (route == TorchRoute::direct) return results;
-    return recorder.record(values, call.arguments().settings, results);
+    const nb::handle stacked = values[kSavedMean];
+    KeptStatistics statistics(call, values);
+    if (route == TorchRoute::direct) return call.run();
+    if (!values[kReturnStats].is_valid() && statistics.are_worth_saving()) statistics.save();
+    const nb::object results = call.run();
+    values[kSavedMean] = stacked;
+    return recorder.record(values, call.arguments().settings, results, statistics.saved());
   } catch (const std::exception&) {
     if (std::ranges::any_of(inputs.all(), lacks_torch_memory)) return nb::none();
     throw;
@@ -291,30 +310,21 @@ nb::object make_operator_route(const char* operation, const nb::dict& fixed, nb:
   return make_function(
       operation, nb::borrow<nb::iterable>(recorder.attr("names")), fixed,
       [own = AutogradRecorder(operator_named(operation), recorder)](
-          const Operator& op, const Values& values) { return run_eagerly(op, values, own); });
+          const Operator& op, Values& values) { return run_eagerly(op, values, own); });
 }
 
-// For statistics that Python has found. Returns True if it has updated the running ones.
-nb::object update_running(nb::handle running_mean, nb::handle running_variance, nb::handle means,
-                          nb::handle variances, nb::handle count, nb::handle momentum) {
-  const std::array tensors = {means, variances, running_mean, running_variance};
-  return attempt(tensors, [&](TorchRoute /*route*/) -> nb::object {
-    Call call("update_running", "means", means, as_pytorch(), {.torch_is_direct = true});
-    const RunningStatistics running(call, running_mean, running_variance, momentum);
-    const TensorView& first = call.first();
-    const TensorView second = call.input("variances", variances);
-    const auto size = static_cast<std::size_t>(element_count(first));
-    if (size == 0 || first.shape.empty() || first.shape != second.shape ||
-        first.dtype != DType::float64 || second.dtype != DType::float64 ||
-        first.device != second.device || !is_dense(first) || !is_dense(second)) {
-      return nb::none();
-    }
-    return nb::bool_(
-        running.can_follow(first.device, first.shape[first.shape.size() > 1 ? 1 : 0]) &&
-        running.follow({static_cast<const double*>(first.data), size},
-                       {static_cast<const double*>(second.data), size},
-                       read_integer(call.argument("count", count))));
-  });
+/// A forward call with `wanted` returns y and, if that is True, the statistics to save.
+nb::object run_registered(const Operator& op, Values& values) {
+  OperatorCall call(op, values);
+  KeptStatistics statistics(call, values);
+  if (op.is_gradient() || !values[kWanted].is_valid()) return call.run();
+  if (!values[kWanted].is(Py_True)) return nb::make_tuple(call.run(), nb::none());
+  statistics.save();
+  return nb::make_tuple(call.run(), statistics.saved());
+}
+
+nb::object make_kernel(const char* operation, const nb::iterable& names, const nb::dict& fixed) {
+  return make_function(operation, names, fixed, run_registered);
 }
 
 bool is_direct(const nb::args& arguments) {
@@ -328,6 +338,8 @@ bool is_direct(const nb::args& arguments) {
 
 void bind_torch(nb::module_& module) {
   module.attr("AS_PYTORCH") = as_pytorch();
+  module.attr("TORCH_SAVING_DEVICES") = saving_devices();
+  module.def("torch_kernel", make_kernel);
   module.def("torch_operator_route", make_operator_route);
   module.def("torch_is_direct", is_direct);
   module.def("torch_direct_route", make_direct_route);
@@ -335,8 +347,6 @@ void bind_torch(nb::module_& module) {
   module.def("torch_are_plain_floats", are_plain_floats, nb::arg().none(), nb::arg("others"));
   module.def("torch_are_plainly_writable", are_plainly_writable, nb::arg().none(), nb::arg().none(),
              nb::arg().none(), nb::arg().none(), nb::arg().none());
-  module.def("torch_update_running", update_running, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg(), nb::arg().none());
 }
 
 }  // namespace normkit::python

@@ -1,9 +1,9 @@
 #include "torch_running.hpp"
 
-#include <algorithm>
-#include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "torch_library.hpp"
 
@@ -34,45 +34,73 @@ bool are_plainly_writable(nb::handle mean, nb::handle variance, nb::handle x, nb
   return is_apart(x) && is_apart(weight) && is_apart(bias);
 }
 
-RunningStatistics::RunningStatistics(Call& call, nb::handle mean, nb::handle variance,
-                                     nb::handle momentum)
-    : mean_(call.input("running_mean", mean)),
-      variance_(call.input("running_var", variance)),
-      momentum_(read_real(call.argument("momentum", momentum))) {}
-
-bool RunningStatistics::can_follow(Device device, std::int64_t channels) const {
-  const auto fits = [&](const TensorView& running) {
-    return running.device == Device::cpu() && running.shape == Dims{channels} &&
-           running.strides[0] == 1 &&
-           (running.dtype == DType::float32 || running.dtype == DType::float64);
-  };
-  return device == Device::cpu() && fits(mean_) && fits(variance_);
+nb::handle saving_devices() {
+  static const nb::handle devices = immortal(nb::list(nb::make_tuple(interned("cuda"))));
+  return devices;
 }
 
-bool RunningStatistics::follow(std::span<const double> means, std::span<const double> variances,
-                               std::int64_t count) const {
-  if (std::ranges::any_of(variances, [](double each) { return std::isinf(each); })) return false;
-  update(mean_, means, 1);
-  update(variance_, variances, static_cast<double>(count) / static_cast<double>(count - 1));
-  return true;
+KeptStatistics::KeptStatistics(OperatorCall& call, Values& values) : call_(call), x_(values[kX]) {
+  const nb::handle stacked = std::exchange(values[kSavedMean], {});
+  call.read_inputs();
+  if (is_given(stacked)) {
+    const bool has_rstd = call.arguments().op.find(kSavedRstd) != nullptr;
+    set_halves(stacked, kSavedMean, has_rstd ? kSavedRstd : kSavedVariance);
+  }
+  for (const Role role : {kRunningMean, kRunningVariance}) {
+    const nb::handle running = std::exchange(values[role], {});
+    if (!is_given(running)) continue;
+    const char* const name = role == kRunningMean ? "running_mean" : "running_var";
+    call.arguments().set(role,
+                         running_[role - kRunningMean].emplace(call.call().input(name, running)));
+  }
 }
 
-// The arithmetic of `normkit.torch._running`, which says why it is in this order.
-void RunningStatistics::update(const TensorView& running, std::span<const double> batch,
-                               double correction) const {
-  const auto channels = static_cast<std::size_t>(running.shape[0]);
-  const std::size_t samples = batch.size() / channels;
-  const double share = momentum_ / static_cast<double>(samples) * correction;
-  const auto into = [&]<class Running>(Running* kept) {
-    for (std::size_t channel = 0; channel < channels; ++channel) {
-      double term = 0;
-      for (std::size_t i = channel; i < batch.size(); i += channels) term += batch[i] * share;
-      kept[channel] = Running(momentum_ == 1 ? term : term + ((1 - momentum_) * kept[channel]));
-    }
-  };
-  void* data = const_cast<void*>(running.data);
-  running.dtype == DType::float64 ? into(static_cast<double*>(data))
-                                  : into(static_cast<float*>(data));
+bool KeptStatistics::are_worth_saving() const {
+  static const nb::handle cpu = interned("cpu");
+  static const nb::handle cuda = interned("cuda");
+  const Arguments& arguments = call_.arguments();
+  const TensorView& x = call_.call().first();
+  if (arguments.op.groups == Groups::along_axes || arguments.op.is_gradient() ||
+      arguments.has(kMean) || x.dtype == DType::float64) {
+    return false;
+  }
+  const nb::handle device = x.device.kind == DeviceKind::cpu ? cpu : cuda;
+  return PySequence_Contains(saving_devices().ptr(), device.ptr()) == 1;
+}
+
+void KeptStatistics::save() {
+  const bool is_of_batch = call_.arguments().op.groups == Groups::of_the_batch;
+  const Role first = is_of_batch ? kUsedMean : kMean;
+  const MutableTensorView half = describe_result(call_.arguments(), first);
+  Dims shape = {2};
+  for (const std::int64_t length : half.shape) shape.push_back(length);
+  const MutableTensorView both(nullptr, DType::float64, shape, {}, half.device);
+  Call& call = call_.call();
+  saved_ = call.library().allocate(
+      call.argument("x", x_),
+      {.dtype = both.dtype, .shape = both.shape, .strides = both.strides, .device = both.device},
+      std::nullopt);
+  call.scope().new_result = saved_;
+  set_halves(saved_, first, is_of_batch ? kUsedVariance : kRstd);
+}
+
+void KeptStatistics::set_halves(nb::handle stacked, Role first, Role second) {
+  const MutableTensorView both = call_.call().input("statistics", stacked);
+  if (both.shape.empty() || both.shape[0] != 2) {
+    call_.call().argument("statistics", stacked).refuse(ErrorCode::invalid_value, "must be a pair");
+  }
+  MutableTensorView half = both;
+  half.shape = half.strides = {};
+  for (int axis = 1; axis < both.shape.size(); ++axis) {
+    half.shape.push_back(both.shape[axis]);
+    half.strides.push_back(both.strides[axis]);
+  }
+  call_.arguments().set(first, halves_[0].emplace(half));
+  if (element_count(both) > 0) {
+    half.data = static_cast<std::byte*>(both.data) +
+                (both.strides[0] * static_cast<std::int64_t>(size_of(both.dtype)));
+  }
+  call_.arguments().set(second, halves_[1].emplace(half));
 }
 
 }  // namespace normkit::python

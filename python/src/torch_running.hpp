@@ -1,9 +1,10 @@
+// The statistics that outlive a call of `normkit.torch`: running ones, and those for its gradients.
 #pragma once
 
-#include <cstdint>
-#include <span>
+#include <array>
+#include <optional>
 
-#include "call.hpp"
+#include "operator_call.hpp"
 
 namespace normkit::python {
 
@@ -12,25 +13,34 @@ namespace normkit::python {
 bool are_plainly_writable(nb::handle mean, nb::handle variance, nb::handle x, nb::handle weight,
                           nb::handle bias);
 
-/// Running statistics that are updated here rather than by several of PyTorch's operators. As in
-/// PyTorch, their versions stay, so a graph that has saved one still runs.
-class RunningStatistics {
+/// A list of the kinds of device whose backward kernels read saved statistics.
+nb::handle saving_devices();
+
+/// Gives a call its statistics, and must last until it has run.
+///
+/// Saved ones are one float64 tensor, whose first axis has the mean and then the rstd, or a batch's
+/// variance. A gradient takes it as `saved_mean`. Running ones keep their versions, as in PyTorch,
+/// so a graph that has saved one still runs.
+class KeptStatistics {
  public:
-  RunningStatistics(Call& call, nb::handle mean, nb::handle variance, nb::handle momentum);
+  /// Reads all of the call's inputs, and takes the statistics out of its `values`.
+  KeptStatistics(OperatorCall& call, Values& values);
 
-  [[nodiscard]] bool can_follow(Device device, std::int64_t channels) const;
-
-  /// Takes statistics of `count` values each, as dense (samples, channels). If a variance has
-  /// overflowed it writes nothing, and returns false.
-  [[nodiscard]] bool follow(std::span<const double> means, std::span<const double> variances,
-                            std::int64_t count) const;
+  /// Whether saving them would spare the forward call's gradient a pass over x.
+  [[nodiscard]] bool are_worth_saving() const;
+  /// Has the forward call write them.
+  void save();
+  /// Invalid unless `save` was called.
+  [[nodiscard]] nb::handle saved() const { return saved_; }
 
  private:
-  void update(const TensorView& running, std::span<const double> batch, double correction) const;
+  void set_halves(nb::handle stacked, Role first, Role second);
 
-  TensorView mean_;
-  TensorView variance_;
-  double momentum_;
+  OperatorCall& call_;
+  nb::handle x_;
+  nb::object saved_;
+  std::array<std::optional<MutableTensorView>, 2> halves_;
+  std::array<std::optional<MutableTensorView>, 2> running_;
 };
 
 }  // namespace normkit::python

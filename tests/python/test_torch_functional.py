@@ -268,8 +268,9 @@ def test_results_have_pytorchs_strides_on_either_route(torch_device, name):
 
 
 @pytest.mark.parametrize("name", ["layer_norm", "instance_norm", "group_norm", "batch_norm"])
-def test_a_large_permuted_input_is_not_copied_on_the_cpu(name):
-    stored = torch.randn((8, 6, 30, 32) if name.startswith(("layer", "inst")) else (8, 180, 32))
+def test_a_large_permuted_input_is_not_copied(torch_device, name):
+    shape = (8, 6, 30, 32) if name.startswith(("layer", "inst")) else (8, 180, 32)
+    stored = torch.randn(shape, device=torch_device)
     x = stored.movedim(*((1, -1) if name == "layer_norm" else (-1, 1))).requires_grad_()
 
     def call(f, x):
@@ -278,7 +279,8 @@ def test_a_large_permuted_input_is_not_copied_on_the_cpu(name):
         return getattr(f, name)(x, *{"layer_norm": [(6,)], "group_norm": [2]}.get(name, []))
 
     found = results_and_gradients(partial(call, nt), [x])
-    assert found[0].stride() == call(F, x).stride()
+    assert found[0].is_contiguous()
+    assert torch_device != "cpu" or call(F, x).is_contiguous()
     assert found[0].grad_fn.next_functions[0][0].variable is x
     assert found[1].stride() == x.stride()
     assert_within_rounding(found, exactly(partial(call, F), [x]))

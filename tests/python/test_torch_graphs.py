@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 from needs import require_torch_with_cuda
 from torch_cases import CASES, results_and_gradients, torch
+from torch_fused_cases import FUSED
 
 import normkit.torch as nt
 
@@ -27,7 +28,7 @@ class OperatorCalls(torch.utils._python_dispatch.TorchDispatchMode):
 
 def a_call_of_every_operator(device):
     with OperatorCalls() as calls:
-        for case in CASES.values():
+        for case in (*CASES.values(), *FUSED.values()):
             results_and_gradients(partial(case.call, nt), case.tensors(device, torch.float32))
         x = torch.randn(3, 8, device=device)
         operators = torch.ops.normkit
@@ -38,12 +39,28 @@ def a_call_of_every_operator(device):
         operators.normalize(x, x[0], None, mean, variance, [1], 1e-5)
         operators.normalize_backward_sums(x, x, x[0], mean, variance, [1], 1e-5, [True] * 4)
         operators.normalize_backward(x, x, None, mean, variance, mean, mean, [1], 1e-5)
+        quantize = nt.Quantize("int8", keep=True)
+        nt.normalize(x, quantize=quantize)
+        for name in ("layer_norm", "rms_norm"):
+            getattr(nt, name)(x, (8,), quantize=quantize)
+            getattr(nt, f"add_{name}")(x, x + 1, (8,), quantize=quantize)
+        parameters, running = [None] * 6, (x[0] + 1, x[0] + 2)
+        options = (1e-5, None, 0.01, None, 0.0, None, 0.0, None)
+        operators.updating_batch_norm(x, *parameters, *options, True, *running, 0.1, None)
     registered = {name for name in torch._C._dispatch_get_all_op_names() if "normkit::" in name}
     assert {operator.name() for operator in calls.first} == registered
     return calls.first.items()
 
 
-def test_every_operator_passes_opcheck(torch_device):
+@pytest.mark.parametrize(
+    "checks",
+    [
+        ("test_schema", "test_autograd_registration", "test_faketensor"),
+        pytest.param(("test_aot_dispatch_dynamic",), marks=pytest.mark.slow),
+    ],
+    ids=["eager", "traced"],
+)
+def test_every_operator_passes_opcheck(torch_device, checks):
     for operator, arguments in a_call_of_every_operator(torch_device):
         is_forward = "backward" not in operator.name()
         torch.library.opcheck(
@@ -54,6 +71,7 @@ def test_every_operator_passes_opcheck(torch_device):
                 else each
                 for each in arguments
             ],
+            test_utils=checks,
         )
 
 

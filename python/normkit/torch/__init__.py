@@ -6,6 +6,8 @@
 {'1': 'LayerNorm'}
 """
 
+from normkit._keywords import Operand, Quantize, Quantized, Rope
+from normkit.torch._channel_norms import batch_norm, group_norm, instance_norm
 from normkit.torch._compiler import CompilerBackend, compiler_backend
 from normkit.torch._distributed import (
     ShardedLayerNorm,
@@ -18,9 +20,6 @@ from normkit.torch._distributed import (
 from normkit.torch._functional import (
     add_layer_norm,
     add_rms_norm,
-    batch_norm,
-    group_norm,
-    instance_norm,
     layer_norm,
     local_response_norm,
     normalize,
@@ -51,8 +50,12 @@ __all__ = [
     "InstanceNorm3d",
     "LayerNorm",
     "LocalResponseNorm",
+    "Operand",
     "PatchReport",
+    "Quantize",
+    "Quantized",
     "RMSNorm",
+    "Rope",
     "ShardedLayerNorm",
     "ShardedRMSNorm",
     "SyncBatchNorm",

@@ -18,6 +18,8 @@ def call_mapped(
 
     Parameters get that axis even if they are shared, which gives each sample its own gradients.
     """
+    if "saved_mean" in given:  # The kernel can do without.
+        given = given | {"saved_mean": None}
     tensors = {
         name: value.expand(size, *value.shape) if axis is None else value.movedim(axis, 0)
         for (name, value), axis in zip(given.items(), mapped, strict=True)

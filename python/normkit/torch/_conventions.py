@@ -1,7 +1,6 @@
 """PyTorch's rules for types and layouts."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,8 +8,6 @@ from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.compiler import is_compiling
 
-from normkit import _native
-from normkit.torch import _forward
 from normkit.torch._jacobians import wide_dtype
 
 _16_BIT_TYPES = (torch.float16, torch.bfloat16)
@@ -58,44 +55,18 @@ def _rms_norm_promotes() -> bool:
 
 # In older releases the result has the wider of x's type and the weight's.
 _RMS_NORM_PROMOTES = _rms_norm_promotes()
-_HAS_FUSED_RMS_NORM = hasattr(torch.ops.aten, "_fused_rms_norm_backward")
+HAS_FUSED_RMS_NORM = hasattr(torch.ops.aten, "_fused_rms_norm_backward")
 
 
-def direct_route(
-    operation: str,
-    names: str,
-    *,
-    autocast_as: str = "",
-    has_normalized_shape: bool = False,
-    keeps_channels_last: bool = False,
-    keeps_any_order: bool = False,
-    default_eps: dict[torch.dtype, float] | None = None,
-) -> Callable[..., Any]:
-    """Return a function that makes a whole call in the extension module, if it is an ordinary one.
+def is_traced(x: Tensor) -> bool:
+    """Whether a compiler is recording the call, in a graph that changes nothing in place."""
+    return is_compiling() or isinstance(x, FunctionalTensor)
 
-    The function takes the arguments in `names`, and then the operator's other options in the
-    table's order. It returns None for a call that is invalid or is being traced, and where these
-    conventions would change x. Unless it keeps x's order, its result is contiguous.
 
-    Args:
-        operation: The operator in the table.
-        names: Its first arguments. With "momentum", the mean and variance are running ones.
-        autocast_as: PyTorch's operator that decides whether autocast widens x.
-        has_normalized_shape: Whether "axis" stands for that, and x may have gaps between its rows.
-        keeps_channels_last: Whether x may be channels-last as well as contiguous.
-        keeps_any_order: Whether x may have any strides.
-        default_eps: By x's type, for an eps of None.
-    """
-    convention: dict[str, object] = {
-        "has_normalized_shape": has_normalized_shape,
-        "keeps_channels_last": keeps_channels_last,
-        "keeps_any_order": keeps_any_order,
-        "default_eps": default_eps,
-        **{device: autocast_as in widened for device, widened in WIDENED_BY_AUTOCAST.items()},
-    }
-    parameters = dict.fromkeys([*names.split(), *_native.OPERATORS[operation][1]])
-    recorder = getattr(_forward, operation).recorder
-    return _native.torch_direct_route(operation, parameters, convention, recorder)
+def needs_gradient(*values: Any) -> bool:
+    return torch.is_grad_enabled() and any(
+        isinstance(each, Tensor) and each.requires_grad for each in values
+    )
 
 
 def is_widened_by_autocast(x: Tensor, operator: str) -> bool:
@@ -131,7 +102,7 @@ def is_promoted_by_weight(x: Any, weight: Any, dtype: torch.dtype | None) -> boo
 
 def rms_norm_keeps_x(x: Tensor, weight: Tensor | None) -> bool:
     """Whether PyTorch's `rms_norm` saves a 16-bit x itself, as its fused kernel does."""
-    return _HAS_FUSED_RMS_NORM and x.is_cuda and (weight is None or weight.dtype == x.dtype)
+    return HAS_FUSED_RMS_NORM and x.is_cuda and (weight is None or weight.dtype == x.dtype)
 
 
 def copy_if_saved(x: Tensor, weight: Tensor | None) -> Tensor:
@@ -139,11 +110,18 @@ def copy_if_saved(x: Tensor, weight: Tensor | None) -> Tensor:
 
     PyTorch allows that wherever it saves a float32 copy for the backward pass.
     """
-    is_saved = torch.is_grad_enabled() and (
-        x.requires_grad or (weight is not None and weight.requires_grad)
-    )
-    is_compiled = is_compiling() or isinstance(x, FunctionalTensor)  # Nothing is changed in place.
-    return x.clone() if is_saved and x.dtype in _16_BIT_TYPES and not is_compiled else x
+    is_saved = x.dtype in _16_BIT_TYPES and needs_gradient(x, weight)
+    return x.clone() if is_saved and not is_traced(x) else x
+
+
+def in_order_of_samples(x: Tensor, activation: str | None, *, has_groups: bool) -> Tensor:
+    """Return x for `group_norm` or `instance_norm`, in the order of PyTorch's result.
+
+    That is channels-last only for `group_norm` on the CPU. PyTorch has no call with an activation,
+    so no caller expects that one to reorder.
+    """
+    keeps_order = activation is not None or (has_groups and x.is_cpu)
+    return in_image_order(x) if keeps_order else x.contiguous()
 
 
 def in_image_order(x: Tensor, *, ignores_single: bool = False) -> Tensor:

@@ -1,7 +1,7 @@
 """The forward kernels as operators, and how each is differentiated.
 
-The backward kernels find the statistics again, so only x (or a fused sum), the weight and, for an
-activation, the bias are saved.
+Only x (or a fused sum), the weight and, for an activation, the bias are saved. An eager call adds
+its statistics where they spare the backward kernel a pass over x.
 """
 
 from collections.abc import Sequence
@@ -45,7 +45,8 @@ def _differentiable(
     parameters = slice(1 + is_fused, 1 + is_fused + ("weight" in names) + has_bias)
 
     # A name that isn't here gets None, as the statistics of a batch_norm in training do.
-    available = {name: place for place, name in enumerate(("", "dy", "dsum", "wanted", *names))}
+    places = enumerate(("", "dy", "dsum", "wanted", *names, "saved_mean"))
+    available = {name: place for place, name in places}
     available["sum"] = available["x"]
     arrange = itemgetter(*[available.get(name, 0) for name in backward.names])
 
@@ -69,7 +70,7 @@ def _differentiable(
         if dy is None:
             found: Any = (dsum,)
         else:
-            arguments = arrange((None, dy, dsum, wanted, *ctx.saved_tensors, *ctx.options))
+            arguments = arrange((None, dy, dsum, wanted, *ctx.saved_tensors, *ctx.options, None))
             found = None if is_dynamo_compiling() else backward.eagerly(*arguments)
             if found is None:
                 found = _only_wanted(backward(*arguments), wanted)

@@ -1,13 +1,12 @@
-"""`torch.nn.functional`'s normalizations, with its signatures, and the fused adds.
+"""`torch.nn.functional`'s normalizations along axes, with its signatures, and the fused adds.
 
 Those that a small model calls most first try the direct route through the extension module. It
 takes only ordinary calls, and gives the same results as the code after it.
 
-All but `local_response_norm` take `activation`, `negative_slope` and `dtype`, as
-`normkit.layer_norm` does.
+The keywords for a norm's neighbours mean what those of `normkit.layer_norm` do. With `quantize`, a
+`Quantized` takes y's place.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,15 +15,14 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
+from normkit._keywords import Quantize, Rope
 from normkit.torch import _forward
 from normkit.torch._checks import (
-    Epilogue,
     as_number,
     read_count,
     read_dim,
     read_epilogue,
     read_real,
-    require_channels,
     require_tensors,
     trailing_axes,
 )
@@ -33,33 +31,24 @@ from normkit.torch._conventions import (
     affine_parameters,
     as_autocast_would,
     copy_if_saved,
-    direct_route,
     in_image_order,
     is_promoted_by_weight,
     is_widened_by_autocast,
     rms_norm_keeps_x,
 )
-from normkit.torch._running import follow_batch, include_update_in_recomputation
-from normkit.torch._updatable import require_updatable
+from normkit.torch._direct import direct_route
+from normkit.torch._fused import fuse
+from normkit.torch._keywords import MODULATED, AnyOperand, keywords_of, overriders, read_neighbours
 
 _LAYER: dict[str, Any] = {"autocast_as": "layer_norm", "has_normalized_shape": True}
 _RMS: dict[str, Any] = {**_LAYER, "autocast_as": "rms_norm", "default_eps": DEFAULT_RMS_EPS}
-_BATCH = "x mean variance weight bias"
+_ADDED = ("x_scale", *MODULATED, "quantize")
+_ROTATED = ("x_scale", *MODULATED, "rope", "quantize")
 
 _direct_layer_norm = direct_route("layer_norm", "x weight bias", **_LAYER)
 _direct_add_layer_norm = direct_route("add_layer_norm", "x residual weight bias", **_LAYER)
 _direct_rms_norm = direct_route("rms_norm", "x weight", keeps_channels_last=True, **_RMS)
 _direct_add_rms_norm = direct_route("add_rms_norm", "x residual weight", **_RMS)
-_direct_group_norm = direct_route(
-    "group_norm", "x weight bias", autocast_as="group_norm", keeps_channels_last=True
-)
-_direct_instance_norm = direct_route("instance_norm", "x weight bias")
-_direct_batch_norm = direct_route("batch_norm", _BATCH, keeps_channels_last=True)
-_direct_training = direct_route("batch_norm", f"{_BATCH} momentum", keeps_channels_last=True)
-
-
-def _keywords(activation: Any, negative_slope: Any, dtype: Any, **others: Any) -> dict[str, Any]:
-    return {"activation": activation, "negative_slope": negative_slope, "dtype": dtype, **others}
 
 
 def layer_norm(
@@ -72,26 +61,30 @@ def layer_norm(
     activation: str | None = None,
     negative_slope: float = 0.01,
     dtype: torch.dtype | None = None,
-) -> Tensor:
+    x_scale: AnyOperand | None = None,
+    scale: AnyOperand | None = None,
+    shift: AnyOperand | None = None,
+    rope: Rope | None = None,
+    quantize: Quantize | None = None,
+) -> Tensor | Any:
     """As `torch.nn.functional.layer_norm`."""
+    added = (activation, negative_slope, dtype, x_scale, scale, shift, rope, quantize)
     if not is_dynamo_compiling():
-        y = _direct_layer_norm(
-            input, weight, bias, normalized_shape, eps, activation, negative_slope, dtype
-        )
+        y = _direct_layer_norm(input, weight, bias, normalized_shape, eps, *added)
         if y is not None:
             return y
-        if has_torch_function(tensors := (input, weight, bias)):
-            keywords = _keywords(activation, negative_slope, dtype)
-            return handle_torch_function(
-                layer_norm, tensors, input, normalized_shape, weight, bias, eps, **keywords
-            )
+    keywords = keywords_of(_ROTATED, added)
+    if tensors := overriders(keywords, input, weight, bias):
+        arguments = (input, normalized_shape, weight, bias, eps)
+        return handle_torch_function(layer_norm, tensors, *arguments, **keywords)
     epilogue = read_epilogue("layer_norm", activation, negative_slope, dtype)
     require_tensors("layer_norm", input, weight=weight, bias=bias)
-    axes = trailing_axes("layer_norm", input, normalized_shape, weight, bias)
+    axes, eps = trailing_axes("layer_norm", input, normalized_shape, weight, bias), as_number(eps)
+    if given := read_neighbours("layer_norm", input, keywords):
+        given.update(weight=weight, bias=bias, axis=axes, eps=eps)
+        return fuse("layer_norm", input, epilogue, "layer_norm", **given)
     x = as_autocast_would(input, "layer_norm", dtype).contiguous()
-    return _forward.layer_norm(
-        x, *affine_parameters(x, weight, bias), axes, as_number(eps), *epilogue
-    )
+    return _forward.layer_norm(x, *affine_parameters(x, weight, bias), axes, eps, *epilogue)
 
 
 def rms_norm(
@@ -104,23 +97,31 @@ def rms_norm(
     activation: str | None = None,
     negative_slope: float = 0.01,
     dtype: torch.dtype | None = None,
-) -> Tensor:
+    x_scale: AnyOperand | None = None,
+    scale: AnyOperand | None = None,
+    shift: AnyOperand | None = None,
+    rope: Rope | None = None,
+    quantize: Quantize | None = None,
+) -> Tensor | Any:
     """As `torch.nn.functional.rms_norm`. `weight_offset` is added to the weight, as in Gemma."""
+    added = (activation, negative_slope, dtype, x_scale, scale, shift, rope, quantize)
     is_promoted = is_promoted_by_weight(input, weight, dtype)
-    if not is_dynamo_compiling():
-        options = (normalized_shape, eps, weight_offset, activation, negative_slope, dtype)
-        if not is_promoted and (y := _direct_rms_norm(input, weight, *options)) is not None:
+    if not is_promoted and not is_dynamo_compiling():
+        y = _direct_rms_norm(input, weight, normalized_shape, eps, weight_offset, *added)
+        if y is not None:
             return y
-        if has_torch_function(tensors := (input, weight)):
-            keywords = _keywords(activation, negative_slope, dtype, weight_offset=weight_offset)
-            return handle_torch_function(
-                rms_norm, tensors, input, normalized_shape, weight, eps, **keywords
-            )
+    keywords = keywords_of(_ROTATED, added, weight_offset=weight_offset)
+    if tensors := overriders(keywords, input, weight):
+        arguments = (input, normalized_shape, weight, eps)
+        return handle_torch_function(rms_norm, tensors, *arguments, **keywords)
     epilogue = read_epilogue("rms_norm", activation, negative_slope, dtype)
     require_tensors("rms_norm", input, weight=weight)
     axes = trailing_axes("rms_norm", input, normalized_shape, weight)
+    if given := read_neighbours("rms_norm", input, keywords):
+        given.update(weight=weight, axis=axes, eps=_rms_eps(input, eps))
+        return fuse("rms_norm", input, epilogue, "rms_norm", weight_offset=weight_offset, **given)
     x = in_image_order(as_autocast_would(input, "rms_norm", dtype))
-    eps = DEFAULT_RMS_EPS[x.dtype] if eps is None else as_number(eps)
+    eps = _rms_eps(x, eps)
     if is_promoted and weight is not None:
         x = x.to(torch.promote_types(x.dtype, weight.dtype))
     if x is input and not rms_norm_keeps_x(x, weight):
@@ -129,7 +130,14 @@ def rms_norm(
     return _forward.rms_norm(x, weight, axes, eps, weight_offset, *epilogue)
 
 
-def _addends(operation: str, input: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+def _rms_eps(x: Tensor, eps: float | None) -> Any:
+    return DEFAULT_RMS_EPS[x.dtype] if eps is None else as_number(eps)
+
+
+def _addends(
+    operation: str, input: Tensor, residual: Tensor, keywords: dict[str, Any]
+) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    """Return both in types that the kernels take, and what a fused operator is to get, if any."""
     if not isinstance(residual, Tensor):
         raise TypeError(
             f"{operation}: residual has type {type(residual).__name__}, but must be a tensor"
@@ -140,9 +148,14 @@ def _addends(operation: str, input: Tensor, residual: Tensor) -> tuple[Tensor, T
             f"{tuple(input.shape)}"
         )
     if input.dtype != residual.dtype:
-        dtype = torch.promote_types(input.dtype, residual.dtype)
-        input, residual = input.to(dtype), residual.to(dtype)
-    return input.contiguous(), residual
+        residual = residual.to(torch.promote_types(input.dtype, residual.dtype))
+        if residual.dtype == torch.float64:
+            input = input.double()
+    given = read_neighbours(operation, input, keywords)
+    x = input if given else input.contiguous()
+    if given or x.dtype != residual.dtype:
+        given["residual"] = residual
+    return x, residual, given
 
 
 def add_layer_norm(
@@ -156,38 +169,32 @@ def add_layer_norm(
     activation: str | None = None,
     negative_slope: float = 0.01,
     dtype: torch.dtype | None = None,
-) -> tuple[Tensor, Tensor]:
+    x_scale: AnyOperand | None = None,
+    scale: AnyOperand | None = None,
+    shift: AnyOperand | None = None,
+    quantize: Quantize | None = None,
+) -> tuple[Tensor | Any, Tensor] | Any:
     """Return `layer_norm(input + residual, ...)` and that sum, from one pass over them."""
+    added = (activation, negative_slope, dtype, x_scale, scale, shift, quantize)
     if not is_dynamo_compiling():
-        pair: tuple[Tensor, Tensor] | None = _direct_add_layer_norm(
-            input, residual, weight, bias, normalized_shape, eps, activation, negative_slope, dtype
-        )
+        pair = _direct_add_layer_norm(input, residual, weight, bias, normalized_shape, eps, *added)
         if pair is not None:
             return pair
-        if has_torch_function(tensors := (input, residual, weight, bias)):
-            arguments = (input, residual, normalized_shape, weight, bias, eps)
-            y, total = handle_torch_function(
-                add_layer_norm, tensors, *arguments, **_keywords(activation, negative_slope, dtype)
-            )
-            return y, total
+    keywords = keywords_of(_ADDED, added)
+    if tensors := overriders(keywords, input, residual, weight, bias):
+        arguments = (input, residual, normalized_shape, weight, bias, eps)
+        y, total = handle_torch_function(add_layer_norm, tensors, *arguments, **keywords)
+        return y, total
     epilogue = read_epilogue("add_layer_norm", activation, negative_slope, dtype)
     require_tensors("add_layer_norm", input, residual=residual, weight=weight, bias=bias)
     axes = trailing_axes("add_layer_norm", input, normalized_shape, weight, bias)
-    x, residual = _addends("add_layer_norm", input, residual)
-    if dtype is None and is_widened_by_autocast(x, "layer_norm"):
-        total = x + residual
-        return layer_norm(
-            total,
-            normalized_shape,
-            weight,
-            bias,
-            eps,
-            **_keywords(activation, negative_slope, dtype),
-        ), total
-    y, total = _forward.add_layer_norm(
+    x, residual, given = _addends("add_layer_norm", input, residual, keywords)
+    if given or (dtype is None and is_widened_by_autocast(x, "layer_norm")):
+        given.update(residual=residual, weight=weight, bias=bias, axis=axes, eps=as_number(eps))
+        return fuse("add_layer_norm", x, epilogue, "layer_norm", **given)
+    return _forward.add_layer_norm(
         x, residual, *affine_parameters(x, weight, bias), axes, as_number(eps), *epilogue
     )
-    return y, total
 
 
 def add_rms_norm(
@@ -201,212 +208,36 @@ def add_rms_norm(
     activation: str | None = None,
     negative_slope: float = 0.01,
     dtype: torch.dtype | None = None,
-) -> tuple[Tensor, Tensor]:
+    x_scale: AnyOperand | None = None,
+    scale: AnyOperand | None = None,
+    shift: AnyOperand | None = None,
+    quantize: Quantize | None = None,
+) -> tuple[Tensor | Any, Tensor] | Any:
     """Return `rms_norm(input + residual, ...)` and that sum, from one pass over them."""
+    added = (activation, negative_slope, dtype, x_scale, scale, shift, quantize)
     is_promoted = is_promoted_by_weight(input, weight, dtype)
-    if not is_dynamo_compiling():
-        options = (normalized_shape, eps, weight_offset, activation, negative_slope, dtype)
-        pair: tuple[Tensor, Tensor] | None = (
-            None if is_promoted else _direct_add_rms_norm(input, residual, weight, *options)
-        )
-        if pair is not None:
+    if not is_promoted and not is_dynamo_compiling():
+        options = (normalized_shape, eps, weight_offset)
+        if (pair := _direct_add_rms_norm(input, residual, weight, *options, *added)) is not None:
             return pair
-        if has_torch_function(tensors := (input, residual, weight)):
-            arguments = (input, residual, normalized_shape, weight, eps)
-            keywords = _keywords(activation, negative_slope, dtype, weight_offset=weight_offset)
-            y, total = handle_torch_function(add_rms_norm, tensors, *arguments, **keywords)
-            return y, total
+    keywords = keywords_of(_ADDED, added, weight_offset=weight_offset)
+    if tensors := overriders(keywords, input, residual, weight):
+        arguments = (input, residual, normalized_shape, weight, eps)
+        y, total = handle_torch_function(add_rms_norm, tensors, *arguments, **keywords)
+        return y, total
     epilogue = read_epilogue("add_rms_norm", activation, negative_slope, dtype)
     require_tensors("add_rms_norm", input, residual=residual, weight=weight)
     axes = trailing_axes("add_rms_norm", input, normalized_shape, weight)
-    x, residual = _addends("add_rms_norm", input, residual)
-    if is_promoted or (dtype is None and is_widened_by_autocast(x, "rms_norm")):
+    x, residual, given = _addends("add_rms_norm", input, residual, keywords)
+    if is_promoted and not given:
         total = x + residual
-        keywords = _keywords(activation, negative_slope, dtype, weight_offset=weight_offset)
         return rms_norm(total, normalized_shape, weight, eps, **keywords), total
+    eps = _rms_eps(residual, eps)
+    if given or (dtype is None and is_widened_by_autocast(x, "rms_norm")):
+        given.update(residual=residual, weight=weight, axis=axes, eps=eps)
+        return fuse("add_rms_norm", x, epilogue, "rms_norm", weight_offset=weight_offset, **given)
     weight, _ = affine_parameters(x, weight, None)
-    eps = DEFAULT_RMS_EPS[x.dtype] if eps is None else as_number(eps)
-    y, total = _forward.add_rms_norm(x, residual, weight, axes, eps, weight_offset, *epilogue)
-    return y, total
-
-
-def group_norm(
-    input: Tensor,
-    num_groups: int,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-5,
-    *,
-    activation: str | None = None,
-    negative_slope: float = 0.01,
-    dtype: torch.dtype | None = None,
-) -> Tensor:
-    """As `torch.nn.functional.group_norm`."""
-    if not is_dynamo_compiling():
-        y = _direct_group_norm(
-            input, weight, bias, num_groups, eps, activation, negative_slope, dtype
-        )
-        if y is not None:
-            return y
-        if has_torch_function(tensors := (input, weight, bias)):
-            keywords = _keywords(activation, negative_slope, dtype)
-            return handle_torch_function(
-                group_norm, tensors, input, num_groups, weight, bias, eps, **keywords
-            )
-    epilogue = read_epilogue("group_norm", activation, negative_slope, dtype)
-    require_tensors("group_norm", input, weight=weight, bias=bias)
-    require_channels("group_norm", input, None, None)
-    groups = read_count("group_norm", "num_groups", num_groups)
-    if input.shape[1] % groups != 0:
-        raise ValueError(
-            f"group_norm: num_groups is {groups}, but must divide the channels of input "
-            f"{tuple(input.shape)}"
-        )
-    x = as_autocast_would(input, "group_norm", dtype)
-    # PyTorch's keeps channels-last only on the CPU.
-    x = in_image_order(x) if x.is_cpu or activation is not None else x.contiguous()
-    weight, bias = affine_parameters(x, weight, bias)
-    return _forward.group_norm(x, weight, bias, groups, as_number(eps), *epilogue)
-
-
-def _from_running_statistics(
-    operation: str,
-    x: Tensor,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    eps: float,
-    epilogue: Epilogue,
-) -> Tensor:
-    if running_mean is None or running_var is None:
-        raise ValueError(
-            f"{operation}: running_mean and running_var are None, but are needed unless the "
-            "input's own statistics are used"
-        )
-    weight, bias = affine_parameters(x, weight, bias)
-    return _forward.batch_norm(
-        x, weight, bias, running_mean, running_var, as_number(eps), *epilogue
-    )
-
-
-def batch_norm(
-    input: Tensor,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-    *,
-    activation: str | None = None,
-    negative_slope: float = 0.01,
-    dtype: torch.dtype | None = None,
-) -> Tensor:
-    """As `torch.nn.functional.batch_norm`. The running variance divides by N − 1."""
-    tensors = (input, running_mean, running_var, weight, bias)
-    if not is_dynamo_compiling():
-        if training:
-            y = _direct_training(*tensors, momentum, eps, activation, negative_slope, dtype)
-        else:
-            y = _direct_batch_norm(*tensors, eps, activation, negative_slope, dtype)
-        if y is not None:
-            return y
-        if has_torch_function(tensors):
-            keywords = _keywords(activation, negative_slope, dtype)
-            return handle_torch_function(
-                batch_norm, tensors, *tensors, training, momentum, eps, **keywords
-            )
-    epilogue = read_epilogue("batch_norm", activation, negative_slope, dtype)
-    require_tensors(
-        "batch_norm",
-        input,
-        running_mean=running_mean,
-        running_var=running_var,
-        weight=weight,
-        bias=bias,
-    )
-    if input.numel() == 0 and (input.dim() < 2 or input.shape[1] == 0):
-        # It has no channels to hold the others to. As in PyTorch, the parameters get zeros.
-        sums = [each.sum() for each in (weight, bias) if each is not None]
-        return sum(sums, input.clone()).to(epilogue[-1] or input.dtype)
-    require_channels("batch_norm", input, running_mean, running_var)
-    x = in_image_order(input, ignores_single=True)
-    if not training:
-        return _from_running_statistics("batch_norm", x, *tensors[1:], eps, epilogue)
-    count = input.shape[0] * math.prod(input.shape[2:])
-    if count == 1:
-        raise ValueError(
-            f"batch_norm: input has shape {tuple(input.shape)}, but training needs more than 1 "
-            "value per channel"
-        )
-    y, mean, variance = _forward.batch_norm_with_moments(
-        x, *affine_parameters(x, weight, bias), as_number(eps), *epilogue
-    )
-    if running_mean is not None and x.numel() > 0:
-        condition = require_updatable("batch_norm", *tensors)
-        axes = (0, *range(2, x.dim()))
-        follow_batch(
-            (running_mean, running_var), x, axes, (mean, variance), as_number(momentum), condition
-        )
-        include_update_in_recomputation(y)
-    return y
-
-
-def instance_norm(
-    input: Tensor,
-    running_mean: Tensor | None = None,
-    running_var: Tensor | None = None,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    use_input_stats: bool = True,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-    *,
-    activation: str | None = None,
-    negative_slope: float = 0.01,
-    dtype: torch.dtype | None = None,
-) -> Tensor:
-    """As `torch.nn.functional.instance_norm`. Running statistics follow the samples' average."""
-    tensors = (input, running_mean, running_var, weight, bias)
-    if not is_dynamo_compiling():
-        if use_input_stats and running_mean is None and running_var is None:
-            y = _direct_instance_norm(input, weight, bias, eps, activation, negative_slope, dtype)
-            if y is not None:
-                return y
-        if has_torch_function(tensors):
-            keywords = _keywords(activation, negative_slope, dtype)
-            return handle_torch_function(
-                instance_norm, tensors, *tensors, use_input_stats, momentum, eps, **keywords
-            )
-    epilogue = read_epilogue("instance_norm", activation, negative_slope, dtype)
-    require_tensors(
-        "instance_norm",
-        input,
-        running_mean=running_mean,
-        running_var=running_var,
-        weight=weight,
-        bias=bias,
-    )
-    require_channels("instance_norm", input, running_mean, running_var)
-    x = input.contiguous()
-    if not use_input_stats:
-        return _from_running_statistics("instance_norm", x, *tensors[1:], eps, epilogue)
-    count = math.prod(input.shape[2:])
-    if count == 1:
-        raise ValueError(
-            f"instance_norm: input has shape {tuple(input.shape)}, but its own statistics need "
-            "more than 1 spatial element"
-        )
-    y = _forward.instance_norm(x, *affine_parameters(x, weight, bias), as_number(eps), *epilogue)
-    if running_mean is not None and x.numel() > 0:
-        condition = require_updatable("instance_norm", *tensors)
-        axes = tuple(range(2, x.dim()))
-        moments = _forward.moments(x.detach(), axes)
-        # After the last saved tensor, as in PyTorch: a checkpoint that ends here updates only once.
-        follow_batch((running_mean, running_var), x, axes, moments, as_number(momentum), condition)
-    return y
+    return _forward.add_rms_norm(x, residual, weight, axes, eps, weight_offset, *epilogue)
 
 
 def local_response_norm(
@@ -442,23 +273,33 @@ def normalize(
     activation: str | None = None,
     negative_slope: float = 0.01,
     dtype: torch.dtype | None = None,
-) -> Tensor:
+    scale: AnyOperand | None = None,
+    shift: AnyOperand | None = None,
+    quantize: Quantize | None = None,
+) -> Tensor | Any:
     """As `torch.nn.functional.normalize`, for p = 1 or 2: input / max(‖input‖ₚ, eps)."""
-    if not is_dynamo_compiling() and has_torch_function(tensors := (input, out)):
-        keywords = _keywords(activation, negative_slope, dtype)
+    added = (activation, negative_slope, dtype, scale, shift)
+    keywords = keywords_of(MODULATED, added, quantize=quantize)
+    if tensors := overriders(keywords, input, out):
         return handle_torch_function(normalize, tensors, input, p, dim, eps, out, **keywords)
     epilogue = read_epilogue("normalize", activation, negative_slope, dtype)
     require_tensors("normalize", input, out=out)
     if p not in (1, 2):
         raise ValueError(f"normalize: p is {p!r}, but must be 1 or 2")
+    if quantize is not None and (out is not None or input.dim() == 0):
+        raise ValueError("normalize: quantize is given, but needs an input with axes, and no out")
+    given = read_neighbours("normalize", input, keywords)
     if input.dim() == 0:
-        y = normalize(
-            input.unsqueeze(0), p, dim, eps, **_keywords(activation, negative_slope, dtype)
-        ).squeeze(0)
+        y = normalize(input.unsqueeze(0), p, dim, eps, **keywords).squeeze(0)
     else:
-        axes = read_dim("normalize", input, dim)
-        x = input if out is not None else as_autocast_would(input, "linalg_vector_norm", dtype)
-        y = _forward.lp_normalize(x, int(p), axes, read_real("normalize", "eps", eps), *epilogue)
+        axes, eps = read_dim("normalize", input, dim), read_real("normalize", "eps", eps)
+        autocast_as = "linalg_vector_norm" if out is None else ""
+        if given:
+            given.update(p=int(p), axis=axes, eps=eps)
+            y = fuse("lp_normalize", input, epilogue, autocast_as, **given)
+        else:
+            x = as_autocast_would(input, autocast_as, dtype)
+            y = _forward.lp_normalize(x, int(p), axes, eps, *epilogue)
     if out is None:
         return y
     if y.requires_grad or (out.requires_grad and torch.is_grad_enabled()):

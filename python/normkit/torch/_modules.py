@@ -5,10 +5,8 @@ from torch.compiler import is_compiling
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
+from normkit.torch._channel_norms import batch_norm, group_norm, instance_norm
 from normkit.torch._functional import (
-    batch_norm,
-    group_norm,
-    instance_norm,
     layer_norm,
     local_response_norm,
     rms_norm,
@@ -78,8 +76,8 @@ class BatchNormBase(_BatchNorm):
         # None asks for the plain average of all batches.
         momentum = self.momentum
         if is_compiling():  # A graph can't take the count back, so it counts last.
-            share = 1.0 / float(batches + 1) if momentum is None else momentum
-            y = self._train_with(input, *running, share)
+            own_share = 1.0 / (batches + 1).double() if momentum is None else momentum
+            y = self._train_with(input, *running, own_share)
             batches.add_(1)
             return y
         require_writable("batch_norm", "num_batches_tracked", batches)

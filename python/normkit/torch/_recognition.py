@@ -13,7 +13,7 @@ import torch
 from torch.fx import Node
 from torch.nn import functional
 
-from normkit.torch import _functional, _spelled
+from normkit.torch import _channel_norms, _functional, _spelled
 from normkit.torch._conventions import DEFAULT_RMS_EPS
 from normkit.torch._nodes import (
     argument,
@@ -84,11 +84,11 @@ _CALLS: dict[Any, tuple[Callable[..., Any], str]] = {
     torch.layer_norm: (_functional.layer_norm, f"{_ROWS} bias eps"),
     functional.rms_norm: (_functional.rms_norm, f"{_ROWS} eps"),
     torch.rms_norm: (_functional.rms_norm, f"{_ROWS} eps"),
-    functional.group_norm: (_functional.group_norm, "input num_groups weight bias eps"),
-    torch.group_norm: (_functional.group_norm, "input num_groups weight bias eps"),
-    functional.batch_norm: (_functional.batch_norm, f"{_RUNNING} training momentum eps"),
+    functional.group_norm: (_channel_norms.group_norm, "input num_groups weight bias eps"),
+    torch.group_norm: (_channel_norms.group_norm, "input num_groups weight bias eps"),
+    functional.batch_norm: (_channel_norms.batch_norm, f"{_RUNNING} training momentum eps"),
     functional.instance_norm: (
-        _functional.instance_norm,
+        _channel_norms.instance_norm,
         f"{_RUNNING} use_input_stats momentum eps",
     ),
     functional.local_response_norm: (_functional.local_response_norm, "input size alpha beta k"),

@@ -150,7 +150,7 @@ class _Replacement:
         if sizes != {2, 4}:  # Kernels change the type only between those.
             x = self._cast(x, torch.promote_types(example(x).dtype, dtype))
         options = {**norm.options, **self._affine(example(x).dtype, dtype)}
-        is_spelled = norm.function.__module__ != _functional.__name__
+        is_spelled = norm.function.__module__ == _spelled.__name__
         # Dynamo's graph may turn autocast on by itself.
         may_be_widened = sizes == {2} and (not is_of_module or torch._C._is_any_autocast_enabled())
         if sizes == {2, 4}:

@@ -28,7 +28,8 @@ class Derivatives(NamedTuple):
     #: `backward(ctx, *gradients_of_results)` returns a gradient for each argument.
     backward: Callable[..., Any]
     #: `tangents(ctx, saved_tensors, tangents_by_name)` returns those of the leading results.
-    tangents: Callable[[Any, Sequence[Any], dict[str, Any]], Sequence[Tensor | None]]
+    #: Without it, the operator is composed in forward mode, or refuses a tangent.
+    tangents: Any = None
 
 
 class Recorder(NamedTuple):
@@ -45,13 +46,23 @@ class Operator:
 
     The kernel and `fake` may return None for a result that wasn't asked for. The registered
     operator has an empty tensor there. Without `derivatives`, differentiating the results raises,
-    and `torch.vmap` takes one sample at a time.
+    and `torch.vmap` takes one sample at a time. In forward mode and under `torch.func`, `composed`
+    takes the operator's place, with the arguments by name.
     """
 
-    def __init__(self, schema: Schema, fake: Fake, derivatives: Derivatives | None = None) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        fake: Fake,
+        derivatives: Derivatives | None = None,
+        composed: Callable[[dict[str, Any]], Any] | None = None,
+    ) -> None:
         name = schema.text.partition("(")[0]
-        kernel = _native.bind(schema.operation, schema.names, schema.fixed)
+        bound = _native.torch_kernel(schema.operation, schema.kernel_names, schema.fixed)
+        kernel = _as_registered(bound, schema)
         self.names = schema.names
+        self._defaults = tuple(zip(schema.names, schema.defaults, strict=True))
+        self._kernel_count = len(schema.kernel_names)
 
         def checked_fake(*arguments: Any) -> Any:
             # One meta tensor among real ones leads here too, and nothing would be computed.
@@ -70,16 +81,30 @@ class Operator:
                 return results, 0
             return results, tuple(0 if each.dim() > 1 else None for each in results)
 
-        _LIBRARY.define(schema.text, tags=(torch.Tag.pt2_compliant_tag,))
+        def decomposed(*arguments: Any) -> Any:
+            if composed is not None:
+                return composed(schema.by_name(arguments))
+            if any(map(_has_tangent, arguments)):
+                _refuse(name)
+            return None
+
+        tags = [torch.Tag.pt2_compliant_tag]
+        if schema.operation.startswith(("batch_", "group_", "instance_")):
+            # Inductor may then keep the order that it has chosen for the convolutions around them.
+            tags.append(torch.Tag.flexible_layout)
+        _LIBRARY.define(schema.text, tags=tags)
         # For every device, so that the kernel gets to refuse those that it lacks.
-        _LIBRARY.impl(name, _without_none(kernel), "CompositeExplicitAutograd")
-        torch.library.register_fake(f"normkit::{name}", _without_none(checked_fake), lib=_LIBRARY)
+        _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+        registered_fake = _as_registered(checked_fake, schema)
+        torch.library.register_fake(f"normkit::{name}", registered_fake, lib=_LIBRARY)
         self._registered = registered = getattr(torch.ops.normkit, name).default
         if derivatives is None:
-            derivatives = _refusal(name)
-        else:
+            derivatives = Derivatives(lambda *_: (), lambda *_: _refuse(name))
+        elif composed is None:
             torch.library.register_vmap(registered, mapped, lib=_LIBRARY)
-        recorder = _autograd_kernel(name, registered, schema, derivatives)
+        else:
+            _LIBRARY.impl(name, decomposed, "FuncTorchBatchedDecomposition")
+        recorder = _autograd_kernel(registered, schema, derivatives, kernel, decomposed)
         _LIBRARY.impl(name, recorder, "Autograd", with_keyset=True)
 
         save = derivatives.save
@@ -91,7 +116,7 @@ class Operator:
             return results
 
         attach = _autograd_function(name, forward=forward, backward=derivatives.backward)
-        self.recorder = Recorder(schema.names, attach)
+        self.recorder = Recorder(schema.kernel_names, attach)
         #: Returns None if the dispatcher must see the call. Dynamo can't trace it.
         self.eagerly = _native.torch_operator_route(schema.operation, schema.fixed, self.recorder)
 
@@ -99,9 +124,19 @@ class Operator:
         results = None if is_dynamo_compiling() else self.eagerly(*arguments)
         return self._registered(*arguments) if results is None else results
 
+    def by_name(self, given: dict[str, Any], *, only_eagerly: bool = False) -> Any:
+        """Call it with those of `given` that it has, and the table's defaults for the others."""
+        arguments = [given.get(name, default) for name, default in self._defaults]
+        results = None if is_dynamo_compiling() else self.eagerly(*arguments[: self._kernel_count])
+        return self._registered(*arguments) if results is None and not only_eagerly else results
+
 
 def _autograd_kernel(
-    name: str, registered: Any, schema: Schema, derivatives: Derivatives
+    registered: Any,
+    schema: Schema,
+    derivatives: Derivatives,
+    run: Callable[..., Any],
+    decomposed: Callable[..., Any],
 ) -> Callable[..., Any]:
     """Return what differentiates the registered operator, as PyTorch's own kernels do theirs.
 
@@ -135,13 +170,20 @@ def _autograd_kernel(
             filled = [torch.zeros_like(result) if own is None else own for own, result in found]
         return (*filled, *[None] * (len(results) - len(filled)))
 
+    name = schema.text.partition("(")[0]
     record = _autograd_function(name, forward=forward, backward=derivatives.backward, jvp=jvp)
 
     def kernel(keyset: Any, *arguments: Any) -> Any:
+        may_have_tangents = _ForwardMode.may_be_active()
+        if not may_have_tangents and _native.torch_is_direct(*arguments):
+            return run(*arguments)  # As a compiled graph's calls are.
+        lacks_rule = derivatives.tangents is None and is_transformed(arguments)
+        if lacks_rule and (results := decomposed(*arguments)) is not None:
+            return results
         is_recorded = torch.is_grad_enabled() and any(
             isinstance(each, Tensor) and each.requires_grad for each in arguments
         )
-        if not _ForwardMode.may_be_active() and not is_recorded:
+        if not is_recorded and (derivatives.tangents is None or not may_have_tangents):
             return below_autograd(keyset, arguments)
         modes = False, False
         if torch._C._are_functorch_transforms_active():
@@ -165,11 +207,20 @@ class _ForwardMode:
         return bool(is_possible and torch._C._is_fwd_grad_enabled())
 
 
-def _refusal(name: str) -> Derivatives:
-    def refuse(*_: Any) -> Any:
-        raise NotImplementedError(f"{name} has no derivative, and takes only detached tensors")
+def is_transformed(arguments: Sequence[Any]) -> bool:
+    """Whether one of `torch.func`'s transforms is active, or an argument has a tangent."""
+    if torch._C._are_functorch_transforms_active():
+        return True
+    return _ForwardMode.may_be_active() and any(map(_has_tangent, arguments))
 
-    return Derivatives(lambda *_: (), refuse, refuse)
+
+def _has_tangent(value: Any) -> bool:
+    is_tensor = isinstance(value, Tensor) and not value.is_inference()
+    return is_tensor and torch._unpack_dual(value, 0)[1] is not None
+
+
+def _refuse(name: str) -> Any:
+    raise NotImplementedError(f"{name} has no derivative, and takes only detached tensors")
 
 
 def _autograd_function(name: str, **methods: Callable[..., Any]) -> Callable[..., Any]:
@@ -183,11 +234,18 @@ def _autograd_function(name: str, **methods: Callable[..., Any]) -> Callable[...
     return apply
 
 
-def _without_none(function: Callable[..., Any]) -> Callable[..., Any]:
-    def filled(first: Tensor, *others: Any) -> Any:
-        results = function(first, *others)
-        if not isinstance(results, tuple):
-            return results
-        return tuple(first.new_empty(0) if result is None else result for result in results)
+def _as_registered(function: Callable[..., Any], schema: Schema) -> Callable[..., Any]:
+    """A registered operator's results are tensors: a list leaves None out, and a tuple fills it."""
+    count, is_list = len(schema.kernel_names), schema.text.endswith("[]")
 
-    return filled
+    def call(*arguments: Any) -> Any:
+        results = function(*arguments[:count])
+        if not isinstance(results, tuple):
+            return [results] if is_list else results
+        if isinstance(results[0], tuple):  # A `Quantized`, and then a sum.
+            results = (*results[0], *results[1:])
+        if is_list:
+            return [result for result in results if result is not None]
+        return tuple(arguments[0].new_empty(0) if result is None else result for result in results)
+
+    return call

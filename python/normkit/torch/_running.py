@@ -1,5 +1,7 @@
 """Running statistics: running = (1 − momentum) · running + momentum · batch.
 
+A `batch_norm` of 16 or 32 bits has its kernel update them. This is for the other calls.
+
 The sum is taken in float64 and rounded once. Each term is scaled before it is added, so nothing
 overflows unless the result does, and an infinity stays one, where a lerp would make it NaN.
 """
@@ -32,8 +34,8 @@ def follow_batch(
     running: tuple[Tensor, Tensor],
     x: Tensor,
     axes: Sequence[int],
-    moments: tuple[Tensor, Tensor],
-    momentum: float,
+    moments: Sequence[Tensor],
+    momentum: Any,
     condition: Tensor | None,
 ) -> None:
     """Update both from x's float64 moments over `axes`: the batch's, or each sample's.
@@ -43,18 +45,18 @@ def follow_batch(
     mean, variance = moments
     count = _exactly(math.prod([x.shape[axis] for axis in axes]))
     is_eager = condition is None
-    if is_eager and x.is_cpu and _native.torch_update_running(*running, *moments, count, momentum):
-        return
+    is_direct = is_eager and _native.torch_is_direct(*running, mean)
     is_by_sample = 0 not in axes
     share = momentum / _exactly(x.shape[0]) if is_by_sample else momentum
     unbiased_share = share * (count / (count - 1))
     terms = [mean * share, variance * unbiased_share]
-    if x.dtype == torch.float64:  # A share of its variance may be finite although the whole isn't.
+    # A share of a float64 variance may be finite although the whole isn't.
+    if x.dtype == torch.float64 and not (is_direct and x.is_cpu and variance.isfinite().all()):
         shrunk = _forward.moments(x.detach() * SHRINK, axes)[1].view_as(variance)
         terms[1] = (shrunk * unbiased_share / SHRINK / SHRINK).where(variance.isinf(), terms[1])
     if is_by_sample:
         terms = [term.sum(0).flatten() for term in terms]
-    if is_eager and _native.torch_is_direct(*running, mean):
+    if is_direct:
         for kept, term in zip(running, terms, strict=True):
             _blend(kept, term, momentum, out=kept.data)  # Saves a launch, and keeps the version.
     else:
@@ -85,9 +87,9 @@ def _keeping_version(tensor: Tensor) -> Any:
     return torch.autograd._unsafe_preserve_version_counter(tensor)
 
 
-def _blend(kept: Tensor, term: Tensor, momentum: float, out: Tensor | None = None) -> Tensor:
+def _blend(kept: Tensor, term: Tensor, momentum: Any, out: Tensor | None = None) -> Tensor:
     """A momentum of 1 forgets even an infinity."""
-    if is_dynamo_compiling():  # The momentum may not be known yet.
+    if is_dynamo_compiling() or isinstance(momentum, Tensor):  # It may not be known yet.
         weight = 1 - term.new_ones(()) * momentum
         return term.where(weight == 0, term + weight * kept.double())
     # One operator for any momentum: a selective checkpoint's second pass may have another.

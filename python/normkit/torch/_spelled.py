@@ -11,7 +11,8 @@ from torch.autograd import forward_ad
 
 from normkit.torch import _forward
 from normkit.torch._checks import read_epilogue, require_tensors
-from normkit.torch._conventions import affine_parameters, direct_route
+from normkit.torch._conventions import affine_parameters
+from normkit.torch._direct import direct_route
 
 _direct_rms_norm = direct_route("rms_norm", "x weight axis eps weight_offset", keeps_any_order=True)
 _direct_layer_norm = direct_route("layer_norm", "x weight bias axis eps", keeps_any_order=True)

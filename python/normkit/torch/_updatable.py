@@ -35,16 +35,18 @@ def require_updatable(
     running_var: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
+    *,
+    is_read: bool = True,
 ) -> Tensor | None:
     """Refuse running statistics of which only one could be written, or that would spoil another.
 
     In a graph this returns a true condition. An update that depends on it keeps the check in the
-    graph, and ahead of the writes.
+    graph, and ahead of the writes. Unless it `is_read`, it is left without a value, and takes no
+    launch.
     """
     tensors = (x, running_mean, running_var, weight, bias)
     if is_compiling():
-        condition: Tensor = torch.ops.normkit.require_updatable(operation, x.device, *tensors)
-        return condition
+        return torch.ops.normkit.require_updatable(operation, x.device, *tensors, is_read)
     if not _native.torch_are_plainly_writable(running_mean, running_var, x, weight, bias):
         _check(operation, *tensors)
     return None
@@ -71,11 +73,11 @@ def _check(operation: str, *tensors: Tensor | None) -> None:
         others[name] = running
 
 
-def _check_in_graph(operation: str, device: torch.device, *tensors: Any) -> Tensor:
-    x, mean, variance, *parameters = tensors
-    if not _native.torch_are_plainly_writable(mean, variance, x, *parameters):
-        _check(operation, *tensors)
-    return torch.ones((), dtype=torch.bool, device=device)
+def _check_in_graph(operation: str, device: torch.device, *arguments: Any) -> Tensor:
+    x, mean, variance, weight, bias, *is_read = arguments
+    if not _native.torch_are_plainly_writable(mean, variance, x, weight, bias):
+        _check(operation, x, mean, variance, weight, bias)
+    return (torch.ones if all(is_read) else torch.empty)((), dtype=torch.bool, device=device)
 
 
 def _trace_inputs(
@@ -96,15 +98,16 @@ def _trace_inputs(
             node = node.args[0]
         return True
 
-    _check(arguments[0], *arguments[2:])
-    inputs = [each if each is not None and is_input(each) else None for each in arguments[2:]]
-    return mode.__torch_dispatch__(operator, kinds, (*arguments[:2], *inputs), keywords)
+    head, tensors, tail = arguments[:2], arguments[2:7], arguments[7:]
+    _check(head[0], *tensors)
+    inputs = [each if each is not None and is_input(each) else None for each in tensors]
+    return mode.__torch_dispatch__(operator, kinds, (*head, *inputs, *tail), keywords)
 
 
 _LIBRARY = torch.library.Library("normkit", "FRAGMENT")
 _LIBRARY.define(
     "require_updatable(str operation, Device device, Tensor? x, Tensor? running_mean, "
-    "Tensor? running_var, Tensor? weight, Tensor? bias) -> Tensor",
+    "Tensor? running_var, Tensor? weight, Tensor? bias, bool is_read=True) -> Tensor",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
 for _key in ("CompositeExplicitAutograd", "FuncTorchBatched"):
