@@ -20,7 +20,7 @@ const LIMITS = {
   maxStorageBuffersPerShaderStage: [7, 8, 16],
   maxComputeWorkgroupStorageSize: [1823, 1824, 14367, 16352, 16384, 28703, 28704, 32768, 65536],
   maxBindingsPerBindGroup: [8, 9, 1000],
-  maxUniformBufferBindingSize: [1024, 1248, 65536],
+  maxUniformBufferBindingSize: [2048, 2080, 65536],
   minStorageBufferOffsetAlignment: [512, 256, 32, 4],
   minUniformBufferOffsetAlignment: [512, 256, 32],
 };

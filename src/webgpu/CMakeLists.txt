@@ -22,6 +22,7 @@ target_sources(normkit PRIVATE
   planner/builder.cpp
   planner/capabilities.cpp
   planner/elementwise.cpp
+  planner/neighbours.cpp
   planner/normalization.cpp
   planner/program.cpp
   planner/shape.cpp

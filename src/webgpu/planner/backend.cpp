@@ -69,6 +69,7 @@ constexpr std::array kModels = {Model{"default", {}}, Model{"desktop",
                                                             {.max_binding_bytes = Index{1} << 31,
                                                              .max_buffer_bytes = Index{1} << 32,
                                                              .max_workgroup = 1024,
+                                                             .max_storage_buffers = 16,
                                                              .has_subgroups = true,
                                                              .packs_to_nearest_even = true,
                                                              .unpacks_subnormals = true}}};

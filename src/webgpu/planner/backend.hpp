@@ -9,7 +9,6 @@ namespace normkit::webgpu {
 inline constexpr Support kSupport = {.name = "WebGPU",
                                      .has_float64 = false,
                                      .has_gradients = false,
-                                     .has_neighbours = false,
                                      .has_unified_addresses = false,
                                      .max_buffer_bytes = kMaxBufferBytes};
 

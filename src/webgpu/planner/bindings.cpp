@@ -34,13 +34,14 @@ Region region_of(const Shape& shape, const Access& access, const Target& target)
           {has_quads ? Unit::quad : std::max(access.unit, Unit::word), access.writes}};
 }
 
-bool must_share(const Region& a, const Region& b) {
+bool must_share(const Region& a, const Region& b, bool joins_scratch) {
+  if (joins_scratch && a.buffer == kScratch && b.buffer == kScratch) return true;
   return a.buffer == b.buffer && a.slot.is_writable && a.extent.begin < b.extent.end &&
          b.extent.begin < a.extent.end;
 }
 
 /// For each region, the first that shares its binding, which has grown to cover the others.
-std::vector<std::size_t> merge(std::vector<Region>& regions) {
+std::vector<std::size_t> merge(std::vector<Region>& regions, bool joins_scratch) {
   for (Region& region : regions) {
     region.slot.is_writable = std::ranges::any_of(regions, [&](const Region& other) {
       return other.buffer == region.buffer && other.slot.is_writable;
@@ -51,7 +52,9 @@ std::vector<std::size_t> merge(std::vector<Region>& regions) {
   for (bool changed = true; std::exchange(changed, false);) {
     for (std::size_t a = 0; a < regions.size(); ++a) {
       for (std::size_t b = a + 1; b < regions.size(); ++b) {
-        if (leaders[a] != a || leaders[b] != b || !must_share(regions[a], regions[b])) continue;
+        if (leaders[a] != a || leaders[b] != b ||
+            !must_share(regions[a], regions[b], joins_scratch))
+          continue;
         regions[a].extent = {std::min(regions[a].extent.begin, regions[b].extent.begin),
                              std::max(regions[a].extent.end, regions[b].extent.end)};
         regions[a].slot.unit = std::max(regions[a].slot.unit, regions[b].slot.unit);
@@ -66,11 +69,18 @@ std::vector<std::size_t> merge(std::vector<Region>& regions) {
 }  // namespace
 
 void bind(const Shape& shape, const Target& target, Dispatch& dispatch) {
-  std::vector<Access>& accesses = dispatch.program.accesses;
+  std::vector<Access*> accesses;
   std::vector<Region> regions;
-  regions.reserve(accesses.size());
-  for (const Access& access : accesses) regions.push_back(region_of(shape, access, target));
-  const std::vector<std::size_t> leaders = merge(regions);
+  accesses.reserve(dispatch.program.accesses.size());
+  regions.reserve(dispatch.program.accesses.size());
+  for (Access& access : dispatch.program.accesses) {
+    access.slot = kUnbound;
+    if (!shape.has(access.role) && !dispatch.program.binds_absent) continue;
+    accesses.push_back(&access);
+    regions.push_back(region_of(shape, access, target));
+  }
+  const std::vector<std::size_t> leaders =
+      merge(regions, std::ssize(regions) > target.capabilities.max_storage_buffers);
 
   for (std::size_t i = 0; i < accesses.size(); ++i) {
     const auto& [buffer, extent, slot] = regions[leaders[i]];
@@ -79,13 +89,13 @@ void bind(const Shape& shape, const Target& target, Dispatch& dispatch) {
            " bytes at once, but the device's maxStorageBufferBindingSize is ",
            target.capabilities.max_binding_bytes);
     }
-    accesses[i].slot =
-        leaders[i] == i ? static_cast<int>(dispatch.bindings.size()) : accesses[leaders[i]].slot;
+    accesses[i]->slot =
+        leaders[i] == i ? static_cast<int>(dispatch.bindings.size()) : accesses[leaders[i]]->slot;
     if (leaders[i] == i) {
       dispatch.bindings.push_back({buffer, extent.begin, extent.end - extent.begin});
       dispatch.program.slots.push_back(slot);
     }
-    const Role role = accesses[i].role;
+    const Role role = accesses[i]->role;
     if (!shape.has(role)) continue;
     const Tensor& tensor = shape.tensor(role);
     dispatch.uniforms.origin.of[role] =

@@ -37,6 +37,36 @@ Wide to_wide(double value) {
           exponent};
 }
 
+Offset to_offset(double offset) {
+  // Unless it is scaled, neither part is subnormal.
+  const int exponent = offset != 0 && std::abs(offset) < 0x1p-60 ? std::ilogb(offset) : 0;
+  const double scaled = std::ldexp(offset, -exponent);
+  const auto head = static_cast<float>(scaled);
+  return {head, static_cast<float>(scaled - head), exponent};
+}
+
+void include_activation(const Epilogue& form, Launch& launch) {
+  if (!form.has_activation()) return;
+  const auto number = static_cast<int>(form.activation);
+  Constants& constants = launch.program.constants;
+  for (const Constants::value_type& constant :
+       Constants{{"ACTIVATES", 1}, {choices::activation.at(number), number}}) {
+    if (std::ranges::find(constants, constant) == constants.end()) constants.push_back(constant);
+  }
+  add_file(launch.program, "activations");
+  launch.uniforms.factor = form.narrow_slope;
+}
+
+void add_operand(const Shape& shape, Role role, const Epilogue& form, Unit unit, int layout,
+                 Launch& launch) {
+  launch.program.accesses.push_back(
+      {role, unit, false, {shape.tensor(role).dtype, layout, form.activation, form.has_offset()}});
+  add_file(launch.program, "operands");
+  include_activation(form, launch);
+  launch.uniforms.operand_offsets.at(static_cast<int>(role) - static_cast<int>(Role::x_scale)) =
+      to_offset(form.offset);
+}
+
 Dispatch& Builder::add(const Shape& shape, Launch launch) {
   Program& program = launch.program;
   program.files.insert(program.files.begin(), {"layout", "numbers", "elements"});
@@ -64,8 +94,9 @@ Dispatch& Builder::add(const Shape& shape, Launch launch) {
   return dispatch;
 }
 
-void Builder::add_elementwise(Shape shape, const std::array<double, 2>& factors) {
-  shape.keep_only({Role::y, Role::addend, Role::residual});
+void Builder::add_elementwise(Shape shape, const std::array<double, 2>& factors,
+                              const Epilogue& of_x_scale) {
+  shape.keep_only({Role::y, Role::addend, Role::residual, Role::x_scale});
   shape.kept.insert(shape.kept.end(), shape.reduced.begin(), shape.reduced.end());
   shape.reduced.clear();
   std::ranges::sort(shape.kept, {}, [](const Dimension& dimension) {
@@ -90,6 +121,8 @@ void Builder::add_elementwise(Shape shape, const std::array<double, 2>& factors)
     launch.uniforms.factor_exponent = first.exponent;
     launch.uniforms.second_mantissa = second.mantissa;
     launch.uniforms.second_exponent = second.exponent;
+    if (shape.has(Role::x_scale))
+      add_operand(shape, Role::x_scale, of_x_scale, Unit::word, 0, launch);
     add(box.shape, std::move(launch));
   }
 }

@@ -18,9 +18,12 @@ struct Wide {
 };
 Wide to_wide(double value);
 
+/// In two parts, as what it is added to may cancel the first.
+Offset to_offset(double offset);
+
 /// The unit in which a kernel writes single elements.
 inline Unit unit_for_elements(DType dtype) {
-  return size_of(dtype) == 2 ? Unit::atomic_word : Unit::word;
+  return size_of(dtype) < kWordBytes ? Unit::atomic_word : Unit::word;
 }
 
 struct Launch {
@@ -33,6 +36,13 @@ struct Launch {
   Uniforms uniforms = {};  ///< Without those that follow from the shape.
 };
 
+/// Makes an activation's code part of the launch's shader.
+void include_activation(const Epilogue& form, Launch& launch);
+
+/// Has the launch read x_scale, the scale or the shift, which lies as `layout` says.
+void add_operand(const Shape& shape, Role role, const Epilogue& form, Unit unit, int layout,
+                 Launch& launch);
+
 class Builder {
  public:
   explicit Builder(const Target& target) : target_(target) {}
@@ -42,8 +52,10 @@ class Builder {
   /// The shape fits the bindings.
   Dispatch& add(const Shape& shape, Launch launch);
 
-  /// y = addend + residual, each times its factor, for a shape of any size.
-  void add_elementwise(Shape shape, const std::array<double, 2>& factors = {1, 1});
+  /// y = addend + residual, each times its factor, for a shape of any size. An x_scale, of the
+  /// form `of_x_scale`, takes the factors' place.
+  void add_elementwise(Shape shape, const std::array<double, 2>& factors = {1, 1},
+                       const Epilogue& of_x_scale = {});
 
   /// Later steps may use the same bytes again.
   void require_scratch(Index bytes) {

@@ -67,6 +67,8 @@ Capabilities capabilities_from(std::string_view operation, const Limits& limits)
               static_cast<Index>(std::min(limits.buffer_bytes, kMaxBufferBytes) / 16 * 16),
           .max_workgroup = static_cast<Index>(largest_workgroup(limits)),
           .max_workgroups = static_cast<Index>(std::min(limits.workgroups, kMaxBinding)),
+          .max_storage_buffers = static_cast<Index>(
+              std::min({limits.storage_buffers, limits.bindings - 1, std::uint64_t{kRoles}})),
           .has_subgroups = limits.has_subgroups};
 }
 

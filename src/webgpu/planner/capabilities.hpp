@@ -19,6 +19,7 @@ struct Capabilities {
   /// A power of two, for which every kernel has enough workgroup memory.
   Index max_workgroup = 256;
   Index max_workgroups = 65535;  ///< In each dimension.
+  Index max_storage_buffers = 8;
   /// And each is a run of neighbouring invocations.
   bool has_subgroups = false;
   /// `pack2x16float` does, and keeps subnormal numbers and NaN.

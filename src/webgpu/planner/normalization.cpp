@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "webgpu/planner/builder.hpp"
+#include "webgpu/planner/neighbours.hpp"
 #include "webgpu/planner/tiling.hpp"
 
 namespace normkit::webgpu {
@@ -12,6 +13,7 @@ namespace {
 /// Beside fewer lines, a partial for each column would be too much memory.
 constexpr Index kMinBundledLines = 64;
 constexpr Index kPartsPerMember = 4;
+constexpr Index kProductsPerMember = 8;
 
 struct Units {
   Unit x;
@@ -39,22 +41,11 @@ void add_combine(const Shape& shape, Launch launch, Builder& builder) {
   const Index team =
       std::min(ceil_to_power_of_two(ceil_div(shape.length(), kPartsPerMember)), launch.workgroup);
   launch.uniforms.team = static_cast<std::uint32_t>(team);
-  // A group's parts must be bound together.
-  BoxSizes sizes = fitting_sizes(shape, builder.capabilities());
-  for (std::size_t i = 0; i < shape.reduced.size(); ++i)
-    sizes[shape.kept.size() + i] = shape.reduced[i].size;
+  const BoxSizes sizes = fitting_sizes_of_whole_groups(shape, builder.capabilities());
   for (const Box& box : cut_into_boxes(shape, sizes)) {
     launch.workgroups = ceil_div(box.shape.groups() * team, launch.workgroup);
     builder.add(box.shape, launch);
   }
-}
-
-/// In two parts, as the weight may cancel the first. Unless it is scaled, neither is subnormal.
-void set_offset(double offset, Uniforms& uniforms) {
-  if (offset != 0 && std::abs(offset) < 0x1p-60) uniforms.offset_exponent = std::ilogb(offset);
-  const double scaled = std::ldexp(offset, -uniforms.offset_exponent);
-  uniforms.offset_head = static_cast<float>(scaled);
-  uniforms.offset_tail = static_cast<float>(scaled - uniforms.offset_head);
 }
 
 /// Only their ratios matter, which float32 may hold where it can't hold the counts.
@@ -74,48 +65,143 @@ std::vector<float> relative_counts(const MergeProblem& problem) {
 class Planner {
  public:
   Planner(const Problem& problem, const Target& target)
-      : problem_(problem),
+      : rule_(problem.rule),
+        epilogue_(problem.epilogue),
         builder_(target),
         shape_(shape_of(problem,
                         {Role::x, Role::y, Role::weight, Role::bias, Role::addend, Role::residual,
                          Role::mean, Role::variance, Role::rstd},
                         target)),
         dtype_(problem.operands[kX].dtype),
+        parameter_dtype_(dtype_),
         is_given_(problem.rule.statistic == Statistic::given),
         is_bundled_(problem.bundle > 1 && problem.length >= kMinBundledLines && !is_given_) {
     if (problem.bundle > 1 && !is_given_) {
       separate_bundle(shape_, problem.bundle);
       if (!is_bundled_) reduce_first_kept(shape_);
     }
-    const bool is_short = shape_.length() * shape_.tensor(Role::x).element_bytes < kQuadBytes;
     is_columns_ =
-        is_bundled_ || is_short || (problem.bundle == 1 && problem.groups_are_interleaved());
+        is_bundled_ || is_short() || (problem.bundle == 1 && problem.groups_are_interleaved());
+  }
+
+  Planner(const Fused& problem, const Target& target)
+      : rule_(problem.rule),
+        epilogue_(problem.epilogue),
+        fused_(&problem),
+        builder_(target),
+        shape_(shape_of(problem, target)),
+        dtype_(problem.dtype()),
+        parameter_dtype_(problem.has(kAddend) ? problem.operands[kAddend].dtype : dtype_),
+        is_given_(problem.rule.statistic == Statistic::given),
+        is_columns_(!rotates() && !scales_x() && (is_short() || problem.groups_are_interleaved())) {
+    if (is_columns_ || scales_x() || !runs_suit_columns()) return;
+    shape_.kept.insert(shape_.kept.begin(), shape_.reduced[0]);
+    shape_.reduced.erase(shape_.reduced.begin());
+    is_columns_ = true;
+    is_bundled_ = !is_given_;
   }
 
   Schedule plan() {
-    const BoxSizes sizes = fitting_sizes(shape_, builder_.capabilities());
+    const bool needs_whole_groups = rotates() || scales_x() || shape_.has(Role::values);
+    const BoxSizes sizes = (needs_whole_groups ? fitting_sizes_of_whole_groups : fitting_sizes)(
+        shape_, builder_.capabilities());
     std::vector<Box> boxes = cut_into_boxes(shape_, sizes);
-    const auto can_add = [&](const Box& box) {
-      return !is_columns_ && row_access(box.shape).stores == RowStore::quads;
-    };
-    adds_ = shape_.has(Role::residual) && std::ranges::all_of(boxes, can_add);
+    const Tiling whole = tiling_of(Phase::whole);
+    is_split_ = !is_given_ && !scales_x() &&
+                (is_bundled_ || shape_.length() > whole.piece_length ||
+                 boxes[0].shape.length() != shape_.length());
+    choose_what_to_fuse(boxes, whole);
     if (shape_.has(Role::residual) && !adds_) {
       Shape addition = shape_;
       addition.copy_role(Role::x, Role::y);
-      builder_.add_elementwise(addition);
+      builder_.add_elementwise(addition, {1, 1},
+                               fused_ == nullptr ? Epilogue() : form_of(Role::x_scale));
     }
-    const bool is_whole = !is_bundled_ && shape_.length() <= tiling_of(Phase::whole).piece_length &&
-                          boxes[0].shape.length() == shape_.length();
-    if (is_given_ || is_whole) {
-      for (Box& box : boxes)
-        add_phase(is_given_ ? Phase::given : Phase::whole, std::move(box.shape));
-    } else {
+    if (is_split_) {
       add_slabs(sizes);
+    } else {
+      for (Box& box : boxes)
+        add_results(is_given_ ? Phase::given : Phase::whole, std::move(box.shape));
     }
     return builder_.finish();
   }
 
  private:
+  [[nodiscard]] bool rotates() const { return fused_ != nullptr && fused_->neighbours.pairs != 0; }
+  [[nodiscard]] bool scales_x() const { return fused_ != nullptr && fused_->neighbours.scales_x; }
+  [[nodiscard]] bool modulates() const {
+    return shape_.has(Role::scale) || shape_.has(Role::shift);
+  }
+
+  [[nodiscard]] const Epilogue& form_of(Role role) const {
+    return fused_->neighbours.forms.at(static_cast<int>(role) - static_cast<int>(Role::x_scale));
+  }
+
+  [[nodiscard]] bool is_short() const {
+    return shape_.length() * shape_.tensor(Role::x).element_bytes < kQuadBytes;
+  }
+
+  /// Short runs that lie beside the next group's, as the channels of a channels-last group do.
+  [[nodiscard]] bool runs_suit_columns() const {
+    const Dimension& run = shape_.reduced[0];
+    return run.size <= kMaxBundle && shape_.length() >= run.size * kMinBundledLines &&
+           run.stride[Role::x] == 1 && shape_.kept[0].stride[Role::x] == run.size;
+  }
+
+  /// How many more tensors than the device can bind a kernel has that writes results.
+  [[nodiscard]] Index excess_bindings(bool adds, bool quantizes) const {
+    const auto count = [&](std::initializer_list<Role> roles) -> Index {
+      return std::ranges::count_if(roles, [&](Role role) { return shape_.has(role); });
+    };
+    using enum Role;
+    return count({x, weight, bias, scale, shift, cos, sin, positions}) +
+           (quantizes ? count({y, values, scales}) : 1) +
+           (is_split_ ? 1 : count({mean, variance, rstd})) +
+           (adds || scales_x() ? count({addend, residual, x_scale}) : 0) -
+           builder_.capabilities().max_storage_buffers;
+  }
+
+  /// Any other addition or quantizing is a kernel of its own, and gives the same bits.
+  void choose_what_to_fuse(const std::vector<Box>& boxes, const Tiling& whole) {
+    const auto all = [&](const auto& holds) {
+      return std::ranges::all_of(boxes, holds, &Box::shape);
+    };
+    const bool holds_row = !is_split_ && !whole.walks;
+    may_hold_ = !rotates() || (holds_row && all([&](const Shape& shape) {
+                                 return can_rotate_held(*fused_, shape, whole) &&
+                                        row_access(shape, true).stores == RowStore::quads;
+                               }));
+    const auto has_quads = [&](const Shape& shape) {
+      return !is_columns_ && !scales_x() && row_access(shape, may_hold_).stores == RowStore::quads;
+    };
+    quantizes_ = shape_.has(Role::values) && holds_row && excess_bindings(false, true) <= 0 &&
+                 all([&](const Shape& shape) {
+                   return has_quads(shape) && can_quantize_held(*fused_, shape);
+                 });
+    adds_ = shape_.has(Role::residual) && excess_bindings(true, quantizes_) <= 0 && all(has_quads);
+  }
+
+  /// Adds a phase that writes results. What it needs in scratch memory, it has for a slab at a
+  /// time.
+  void add_results(Phase phase, Shape shape) {
+    if (fused_ == nullptr) return add_phase(phase, std::move(shape));
+    if (!adds_ && !scales_x()) shape.drop(Role::x_scale);
+    const bool quantizes_apart = shape.has(Role::values) && !quantizes_;
+    const bool lacks_y = quantizes_apart && !shape.has(Role::y);
+    const std::vector<Role> staged = roles_to_stage(shape, excess_bindings(adds_, quantizes_));
+    const Index group_bytes =
+        (std::ssize(staged) + (lacks_y ? 1 : 0)) * kWordBytes * shape.length();
+    const Index groups =
+        group_bytes == 0 ? shape.groups() : builder_.capabilities().scratch_room() / group_bytes;
+    for (Box& slab : cut_into_boxes(shape, slab_sizes(shape, groups))) {
+      Index offset = round_up(split_bytes_, builder_.capabilities().binding_alignment);
+      if (lacks_y) offset = place_y_in_scratch(slab.shape, offset, builder_);
+      for (const Role role : staged) offset = stage(slab.shape, role, offset, builder_);
+      scales_x() ? add_products(slab.shape) : add_phase(phase, slab.shape);
+      if (quantizes_apart) add_quantizing(*fused_, std::move(slab.shape), builder_);
+    }
+  }
+
   /// Splits as many groups at a time as there is scratch memory for.
   void add_slabs(const BoxSizes& sizes) {
     Index boxes = 1;
@@ -163,7 +249,8 @@ class Planner {
       pieces += own_pieces;
       add_phase(Phase::summarize, std::move(shape));
     }
-    builder_.require_scratch(partials + (pieces * columns * kQuadBytes));
+    split_bytes_ = partials + (pieces * columns * kQuadBytes);
+    builder_.require_scratch(split_bytes_);
 
     Shape parts = shape_;
     parts.reduced = {{pieces}};
@@ -178,8 +265,9 @@ class Planner {
     launch.dtype = DType::float32;
     add_combine(parts, std::move(launch), builder_);
 
-    if (!shape_.has(Role::y)) return;
-    for (; !boxes.empty(); boxes.pop_back()) add_phase(Phase::apply, std::move(boxes.back().shape));
+    if (!shape_.has(Role::y) && !shape_.has(Role::values)) return;
+    for (; !boxes.empty(); boxes.pop_back())
+      add_results(Phase::apply, std::move(boxes.back().shape));
   }
 
   [[nodiscard]] Tiling tiling_of(Phase phase) const {
@@ -187,10 +275,13 @@ class Planner {
   }
 
   [[nodiscard]] Launch start_launch() const {
-    const Rule& rule = problem_.rule;
-    Launch launch = {.program = {.constants = {{"IS_L1", rule.statistic == Statistic::l1_norm},
-                                               {"CENTRES", rule.centres()}}},
-                     .dtype = dtype_};
+    const Rule& rule = rule_;
+    Launch launch = {
+        .program = {.constants = {{"IS_L1", rule.statistic == Statistic::l1_norm},
+                                  {"CENTRES", rule.centres()},
+                                  {"PARAMETER_DTYPE", static_cast<int>(parameter_dtype_)}},
+                    .binds_absent = fused_ == nullptr},
+        .dtype = dtype_};
     const Wide eps = to_wide(rule.eps);
     Uniforms& uniforms = launch.uniforms;
     uniforms.divisor = static_cast<std::uint32_t>(rule.divisor);
@@ -199,7 +290,10 @@ class Planner {
       uniforms.plain_floor = rule.narrow_floor;
     uniforms.eps_mantissa = eps.mantissa;
     uniforms.eps_exponent = eps.exponent;
-    set_offset(problem_.epilogue.offset, uniforms);
+    const Offset offset = to_offset(epilogue_.offset);
+    uniforms.offset_head = offset.head;
+    uniforms.offset_tail = offset.tail;
+    uniforms.offset_exponent = offset.exponent;
     return launch;
   }
 
@@ -217,8 +311,9 @@ class Planner {
   }
 
   /// Adds what only the kernel for rows has, and returns the units of x, y and the parameters.
-  static Units choose_rows(const Shape& shape, bool stores, Program& program) {
-    const RowAccess access = row_access(shape);
+  Units choose_rows(const Shape& shape, bool stores, Launch& launch) const {
+    Program& program = launch.program;
+    const RowAccess access = row_access(shape, may_hold_);
     const bool stores_held = stores && access.stores != RowStore::elements;
     append(program.constants, {{"COLUMNS", 1},
                                {"LOADS_QUADS", access.loads == RowLoad::quads},
@@ -228,7 +323,16 @@ class Planner {
                                {"WEIGHT_FORM", stores_held ? static_cast<int>(access.weight) : 0},
                                {"BIAS_FORM", stores_held ? static_cast<int>(access.bias) : 0}});
     append(program.files, {"row_load", "rows"});
-    if (stores) program.files.emplace_back(stores_held ? "row_store" : "element_store");
+    if (stores_held || shape.has(Role::residual)) program.files.emplace_back("row_parameters");
+    if (stores_held) {
+      program.files.emplace_back("row_store");
+      if (rotates()) add_held_rotation(*fused_, shape, tiling_of(Phase::whole), launch);
+      if (quantizes_) add_held_quantizing(*fused_, shape, tiling_of(Phase::whole), launch);
+    } else if (stores && (rotates() || modulates())) {
+      add_pair_store(shape, launch);
+    } else if (stores) {
+      program.files.emplace_back("element_store");
+    }
     if (stores && access.stores != RowStore::quads) program.files.emplace_back("store");
     const auto growth = size_of(shape.y_dtype()) <=> size_of(shape.tensor(Role::x).dtype);
     append(program.constants,
@@ -237,6 +341,13 @@ class Planner {
     return {.x = access.loads == RowLoad::quads ? Unit::quad : Unit::word,
             .y = access.stores == RowStore::quads ? of_quads : unit_for_elements(shape.y_dtype()),
             .parameters = stores_held ? Unit::quad : Unit::word};
+  }
+
+  void add_pair_store(const Shape& shape, Launch& launch) const {
+    launch.program.files.emplace_back("pairs");
+    append(launch.program.constants,
+           {{"STORES_PAIRS", 1}, {"INTERLEAVES", fused_->neighbours.is_interleaved}});
+    if (rotates()) add_rotation(*fused_, shape, Unit::word, launch);
   }
 
   static Units choose_columns(const Shape& shape, bool stores, Program& program) {
@@ -255,29 +366,37 @@ class Planner {
             .parameters = Unit::word};
   }
 
-  void access_tensors(Phase phase, bool adds, const Units& units, Program& program) const {
-    std::vector<Access>& accesses = program.accesses;
-    accesses.push_back({Role::x, units.x, adds});
+  void access_tensors(const Shape& shape, Phase phase, const Units& units, Launch& launch) const {
+    const bool adds = shape.has(Role::residual);
+    const auto access_operand = [&](Role role, Unit unit) {
+      if (!shape.has(role)) return;
+      const int along_rows =
+          unit == Unit::quad ? static_cast<int>(form_along_rows(shape, role)) : 0;
+      add_operand(shape, role, form_of(role), unit,
+                  is_columns_ ? static_cast<int>(form_along_columns(shape, role)) : along_rows,
+                  launch);
+    };
+    std::vector<Access>& accesses = launch.program.accesses;
+    accesses.insert(accesses.begin(), {Role::x, units.x, adds});
     if (adds) append(accesses, {{Role::addend, units.x}, {Role::residual, units.x}});
+    access_operand(Role::x_scale, units.x);
     if (phase == Phase::summarize) return accesses.push_back({Role::partials, Unit::quad, true});
     append(accesses, {{Role::y, units.y, true},
                       {Role::weight, units.parameters},
                       {Role::bias, units.parameters}});
+    for (const Role role : {Role::scale, Role::shift}) access_operand(role, units.parameters);
     if (phase == Phase::apply) return accesses.push_back({Role::transforms, Unit::quad});
-    access_statistics(adds, program);
+    access_statistics(adds, launch.program);
   }
 
   void add_epilogue(const Shape& shape, Launch& launch) const {
-    const Epilogue& epilogue = problem_.epilogue;
     Program& program = launch.program;
     launch.y_dtype = shape.y_dtype();
-    launch.uniforms.factor = epilogue.narrow_slope;
     append(program.files, {"transform", "apply"});
-    program.constants.emplace_back("HAS_OFFSET", epilogue.has_offset());
-    if (!epilogue.has_activation()) return;
-    program.files.emplace_back("activations");
-    append(program.constants,
-           {{"ACTIVATES", 1}, {choices::activation.at(static_cast<int>(epilogue.activation)), 1}});
+    append(program.constants, {{"HAS_OFFSET", epilogue_.has_offset()},
+                               {"MODULATES", modulates()},
+                               {"ACTIVATION", static_cast<int>(epilogue_.activation)}});
+    include_activation(epilogue_, launch);
   }
 
   [[nodiscard]] Label label_of(Phase phase, const Shape& shape) const {
@@ -286,16 +405,35 @@ class Planner {
     const bool stores = phase != Phase::summarize && shape.has(Role::y);
     if (is_columns_)
       return {"columns", name, 1, stores && size_of(shape.y_dtype()) == 2 && !shape.is_paired()};
-    const RowAccess access = row_access(shape);
+    const RowAccess access = row_access(shape, may_hold_);
     return {access.loads == RowLoad::quads ? "packed_rows" : "ragged_rows", name, 1,
             access.loads == RowLoad::elements || (stores && access.stores == RowStore::elements)};
+  }
+
+  void add_products(const Shape& shape) {
+    Launch launch = start_launch();
+    launch.label = {"products", "a team to a group", 1, true};
+    launch.program.files = {"team", "summary", "store", "products"};
+    append(launch.program.constants, {{"SCALES_X", 1}, {"IS_GIVEN", 0}, {"LEAST_SHUFFLED", 1}});
+    add_epilogue(shape, launch);
+    add_pair_store(shape, launch);
+    access_tensors(shape, Phase::whole,
+                   {Unit::word, unit_for_elements(shape.y_dtype()), Unit::word}, launch);
+    const Index team = std::min(ceil_to_power_of_two(ceil_div(shape.length(), kProductsPerMember)),
+                                builder_.capabilities().max_workgroup);
+    launch.workgroup = std::max(team, builder_.capabilities().usual_workgroup());
+    launch.workgroups = ceil_div(shape.groups() * team, launch.workgroup);
+    launch.uniforms.team = static_cast<std::uint32_t>(team);
+    builder_.add(shape, std::move(launch));
   }
 
   void add_phase(Phase phase, Shape shape) {
     const bool sums = phase == Phase::whole || phase == Phase::summarize;
     const bool adds = adds_ && sums;
     const bool stores = phase != Phase::summarize;
-    if (!adds) shape.tensors[Role::addend] = shape.tensors[Role::residual] = std::nullopt;
+    if (!adds) {
+      for (const Role role : {Role::addend, Role::residual, Role::x_scale}) shape.drop(role);
+    }
     const bool shuffles = sums && !is_columns_ && builder_.capabilities().has_subgroups;
     const Tiling tiling = tiling_of(phase);
 
@@ -306,7 +444,7 @@ class Planner {
                                {"IS_SUMMARIZE", !stores},
                                {"IS_APPLY", phase == Phase::apply},
                                {"IS_GIVEN", is_given_},
-                               {"INFINITY_GIVES_NAN", problem_.rule.infinite_variance_gives_nan},
+                               {"INFINITY_GIVES_NAN", rule_.infinite_variance_gives_nan},
                                {"ADDS", adds},
                                {"HAS_RUNS", shape.reduced.size() > 1},
                                {"HAS_SUBGROUPS", shuffles},
@@ -316,8 +454,9 @@ class Planner {
                                {"SLOTS", static_cast<int>(tiling.slots)}});
     if (sums) program.files = {"team", "summary", "passes"};
     if (stores) add_epilogue(shape, launch);
-    const Units units = (is_columns_ ? choose_columns : choose_rows)(shape, stores, program);
-    access_tensors(phase, adds, units, program);
+    const Units units =
+        is_columns_ ? choose_columns(shape, stores, program) : choose_rows(shape, stores, launch);
+    access_tensors(shape, phase, units, launch);
     launch.label = label_of(phase, shape);
 
     const Index pieces = ceil_div(shape.length(), tiling.piece_length);
@@ -334,14 +473,21 @@ class Planner {
     builder_.add(shape, std::move(launch));
   }
 
-  const Problem& problem_;
+  const Rule& rule_;
+  const Epilogue& epilogue_;
+  const Fused* fused_ = nullptr;
   Builder builder_;
   Shape shape_;
   DType dtype_;
+  DType parameter_dtype_;  ///< Of the addend, and of the parameters that aren't float32.
   bool is_given_;
-  bool is_bundled_;
+  bool is_bundled_ = false;
   bool is_columns_;
+  bool is_split_ = false;
+  bool may_hold_ = true;
   bool adds_ = false;
+  bool quantizes_ = false;
+  Index split_bytes_ = 0;  ///< Of scratch memory, for partials and transforms.
   Index partial_stride_ = 0;
 };
 
@@ -349,6 +495,17 @@ class Planner {
 
 Schedule plan(const Problem& problem, const Target& target) {
   return Planner(problem, target).plan();
+}
+
+Schedule plan(const Fused& problem, const Target& target) {
+  if (!problem.only_quantizes) return Planner(problem, target).plan();
+  Shape shape = shape_of(problem, target);
+  shape.copy_role(Role::x, Role::y);
+  shape.drop(Role::x);
+  Builder builder(target);
+  for (Box& box : cut_into_boxes(shape, fitting_sizes_of_whole_groups(shape, target.capabilities)))
+    add_quantizing(problem, std::move(box.shape), builder);
+  return builder.finish();
 }
 
 Schedule plan(const MergeProblem& problem, const Target& target) {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/problem.hpp"
+#include "core/fused.hpp"
 #include "webgpu/planner/capabilities.hpp"
 #include "webgpu/planner/program.hpp"
 #include "webgpu/planner/uniforms.hpp"
@@ -75,6 +75,7 @@ struct Target {
 
 /// Every tensor lies within the whole words of its buffer.
 Schedule plan(const Problem& problem, const Target& target);
+Schedule plan(const Fused& problem, const Target& target);
 Schedule plan(const MergeProblem& problem, const Target& target);
 Schedule plan(const ElementwiseProblem& problem, const Target& target);
 Schedule plan(const LrnProblem& problem, const Target& target);

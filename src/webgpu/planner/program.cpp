@@ -56,8 +56,10 @@ class Preprocessor {
         continue;
       }
       const std::string name = join("$", words[1]);
-      if (words[0] == "#each") {
-        for (std::size_t i = 2; i < words.size(); ++i) text += replace_all(body, name, words[i]);
+      if (words[0] != "#for") {
+        for (std::size_t i = 2; i < words.size(); ++i) {
+          if (words[0] == "#each" || holds(words[i])) text += replace_all(body, name, words[i]);
+        }
       } else {
         for (int i = 0; i < value_of(words[2]); ++i) text += replace_all(body, name, join(i));
       }
@@ -88,13 +90,31 @@ std::string declare(const Slot& slot, int number) {
               kElements.at(static_cast<int>(slot.unit)), ">;\n");
 }
 
+std::string declare(const Traits& traits) {
+  if (traits.dtype == DType{}) return {};
+  return join("const $role_TYPE = ", static_cast<int>(traits.dtype),
+              "i;\nconst $role_FORM = ", traits.form,
+              "u;\nconst $role_ACTIVATION = ", static_cast<int>(traits.activation),
+              "u;\nconst $role_OFFSETS = ", traits.has_offset ? 1 : 0, "u;\n");
+}
+
+/// Where a `Place` has a role's number.
+std::string lane_of(Role role) {
+  constexpr std::array kVectors = {"tensors.", "helpers.", "statistics.", "operands.", "extras."};
+  constexpr std::array kLanes = {"x", "y", "z", "w"};
+  return join(kVectors.at(static_cast<int>(role) / 4), kLanes.at(static_cast<int>(role) % 4));
+}
+
 std::string define(const Access& access, const Slot& slot) {
-  const Constants constants = {{"HOLDS_QUADS", slot.unit == Unit::quad},
+  const Constants constants = {{"IS_UNBOUND", access.slot == kUnbound},
+                               {"HOLDS_QUADS", slot.unit == Unit::quad},
                                {"IS_ATOMIC", slot.unit == Unit::atomic_word},
                                {"TAKES_QUADS", access.unit == Unit::quad},
                                {"TAKES_HALVES", access.unit == Unit::atomic_word},
                                {"WRITES", access.writes}};
-  const std::string text = Preprocessor(text_of("access"), constants).block();
+  const std::string text =
+      declare(access.traits) + replace_all(Preprocessor(text_of("access"), constants).block(),
+                                           "$lane", lane_of(access.role));
   return replace_all(replace_all(text, "$role", name_of(access.role)), "$buffer",
                      join("buffer", access.slot));
 }
@@ -104,16 +124,25 @@ std::string define(const Access& access, const Slot& slot) {
 std::string_view name_of(Role role) {
   constexpr ByRole<std::string_view> kNames = {{"x", "y", "weight", "bias", "addend", "residual",
                                                 "partials", "transforms", "mean", "variance",
-                                                "rstd"}};
+                                                "rstd", "x_scale", "scale", "shift", "cos", "sin",
+                                                "positions", "values", "scales"}};
   return kNames[role];
+}
+
+void add_file(Program& program, std::string_view file) {
+  if (std::ranges::find(program.files, file) == program.files.end()) program.files.push_back(file);
 }
 
 std::string Program::source() const {
   std::string text;
   for (const auto& [name, value] : constants) text += join("const ", name, " = ", value, "u;\n");
   for (int i = 0; i < std::ssize(slots); ++i) text += declare(slots[i], i);
-  for (const Access& access : accesses) text += define(access, slots[access.slot]);
-  for (const std::string_view file : files) text += Preprocessor(text_of(file), constants).block();
+  Constants known = constants;
+  for (const Access& access : accesses) {
+    text += define(access, access.slot == kUnbound ? Slot() : slots[access.slot]);
+    known.emplace_back(name_of(access.role), 1);
+  }
+  for (const std::string_view file : files) text += Preprocessor(text_of(file), known).block();
   return text;
 }
 

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "normkit/operators.hpp"
 #include "webgpu/planner/uniforms.hpp"
 
 namespace normkit::webgpu {
@@ -16,7 +17,7 @@ namespace normkit::webgpu {
 enum class Unit : std::uint8_t {
   quad,         ///< 16 bytes.
   word,         ///< 4 bytes.
-  atomic_word,  ///< For writing halves of words.
+  atomic_word,  ///< For writing parts of words.
 };
 
 struct Slot {
@@ -26,11 +27,25 @@ struct Slot {
   auto operator<=>(const Slot&) const = default;
 };
 
+/// What a shader is compiled for, of a neighbour's tensor: such constants as `scale_TYPE`.
+struct Traits {
+  DType dtype{};  ///< Without one, there are no constants.
+  int form = 0;   ///< How it lies, in the kernel's own terms.
+  Activation activation = Activation::none;
+  bool has_offset = false;
+
+  auto operator<=>(const Traits&) const = default;
+};
+
+/// The slot of an absent tensor that has no binding. It reads as zeros.
+inline constexpr int kUnbound = -1;
+
 /// How a kernel uses a tensor. The shader gets such functions as `x_word` and `set_y_quad`.
 struct Access {
   Role role;
   Unit unit;
   bool writes = false;
+  Traits traits = {};
   int slot = 0;
 
   auto operator<=>(const Access&) const = default;
@@ -43,6 +58,8 @@ struct Program {
   Constants constants = {};
   std::vector<Access> accesses = {};
   std::vector<Slot> slots = {};
+  /// To spare buffers, so that one pipeline serves with and without them.
+  bool binds_absent = true;
 
   auto operator<=>(const Program&) const = default;
 
@@ -51,11 +68,16 @@ struct Program {
   ///     #if NAME (or !NAME) ... #else ... #endif    A missing constant is 0.
   ///     #for i COUNT ... #end                       Repeats, with each number in place of $i.
   ///     #each name a b ... #end                     The same with each word.
+  ///     #present name a b ... #end                  The same with each for which #if holds.
   ///
+  /// For directives, the name of a tensor that it accesses is a constant too.
   /// Loops are unrolled here because the bounds that WGSL compilers add can stop drivers from doing
   /// so.
   [[nodiscard]] std::string source() const;
 };
+
+/// Unless it has that file already.
+void add_file(Program& program, std::string_view file);
 
 std::string_view name_of(Role role);
 

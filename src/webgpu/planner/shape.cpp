@@ -43,7 +43,7 @@ Index Shape::length() const { return count_elements(reduced); }
 
 Extent Shape::extent(Role role) const {
   const Tensor& own = tensor(role);
-  Extent extent = {own.location.offset,
+  Extent extent = {own.location.offset - own.earlier_bytes,
                    own.location.offset + own.element_bytes + own.further_bytes};
   for (const Dimensions* list : {&kept, &reduced}) {
     for (const Dimension& dimension : *list) {
@@ -79,14 +79,17 @@ void Shape::copy_role(Role from, Role to) {
   }
 }
 
+void Shape::drop(Role role) {
+  tensors[role].reset();
+  for (Dimensions* list : {&kept, &reduced}) {
+    for (Dimension& dimension : *list) dimension.stride[role] = 0;
+  }
+}
+
 void Shape::keep_only(std::initializer_list<Role> roles) {
   for (int i = 0; i < kRoles; ++i) {
     const auto role = static_cast<Role>(i);
-    if (std::ranges::find(roles, role) != roles.end()) continue;
-    tensors[role].reset();
-    for (Dimensions* list : {&kept, &reduced}) {
-      for (Dimension& dimension : *list) dimension.stride[role] = 0;
-    }
+    if (std::ranges::find(roles, role) == roles.end()) drop(role);
   }
 }
 
@@ -108,7 +111,9 @@ BoxSizes fitting_sizes(const Shape& shape, const Capabilities& capabilities) {
     const auto role = static_cast<Role>(number);
     if (!shape.has(role)) continue;
     const Tensor& tensor = shape.tensor(role);
-    const Index room = share_of_binding(shape, tensor, capabilities) / tensor.element_bytes;
+    const Index share = share_of_binding(shape, tensor, capabilities);
+    const Index beyond = std::min(tensor.earlier_bytes + tensor.further_bytes, share / 8 * 7);
+    const Index room = (share - beyond) / tensor.element_bytes;
     for (std::vector<Index> reaches(sizes.size());;) {
       for (std::size_t i = 0; i < sizes.size(); ++i)
         reaches[i] = std::max<Index>(sizes[i] - 1, 0) * std::abs(dimensions[i].stride[role]);
@@ -125,6 +130,13 @@ BoxSizes fitting_sizes(const Shape& shape, const Capabilities& capabilities) {
     Index& longest = *std::ranges::max_element(sizes);
     longest = halve(longest);
   }
+  return sizes;
+}
+
+BoxSizes fitting_sizes_of_whole_groups(const Shape& shape, const Capabilities& capabilities) {
+  BoxSizes sizes = fitting_sizes(shape, capabilities);
+  for (std::size_t i = 0; i < shape.reduced.size(); ++i)
+    sizes[shape.kept.size() + i] = shape.reduced[i].size;
   return sizes;
 }
 

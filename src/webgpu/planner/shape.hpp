@@ -14,6 +14,7 @@ struct Tensor {
   DType dtype;
   Index element_bytes;
   Index further_bytes = 0;  ///< That a kernel reaches beyond what the strides tell.
+  Index earlier_bytes = 0;
 };
 
 struct Dimension {
@@ -33,6 +34,7 @@ struct Shape {
   ByRole<std::optional<Tensor>> tensors;
   Dimensions kept;  ///< Innermost first.
   Dimensions reduced;
+  std::optional<DType> unwritten_y_dtype;  ///< Of a y that is only quantized.
 
   [[nodiscard]] bool has(Role role) const { return tensors[role].has_value(); }
   [[nodiscard]] const Tensor& tensor(Role role) const;
@@ -44,21 +46,25 @@ struct Shape {
   /// starts at a multiple of `bytes`. An absent tensor is.
   [[nodiscard]] bool lies_in_units(Role role, const Dimension& line, Index bytes) const;
 
-  /// x's, if there is no y.
-  [[nodiscard]] DType y_dtype() const { return tensor(has(Role::y) ? Role::y : Role::x).dtype; }
+  /// x's, if there is no y at all.
+  [[nodiscard]] DType y_dtype() const {
+    if (has(Role::y)) return tensor(Role::y).dtype;
+    return unwritten_y_dtype ? *unwritten_y_dtype : tensor(Role::x).dtype;
+  }
 
   /// Whether each two neighbouring groups of 16-bit x and y share their words.
   [[nodiscard]] bool is_paired() const;
 
   /// Gives `to` the tensor and strides of `from`.
   void copy_role(Role from, Role to);
+  void drop(Role role);
   /// Leaves out every other tensor.
   void keep_only(std::initializer_list<Role> roles);
 };
 
 Tensor scratch_tensor(Index offset, DType dtype, Index element_bytes);
 
-/// Operand i takes `roles[i]`.
+/// Operand i takes `roles[i]`. Two may have one role if at most one of them is present.
 template <int kOperands>
 Shape shape_of(const Layout<kOperands>& layout,
                const std::array<Role, std::size_t{kOperands}>& roles, const Target& target) {
@@ -66,12 +72,14 @@ Shape shape_of(const Layout<kOperands>& layout,
   for (int i = 0; i < layout.kept_rank + layout.reduced_rank; ++i) {
     Dimension dimension = {layout.axes[i].size};
     for (int operand = 0; operand < kOperands; ++operand)
-      dimension.stride[roles[operand]] = layout.axes[i].stride[operand];
+      dimension.stride[roles[operand]] += layout.axes[i].stride[operand];
     (i < layout.kept_rank ? shape.kept : shape.reduced).push_back(dimension);
   }
   for (int operand = 0; operand < kOperands; ++operand) {
     if (!layout.has(operand)) continue;
-    const auto [data, dtype] = layout.operands[operand];
+    const auto [data, given] = layout.operands[operand];
+    // Only a plan's temporaries can be float64, and nothing but these kernels sees them.
+    const DType dtype = given == DType::float64 ? DType::float32 : given;
     shape.tensors[roles[operand]] = {target.locate(data), dtype,
                                      static_cast<Index>(size_of(dtype))};
   }
@@ -83,6 +91,9 @@ using BoxSizes = std::vector<Index>;
 
 /// Sizes with which each tensor fits a binding, and a box fits a dispatch and 32-bit counts.
 BoxSizes fitting_sizes(const Shape& shape, const Capabilities& capabilities);
+
+/// The same for a kernel that needs a group at once, which is refused if it doesn't fit.
+BoxSizes fitting_sizes_of_whole_groups(const Shape& shape, const Capabilities& capabilities);
 
 /// Sizes for boxes of whole groups: at most so many, but at least one.
 BoxSizes slab_sizes(const Shape& shape, Index groups);

@@ -29,19 +29,6 @@ Tiling walking(Tiling tiling, Index rounds) {
   return tiling;
 }
 
-ParameterForm form_of(const Shape& shape, Role role) {
-  const Dimension& run = shape.reduced[0];
-  if (run.stride[role] == 0) return ParameterForm::constant;
-  const Tensor& own = shape.tensor(role);
-  const Index widening = own.element_bytes / shape.tensor(Role::x).element_bytes;
-  const Index run_bytes = run.size * own.element_bytes;
-  // The last quads may reach past the end of a run.
-  const Index end = shape.extent(role).end - run_bytes + round_up(run_bytes, widening * kQuadBytes);
-  if (!shape.lies_in_units(role, run, kQuadBytes) || end > own.location.buffer_bytes)
-    return ParameterForm::scattered;
-  return widening == 1 ? ParameterForm::quads : ParameterForm::wide_quads;
-}
-
 }  // namespace
 
 Tiling tile_rows(const Shape& shape, Phase phase, const Capabilities& capabilities) {
@@ -93,22 +80,48 @@ Tiling tile_columns(const Shape& shape, Phase phase, const Capabilities& capabil
   return walking(round, std::clamp<Index>(workgroups / kEnoughWorkgroups, 1, 2 * kMaxRounds));
 }
 
-RowAccess row_access(const Shape& shape) {
+ParameterForm form_along_rows(const Shape& shape, Role role) {
+  const Dimension& run = shape.reduced[0];
+  if (run.stride[role] == 0) return ParameterForm::constant;
+  const Tensor& own = shape.tensor(role);
+  const Index for_quad = kQuadBytes / shape.tensor(Role::x).element_bytes * own.element_bytes;
+  const Index run_bytes = run.size * own.element_bytes;
+  // The last quads may reach past the end of a run.
+  const Index end = shape.extent(role).end - run_bytes + round_up(run_bytes, for_quad);
+  if (!shape.lies_in_units(role, run, for_quad < kQuadBytes ? kWordBytes : kQuadBytes) ||
+      end > own.location.buffer_bytes)
+    return ParameterForm::scattered;
+  if (for_quad == kQuadBytes) return ParameterForm::quads;
+  return for_quad < kQuadBytes ? ParameterForm::narrow_quads : ParameterForm::wide_quads;
+}
+
+ColumnForm form_along_columns(const Shape& shape, Role role) {
+  const auto is_constant = [&](const Dimension& line) { return line.stride[role] == 0; };
+  if (std::ranges::all_of(shape.reduced, is_constant)) return ColumnForm::along_columns;
+  const bool is_paired = shape.is_paired() && shape.tensor(role).element_bytes == 2 &&
+                         shape.lies_in_units(role, shape.kept[0], kWordBytes);
+  return is_paired ? ColumnForm::in_pairs : ColumnForm::scattered;
+}
+
+RowAccess row_access(const Shape& shape, bool may_hold) {
   const Dimension& run = shape.reduced[0];
   const DType dtype = shape.tensor(Role::x).dtype;
   const bool has_whole_quads =
       shape.reduced.size() <= 2 && run.size * shape.tensor(Role::x).element_bytes % kQuadBytes == 0;
   const auto is_aligned = [&](Role role) {
-    // A narrower y is written by words.
-    const bool narrows = role == Role::y && size_of(shape.y_dtype()) < size_of(dtype);
+    // A narrower addend or y is taken by words.
+    const bool narrows = shape.has(role) && size_of(shape.tensor(role).dtype) < size_of(dtype);
     return has_whole_quads && shape.lies_in_units(role, run, narrows ? kWordBytes : kQuadBytes);
   };
   const auto is_contiguous = [&](Role role) {
     return shape.reduced.size() == 1 && (run.stride[role] == 1 || !shape.has(role));
   };
-  RowAccess access = {RowLoad::elements, RowStore::elements, form_of(shape, Role::weight),
-                      form_of(shape, Role::bias)};
-  const bool holds_parameters = std::max(access.weight, access.bias) != ParameterForm::scattered;
+  RowAccess access = {RowLoad::elements, RowStore::elements, form_along_rows(shape, Role::weight),
+                      form_along_rows(shape, Role::bias)};
+  const bool holds_parameters =
+      may_hold && std::max({access.weight, access.bias, form_along_rows(shape, Role::x_scale),
+                            form_along_rows(shape, Role::scale),
+                            form_along_rows(shape, Role::shift)}) != ParameterForm::scattered;
   if (holds_parameters &&
       std::ranges::all_of(std::array{Role::x, Role::y, Role::addend, Role::residual}, is_aligned)) {
     access.loads = RowLoad::quads;

@@ -25,8 +25,15 @@ Tiling tile_columns(const Shape& shape, Phase phase, const Capabilities& capabil
 enum class RowLoad : std::uint8_t { quads, words, elements };
 enum class RowStore : std::uint8_t { quads, words, elements };
 
-/// As in shaders/row_store.wgsl.
-enum class ParameterForm : std::uint8_t { constant, quads, wide_quads, scattered };
+/// As in shaders/row_parameters.wgsl.
+enum class ParameterForm : std::uint8_t { constant, quads, wide_quads, narrow_quads, scattered };
+
+ParameterForm form_along_rows(const Shape& shape, Role role);
+
+/// As in shaders/columns.wgsl.
+enum class ColumnForm : std::uint8_t { along_columns, in_pairs, scattered };
+
+ColumnForm form_along_columns(const Shape& shape, Role role);
 
 struct RowAccess {
   RowLoad loads;
@@ -35,6 +42,7 @@ struct RowAccess {
   ParameterForm bias;
 };
 
-RowAccess row_access(const Shape& shape);
+/// Unless it `may_hold` its results, a kernel stores elements.
+RowAccess row_access(const Shape& shape, bool may_hold);
 
 }  // namespace normkit::webgpu

@@ -19,8 +19,16 @@ enum class Role : std::uint8_t {
   mean,
   variance,
   rstd,
+  x_scale,
+  scale,
+  shift,
+  cos,
+  sin,
+  positions,
+  values,
+  scales,
 };
-inline constexpr int kRoles = 11;
+inline constexpr int kRoles = 19;
 
 /// One value for each role.
 template <class Value>
@@ -32,6 +40,13 @@ struct ByRole : std::array<Value, kRoles> {
 struct Place {
   ByRole<std::int32_t> of{};
   std::uint32_t size = 0;
+};
+
+struct Offset {
+  float head = 0;
+  float tail = 0;
+  std::int32_t exponent = 0;
+  std::uint32_t spare = 0;
 };
 
 struct Uniforms {
@@ -81,12 +96,26 @@ struct Uniforms {
 
   std::int32_t offset_exponent = 0;
 
+  std::array<Offset, 3> operand_offsets;
+
+  std::array<std::int32_t, 2> pair_strides{};
+  std::array<std::int32_t, 2> position_strides{};
+
+  std::uint32_t pairs = 0;
+  std::uint32_t positions = 0;
+  std::int32_t block_stride = 0;
+  std::uint32_t block = 0;
+
+  std::uint32_t block_members = 0;
+  float min_amax = 0;
+  std::array<std::uint32_t, 2> spare{};
+
   Place origin;
   Place types;
   Place outermost;
   std::array<Place, 20> axes;
 };
 
-static_assert(sizeof(Place) == 48 && sizeof(Uniforms) % 16 == 0);
+static_assert(sizeof(Place) == 80 && sizeof(Uniforms) % 16 == 0);
 
 }  // namespace normkit::webgpu

@@ -1,5 +1,18 @@
 // One tensor's way to its binding, which it may share with tensors that need a smaller unit.
 
+fn $role_of(place: Place) -> i32 { return place.$lane; }
+
+#if IS_UNBOUND
+fn $role_word(i: i32) -> u32 { return 0u; }
+fn $role_quad(i: i32) -> vec4<u32> { return vec4(0u); }
+#if WRITES
+fn set_$role_word(i: i32, word: u32) {}
+fn set_$role_quad(i: i32, quad: vec4<u32>) {}
+fn set_$role_half(i: i32, shift: u32, bits: u32) {}
+fn set_$role_byte(at: i32, bits: u32) {}
+#endif
+#else
+
 fn $role_word(i: i32) -> u32 {
 #if HOLDS_QUADS
   return $buffer[i >> 2u][i & 3];
@@ -48,4 +61,12 @@ fn set_$role_half(i: i32, shift: u32, bits: u32) {
   atomicAnd(&$buffer[i], ~(0xffffu << shift));
   atomicOr(&$buffer[i], bits << shift);
 }
+
+fn set_$role_byte(at: i32, bits: u32) {
+  let shift = 8u * u32(at & 3);
+  atomicAnd(&$buffer[at >> 2u], ~(0xffu << shift));
+  atomicOr(&$buffer[at >> 2u], bits << shift);
+}
+#endif
+
 #endif

@@ -1,4 +1,4 @@
-// The store of every operator: a transform, then weight, bias and activation.
+// The store of every operator: a transform, then weight, bias, scale, shift and activation.
 
 fn with_offset(weight: vec4<f32>) -> vec4<f32> {
 #if HAS_OFFSET
@@ -10,7 +10,7 @@ fn with_offset(weight: vec4<f32>) -> vec4<f32> {
 
 // An absent parameter is read too, from a spare buffer: a branch would make each load wait for the last.
 fn parameter_in(word: u32, at: i32, dtype: i32, absent: f32) -> f32 {
-  let given = select(element_in(word, at, X_TYPE), tamed(word), dtype == FLOAT32);
+  let given = select(element_in(word, at, i32(PARAMETER_DTYPE)), tamed(word), dtype == FLOAT32);
   return select(given, absent, dtype == ABSENT);
 }
 
@@ -38,9 +38,27 @@ fn affine(d: vec4<f32>, transform: Transform, weight: vec4<f32>, bias: vec4<f32>
   return fma(fma(d, vec4(transform.gain), vec4(transform.shift)), with_offset(weight), bias);
 }
 
-#if !ACTIVATES
-fn activated(y: vec4<f32>) -> vec4<f32> { return y; }
+fn activated(y: vec4<f32>) -> vec4<f32> {
+#if ACTIVATION
+  return activated_by(y, ACTIVATION);
+#else
+  return y;
 #endif
+}
+
+// The elements of the scale and the shift, before their offsets and activations.
+struct Modulation {
+  scale: vec4<f32>,
+  shift: vec4<f32>,
+}
+
+fn modulation_at(place: Place) -> Modulation {
+  var modulation = Modulation();
+#present operand scale shift
+  modulation.$operand = vec4($operand_at($operand_of(place)));
+#end
+  return modulation;
+}
 
 // Whether `affine` can have lost nothing to an overflow or to a subnormal number.
 fn is_plain(x: vec4<f32>, transform: Transform, weight: vec4<f32>, y: vec4<f32>) -> bool {
@@ -49,7 +67,7 @@ fn is_plain(x: vec4<f32>, transform: Transform, weight: vec4<f32>, y: vec4<f32>)
   // A subnormal bias matters only beside a tiny weight, and an ordinary offset swamps one.
   let has_plain_weight = (HAS_OFFSET != 0u) | (least_rank(bitcast<vec4<u32>>(weight)) >= rank_above(-100));
 #if CENTRES
-  return has_plain_weight & (transform.least_plain == 0u) & (magnitude_of(fence(sum_of(abs(y)))) < INFINITY);
+  return has_plain_weight & (transform.least_plain == 0u) & are_finite(y);
 #else
   return has_plain_weight & (least_rank(bitcast<vec4<u32>>(x)) >= transform.least_plain);
 #endif
@@ -62,10 +80,41 @@ struct Applied {
   is_plain: bool,
 }
 
+// Takes n, the result of `affine`, through the scale and the shift.
+fn modulate(n: Applied, x: vec4<f32>, transform: Transform, weight: vec4<f32>, bias: vec4<f32>,
+            modulation: Modulation) -> Applied {
+#if MODULATES
+  var is_plain = n.is_plain;
+#if scale
+  // A scale may magnify what n has lost, so neither of n's factors may be tiny.
+  is_plain &= is_plain_scale(modulation.scale) & are_above(with_offset(weight), -60);
+#if CENTRES
+  is_plain &= are_above(bias, -100);
+#else
+  is_plain &= least_rank(bitcast<vec4<u32>>(x)) >= min(transform.least_plain, rank_above(62)) + (65u << 24u);
+#endif
+  let factor = scale_values(modulation.scale);
+#else
+  let factor = vec4(1.0);
+#endif
+#if shift
+  is_plain &= shift_OFFSETS == 0u || u.shift_offset.exponent == 0;
+  let z = fence4(fma(fence4(n.y), factor, shift_values(modulation.shift)));
+#else
+  let z = fence4(fence4(n.y) * factor);
+#endif
+  return Applied(z, is_plain & are_finite(z));
+#else
+  return n;
+#endif
+}
+
 // d is x, `moved`. The result still lacks `poison_of(transform)`.
-fn apply(x: vec4<f32>, d: vec4<f32>, transform: Transform, weight: vec4<f32>, bias: vec4<f32>) -> Applied {
-  let y = affine(d, transform, weight, bias);
-  return Applied(activated(y), is_plain(x, transform, weight, y));
+fn apply(x: vec4<f32>, d: vec4<f32>, transform: Transform, weight: vec4<f32>, bias: vec4<f32>,
+         modulation: Modulation) -> Applied {
+  let n = affine(d, transform, weight, bias);
+  let z = modulate(Applied(n, is_plain(x, transform, weight, n)), x, transform, weight, bias, modulation);
+  return Applied(activated(z.y), z.is_plain);
 }
 
 // `moved` and `affine`, with exponents kept apart so that nothing overflows or underflows on the way.
@@ -79,7 +128,7 @@ fn affine_wide(x: f32, transform: Transform, weight: f32, bias: f32) -> Wide {
   let scaled_x = wide(x, exponent_of(bitcast<u32>(transform.scale)));
 #if CENTRES
   let pivot = wide(transform.pivot, 0);
-  let d = add_wide(scaled_x, Wide(-pivot.mantissa, pivot.exponent));
+  let d = subtract_wide(scaled_x, pivot);
   let normalized = add_wide(multiply_wide(d, gain), wide(transform.shift, transform.exponent));
   return add_wide(multiply_wide(normalized, factor), wide(bias, 0));
 #else
@@ -88,10 +137,20 @@ fn affine_wide(x: f32, transform: Transform, weight: f32, bias: f32) -> Wide {
 }
 
 // A plain element keeps its bits, since which others share its quad depends on the row's address.
-fn apply_carefully(x: f32, transform: Transform, weight: f32, bias: f32) -> f32 {
-  var y = affine(moved(vec4(x), transform), transform, vec4(weight), vec4(bias)).x;
-  if !is_plain(vec4(x), transform, vec4(weight), vec4(y, 0.0, 0.0, 0.0)) {
-    y = tamed(bits_of(affine_wide(x, transform, weight, bias)));
+fn apply_carefully(x: f32, transform: Transform, weight: f32, bias: f32, modulation: Modulation) -> f32 {
+  let n = affine(moved(vec4(x), transform), transform, vec4(weight), vec4(bias));
+  let is_plain_n = is_plain(vec4(x), transform, vec4(weight), vec4(n.x, 0.0, 0.0, 0.0));
+  let z = modulate(Applied(n, is_plain_n), vec4(x), transform, vec4(weight), vec4(bias), modulation);
+  var y = z.y.x;
+  if !z.is_plain {
+    var exact = affine_wide(x, transform, weight, bias);
+#if scale
+    exact = multiply_wide(exact, scale_wide(modulation.scale.x));
+#endif
+#if shift
+    exact = add_wide(exact, shift_wide(modulation.shift.x));
+#endif
+    y = tamed(bits_of(exact));
   }
   return activated(vec4(y)).x;
 }

@@ -103,7 +103,47 @@ fn column_at(place: Place, transform: Transform) -> Column {
   return Column(place, transform, weight_at(place.tensors.z), bias_at(place.tensors.w));
 }
 
-fn results_of(column: Column, x: vec4<f32>, lines: vec4<u32>) -> Applied {
+alias Modulations = array<Modulation, COLUMNS>;
+
+// How an operand lies, beside "anyhow".
+const ALONG_COLUMNS = 0u;  // The same on every line.
+const IN_PAIRS = 1u;       // As x does with IS_PAIRED.
+
+fn place_on_line(column: Place, line: u32) -> Place {
+#if HAS_RUNS
+  return place_of_element(column, line);
+#else
+  return advance(column, 0u, line);
+#endif
+}
+
+// A line that doesn't exist takes the first, so that no load waits for a branch.
+fn modulations_of(left: Place, right: Place, slot: u32) -> Modulations {
+  var modulations = Modulations();
+#if MODULATES
+  let lines = select(vec4(0u), slab.line + lines_of(slot) * u.team, lines_of(slot) < vec4(slab.filled));
+#endif
+#present operand scale shift
+#for i 4
+  {
+    let steps = select(lines[$i], 0u, $operand_FORM == ALONG_COLUMNS);
+    let at = $operand_of(place_on_line(left, steps));
+    var both = vec2(0.0);
+    if $operand_FORM == IN_PAIRS {
+      both = widen_pair($operand_word(at >> 1u), $operand_TYPE);
+    } else {
+      both = vec2($operand_at(at), $operand_at(at + $operand_of(right) - $operand_of(left)));
+    }
+#for column COLUMNS
+    modulations[$column].$operand[$i] = both[$column];
+#end
+  }
+#end
+#end
+  return modulations;
+}
+
+fn results_of(column: Column, x: vec4<f32>, lines: vec4<u32>, modulation: Modulation) -> Applied {
   var weight = vec4(column.weight);
   var bias = vec4(column.bias);
 #if PARAMETERS_VARY
@@ -115,7 +155,7 @@ fn results_of(column: Column, x: vec4<f32>, lines: vec4<u32>) -> Applied {
   }
 #end
 #endif
-  return apply(x, moved(x, column.transform), column.transform, weight, bias);
+  return apply(x, moved(x, column.transform), column.transform, weight, bias, modulation);
 }
 
 fn poison_of_pair(left: Column, right: Column) -> u32 {
@@ -123,14 +163,14 @@ fn poison_of_pair(left: Column, right: Column) -> u32 {
 }
 
 // Returns false, and stores nothing, if the slot needs care.
-fn store_slot(left: Column, right: Column, words: vec4<u32>, lines: vec4<u32>) -> bool {
+fn store_slot(left: Column, right: Column, words: vec4<u32>, lines: vec4<u32>, modulations: Modulations) -> bool {
   if lines.x >= slab.filled { return true; }
   let exist = lines < vec4(slab.filled);
   let to = vec4(place_of_line(left.place, lines.x).y, place_of_line(left.place, lines.y).y,
                 place_of_line(left.place, lines.z).y, place_of_line(left.place, lines.w).y);
-  let own = results_of(left, values_of(words, 0u), lines);
+  let own = results_of(left, values_of(words, 0u), lines, modulations[0]);
 #if IS_PAIRED
-  let beside = results_of(right, values_of(words, 1u), lines);
+  let beside = results_of(right, values_of(words, 1u), lines, modulations[1]);
   if !(own.is_plain & beside.is_plain) { return false; }
   let poison = poison_of_pair(left, right);
 #for i 4
@@ -146,7 +186,8 @@ fn store_slot(left: Column, right: Column, words: vec4<u32>, lines: vec4<u32>) -
 
 fn careful_result_of(column: Column, x: f32, number: u32) -> f32 {
   let at = place_of_line(column.place, number);
-  return apply_carefully(x, column.transform, weight_at(at.z), bias_at(at.w));
+  let modulation = modulation_at(place_on_line(column.place, slab.line + number * u.team));
+  return apply_carefully(x, column.transform, weight_at(at.z), bias_at(at.w), modulation);
 }
 
 fn store_line_carefully(left: Column, right: Column, number: u32) {
@@ -189,6 +230,9 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
 #for column COLUMNS
   let place$column = place_of_group(select(0u, group, exists) + $columnu);
 #end
+#if !IS_PAIRED
+  let place1 = place0;
+#endif
   slab.column = place0;
 #if !WALKS
   load_round(0u);
@@ -196,6 +240,11 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
 #if SUMS
   let count = f32(max(slab.length, 1u));
   let summaries = summarize(Team(invocation, lanes), 1u, count);
+#else
+  // These loads are under way together with x's. Beside the sums there are no registers for them.
+#for slot SLOTS
+  let modulations$slot = modulations_of(place0, place1, $slotu);
+#end
 #endif
 
 #for column COLUMNS
@@ -223,7 +272,11 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
 #endif
   var pending = 0u;  // A bit for each line.
 #for slot SLOTS
-  pending |= select(0xfu << (4u * $slotu), 0u, store_slot(column0, column1, held[$slot], lines_of($slotu)));
+#if SUMS
+  let modulations$slot = modulations_of(place0, place1, $slotu);
+#endif
+  pending |= select(0xfu << (4u * $slotu), 0u,
+                    store_slot(column0, column1, held[$slot], lines_of($slotu), modulations$slot));
 #end
   for (; firstTrailingBit(pending) < slab.filled; pending &= pending - 1u) {
     store_line_carefully(column0, column1, firstTrailingBit(pending));

@@ -32,10 +32,10 @@ fn store_piece(transform: Transform) {
       to[$i] = at.y;
     }
 #end
-    let applied = apply(x, moved(x, transform), transform, weight, bias);
+    let applied = apply(x, moved(x, transform), transform, weight, bias, Modulation());
     var y = applied.y;
     for (var i = select(0u, 4u, applied.is_plain); i < 4u; i++) {
-      y[i] = apply_carefully(x[i], transform, weight[i], bias[i]);
+      y[i] = apply_carefully(x[i], transform, weight[i], bias[i], Modulation());
     }
     write_two_y(to.xy, finished_two(y.xy, transform), numbers.x >= 0 && numbers.y <= last);
     if numbers.z <= last { write_two_y(to.zw, finished_two(y.zw, transform), numbers.w <= last); }

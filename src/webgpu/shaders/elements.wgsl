@@ -31,9 +31,11 @@ fn widen_pair(word: u32, dtype: i32) -> vec2<f32> {
   return bitcast<vec2<f32>>(vec2(word << 16u, word & 0xffff0000u));
 }
 
-fn widen_pairs(words: vec2<u32>) -> vec4<f32> {
-  return vec4(widen_pair(words.x, X_TYPE), widen_pair(words.y, X_TYPE));
+fn widen_words(words: vec2<u32>, dtype: i32) -> vec4<f32> {
+  return vec4(widen_pair(words.x, dtype), widen_pair(words.y, dtype));
 }
+
+fn widen_pairs(words: vec2<u32>) -> vec4<f32> { return widen_words(words, X_TYPE); }
 
 fn widen(bits: u32, dtype: i32) -> f32 {
   if dtype == FLOAT32 { return bitcast<f32>(bits); }

@@ -1,10 +1,20 @@
 // The uniforms of every kernel, and where an element lies. planner/uniforms.hpp mirrors them.
 
-// One number for each operand. The last of `statistics` is spare, and holds an axis's size.
+// One number for each operand. The last of `extras` is spare, and holds an axis's size.
 struct Place {
   tensors: vec4<i32>,     // x, y, weight, bias
   helpers: vec4<i32>,     // addend, residual, partials, transforms
-  statistics: vec4<i32>,  // mean, variance, rstd
+  statistics: vec4<i32>,  // mean, variance, rstd, and x_scale
+  operands: vec4<i32>,    // scale, shift, cos, sin
+  extras: vec4<i32>,      // positions, values, scales
+}
+
+// (head + tail) * 2^exponent. The exponent is 0 unless it needs care.
+struct Offset {
+  head: f32,
+  tail: f32,
+  exponent: i32,
+  spare: u32,
 }
 
 struct Uniforms {
@@ -54,6 +64,22 @@ struct Uniforms {
 
   offset_exponent: i32,      // Scales the offset's head and tail; 0 unless they need care.
 
+  x_scale_offset: Offset,
+  scale_offset: Offset,
+  shift_offset: Offset,
+
+  pair_strides: vec2<i32>,   // Of cos and sin.
+  position_strides: vec2<i32>,
+
+  pairs: u32,                // Of a row, that are rotated.
+  positions: u32,            // The rows of the rotation's tables.
+  block_stride: i32,         // Of the scales.
+  block: u32,
+
+  block_members: u32,        // The invocations that hold a block between them.
+  min_amax: u32,             // Its bits.
+  spare: vec2<u32>,
+
   origin: Place,             // In elements, from the start of each operand's binding.
   types: Place,              // FLOAT16 and so on, or ABSENT.
   outermost: Place,          // The last kept axis again, where no index is needed to reach it.
@@ -69,12 +95,13 @@ const FLOAT32 = 3;
 const INT32 = 5;
 const INT64 = 6;
 
-fn size_of_axis(axis: u32) -> u32 { return u32(u.axes[axis].statistics.w); }
+fn size_of_axis(axis: u32) -> u32 { return u32(u.axes[axis].extras.w); }
 
 fn stride_on(place: Place, stride: Place, steps: u32) -> Place {
   let n = i32(steps);
   return Place(place.tensors + n * stride.tensors, place.helpers + n * stride.helpers,
-               place.statistics + n * stride.statistics);
+               place.statistics + n * stride.statistics, place.operands + n * stride.operands,
+               place.extras + n * stride.extras);
 }
 
 fn advance(place: Place, axis: u32, steps: u32) -> Place { return stride_on(place, u.axes[axis], steps); }

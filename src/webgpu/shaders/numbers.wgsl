@@ -20,6 +20,8 @@ fn largest_of(values: vec4<u32>) -> u32 { return max(max(values.x, values.y), ma
 
 fn sum_of(values: vec4<f32>) -> f32 { return (values.x + values.y) + (values.z + values.w); }
 
+fn are_finite(values: vec4<f32>) -> bool { return magnitude_of(fence(sum_of(abs(values)))) < INFINITY; }
+
 fn exponent_of(magnitude: u32) -> i32 { return i32(magnitude >> 23u) - 127; }
 
 // For exponents from -126 to 127.
@@ -34,6 +36,11 @@ fn least_rank(bits: vec4<u32>) -> u32 {
 
 // Numbers up to 2^exponent have a lower rank, unless they are zero.
 fn rank_above(exponent: i32) -> u32 { return u32(exponent + 127) << 24u; }
+
+// Whether each is zero, or above 2^exponent.
+fn are_above(values: vec4<f32>, exponent: i32) -> bool {
+  return least_rank(bitcast<vec4<u32>>(values)) >= rank_above(exponent);
+}
 
 // value * 2^exponent, with subnormal numbers as zero. What rounding alone has carried past the
 // largest number is that number.
@@ -90,6 +97,8 @@ fn add_wide(a: Wide, b: Wide) -> Wide {
   return wide(scaled(a.mantissa, a.exponent - lead) + scaled(b.mantissa, b.exponent - lead), lead);
 }
 
+fn subtract_wide(a: Wide, b: Wide) -> Wide { return add_wide(a, Wide(-b.mantissa, b.exponent)); }
+
 fn multiply_wide(a: Wide, b: Wide) -> Wide { return wide(a.mantissa * b.mantissa, a.exponent + b.exponent); }
 
 // Unless the or-ed bits of two terms have a lower rank, no flushing can change their sum.
@@ -108,6 +117,11 @@ fn max_wide(a: Wide, b: Wide) -> Wide {
 
 fn sqrt_wide(value: Wide) -> Wide {
   return wide(sqrt(value.mantissa * f32(1 + (value.exponent & 1))), value.exponent >> 1u);
+}
+
+// The leading 12 bits of each. Products of such halves are exact, whether or not a device fuses them.
+fn upper_halves(values: vec4<f32>) -> vec4<f32> {
+  return bitcast<vec4<f32>>(bitcast<vec4<u32>>(values) & vec4(0xfffff000u));
 }
 
 // Kahan's sum.

@@ -93,8 +93,38 @@ struct Terms {
 
 fn terms_of(slot: u32) -> Terms {
   let spot = spot_of(slot);
-  return Terms(addend_quad(quad_of(spot.run.helpers.x) + spot.quad),
-               residual_quad(quad_of(spot.run.helpers.y) + spot.quad));
+  let residual = residual_quad(quad_of(spot.run.helpers.y) + spot.quad);
+  if PARAMETER_DTYPE == DTYPE { return Terms(addend_quad(quad_of(spot.run.helpers.x) + spot.quad), residual); }
+  return Terms(addend_words(spot.run.helpers.x, spot.quad, i32(PARAMETER_DTYPE), NARROW_QUADS).low, residual);
+}
+
+// As elements of the sum's type.
+fn widened_addend(terms: Terms) -> vec4<u32> {
+  if PARAMETER_DTYPE == DTYPE { return terms.addend; }
+  return bitcast<vec4<u32>>(widen_words(terms.addend.xy, i32(PARAMETER_DTYPE)));
+}
+
+struct Added {
+  quad: vec4<u32>,
+  is_plain: bool,
+}
+
+fn add_terms(slot: u32, terms: Terms) -> Added {
+  let addend = widened_addend(terms);
+#if x_scale
+  let x = widen_quad(addend);
+  let factors = x_scale_eight(spot_of(slot));
+  let residual = widen_quad(terms.residual);
+  let low = scaled_sums(x.low, factors.low, residual.low);
+#if IS_FLOAT32
+  return Added(bitcast<vec4<u32>>(low.sums), low.are_plain);
+#else
+  let high = scaled_sums(x.high, factors.high, residual.high);
+  return Added(vec4(narrow_pairs(low.sums, X_TYPE), narrow_pairs(high.sums, X_TYPE)), low.are_plain & high.are_plain);
+#endif
+#else
+  return Added(add_quads(addend, terms.residual), are_plain_terms(addend, terms.residual));
+#endif
 }
 
 fn add_carefully(slot: u32) {
@@ -102,7 +132,14 @@ fn add_carefully(slot: u32) {
   var sums = vec4(0u);
   // The uniform keeps drivers from unrolling it.
   for (var i = u.zero; i < PER_QUAD; i++) {
-    let sum = add_two(element_of_quad(terms.addend, i), element_of_quad(terms.residual, i));
+    let x = element_of_quad(widened_addend(terms), i);
+#if x_scale
+    let spot = spot_of(slot);
+    let factor = x_scale_at(x_scale_of(advance(spot.run, 0u, u32(spot.quad) * PER_QUAD + i)));
+    let sum = scaled_sum_carefully(x, factor, element_of_quad(terms.residual, i));
+#else
+    let sum = add_two(x, element_of_quad(terms.residual, i));
+#endif
     sums |= alone_in_quad(narrow_two(vec2(sum), X_TYPE).x, i, PER_WORD);
   }
   set_x_quad(x_quad_of(slot), sums);
@@ -117,10 +154,10 @@ fn add_round() -> bool {
   var pending = 0u;
 #for slot SLOTS
   if is_filled($slotu) {
-    held[$slot] = add_quads(terms$slot.addend, terms$slot.residual);
-    let are_plain = are_plain_terms(terms$slot.addend, terms$slot.residual);
-    if are_plain { set_x_quad(x_quad_of($slotu), held[$slot]); }
-    pending |= select(1u << $slotu, 0u, are_plain);
+    let added = add_terms($slotu, terms$slot);
+    held[$slot] = added.quad;
+    if added.is_plain { set_x_quad(x_quad_of($slotu), added.quad); }
+    pending |= select(1u << $slotu, 0u, added.is_plain);
   }
 #end
   for (var rest = pending; rest != 0u; rest &= rest - 1u) { add_carefully(firstTrailingBit(rest)); }

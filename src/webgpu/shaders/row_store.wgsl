@@ -1,41 +1,5 @@
 // Writes the results of the quads that a team holds.
 
-// How a weight or a bias lies along a row.
-const CONSTANT = 0u;    // The same throughout a run, or absent.
-const QUADS = 1u;
-const WIDE_QUADS = 2u;  // Float32, beside a 16-bit x.
-
-struct Words {
-  low: vec4<u32>,
-  high: vec4<u32>,
-}
-
-// The values for a quad of x, of which float32 has only the first four.
-struct Eight {
-  low: vec4<f32>,
-  high: vec4<f32>,
-}
-
-#each parameter weight bias
-fn $parameter_words(run: i32, quad: i32, dtype: i32, form: u32) -> Words {
-  if form == CONSTANT { return Words(vec4($parameter_word(word_of(run, dtype))), vec4(0u)); }
-  if form == QUADS { return Words($parameter_quad(quad_of(run) + quad), vec4(0u)); }
-  let low = (run >> 2u) + 2 * quad;
-  return Words($parameter_quad(low), $parameter_quad(low + 1));
-}
-#end
-
-fn widen_quad(quad: vec4<u32>) -> Eight {
-  if PER_WORD == 1u { return Eight(bitcast<vec4<f32>>(quad), vec4(0.0)); }
-  return Eight(widen_pairs(quad.xy), widen_pairs(quad.zw));
-}
-
-fn values_in(words: Words, constant: f32, form: u32) -> Eight {
-  if form == CONSTANT { return Eight(vec4(constant), vec4(constant)); }
-  if form == QUADS && PER_WORD == 2u { return widen_quad(words.low); }
-  return Eight(tamed4(words.low), tamed4(words.high));
-}
-
 // For a quad of x, y has half a quad if it NARROWS, and two if it WIDENS.
 struct Results {
   quad: vec4<u32>,
@@ -60,7 +24,14 @@ fn is_clearly_plain(x: vec4<u32>, weight: vec4<u32>, transform: Transform) -> bo
 #endif
 }
 
-fn results_of(slot: u32, transform: Transform) -> Results {
+// The results of a quad, before they are rotated or rounded.
+struct Unrounded {
+  low: vec4<f32>,
+  high: vec4<f32>,
+  are_plain: bool,
+}
+
+fn unrounded_of(slot: u32, transform: Transform) -> Unrounded {
   let spot = spot_of(slot);
   let run = spot.run.tensors;
   let weights = weight_words(run.z, spot.quad, u.types.tensors.z, WEIGHT_FORM);
@@ -70,26 +41,44 @@ fn results_of(slot: u32, transform: Transform) -> Results {
   let x = widen_quad(held[slot]);
   var d = x;
   if !is_unmoved(transform) { d = Eight(moved(x.low, transform), moved(x.high, transform)); }
-  let poison = vec4(poison_of(transform));
   var low = affine(d.low, transform, weight.low, bias.low);
-  var high = affine(d.high, transform, weight.high, bias.high);
+  let high = affine(d.high, transform, weight.high, bias.high);
   var are_plain = is_clearly_plain(held[slot], weights.low, transform);
   if !are_plain {
     are_plain = is_plain(x.low, transform, weight.low, low) &
                 ((PER_WORD == 1u) | is_plain(x.high, transform, weight.high, high));
   }
-  low = activated(low);
+  var modulations = array<Modulation, 2>();
+#present operand scale shift
+  let $operands = $operand_eight(spot);
+  modulations[0].$operand = $operands.low;
+  modulations[1].$operand = $operands.high;
+#end
+  let first = modulate(Applied(low, are_plain), x.low, transform, weight.low, bias.low, modulations[0]);
+  low = activated(first.y);
 #if IS_FLOAT32
-  high = low;
+  return Unrounded(low, low, first.is_plain);
 #else
-  high = activated(high);
+  let second = modulate(Applied(high, first.is_plain), x.high, transform, weight.high, bias.high, modulations[1]);
+  return Unrounded(low, activated(second.y), second.is_plain);
 #endif
+}
+
+fn rounded(y: Unrounded, transform: Transform) -> Results {
+  let poison = vec4(poison_of(transform));
 #if Y_IS_FLOAT32
-  let quad = bitcast<vec4<u32>>(low);
+  let quad = bitcast<vec4<u32>>(y.low);
 #else
-  let quad = vec4(narrow_pairs(low, Y_TYPE), narrow_pairs(high, Y_TYPE));
+  let quad = vec4(narrow_pairs(y.low, Y_TYPE), narrow_pairs(y.high, Y_TYPE));
 #endif
-  return Results(quad | poison, bitcast<vec4<u32>>(high) | poison, are_plain);
+  return Results(quad | poison, bitcast<vec4<u32>>(y.high) | poison, y.are_plain);
+}
+
+fn results_of(slot: u32, transform: Transform) -> Results { return rounded(unrounded_of(slot, transform), transform); }
+
+fn with_element(results: Results, i: u32, y: f32, transform: Transform) -> Results {
+  let bits = finished_two(vec2(y), transform).x;
+  return Results(results.quad | alone_in_quad(bits, i, Y_PER_WORD), results.second | alone_in_quad(bits, i ^ 4u, 1u), false);
 }
 
 fn careful_results_of(slot: u32, x: vec4<u32>, transform: Transform) -> Results {
@@ -97,13 +86,40 @@ fn careful_results_of(slot: u32, x: vec4<u32>, transform: Transform) -> Results 
   var results = Results(vec4(0u), vec4(0u), false);
   // The uniform keeps drivers from unrolling it.
   for (var i = u.zero; i < PER_QUAD; i++) {
-    let at = advance(spot.run, 0u, u32(spot.quad) * PER_QUAD + i).tensors;
-    let y = apply_carefully(element_of_quad(x, i), transform, weight_at(at.z), bias_at(at.w));
-    let bits = finished_two(vec2(y), transform).x;
-    results.quad |= alone_in_quad(bits, i, Y_PER_WORD);
-    results.second |= alone_in_quad(bits, i ^ 4u, 1u);
+    let place = advance(spot.run, 0u, u32(spot.quad) * PER_QUAD + i);
+    let y = apply_carefully(element_of_quad(x, i), transform, weight_at(place.tensors.z), bias_at(place.tensors.w),
+                            modulation_at(place));
+    results = with_element(results, i, y, transform);
   }
   return results;
+}
+
+// An index that is not constant would move `held` out of the registers.
+fn held_in(slot: u32) -> vec4<u32> {
+  var quad = vec4(0u);
+#for slot SLOTS
+  quad = select(quad, held[$slot], slot == $slotu);
+#end
+  return quad;
+}
+
+// Replaces x with a y that is no wider.
+fn hold_results(transform: Transform) {
+  var pending = 0u;
+#for slot SLOTS
+  if is_filled($slotu) {
+    let results = results_of($slotu, transform);
+    held[$slot] = select(held[$slot], results.quad, results.are_plain);
+    pending |= select(1u << $slotu, 0u, results.are_plain);
+  }
+#end
+  for (; pending != 0u; pending &= pending - 1u) {
+    let own = firstTrailingBit(pending);
+    let quad = careful_results_of(own, held_in(own), transform).quad;
+#for slot SLOTS
+    held[$slot] = select(held[$slot], quad, own == $slotu);
+#end
+  }
 }
 
 #if STORES_QUADS
@@ -124,6 +140,7 @@ fn store_results(slot: u32, results: Results) {
 #endif
 }
 
+#if !ROTATES
 // Returns a bit for each slot that it has left out.
 fn store_plain_slots(transform: Transform) -> u32 {
   var pending = 0u;
@@ -142,35 +159,13 @@ fn store_round(transform: Transform) {
     store_results(slot, careful_results_of(slot, x_quad(x_quad_of(slot)), transform));
   }
 }
+#endif
 
 #else
 
 // A contiguous y of x's type, at any address. Each slot's results change hands here, so that
 // neighbours write neighbouring words.
 var<workgroup> exchanged: array<u32, 4u * WORKGROUP>;
-
-fn hold_results(transform: Transform) {
-  var pending = 0u;
-#for slot SLOTS
-  if is_filled($slotu) {
-    let results = results_of($slotu, transform);
-    held[$slot] = select(held[$slot], results.quad, results.are_plain);
-    pending |= select(1u << $slotu, 0u, results.are_plain);
-  }
-#end
-  for (; pending != 0u; pending &= pending - 1u) {
-    // An index that is not constant would move `held` out of the registers.
-    let own = firstTrailingBit(pending);
-    var quad = vec4(0u);
-#for slot SLOTS
-    quad = select(quad, held[$slot], own == $slotu);
-#end
-    quad = careful_results_of(own, quad, transform).quad;
-#for slot SLOTS
-    held[$slot] = select(held[$slot], quad, own == $slotu);
-#end
-  }
-}
 
 fn store_round(transform: Transform) {
   hold_results(transform);

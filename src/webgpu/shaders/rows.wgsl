@@ -56,6 +56,12 @@ fn own_sums(frames: Frames, is_first: bool) -> array<Sums, 1> {
 
 #endif
 
+#if STORES_PAIRS
+fn store_piece(transform: Transform) {
+  store_pairs(piece.row, piece.first, piece.length, piece.member, transform);
+}
+#endif
+
 #if STORES_HELD
 fn store_piece(transform: Transform) {
 #if WALKS
@@ -125,6 +131,10 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
   let transform = find_transform(piece.row, leads && own_piece == 0u);
 #endif
 #if !IS_SUMMARIZE
+#if QUANTIZES
+  store_quantized(transform, shuffled);
+#else
   if u.types.tensors.y != ABSENT { store_piece(transform); }
+#endif
 #endif
 }
