@@ -49,6 +49,11 @@ def hashes(arguments: list[str]) -> int:
     return status_of(environment.PYTHON, "scripts/hashes.py", *arguments, env=variables)
 
 
+def figures(reports: list[Path]) -> int:
+    command = ("scripts/figures.py", *(str(path.resolve()) for path in reports))
+    return status_of(environment.PYTHON, *command, env=_python_package().python_path)
+
+
 def run_script(script: str, arguments: list[str]) -> int:
     """Runs a script of js/ on a fresh build of the npm package."""
     if script == "demo/serve.js" and {"-h", "--help"} & set(arguments):
@@ -111,6 +116,9 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("speeds", help="compare the JSON of two benchmark runs").add_argument(
         "files", nargs=2, type=Path, metavar="FILE", help="the earlier run, then the later"
     )
+    commands.add_parser(
+        "figures", help="keep benchmark runs in docs/results, and make the manual's tables of them"
+    ).add_argument("files", nargs="*", type=Path, metavar="FILE", help="the JSON of a new run")
     commands.add_parser("pack", help="write the npm and Python packages into dist/").add_argument(
         "only", nargs="?", choices=("npm", "python"), help="only this one (default: both)"
     )
@@ -164,6 +172,8 @@ def main() -> int:
                 return hashes(others)
             case "speeds":
                 speeds.compare(*args.files)
+            case "figures":
+                return figures(args.files)
             case "pack":
                 packages.pack(args.only)
             case "lint":

@@ -58,6 +58,13 @@ def test_the_readme(block):
     assert_standardized(run(block).y, length=1)
 
 
+@example("docs/benchmarking.md", "def encoder")
+def test_a_model_for_the_benchmark(block):
+    require_package("torch")
+    layer, inputs = run(block).encoder("cpu")
+    assert layer(*inputs).requires_grad
+
+
 @example("docs/python.md", "return_stats=True")
 def test_the_first_calls(block):
     after = run(block)

@@ -38,6 +38,7 @@ def run(args: argparse.Namespace) -> int:
     if args.threads:
         normkit.set_num_threads(args.threads)
     setting, jobs = _setting(args.device, models), args.jobs or default_jobs()
+    args.seconds = args.seconds or DEFAULT_SECONDS[args.device]
     claim(args.json, args.chart)
     results: list[dict[str, Any]] = []
     with closing(Pool(jobs, args.device, normkit.get_num_threads(), args.verbose)) as pool:
@@ -46,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
             trials = [_Trial(model, args.modes) for model in models[start : start + jobs]]
             _prepare(pool, trials)
             for trial in trials:
-                results.append(trial.time(args.seconds or DEFAULT_SECONDS[args.device]))
+                results.append(trial.time(args.seconds))
                 _write(args, setting, results, left_out)
     return _conclude(setting, results, left_out)
 
@@ -143,7 +144,9 @@ def _write(
     args: argparse.Namespace, setting: Setting, results: list[Any], left_out: dict[str, str]
 ) -> None:
     report = {**vars(setting), "set": "models", "left_out": left_out, "results": results}
-    write_json(args.json, report | {"geometric_means": mean_speedups(results)})
+    write_json(
+        args.json, report | {"seconds": args.seconds, "geometric_means": mean_speedups(results)}
+    )
     if args.chart:
         args.chart.write_text(draw_results(results, setting.headline()), encoding="utf-8")
 

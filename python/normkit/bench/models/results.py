@@ -12,6 +12,8 @@ from normkit.bench.models.catalog import BASELINES, COMPILED_MODES
 from normkit.bench.results import geometric_mean
 from normkit.bench.tables import format_figure, format_ratio, format_table
 
+SPEEDUP_TITLES = "patched, × eager", "patched, × Inductor", '`backend="normkit"`, × Inductor'
+
 
 @dataclass
 class Run:
@@ -49,8 +51,7 @@ def mean_speedups(results: Sequence[Mapping[str, Any]]) -> dict[str, float | Non
 
 
 def format_results(results: Sequence[Mapping[str, Any]]) -> str:
-    header = ["model", "eager ms", "patched, × eager", "Inductor ms"]
-    header += ["patched, × Inductor", '`backend="normkit"`, × Inductor']
+    header = ["model", "eager ms", SPEEDUP_TITLES[0], "Inductor ms", *SPEEDUP_TITLES[1:]]
     rows = [_row(each["name"], each["speedups"], each["modes"]) for each in results]
     rows.append(_row("geometric mean of the models", mean_speedups(results), {}))
     compile_rows = [
