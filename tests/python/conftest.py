@@ -7,7 +7,7 @@ from typing import Any
 import oracle
 import pytest
 from libraries import Library, open_library
-from needs import require_package, require_torch_with_cuda
+from needs import lack_package, require_package, require_torch_with_cuda
 
 import normkit
 
@@ -16,6 +16,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 MUTABLE_LIBRARIES = ["numpy-cpu", "normkit-cpu", "torch-cpu"]
 MUTABLE_LIBRARIES += ["normkit-cuda", "torch-cuda", "cupy-cuda"]
+MODELS = {"cpu": [None], "cuda": ["h100", "a100"], "webgpu": ["default", "desktop"]}
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
@@ -50,6 +51,17 @@ def library(request: pytest.FixtureRequest) -> Library:
 @pytest.fixture(params=MUTABLE_LIBRARIES)
 def mutable_library(request: pytest.FixtureRequest) -> Library:
     return open_library(*request.param.split("-"))
+
+
+@pytest.fixture(params=[(device, each) for device in MODELS for each in MODELS[device]], ids=str)
+def target(request: pytest.FixtureRequest) -> dict[str, Any]:
+    """A device that the build can plan for, whether or not it is present."""
+    device, model = request.param
+    try:
+        normkit.explain(normkit.rms_norm, normkit.Spec((8, 8)), device=device, model=model)
+    except RuntimeError:
+        lack_package(f"a build with {device}")
+    return {"device": device, "model": model}
 
 
 @pytest.fixture

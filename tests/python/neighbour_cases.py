@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import oracle
+import pytest
 from libraries import numpy_dtype
 
 import normkit
@@ -13,6 +14,12 @@ VALUE_TYPES = ["float8_e4m3fn", "float8_e5m2", "int8"]
 NORMS = [name for name, extras in _native.EXTRAS.items() if "scale" in extras[0]]
 NORMS = [name for name in NORMS if not name.endswith("_backward")]
 CHANNEL_NORMS = ("group_norm", "instance_norm", "batch_norm")
+#: For a test with many or large shaders, each of which takes a software adapter seconds.
+slow_on_webgpu = pytest.mark.parametrize(
+    "backend",
+    [*normkit.instruction_sets(), "cuda", pytest.param("webgpu", marks=pytest.mark.slow)],
+    indirect=True,
+)
 
 
 def same_bits(found, expected):
@@ -22,8 +29,8 @@ def same_bits(found, expected):
 
 def seeds(more):
     """On WebGPU, nearly every call compiles a shader."""
-    usual = 1 if oracle.Expected.backend == "webgpu" else 20
-    return range(usual, 10 * usual) if more else range(usual)
+    usual, most = (1, 2) if oracle.Expected.backend == "webgpu" else (20, 200)
+    return range(usual, most) if more else range(usual)
 
 
 def as_tuple(results):

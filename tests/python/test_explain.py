@@ -6,24 +6,12 @@ import re
 import numpy as np
 import pytest
 from libraries import random_array
-from needs import lack_package, require_package
+from needs import require_package
 
 import normkit
 from normkit import Spec, _cli, _native, explain
 
 ROWS, WEIGHT = Spec((4096, 4096), "bfloat16"), Spec((4096,), "bfloat16")
-MODELS = {"cpu": [None], "cuda": ["h100", "a100"], "webgpu": ["default", "desktop"]}
-
-
-@pytest.fixture(params=[(device, each) for device in MODELS for each in MODELS[device]], ids=str)
-def target(request):
-    """A device that the build can plan for, whether or not it is present."""
-    device, model = request.param
-    try:
-        explain(normkit.rms_norm, ROWS, device=device, model=model)
-    except RuntimeError:
-        lack_package(f"a build with {device}")
-    return {"device": device, "model": model}
 
 
 def test_rows_take_one_fast_pass(target):

@@ -49,7 +49,9 @@ def rope_of(rows, half, dtype, interleaved):
 )
 def test_heads_are_rotated_in_place(webgpu, dtype, table, width, half, interleaved):
     x, weight = with_tiny_values((6, 2, width), dtype), random_array((2, width), dtype, 1)
-    call = Call("rms_norm", {"x": x, "weight": weight, "rope": rope_of(6, half, table, interleaved)})
+    call = Call(
+        "rms_norm", {"x": x, "weight": weight, "rope": rope_of(6, half, table, interleaved)}
+    )
     y, _ = call.check(webgpu)
     resident = map_arrays(webgpu.put, call.arguments)
     same_bits(webgpu.get(normkit.rms_norm(**resident, out=resident["x"])), y)
