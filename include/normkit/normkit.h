@@ -44,7 +44,8 @@ NORMKIT_API const char* normkit_last_error(void);
 
 enum { NORMKIT_MAX_RANK = 16 };
 
-/** The integer types serve only as the counts of normkit_merge_moments. */
+/** The first four are the float types. The next two serve as counts and positions, and the rest as
+ *  quantized values and their scales. */
 typedef int32_t normkit_dtype;
 enum {
   NORMKIT_FLOAT16 = 1,
@@ -52,7 +53,11 @@ enum {
   NORMKIT_FLOAT32 = 3,
   NORMKIT_FLOAT64 = 4,
   NORMKIT_INT32 = 5,
-  NORMKIT_INT64 = 6
+  NORMKIT_INT64 = 6,
+  NORMKIT_FLOAT8_E4M3FN = 7,
+  NORMKIT_FLOAT8_E5M2 = 8,
+  NORMKIT_INT8 = 9,
+  NORMKIT_FLOAT8_E8M0FNU = 10
 };
 
 typedef int32_t normkit_device_kind;
@@ -117,7 +122,8 @@ typedef struct normkit_context {
  *
  * All that have an `out`, but normkit_lrn, end in the same options. `activation` is applied last;
  * leaky ReLU multiplies what is below 0 by `negative_slope`, which starts as 0. `out` is then
- * rounded once, to `dtype`: 0 for x's, or float32 for a 16-bit x, or the other way round. */
+ * rounded once, to `dtype`: 0 for x's or the sum's, or float32 from 16 bits, or the other way
+ * round. `neighbours` adds the steps on either side of the norm. */
 
 typedef int32_t normkit_activation;
 enum {
@@ -131,6 +137,69 @@ enum {
   NORMKIT_ACTIVATION_GELU_TANH = 7
 };
 
+/** The elementwise steps beside a norm, for its forward and its backward call:
+ *
+ *      s = x * x_scale + residual
+ *      out = rope(activation((norm(s) * weight + bias) * scale + shift))
+ *      values, scales = quantize(out)
+ *
+ *  Any tensor may be NULL, and one that the operator lacks is refused. */
+typedef struct normkit_neighbours {
+  size_t struct_size;
+
+  /** Each is broadcast against x, has x's dtype or float32, and counts as its own activation of
+   *  itself plus its offset. Only normkit_layer_norm, normkit_rms_norm and their fused adds have
+   *  `x_scale`. */
+  const normkit_tensor* x_scale;
+  const normkit_tensor* scale;
+  const normkit_tensor* shift;
+  double x_scale_offset;
+  double scale_offset;
+  double shift_offset;
+  normkit_activation x_scale_activation;
+  normkit_activation scale_activation;
+  normkit_activation shift_activation;
+
+  /** The rotation, for normkit_layer_norm and normkit_rms_norm over the last axis. A pair (a, b)
+   *  becomes (a * cos - b * sin, a * sin + b * cos). Column i pairs with i + half, or if
+   *  `interleaved` is not 0, column 2i with 2i + 1. */
+  int32_t interleaved;
+  /** Their last axis is half the rotated width; further columns of x pass through. The other axes
+   *  broadcast against x's, or with `positions` there is one other, which those index. */
+  const normkit_tensor* cos;
+  const normkit_tensor* sin;
+  /** int32 or int64, broadcast against x without its last axis. One outside the tables gives a row
+   *  of NaN. */
+  const normkit_tensor* positions;
+
+  /** An output of x's shape, in fp8 or int8: out / d, rounded to nearest even and saturated. With
+   *  it `out` may be NULL. It is for normkit_lp_normalize, normkit_layer_norm, normkit_rms_norm and
+   *  their fused adds over the last axis, and needs `scales` or `given_scale`. */
+  const normkit_tensor* values;
+  /** An output of shape (..., blocks): d = max(the block's largest magnitude, `min_amax`) / the
+   *  values' largest. It is float32, or NORMKIT_FLOAT8_E8M0FNU, to which d is rounded up. */
+  const normkit_tensor* scales;
+  /** One float32, which is d for all. */
+  const normkit_tensor* given_scale;
+  int64_t block; /**< 32, 64 or 128 columns, or 0 for the whole row. */
+  double min_amax;
+
+  /** Outputs of a backward call, in their operands' shapes and any float type. */
+  const normkit_tensor* dx_scale;
+  const normkit_tensor* dscale;
+  const normkit_tensor* dshift;
+  /** For the backward call of a fused add: its x, which `dx_scale` needs, and an output for the
+   *  gradient of its residual. */
+  const normkit_tensor* addend;
+  const normkit_tensor* dresidual;
+} normkit_neighbours;
+
+/* clang-format off */
+#define NORMKIT_NEIGHBOURS_INIT                                                               \
+  {sizeof(normkit_neighbours), NULL, NULL, NULL, 0.0, 0.0, 0.0, 0, 0, 0, 0, NULL, NULL, NULL, \
+   NULL, NULL, NULL, 0, 1e-10, NULL, NULL, NULL, NULL, NULL}
+/* clang-format on */
+
 typedef struct normkit_lp_normalize_options {
   size_t struct_size;
   const int64_t* axes;
@@ -140,10 +209,11 @@ typedef struct normkit_lp_normalize_options {
   normkit_dtype dtype;
   normkit_activation activation;
   double negative_slope;
+  const normkit_neighbours* neighbours;
 } normkit_lp_normalize_options;
 
 #define NORMKIT_LP_NORMALIZE_OPTIONS_INIT \
-  {sizeof(normkit_lp_normalize_options), NULL, 0, 2, 0.0, 0, 0, 0.0}
+  {sizeof(normkit_lp_normalize_options), NULL, 0, 2, 0.0, 0, 0, 0.0, NULL}
 
 /** out = x / max(p-norm of x, eps), and 0 where that divisor is 0. */
 NORMKIT_API normkit_status normkit_lp_normalize(const normkit_tensor* x, const normkit_tensor* out,
@@ -164,10 +234,11 @@ typedef struct normkit_layer_norm_options {
   normkit_dtype dtype;
   normkit_activation activation;
   double negative_slope;
+  const normkit_neighbours* neighbours;
 } normkit_layer_norm_options;
 
 #define NORMKIT_LAYER_NORM_OPTIONS_INIT \
-  {sizeof(normkit_layer_norm_options), NULL, 0, NULL, NULL, NULL, NULL, 1e-5, 0, 0, 0.0}
+  {sizeof(normkit_layer_norm_options), NULL, 0, NULL, NULL, NULL, NULL, 1e-5, 0, 0, 0.0, NULL}
 
 /** out = (x - mean) * rstd * weight + bias, where rstd = 1 / sqrt(variance + eps). */
 NORMKIT_API normkit_status normkit_layer_norm(const normkit_tensor* x, const normkit_tensor* out,
@@ -208,10 +279,11 @@ typedef struct normkit_normalize_options {
   normkit_dtype dtype;
   normkit_activation activation;
   double negative_slope;
+  const normkit_neighbours* neighbours;
 } normkit_normalize_options;
 
 #define NORMKIT_NORMALIZE_OPTIONS_INIT \
-  {sizeof(normkit_normalize_options), NULL, 0, NULL, NULL, NULL, 1e-5, 0, 0, 0.0}
+  {sizeof(normkit_normalize_options), NULL, 0, NULL, NULL, NULL, 1e-5, 0, 0, 0.0, NULL}
 
 /** normkit_layer_norm from the caller's mean and variance, which may have any float type. */
 NORMKIT_API normkit_status normkit_normalize(const normkit_tensor* x, const normkit_tensor* mean,
@@ -255,18 +327,20 @@ typedef struct normkit_rms_norm_options {
   normkit_dtype dtype;
   normkit_activation activation;
   double negative_slope;
+  const normkit_neighbours* neighbours;
 } normkit_rms_norm_options;
 
 #define NORMKIT_RMS_NORM_OPTIONS_INIT \
-  {sizeof(normkit_rms_norm_options), NULL, 0, NULL, NULL, 1e-5, 0.0, 0, 0, 0.0}
+  {sizeof(normkit_rms_norm_options), NULL, 0, NULL, NULL, 1e-5, 0.0, 0, 0, 0.0, NULL}
 
 /** out = x * rstd * (weight + weight_offset), where rstd = 1 / sqrt(mean of squares + eps). */
 NORMKIT_API normkit_status normkit_rms_norm(const normkit_tensor* x, const normkit_tensor* out,
                                             const normkit_rms_norm_options* options,
                                             const normkit_context* context);
 
-/** sum = x + residual, rounded to x's type, and `out` has the bits of normkit_layer_norm on that
- *  sum. All four have one shape and dtype. Either output may be x or residual, but not the same. */
+/** sum = x * x_scale + residual, and `out` is normkit_layer_norm of that sum. All four have one
+ *  shape. The residual has x's dtype, or float32 beside 16 bits, and the sum has the residual's.
+ *  Either output may be x or residual, but not the same. */
 NORMKIT_API normkit_status normkit_add_layer_norm(const normkit_tensor* x,
                                                   const normkit_tensor* residual,
                                                   const normkit_tensor* out,
@@ -297,19 +371,14 @@ typedef struct normkit_group_norm_options {
   normkit_dtype dtype;
   int32_t reserved; /**< Must be 0. */
   double negative_slope;
+  const normkit_neighbours* neighbours;
 } normkit_group_norm_options;
 
-#define NORMKIT_GROUP_NORM_OPTIONS_INIT \
-  {sizeof(normkit_group_norm_options),  \
-   NULL,                                \
-   NULL,                                \
-   NULL,                                \
-   NULL,                                \
-   NORMKIT_ACTIVATION_NONE,             \
-   1e-5,                                \
-   0,                                   \
-   0,                                   \
-   0.0}
+/* clang-format off */
+#define NORMKIT_GROUP_NORM_OPTIONS_INIT                                                          \
+  {sizeof(normkit_group_norm_options), NULL, NULL, NULL, NULL, NORMKIT_ACTIVATION_NONE, 1e-5, 0, \
+   0, 0.0, NULL}
+/* clang-format on */
 
 /** normkit_layer_norm over each of a sample's `groups` runs of channels. */
 NORMKIT_API normkit_status normkit_group_norm(const normkit_tensor* x, int64_t groups,
@@ -328,15 +397,27 @@ typedef struct normkit_instance_norm_options {
   normkit_dtype dtype;
   normkit_activation activation;
   double negative_slope;
+  const normkit_neighbours* neighbours;
 } normkit_instance_norm_options;
 
 #define NORMKIT_INSTANCE_NORM_OPTIONS_INIT \
-  {sizeof(normkit_instance_norm_options), NULL, NULL, NULL, NULL, 1e-5, 0, 0, 0.0}
+  {sizeof(normkit_instance_norm_options), NULL, NULL, NULL, NULL, 1e-5, 0, 0, 0.0, NULL}
 
 /** normkit_layer_norm over each channel of each sample. */
 NORMKIT_API normkit_status normkit_instance_norm(const normkit_tensor* x, const normkit_tensor* out,
                                                  const normkit_instance_norm_options* options,
                                                  const normkit_context* context);
+
+typedef struct normkit_running_statistics {
+  size_t struct_size;
+  /** Of shape (C) and any float type. Each becomes (1 - momentum) * itself + momentum * the
+   *  batch's, the variance being divided by N - 1. */
+  const normkit_tensor* running_mean;
+  const normkit_tensor* running_variance;
+  double momentum;
+} normkit_running_statistics;
+
+#define NORMKIT_RUNNING_STATISTICS_INIT {sizeof(normkit_running_statistics), NULL, NULL, 0.1}
 
 typedef struct normkit_batch_norm_options {
   size_t struct_size;
@@ -352,10 +433,16 @@ typedef struct normkit_batch_norm_options {
   normkit_dtype dtype;
   normkit_activation activation;
   double negative_slope;
+  const normkit_neighbours* neighbours;
+  /** Only with the batch's own statistics. */
+  const normkit_running_statistics* running;
 } normkit_batch_norm_options;
 
-#define NORMKIT_BATCH_NORM_OPTIONS_INIT \
-  {sizeof(normkit_batch_norm_options), NULL, NULL, NULL, NULL, NULL, NULL, 1e-5, 0, 0, 0.0}
+/* clang-format off */
+#define NORMKIT_BATCH_NORM_OPTIONS_INIT                                                     \
+  {sizeof(normkit_batch_norm_options), NULL, NULL, NULL, NULL, NULL, NULL, 1e-5, 0, 0, 0.0, \
+   NULL, NULL}
+/* clang-format on */
 
 /** normkit_layer_norm, or normkit_normalize, over each channel of the whole batch. */
 NORMKIT_API normkit_status normkit_batch_norm(const normkit_tensor* x, const normkit_tensor* out,
@@ -370,10 +457,11 @@ typedef struct normkit_mean_variance_normalize_options {
   normkit_dtype dtype;
   normkit_activation activation;
   double negative_slope;
+  const normkit_neighbours* neighbours;
 } normkit_mean_variance_normalize_options;
 
 #define NORMKIT_MEAN_VARIANCE_NORMALIZE_OPTIONS_INIT \
-  {sizeof(normkit_mean_variance_normalize_options), NULL, 0, 0, 0, 0.0}
+  {sizeof(normkit_mean_variance_normalize_options), NULL, 0, 0, 0, 0.0, NULL}
 
 /** out = (x - mean) / (sqrt(variance) + 1e-9). */
 NORMKIT_API normkit_status normkit_mean_variance_normalize(
@@ -384,9 +472,12 @@ NORMKIT_API normkit_status normkit_mean_variance_normalize(
  *
  * On the CPU and CUDA. Each takes dy, the gradient of `out`, and the forward call's inputs. dy has
  * the shape and dtype of `out`, and dx has x's, with any strides. The bias is read only for an
- * activation. `dweight` and `dbias` have a shape that the weight could have, and any float type.
- * Outputs are overwritten, and share no memory with another tensor. Any may be NULL, but for the dx
- * of the first two functions. */
+ * activation or `dscale`. `dweight` and `dbias` have a shape that the weight could have, and any
+ * float type. Outputs are overwritten, and share no memory with another tensor. Any may be NULL,
+ * but for the dx of the first two functions.
+ *
+ * The `saved_` options are the forward call's statistics, in float64. They may be NULL, and spare a
+ * pass over an x whose groups don't fit on a GPU's chip. */
 
 /** The divisor counts as a constant where eps is above the norm. */
 NORMKIT_API normkit_status normkit_lp_normalize_backward(
@@ -411,10 +502,16 @@ typedef struct normkit_layer_norm_backward_options {
   normkit_dtype dtype;
   normkit_activation activation;
   double negative_slope;
+  const normkit_neighbours* neighbours;
+  const normkit_tensor* saved_mean;
+  const normkit_tensor* saved_rstd;
 } normkit_layer_norm_backward_options;
 
-#define NORMKIT_LAYER_NORM_BACKWARD_OPTIONS_INIT \
-  {sizeof(normkit_layer_norm_backward_options), NULL, 0, NULL, NULL, NULL, 1e-5, NULL, 0, 0, 0.0}
+/* clang-format off */
+#define NORMKIT_LAYER_NORM_BACKWARD_OPTIONS_INIT                                             \
+  {sizeof(normkit_layer_norm_backward_options), NULL, 0, NULL, NULL, NULL, 1e-5, NULL, 0, 0, \
+   0.0, NULL, NULL, NULL}
+/* clang-format on */
 
 NORMKIT_API normkit_status normkit_layer_norm_backward(
     const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* dx,
@@ -432,17 +529,22 @@ typedef struct normkit_rms_norm_backward_options {
   normkit_dtype dtype;
   normkit_activation activation;
   double negative_slope;
+  const normkit_neighbours* neighbours;
+  const normkit_tensor* saved_rstd;
 } normkit_rms_norm_backward_options;
 
-#define NORMKIT_RMS_NORM_BACKWARD_OPTIONS_INIT \
-  {sizeof(normkit_rms_norm_backward_options), NULL, 0, NULL, NULL, 1e-5, 0.0, 0, 0, 0.0}
+/* clang-format off */
+#define NORMKIT_RMS_NORM_BACKWARD_OPTIONS_INIT                                                 \
+  {sizeof(normkit_rms_norm_backward_options), NULL, 0, NULL, NULL, 1e-5, 0.0, 0, 0, 0.0, NULL, \
+   NULL}
+/* clang-format on */
 
 NORMKIT_API normkit_status normkit_rms_norm_backward(
     const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* dx,
     const normkit_rms_norm_backward_options* options, const normkit_context* context);
 
-/** `sum` is the forward call's output, and `dsum` its gradient, or NULL. dx is the gradient of both
- *  x and the residual. */
+/** `sum` is the forward call's output, and `dsum` its gradient, or NULL. dx may have 16 bits
+ *  beside a float32 sum. Without `x_scale` it is the residual's gradient too. */
 NORMKIT_API normkit_status normkit_add_layer_norm_backward(
     const normkit_tensor* dy, const normkit_tensor* dsum, const normkit_tensor* sum,
     const normkit_tensor* dx, const normkit_layer_norm_backward_options* options,
@@ -465,19 +567,16 @@ typedef struct normkit_group_norm_backward_options {
   normkit_dtype dtype;
   int32_t reserved; /**< Must be 0. */
   double negative_slope;
+  const normkit_neighbours* neighbours;
+  const normkit_tensor* saved_mean;
+  const normkit_tensor* saved_rstd;
 } normkit_group_norm_backward_options;
 
-#define NORMKIT_GROUP_NORM_BACKWARD_OPTIONS_INIT \
-  {sizeof(normkit_group_norm_backward_options),  \
-   NULL,                                         \
-   NULL,                                         \
-   NULL,                                         \
-   NULL,                                         \
-   NORMKIT_ACTIVATION_NONE,                      \
-   1e-5,                                         \
-   0,                                            \
-   0,                                            \
-   0.0}
+/* clang-format off */
+#define NORMKIT_GROUP_NORM_BACKWARD_OPTIONS_INIT                                                 \
+  {sizeof(normkit_group_norm_backward_options), NULL, NULL, NULL, NULL, NORMKIT_ACTIVATION_NONE, \
+   1e-5, 0, 0, 0.0, NULL, NULL, NULL}
+/* clang-format on */
 
 NORMKIT_API normkit_status normkit_group_norm_backward(
     const normkit_tensor* dy, const normkit_tensor* x, int64_t groups, const normkit_tensor* dx,
@@ -494,10 +593,16 @@ typedef struct normkit_instance_norm_backward_options {
   normkit_dtype dtype;
   normkit_activation activation;
   double negative_slope;
+  const normkit_neighbours* neighbours;
+  const normkit_tensor* saved_mean;
+  const normkit_tensor* saved_rstd;
 } normkit_instance_norm_backward_options;
 
-#define NORMKIT_INSTANCE_NORM_BACKWARD_OPTIONS_INIT \
-  {sizeof(normkit_instance_norm_backward_options), NULL, NULL, NULL, 1e-5, NULL, 0, 0, 0.0}
+/* clang-format off */
+#define NORMKIT_INSTANCE_NORM_BACKWARD_OPTIONS_INIT                                         \
+  {sizeof(normkit_instance_norm_backward_options), NULL, NULL, NULL, 1e-5, NULL, 0, 0, 0.0, \
+   NULL, NULL, NULL}
+/* clang-format on */
 
 NORMKIT_API normkit_status normkit_instance_norm_backward(
     const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* dx,
@@ -517,10 +622,16 @@ typedef struct normkit_batch_norm_backward_options {
   normkit_dtype dtype;
   normkit_activation activation;
   double negative_slope;
+  const normkit_neighbours* neighbours;
+  const normkit_tensor* saved_mean;
+  const normkit_tensor* saved_variance;
 } normkit_batch_norm_backward_options;
 
-#define NORMKIT_BATCH_NORM_BACKWARD_OPTIONS_INIT \
-  {sizeof(normkit_batch_norm_backward_options), NULL, NULL, NULL, NULL, NULL, 1e-5, NULL, 0, 0, 0.0}
+/* clang-format off */
+#define NORMKIT_BATCH_NORM_BACKWARD_OPTIONS_INIT                                                \
+  {sizeof(normkit_batch_norm_backward_options), NULL, NULL, NULL, NULL, NULL, 1e-5, NULL, 0, 0, \
+   0.0, NULL, NULL, NULL}
+/* clang-format on */
 
 NORMKIT_API normkit_status normkit_batch_norm_backward(
     const normkit_tensor* dy, const normkit_tensor* x, const normkit_tensor* dx,
@@ -545,24 +656,14 @@ typedef struct normkit_normalize_backward_options {
   normkit_dtype dtype;
   normkit_activation activation;
   double negative_slope;
+  const normkit_neighbours* neighbours;
 } normkit_normalize_backward_options;
 
-#define NORMKIT_NORMALIZE_BACKWARD_OPTIONS_INIT \
-  {sizeof(normkit_normalize_backward_options),  \
-   NULL,                                        \
-   0,                                           \
-   NULL,                                        \
-   NULL,                                        \
-   NULL,                                        \
-   NULL,                                        \
-   NULL,                                        \
-   NULL,                                        \
-   NULL,                                        \
-   1e-5,                                        \
-   NULL,                                        \
-   0,                                           \
-   0,                                           \
-   0.0}
+/* clang-format off */
+#define NORMKIT_NORMALIZE_BACKWARD_OPTIONS_INIT                                             \
+  {sizeof(normkit_normalize_backward_options), NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, \
+   NULL, 1e-5, NULL, 0, 0, 0.0, NULL}
+/* clang-format on */
 
 /** dx = rstd * (g - g_mean - n * gx_mean), where g = dy * weight and n = (x - mean) * rstd. A group
  *  that is split over devices takes two calls: the totals of the first one's `g_sum` and `gx_sum`,
@@ -583,7 +684,11 @@ NORMKIT_API normkit_status normkit_init(const char* type, void* target, size_t s
  * `op` is one of the functions above without its prefix, such as "rms_norm". Tensors have the names
  * that they have there, and so do options, but `axes` is "axis". What is left out has its default,
  * which for "negative_slope" is 0.01. A choice, such as "activation", is its constant or its name:
- * NORMKIT_ACTIVATION_GELU or "gelu". */
+ * NORMKIT_ACTIVATION_GELU or "gelu".
+ *
+ * The fields of normkit_neighbours and normkit_running_statistics are arguments too. To describe
+ * quantized results, name their types: "values_dtype" is "float8_e4m3fn", "float8_e5m2" or "int8",
+ * and "scale_dtype" is "float32" or "e8m0". These two have no constants. */
 
 typedef int32_t normkit_argument_type;
 enum {

@@ -16,7 +16,11 @@ static_assert(NORMKIT_FLOAT16 == static_cast<int>(DType::float16) &&
               NORMKIT_FLOAT32 == static_cast<int>(DType::float32) &&
               NORMKIT_FLOAT64 == static_cast<int>(DType::float64) &&
               NORMKIT_INT32 == static_cast<int>(DType::int32) &&
-              NORMKIT_INT64 == static_cast<int>(DType::int64));
+              NORMKIT_INT64 == static_cast<int>(DType::int64) &&
+              NORMKIT_FLOAT8_E4M3FN == static_cast<int>(DType::float8_e4m3fn) &&
+              NORMKIT_FLOAT8_E5M2 == static_cast<int>(DType::float8_e5m2) &&
+              NORMKIT_INT8 == static_cast<int>(DType::int8) &&
+              NORMKIT_FLOAT8_E8M0FNU == static_cast<int>(DType::float8_e8m0fnu));
 static_assert(NORMKIT_DEVICE_CPU == static_cast<int>(DeviceKind::cpu) &&
               NORMKIT_DEVICE_CUDA == static_cast<int>(DeviceKind::cuda) &&
               NORMKIT_DEVICE_WEBGPU == static_cast<int>(DeviceKind::webgpu));

@@ -4,12 +4,19 @@
 #include <string>
 
 #include "c/arguments.hpp"
+#include "c/quantized.hpp"
 #include "normkit/error.hpp"
 #include "normkit/normkit.h"
 #include "normkit/table.hpp"
 
 namespace normkit::c {
 namespace {
+
+constexpr std::array kAllOptions = {
+#define NORMKIT_ENTRY(member, ...) Option::member,
+    NORMKIT_OPTIONS(NORMKIT_ENTRY)
+#undef NORMKIT_ENTRY
+};
 
 const Operator& operator_named(const char* name) {
   const Arguments in("normkit");
@@ -25,21 +32,28 @@ class NamedCall {
       : arguments_(operator_named(op)), in_(op) {
     for (const normkit_argument& argument : in_.named("arguments", given, count)) take(argument);
     for (const Option option : arguments_.op.options) {
-      if (is_required(option) && !given_options_[static_cast<std::size_t>(option)])
-        refuse_missing(info_of(option).name);
+      if (is_required(option) && !is_given(option)) refuse_missing(info_of(option).name);
     }
+    Settings& settings = arguments_.settings;
+    if (!is_given(Option::values_dtype)) settings.values_dtype = choice_of_values(arguments_);
+    if (!is_given(Option::scale_dtype)) settings.scale_dtype = choice_of_scales(arguments_);
   }
 
   void run(const normkit_context* context) const {
-    require_tensors(Parameter::input);
-    require_tensors(Parameter::output);
+    for (const Option option : kAllOptions) {
+      const Role owner = owner_of(option);
+      if (is_given(option) && owner != kX && !arguments_.has(owner))
+        in_.refuse(info_of(option).name, " is given, but needs " + std::string(kRoles[owner].name));
+    }
     normkit::run(arguments_, in_.context(context));
   }
 
   void describe(const char* output, normkit_layout* layout) const {
     const Parameter* tensor = tensor_named(in_.require("output", output));
     if (tensor == nullptr || !tensor->is_output()) in_.refuse(output, " is none of its outputs");
-    require_tensors(Parameter::input);
+    for (const Parameter& each : arguments_.op.tensors) {
+      if (each.use == Parameter::input && !arguments_.has(each.role)) refuse_missing(each.name);
+    }
     const Parameter& lead = arguments_.op.lead();
     if (!info_of(views_[lead.role].dtype).is_float) {
       throw Error(ErrorCode::invalid_type,
@@ -50,8 +64,10 @@ class NamedCall {
 
  private:
   [[nodiscard]] const Parameter* tensor_named(std::string_view name) const {
-    for (const Parameter& tensor : arguments_.op.tensors) {
-      if (name == tensor.name) return &tensor;
+    for (const auto& tensors : {arguments_.op.tensors, arguments_.op.extras}) {
+      for (const Parameter& tensor : tensors) {
+        if (name == tensor.name) return &tensor;
+      }
     }
     return nullptr;
   }
@@ -60,10 +76,8 @@ class NamedCall {
     in_.refuse(name, " is missing, but is required");
   }
 
-  void require_tensors(Parameter::Use use) const {
-    for (const Parameter& tensor : arguments_.op.tensors) {
-      if (tensor.use == use && !arguments_.has(tensor.role)) refuse_missing(tensor.name);
-    }
+  [[nodiscard]] bool is_given(Option option) const {
+    return given_options_[static_cast<std::size_t>(option)];
   }
 
   void take(const normkit_argument& given) {
@@ -74,19 +88,21 @@ class NamedCall {
       arguments_.set(tensor->role, views_[tensor->role] = in_.tensor(given.name, value));
       return;
     }
-    for (const Option option : arguments_.op.options) {
+    for (const Option option : kAllOptions) {
       const OptionInfo& info = info_of(option);
-      if (name != info.name) continue;
-      if (given_options_[static_cast<std::size_t>(option)])
-        in_.refuse(given.name, " is given twice");
+      if (!arguments_.op.has(option) || name != info.name) continue;
+      if (is_given(option)) in_.refuse(given.name, " is given twice");
       given_options_.set(static_cast<std::size_t>(option));
       std::visit([&](auto member) { read(given, info, arguments_.settings.*member); }, info.member);
       return;
     }
     std::string known;
-    for (const Parameter& tensor : arguments_.op.tensors) known.append(" ").append(tensor.name);
-    for (const Option option : arguments_.op.options)
-      known.append(" ").append(info_of(option).name);
+    for (const auto& tensors : {arguments_.op.tensors, arguments_.op.extras}) {
+      for (const Parameter& tensor : tensors) known.append(" ").append(tensor.name);
+    }
+    for (const Option option : kAllOptions) {
+      if (arguments_.op.has(option)) known.append(" ").append(info_of(option).name);
+    }
     in_.refuse(given.name, " is none of its arguments, which are:" + known);
   }
 

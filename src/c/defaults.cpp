@@ -17,6 +17,8 @@ normkit_status normkit_init(const char* type, void* target, size_t size) {
 #define NORMKIT_OFFER(Struct, ...) offer(#Struct, Struct __VA_ARGS__)
     NORMKIT_OFFER(normkit_tensor, NORMKIT_TENSOR_INIT(nullptr, 0, 0, nullptr));
     NORMKIT_OFFER(normkit_context, NORMKIT_CONTEXT_INIT);
+    NORMKIT_OFFER(normkit_neighbours, NORMKIT_NEIGHBOURS_INIT);
+    NORMKIT_OFFER(normkit_running_statistics, NORMKIT_RUNNING_STATISTICS_INIT);
     NORMKIT_OFFER(normkit_lp_normalize_options, NORMKIT_LP_NORMALIZE_OPTIONS_INIT);
     NORMKIT_OFFER(normkit_layer_norm_options, NORMKIT_LAYER_NORM_OPTIONS_INIT);
     NORMKIT_OFFER(normkit_lrn_options, NORMKIT_LRN_OPTIONS_INIT);

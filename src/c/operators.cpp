@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "c/arguments.hpp"
+#include "c/quantized.hpp"
 #include "normkit/normkit.h"
 #include "normkit/table.hpp"
 
@@ -19,6 +20,49 @@ struct NoOptions {
   std::size_t struct_size;
 };
 
+using Tensors = std::array<Tensor, kRoleCount>;
+
+/// Takes the members of a struct that are named after an option or a role.
+template <class Struct>
+void take(const Struct& own, normkit::Arguments& arguments, Tensors& given) {
+  arguments.take(own);
+#define NORMKIT_TAKE(role, member, extent)                \
+  if constexpr (requires { given[role] = own.member; }) { \
+    if (own.member != nullptr) given[role] = own.member;  \
+  }
+  NORMKIT_ROLES(NORMKIT_TAKE)
+#undef NORMKIT_TAKE
+}
+
+void take_neighbours(const normkit::c::Arguments& in, const normkit_neighbours* neighbours,
+                     normkit::Arguments& arguments, Tensors& given) {
+  if (neighbours == nullptr) return;
+  const normkit_neighbours own = in.read("neighbours", neighbours, NORMKIT_NEIGHBOURS_INIT);
+  if (own.addend != nullptr && !arguments.op.is_gradient())
+    in.refuse("addend", " is given, but only a backward call has it");
+  take(own, arguments, given);
+}
+
+void run(const normkit::c::Arguments& in, normkit::Arguments& arguments, Tensors& given,
+         const normkit_context* context) {
+  std::array<normkit::MutableTensorView, kRoleCount> views;
+  const auto set = [&](normkit::Role role, const char* name) {
+    arguments.set(role, views[role] = in.tensor(name, std::exchange(given[role], nullptr)));
+  };
+  for (const normkit::Parameter& tensor : arguments.op.tensors) {
+    const bool is_replaced = tensor.role == kY && given[kValues] != nullptr;
+    if (given[tensor.role] != nullptr || (tensor.is_required() && !is_replaced))
+      set(tensor.role, tensor.name);
+  }
+  for (std::size_t role = 0; role < given.size(); ++role) {
+    // NOLINTNEXTLINE(*-stringview-data-usage): the table's names end in a null character.
+    if (given[role] != nullptr) set(normkit::Role(role), normkit::kRoles[role].name.data());
+  }
+  arguments.settings.values_dtype = normkit::c::choice_of_values(arguments);
+  arguments.settings.scale_dtype = normkit::c::choice_of_scales(arguments);
+  normkit::run(arguments, in.context(context));
+}
+
 /// `count` is the positional `groups` or `size`.
 template <class Options>
 normkit_status call(normkit::OperatorName name,
@@ -29,26 +73,23 @@ normkit_status call(normkit::OperatorName name,
   return normkit::c::enter(name.op.name.data(), [&](const normkit::c::Arguments& in) {
     const Options own = in.read("options", options, defaults);
     normkit::Arguments arguments(name.op);
-    normkit::Settings& settings = arguments.take(own).settings;
+    Tensors given{};
+    for (const auto& [role, tensor] : positional) given[role] = tensor;
+    take(own, arguments, given);
+    normkit::Settings& settings = arguments.settings;
     settings.groups = settings.size = count;
     if constexpr (requires { own.axes; })
       settings.axes = in.axes(own.axes, own.axis_count, settings.axes);
     if constexpr (requires { own.reserved; }) {
       if (own.reserved != 0) in.refuse("reserved", " is set, but must be 0");
     }
-
-    std::array<Tensor, kRoleCount> given{};
-    for (const auto& [role, tensor] : positional) given[role] = tensor;
-#define NORMKIT_TAKE(role, member, extent) \
-  if constexpr (requires { given[role] = own.member; }) given[role] = own.member;
-    NORMKIT_ROLES(NORMKIT_TAKE)
-#undef NORMKIT_TAKE
-    std::array<normkit::MutableTensorView, kRoleCount> views;
-    for (const normkit::Parameter& tensor : name.op.tensors) {
-      if (given[tensor.role] == nullptr && !tensor.is_required()) continue;
-      arguments.set(tensor.role, views[tensor.role] = in.tensor(tensor.name, given[tensor.role]));
+    if constexpr (requires { own.neighbours; })
+      take_neighbours(in, own.neighbours, arguments, given);
+    if constexpr (requires { own.running; }) {
+      if (own.running != nullptr)
+        take(in.read("running", own.running, NORMKIT_RUNNING_STATISTICS_INIT), arguments, given);
     }
-    normkit::run(arguments, in.context(context));
+    run(in, arguments, given, context);
   });
 }
 

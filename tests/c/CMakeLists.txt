@@ -1,6 +1,6 @@
 find_package(Threads REQUIRED)
 
-foreach(name interface backward bad_input bindings epilogue struct_size)
+foreach(name interface backward bad_input bindings epilogue neighbours struct_size)
   normkit_add_program_test(c_${name} c ${name}_test.c)
 endforeach()
 

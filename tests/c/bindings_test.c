@@ -1,19 +1,11 @@
 /* What other languages' bindings use: defaults, calls by name, layouts, ONNX nodes and memory. */
+#include "by_name.h"
 #include "check.h"
 
 #if !NORMKIT_VERSION_AT_LEAST(0, 1, 0) || \
     NORMKIT_VERSION_AT_LEAST(NORMKIT_VERSION_MAJOR, NORMKIT_VERSION_MINOR + 1, 0)
 #error "The version's macros disagree"
 #endif
-
-#define TENSOR(name, tensor) {(name), NORMKIT_ARGUMENT_TENSOR, &(tensor), 0}
-#define INT(name, value) {(name), NORMKIT_ARGUMENT_INT, &(const int64_t){value}, 0}
-#define DOUBLE(name, value) {(name), NORMKIT_ARGUMENT_DOUBLE, &(const double){value}, 0}
-#define STRING(name, value) {(name), NORMKIT_ARGUMENT_STRING, (value), 0}
-#define LIST(...)                          \
-  (const normkit_argument[]){__VA_ARGS__}, \
-      sizeof((const normkit_argument[]){__VA_ARGS__}) / sizeof(normkit_argument)
-#define RUN(op, ...) normkit_run((op), LIST(__VA_ARGS__), NULL)
 
 static const int64_t kSquare[] = {2, 2};
 
