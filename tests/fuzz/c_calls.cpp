@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "descriptors.hpp"
+#include "neighbours.hpp"
 #include "trial.hpp"
 
 namespace normkit::fuzz {
@@ -28,13 +29,21 @@ void draw_epilogue(Trial& trial, Descriptors& draw, Options& drawn) {
   }
 }
 
+template <class Options>
+void draw_saved(Descriptors& draw, Options& drawn) {
+  if constexpr (requires { drawn.saved_mean; }) drawn.saved_mean = draw.input(saved);
+  if constexpr (requires { drawn.saved_rstd; }) drawn.saved_rstd = draw.input(saved);
+  if constexpr (requires { drawn.saved_variance; }) drawn.saved_variance = draw.input(saved);
+}
+
 /// Draws each field that this kind of options has. A field means the same in all of them.
 template <class Options>
-const Options* draw_options(Trial& trial, Descriptors& draw) {
+const Options* draw_options(Trial& trial, Descriptors& draw, Kind kind) {
   Choices& choose = trial.choose;
   const auto either = [&] { return choose.mostly(choose.among({0, 1})); };
   Options drawn{};
-  if constexpr (requires { drawn.axes; }) draw.draw_axes(drawn);
+  const bool has_neighbours = requires { drawn.neighbours; } && choose.coin();
+  if constexpr (requires { drawn.axes; }) draw.draw_axes(drawn, has_neighbours && choose.coin());
   if constexpr (requires { drawn.eps; }) drawn.eps = trial.non_negative(1e-5);
   if constexpr (requires { drawn.p; }) drawn.p = choose.mostly(choose.among({2, 1}));
   if constexpr (requires { drawn.weight_offset; }) drawn.weight_offset = choose.real(0);
@@ -70,6 +79,19 @@ const Options* draw_options(Trial& trial, Descriptors& draw) {
     drawn.g_sum = draw.optional_output(statistic);
     drawn.gx_sum = draw.optional_output(statistic);
   }
+  if constexpr (requires { drawn.neighbours; }) {
+    kind.has_x_scale = requires { drawn.weight_offset; } || requires {
+      drawn.axes, drawn.saved_mean;
+    } || requires { drawn.axes, drawn.mean; };
+    kind.quantizes = !kind.is_backward && (kind.has_x_scale || requires { drawn.p; });
+    if (has_neighbours) drawn.neighbours = draw_neighbours(trial, draw, kind);
+  }
+  if constexpr (requires { drawn.running; }) {
+    if (choose.coin()) drawn.running = draw_running(trial, draw);
+  }
+  if constexpr (requires { drawn.saved_rstd; } || requires { drawn.saved_variance; }) {
+    if (choose.coin()) draw_saved(draw, drawn);
+  }
   return draw.pass(drawn);
 }
 
@@ -95,7 +117,7 @@ auto draw_argument(Descriptors& draw, std::int64_t count) {
   if constexpr (kArgument == kCount) {
     return count;
   } else if constexpr (kArgument == kDy || kArgument == kY) {
-    return kArgument == kDy ? draw.input(like_y) : draw.output(like_y);
+    return kArgument == kDy ? draw.input(like_y) : draw.y();
   } else if constexpr (kArgument == kOptionalIn || kArgument == kOptionalOut) {
     return kArgument == kOptionalIn ? draw.optional_input(kRole) : draw.optional_output(kRole);
   } else {
@@ -123,7 +145,10 @@ void call(Trial& trial) {
   if (kGrouping == kGroups) draw.use_channels({trial.length(0), count});
   if (kGrouping == kInstances) draw.use_channels({trial.length(0), trial.length(1)});
   if (kGrouping == kBatch) draw.use_channels({trial.length(1)});
-  const std::tuple options(draw_options<Options>(trial, draw));
+  constexpr bool kIsBackward = ((kArguments == kDy) || ...);
+  const Kind kind = {.is_backward = kIsBackward,
+                     .adds = ((kArguments == (kIsBackward ? kOptionalIn : kOut)) || ...)};
+  const std::tuple options(draw_options<Options>(trial, draw, kind));
   // Braces, because they evaluate in order.
   const std::tuple arguments{draw_argument<kArguments>(draw, count)...};
   attempt(trial, kFunction, std::tuple_cat(arguments, options));

@@ -56,13 +56,21 @@ const normkit_tensor* Descriptors::required(Role role, bool is_output) {
     const DType dtype = trial_.choose.among({trial_.dtype, DType::float32});
     return describe(trial_.tensor(parameter_shape_, dtype, is_output));
   }
-  const DType dtype = trial_.float_type();
+  const DType dtype = role == Role::saved ? DType::float64 : trial_.float_type();
   return describe(
       trial_.tensor(statistic_shape_, is_output ? statistics_dtype(dtype) : dtype, is_output));
 }
 
 const normkit_tensor* Descriptors::optional(Role role, bool is_output) {
   return trial_.choose.coin() ? required(role, is_output) : nullptr;
+}
+
+Dims Descriptors::broadcast_shape(const Dims& shape) {
+  Choices& choose = trial_.choose;
+  Dims own;
+  for (int axis = choose.among({0, 0, 1, 2}); axis < shape.size(); ++axis)
+    own.push_back(choose.below(3) == 2 ? 1 : shape[axis]);
+  return own;
 }
 
 const normkit_tensor* Descriptors::describe(const Tensor& tensor) {

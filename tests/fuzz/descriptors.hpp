@@ -10,7 +10,7 @@
 namespace normkit::fuzz {
 
 /// What a tensor is to x, which settles its shape and dtype.
-enum class Role { like_x, like_y, parameter, statistic };
+enum class Role { like_x, like_y, parameter, statistic, saved };
 
 class Descriptors {
  public:
@@ -18,8 +18,8 @@ class Descriptors {
 
   /// Each of these settles the shapes of the parameters and statistics that are drawn after it.
   template <class Options>
-  void draw_axes(Options& options) {
-    const Dims axes = trial_.axes();
+  void draw_axes(Options& options, bool is_last) {
+    const Dims axes = is_last ? Dims{-1} : trial_.axes();
     use_axes(axes);
     options.axes = array(axes);
     options.axis_count = axis_count(axes);
@@ -30,8 +30,15 @@ class Descriptors {
 
   const normkit_tensor* input(Role role = Role::like_x) { return required(role, false); }
   const normkit_tensor* output(Role role = Role::like_x) { return required(role, true); }
+  const normkit_tensor* y() { return has_y_ ? output(Role::like_y) : nullptr; }
+  void leave_out_y() { has_y_ = false; }
   const normkit_tensor* optional_input(Role role) { return optional(role, false); }
   const normkit_tensor* optional_output(Role role) { return optional(role, true); }
+  /// The length of `shape` on each axis, or 1, and sometimes without the first axes.
+  Dims broadcast_shape(const Dims& shape);
+  const normkit_tensor* tensor(const Dims& shape, DType dtype, bool is_output) {
+    return describe(trial_.tensor(shape, dtype, is_output));
+  }
   const normkit_tensor* describe(const Tensor& tensor);
 
   /// Mostly as it is; otherwise null, or as another release or a careless program would pass it.
@@ -50,6 +57,7 @@ class Descriptors {
 
   Trial& trial_;
   DType y_dtype_ = trial_.dtype;
+  bool has_y_ = true;
   Dims parameter_shape_;
   Dims statistic_shape_;
 };

@@ -23,6 +23,10 @@ pub const NORMKIT_FLOAT32: normkit_dtype = 3;
 pub const NORMKIT_FLOAT64: normkit_dtype = 4;
 pub const NORMKIT_INT32: normkit_dtype = 5;
 pub const NORMKIT_INT64: normkit_dtype = 6;
+pub const NORMKIT_FLOAT8_E4M3FN: normkit_dtype = 7;
+pub const NORMKIT_FLOAT8_E5M2: normkit_dtype = 8;
+pub const NORMKIT_INT8: normkit_dtype = 9;
+pub const NORMKIT_FLOAT8_E8M0FNU: normkit_dtype = 10;
 
 pub type normkit_device_kind = i32;
 pub const NORMKIT_DEVICE_CPU: normkit_device_kind = 0;

@@ -8,12 +8,12 @@ use normkit_sys as sys;
 use crate::error::check;
 use crate::tensor::View;
 use crate::threads::with_context;
-use crate::{Error, Layout, Result, Tensor, TensorMut, ThreadPool};
+use crate::{Activation, DType, Error, Layout, Result, Tensor, TensorMut, ThreadPool};
 
 /// Turns a name in the source into one for the library.
 macro_rules! name {
-    ($name:ident) => {
-        const { $crate::call::terminated(concat!(stringify!($name), "\0")) }
+    ($($part:ident)+) => {
+        const { $crate::call::terminated(concat!($(stringify!($part),)+ "\0")) }
     };
 }
 pub(crate) use name;
@@ -31,6 +31,7 @@ pub(crate) enum Value {
     Int(i64),
     Double(f64),
     Choice(&'static CStr),
+    Activation(Option<Activation>),
     Ints(Vec<i64>),
 }
 
@@ -54,6 +55,10 @@ impl<'a> Call<'a> {
         }
     }
 
+    pub(crate) fn remove(&mut self, name: &CStr) {
+        self.arguments.retain(|(own, _)| *own != name);
+    }
+
     pub(crate) fn input(&mut self, name: &'static CStr, tensor: Tensor<'a>) {
         self.set(name, Value::Tensor(tensor.0));
     }
@@ -69,13 +74,40 @@ impl<'a> Call<'a> {
     /// Rust's types already say what y's is, which the library wants as an option.
     pub(crate) fn take_dtype_from(&mut self, name: &CStr) {
         if let Some((_, Value::Tensor(y))) = self.arguments.iter().find(|(own, _)| *own == name) {
-            if !matches!(y.dtype, crate::DType::I32 | crate::DType::I64) {
+            if DType::FLOATS.contains(&y.dtype) {
                 self.set(c"dtype", Value::Int(y.dtype as i64));
             }
         }
     }
 
-    pub(crate) fn run(self) -> Result {
+    /// Spells as the library does what depends on several of a builder's methods.
+    fn settle(&mut self) -> Result {
+        if self.arguments.iter().any(|(name, _)| *name == c"block") {
+            for (name, _) in &mut self.arguments {
+                if *name == c"out" {
+                    *name = c"values";
+                } else if *name == c"unquantized" {
+                    *name = c"out";
+                }
+            }
+            self.take_dtype_from(c"out");
+        }
+        let mut slopes = self.arguments.iter().filter_map(|(_, value)| match value {
+            Value::Activation(Some(Activation::LeakyRelu(slope))) => Some(*slope),
+            _ => None,
+        });
+        let Some(slope) = slopes.next() else { return Ok(()) };
+        if let Some(other) = slopes.find(|other| other.to_bits() != slope.to_bits()) {
+            return Err(Error::invalid_value(format!(
+                "the leaky ReLUs have the slopes {slope} and {other}, but a call has only one"
+            )));
+        }
+        self.set(c"negative_slope", Value::Double(slope));
+        Ok(())
+    }
+
+    pub(crate) fn run(mut self) -> Result {
+        self.settle()?;
         self.with_arguments(|list| {
             with_context(self.pool, |context| {
                 // SAFETY: `self` borrows every element that a tensor reaches, and the outputs'
@@ -87,7 +119,8 @@ impl<'a> Call<'a> {
         })
     }
 
-    pub(crate) fn describe(self, output: &str) -> Result<Layout> {
+    pub(crate) fn describe(mut self, output: &str) -> Result<Layout> {
+        self.settle()?;
         let output =
             CString::new(output).map_err(|error| Error::invalid_value(error.to_string()))?;
         let struct_size = size_of::<sys::normkit_layout>();
@@ -118,6 +151,10 @@ impl<'a> Call<'a> {
                     (sys::NORMKIT_ARGUMENT_DOUBLE, (&raw const *number).cast(), 0)
                 }
                 Value::Choice(choice) => (sys::NORMKIT_ARGUMENT_STRING, choice.as_ptr().cast(), 0),
+                Value::Activation(activation) => {
+                    let name = activation.map_or(c"", Activation::name);
+                    (sys::NORMKIT_ARGUMENT_STRING, name.as_ptr().cast(), 0)
+                }
                 Value::Ints(list) => (sys::NORMKIT_ARGUMENT_INTS, list.as_ptr().cast(), list.len()),
             };
             sys::normkit_argument { name: name.as_ptr(), r#type, value, count }

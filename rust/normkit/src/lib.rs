@@ -14,15 +14,17 @@
 
 mod call;
 mod error;
+mod neighbours;
 mod operators;
 mod options;
 mod tensor;
 mod threads;
 
 pub use error::{Error, ErrorKind, Result};
+pub use neighbours::{Operand, Quantize, Rope};
 pub use operators::*;
 pub use options::{Activation, EvenWindow};
-pub use tensor::{DType, Element, Layout, Tensor, TensorMut};
+pub use tensor::{DType, Element, F8E4M3, F8E5M2, F8E8M0, Layout, Tensor, TensorMut};
 #[cfg(feature = "rayon")]
 pub use threads::CurrentRayonPool;
 pub use threads::{ThreadPool, num_threads, set_num_threads};

@@ -19,9 +19,36 @@ pub enum DType {
     F64 = sys::NORMKIT_FLOAT64,
     I32 = sys::NORMKIT_INT32,
     I64 = sys::NORMKIT_INT64,
+    F8E4M3 = sys::NORMKIT_FLOAT8_E4M3FN,
+    F8E5M2 = sys::NORMKIT_FLOAT8_E5M2,
+    I8 = sys::NORMKIT_INT8,
+    F8E8M0 = sys::NORMKIT_FLOAT8_E8M0FNU,
 }
 
-/// What a tensor can hold. The integers serve only as the counts of [`crate::MergeMoments`].
+impl DType {
+    pub(crate) const FLOATS: [Self; 4] = [Self::F16, Self::BF16, Self::F32, Self::F64];
+    const QUANTIZED: [Self; 4] = [Self::F8E4M3, Self::F8E5M2, Self::I8, Self::F8E8M0];
+}
+
+macro_rules! bytes {
+    ($($(#[$doc:meta])* $Byte:ident)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[repr(transparent)]
+        pub struct $Byte(pub u8);
+    )*};
+}
+bytes! {
+    /// The bits of a float8_e4m3fn, whose largest value is 448.
+    F8E4M3
+    /// The bits of a float8_e5m2, whose largest value is 57344.
+    F8E5M2
+    /// A scale of 2 to the power of this less 127.
+    F8E8M0
+}
+
+/// What a tensor can hold. `i32` and `i64` serve as counts and positions, and the types of one
+/// byte as the results of [`crate::Quantize`].
 ///
 /// # Safety
 ///
@@ -39,7 +66,8 @@ macro_rules! elements {
         }
     )*};
 }
-elements!(f32 = F32, f64 = F64, i32 = I32, i64 = I64);
+elements!(f32 = F32, f64 = F64, i32 = I32, i64 = I64, i8 = I8);
+elements!(F8E4M3 = F8E4M3, F8E5M2 = F8E5M2, F8E8M0 = F8E8M0);
 #[cfg(feature = "half")]
 elements!(half::f16 = F16, half::bf16 = BF16);
 
@@ -241,11 +269,11 @@ pub struct Layout {
 
 impl Layout {
     pub(crate) fn of(layout: &sys::normkit_layout) -> Self {
-        let floats = [DType::F16, DType::BF16, DType::F32, DType::F64];
-        let dtype = floats.into_iter().find(|&dtype| dtype as i32 == layout.dtype);
+        let mut results = DType::FLOATS.into_iter().chain(DType::QUANTIZED);
+        let dtype = results.find(|&dtype| dtype as i32 == layout.dtype);
         let rank = layout.rank as usize;
         Self {
-            dtype: dtype.expect("results are floats"),
+            dtype: dtype.expect("results are floats or quantized"),
             shape: layout.shape[..rank].iter().map(|&length| length as usize).collect(),
             strides: layout.strides[..rank].iter().map(|&stride| stride as isize).collect(),
         }

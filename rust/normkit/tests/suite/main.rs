@@ -1,6 +1,7 @@
 //! One program, so that it is linked once.
 
 mod gradients;
+mod neighbours;
 mod operators;
 mod oracle;
 mod tensors;
