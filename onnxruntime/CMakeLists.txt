@@ -1,6 +1,8 @@
 add_library(normkit_onnxruntime MODULE
   api.cpp
   axis_norm.cpp
+  blocked_layout.cpp
+  channel_norm.cpp
   factory.cpp
   formulas.cpp
   fusion.cpp
@@ -13,6 +15,7 @@ add_library(normkit_onnxruntime MODULE
   provider.cpp
   skip_norm.cpp
   skip_sum.cpp
+  tail.cpp
   tensors.cpp)
 normkit_compile_options(normkit_onnxruntime)
 target_include_directories(normkit_onnxruntime SYSTEM PRIVATE ${NORMKIT_ONNXRUNTIME_INCLUDE_DIR})

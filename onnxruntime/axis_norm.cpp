@@ -17,6 +17,7 @@ struct AxisNorm::Operands {
   std::optional<TensorView> weight = std::nullopt;
   std::optional<TensorView> bias = std::nullopt;
   std::optional<MutableTensorView> sum = std::nullopt;
+  Ending ending = {};
 };
 
 Dims AxisNorm::axes_of(const Dims& shape) const {
@@ -59,23 +60,23 @@ std::optional<TensorView> AxisNorm::parameter(const Invocation& invocation, Inpu
 }
 
 void AxisNorm::apply(const Operands& operands, const Context& context) const {
-  const auto& [x, y, axes, addend, weight, bias, given_sum] = operands;
+  const auto& [x, y, axes, addend, weight, bias, given_sum, ending] = operands;
   std::optional<Temporary> unwanted_sum;
   std::optional<MutableTensorView> sum = given_sum;
   if (addend && !sum) sum = unwanted_sum.emplace(x.dtype, x.shape).view();
 
   if (options_.statistic == Statistic::moments) {
-    const LayerNormOptions options = {weight, bias, axes, options_.eps};
+    const auto options = ending.applied_to(LayerNormOptions{weight, bias, axes, options_.eps});
     if (addend && sum) return add_layer_norm(x, *addend, y, *sum, options, context);
     return layer_norm(x, y, options, context);
   }
   if (options_.statistic == Statistic::mean_square) {
-    const RmsNormOptions options = {.weight = weight, .axes = axes, .eps = options_.eps};
+    const auto options = ending.applied_to(RmsNormOptions{weight, axes, options_.eps});
     if (addend && sum) return add_rms_norm(x, *addend, y, *sum, options, context);
     return rms_norm(x, y, options, context);
   }
   const int p = options_.statistic == Statistic::l1 ? 1 : 2;
-  lp_normalize(x, y, {.p = p, .axes = axes, .eps = options_.eps}, context);
+  lp_normalize(x, y, ending.applied_to(LpNormalizeOptions{p, axes, options_.eps}), context);
 }
 
 void AxisNorm::run(const Invocation& invocation) const {
@@ -85,9 +86,11 @@ void AxisNorm::run(const Invocation& invocation) const {
   const std::optional<TensorView> addend = invocation.input(kAddend);
   const Dims shape = addend ? broadcast_shape(operation, x.shape, addend->shape) : x.shape;
   const Dims axes = axes_of(shape);
-  const Dims y_shape = result_shape(invocation, shape);
-  const auto weight = parameter(invocation, kWeight, y_shape, axes);
-  const auto bias = parameter(invocation, kBias, y_shape, axes);
+  const Dims affine_shape = result_shape(invocation, shape);
+  const auto weight = parameter(invocation, kWeight, affine_shape, axes);
+  const auto bias = parameter(invocation, kBias, affine_shape, axes);
+  const Ending ending = options_.ending.with(invocation.input(kScale), invocation.input(kShift));
+  const Dims y_shape = ending.result_shape(operation, affine_shape);
   const MutableTensorView y = invocation.required_output(kY, y_shape);
 
   Operands operands = {.x = broadcast(operation, "x", x, shape),
@@ -98,12 +101,17 @@ void AxisNorm::run(const Invocation& invocation) const {
   if (y_shape == shape) {
     operands.weight = weight;
     operands.bias = bias;
+    operands.ending = ending;
     return apply(operands, context);
   }
   const Temporary norm(x.dtype, shape);
   operands.y = norm.view();
   apply(operands, context);
-  multiply_add(broadcast(operation, "x", norm.view(), y_shape), weight, bias, y, context);
+  const auto enlarged = [&](const std::optional<TensorView>& tensor) {
+    return tensor ? std::optional(broadcast(operation, "a parameter", *tensor, y_shape)) : tensor;
+  };
+  multiply_add(broadcast(operation, "x", norm.view(), y_shape), enlarged(weight), enlarged(bias), y,
+               context, ending);
 }
 
 }  // namespace normkit::ort

@@ -1,10 +1,11 @@
-// The kernel for a norm over some axes, with any addition before it.
+// The kernel for a norm over some axes, with any addition before it and any ending after it.
 #pragma once
 
 #include <string>
 #include <utility>
 
 #include "kernel.hpp"
+#include "tensors.hpp"
 
 namespace normkit::ort {
 
@@ -13,7 +14,7 @@ class AxisNorm final : public Kernel {
   enum class Statistic { moments, mean_square, l1, l2 };
 
   /// The norm is of x + addend. `kExpansion` is a shape for y to broadcast with.
-  enum Input : std::size_t { kX, kAddend, kWeight, kBias, kExpansion, kInputCount };
+  enum Input : std::size_t { kX, kAddend, kWeight, kBias, kExpansion, kScale, kShift, kInputCount };
   enum Output : std::size_t { kY, kSum, kOutputCount };
 
   struct Options {
@@ -26,6 +27,7 @@ class AxisNorm final : public Kernel {
     double eps = 0;
     /// Whether broadcasting may enlarge the norm, as it may in Mul.
     bool parameters_may_enlarge = false;
+    Ending ending = {};
   };
 
   explicit AxisNorm(Options options) : options_(std::move(options)) {}

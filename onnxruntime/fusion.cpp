@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include "channel_norm.hpp"
 #include "formulas.hpp"
-#include "group_norm.hpp"
 #include "operators.hpp"
+#include "tail.hpp"
 #include "tensors.hpp"
 
 namespace normkit::ort {
@@ -97,6 +98,18 @@ class AxisGroup {
     outputs_[AxisNorm::kY] = narrowing.output();
   }
 
+  /// Takes in the modulation and the activation that follow. Returns whether there are any.
+  bool absorb_tail() {
+    const Value y = outputs_[AxisNorm::kY];
+    const Tail tail = match_tail(group_, y, is_free_);
+    inputs_[AxisNorm::kScale] = tail.scale;
+    inputs_[AxisNorm::kShift] = tail.shift;
+    outputs_[AxisNorm::kY] = tail.result;
+    options_.ending = tail.ending;
+    has_computed_operand_ = tail.has_computed_operand();
+    return tail.result != y;
+  }
+
   /// Takes in an Add that gives x, whose sum stays available to others.
   bool absorb_addition() {
     const Value sum = inputs_[AxisNorm::kX];
@@ -114,6 +127,8 @@ class AxisGroup {
       };
       if (shape && std::ranges::any_of(axes_, is_repeated)) return false;
     }
+    // The operand might depend on the sum, and so on the group itself.
+    if (has_computed_operand_ && !is_used_only_by(group_, sum)) return false;
     group_.keep(addition);
     inputs_[AxisNorm::kX] = addition.input(0);
     inputs_[AxisNorm::kAddend] = addition.input(1);
@@ -129,10 +144,7 @@ class AxisGroup {
 
  private:
   [[nodiscard]] Node sole_consumer(std::string_view op_type) const {
-    const Value y = outputs_[AxisNorm::kY];
-    const std::vector<Node> consumers = y.consumers();
-    const bool is_sole = consumers.size() == 1 && !y.is_graph_output();
-    return is_sole && consumers[0].is(op_type) && is_free_(consumers[0]) ? consumers[0] : Node();
+    return ort::sole_consumer(outputs_[AxisNorm::kY], op_type, is_free_);
   }
 
   /// Whether a value is given rather than computed, and varies only along the normalized axes.
@@ -162,6 +174,7 @@ class AxisGroup {
   /// Normalized ones, as a `Reduction` has them.
   Dims axes_;
   const IsFree& is_free_;
+  bool has_computed_operand_ = false;
   std::array<Value, AxisNorm::kInputCount> inputs_;
   std::array<Value, AxisNorm::kOutputCount> outputs_;
 };
@@ -188,11 +201,13 @@ std::optional<Fusion> written_out_norm(const Node& last, const IsFree& is_free) 
   if (!group.restore_type()) return std::nullopt;
   if (formula->statistic == Statistic::l1 || formula->statistic == Statistic::l2) {
     group.set_input(AxisNorm::kExpansion, formula->expansion);
+    group.absorb_tail();
     return group.finish();
   }
   group.absorb_parameters();
   group.absorb_casts();
   group.absorb_parameters();
+  group.absorb_tail();
   group.absorb_addition();
   return group.finish();
 }
@@ -214,7 +229,7 @@ double epsilon_of(const Node& norm) {
   return find_attribute<double>(norm.attributes(), "epsilon").value_or(1e-5F);
 }
 
-std::optional<Fusion> add_and_norm(const Node& norm, Statistic statistic, const IsFree& is_free) {
+std::optional<Fusion> axis_node(const Node& norm, Statistic statistic, const IsFree& is_free) {
   const std::int64_t axis = find_attribute<std::int64_t>(norm.attributes(), "axis").value_or(-1);
   const std::optional<Dims> first = canonical_axes({axis}, norm.input(0));
   if (!first || !is_plain(norm, is_free)) return std::nullopt;
@@ -229,35 +244,32 @@ std::optional<Fusion> add_and_norm(const Node& norm, Statistic statistic, const 
                   {(*first)[0], -1}, norm.input(0), norm.output(), is_free);
   group.set_input(AxisNorm::kWeight, norm.input(1));
   group.set_input(AxisNorm::kBias, norm.input(2));
-  if (!group.absorb_addition()) return std::nullopt;
+  const bool has_tail = group.absorb_tail();
+  if (!group.absorb_addition() && !has_tail) return std::nullopt;
   return group.finish();
 }
 
-/// y · sigmoid(y), where y is a GroupNormalization with parameters for each channel.
-std::optional<Fusion> group_norm_and_silu(const Node& norm, const IsFree& is_free) {
-  if (norm.opset() < 21 || !is_plain(norm, is_free)) return std::nullopt;
-  for (const Node& product : norm.output().consumers()) {
-    if (!product.is("Mul") || !is_used(product.output())) continue;
-    for (const auto& [y, gate] : both_orders(product)) {
-      Matcher group;
-      group.keep(norm);
-      group.keep(product);
-      if (y != norm.output() || group.operand_of("Sigmoid", gate) != y ||
-          !is_replaceable(group, product.output(), is_free)) {
-        continue;
-      }
-      const GroupNorm::Options options = {
-          .operation = "GroupNormalization",
-          .groups = find_attribute<std::int64_t>(norm.attributes(), "num_groups").value_or(0),
-          .eps = epsilon_of(norm),
-          .activation = Activation::silu};
-      return Fusion{group.nodes(),
-                    {std::make_shared<GroupNorm>(options),
-                     names_of(norm.inputs()),
-                     {product.output().name()}}};
-    }
-  }
-  return std::nullopt;
+std::optional<Fusion> channel_node(const Node& norm, const IsFree& is_free) {
+  const std::vector<onnx::Attribute> attributes = norm.attributes();
+  const auto integer = [&](std::string_view name) {
+    return find_attribute<std::int64_t>(attributes, name).value_or(0);
+  };
+  // Earlier opsets may have other parameters than one for each channel.
+  const int first_opset = norm.is("GroupNormalization")   ? 21
+                          : norm.is("BatchNormalization") ? 9
+                                                          : 1;
+  const bool is_training = norm.outputs().size() != 1 || integer("training_mode") != 0;
+  if (norm.opset() < first_opset || is_training || !is_plain(norm, is_free)) return std::nullopt;
+  Matcher group;
+  group.keep(norm);
+  const Tail tail = match_tail(group, norm.output(), is_free);
+  if (tail.result == norm.output() || !is_used(tail.result)) return std::nullopt;
+  std::vector<Value> inputs = norm.inputs();
+  inputs.insert(inputs.begin(), {tail.scale, tail.shift});
+  const ChannelNorm::Options options = {std::string(norm.op_type()), integer("num_groups"),
+                                        epsilon_of(norm), tail.ending};
+  return Fusion{group.nodes(),
+                {std::make_shared<ChannelNorm>(options), names_of(inputs), {tail.result.name()}}};
 }
 
 }  // namespace
@@ -268,11 +280,13 @@ PlacedKernel FusedKernel::placed_in(const Node& fused) const {
 
 std::optional<Fusion> find_fusion(const Node& node, const IsFree& is_free) {
   if (node.is("Div") || node.is("Mul")) return written_out_norm(node, is_free);
-  if (node.is("LayerNormalization")) return add_and_norm(node, Statistic::moments, is_free);
+  if (node.is("LayerNormalization")) return axis_node(node, Statistic::moments, is_free);
   if (node.is("RMSNormalization") || node.is("SimplifiedLayerNormalization")) {
-    return add_and_norm(node, Statistic::mean_square, is_free);
+    return axis_node(node, Statistic::mean_square, is_free);
   }
-  if (node.is("GroupNormalization")) return group_norm_and_silu(node, is_free);
+  if (node.is("GroupNormalization") || node.is("InstanceNormalization") ||
+      node.is("BatchNormalization"))
+    return channel_node(node, is_free);
   return std::nullopt;
 }
 

@@ -30,8 +30,8 @@ struct Fusion {
 /// Whether a node may still be taken.
 using IsFree = std::function<bool(const Node&)>;
 
-/// The group round a node: a norm's own node with a neighbour, or the Div or Mul that completes a
-/// written-out norm. A norm's own node must have passed `require_runnable`.
+/// The group round a node: a norm's own node with its neighbours, or the Div or Mul that completes
+/// a written-out norm. A norm's own node must have passed `require_runnable`.
 std::optional<Fusion> find_fusion(const Node& node, const IsFree& is_free);
 
 }  // namespace normkit::ort

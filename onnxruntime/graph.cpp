@@ -1,5 +1,6 @@
 #include "graph.hpp"
 
+#include <algorithm>
 #include <span>
 
 namespace normkit::ort {
@@ -35,6 +36,10 @@ onnx::Attribute::Value value_of(const OrtOpAttr* attribute) {
       return read_attribute<std::int64_t>(attribute, type);
     case ORT_OP_ATTR_FLOAT:
       return double{read_attribute<float>(attribute, type).at(0)};
+    case ORT_OP_ATTR_STRING: {
+      const std::vector<char> letters = read_attribute<char>(attribute, type);
+      return std::string(letters.begin(), std::ranges::find(letters, '\0'));
+    }
     default:
       return {};
   }

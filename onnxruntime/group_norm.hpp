@@ -1,4 +1,4 @@
-// The kernel for the runtime's GroupNorm and SkipGroupNorm, and for GroupNormalization with SiLU.
+// The kernel for the runtime's GroupNorm and SkipGroupNorm.
 #pragma once
 
 #include <cstdint>

@@ -4,6 +4,7 @@
 #include <memory>
 #include <unordered_set>
 
+#include "blocked_layout.hpp"
 #include "guard.hpp"
 #include "normkit/error.hpp"
 #include "operators.hpp"
@@ -119,11 +120,17 @@ void Provider::choose_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* choice
     taken.insert(node.handle());
   };
   std::vector<Node> guards;
+  BlockedLayout blocked;
   for (const Node& node : nodes_of(graph)) {
     if (!is_free(node)) continue;
     std::optional<Fusion> fusion;
     try {
       if (is_known_operator(node)) require_runnable(node);
+      if (blocked.keeps(node)) {
+        log_left(node, "it is faster in the blocked layout of the convolutions round it");
+        blocked.note(node);
+        continue;
+      }
       if (fuses_) fusion = find_fusion(node, is_free);
       if (completes_false_norm(node, is_free)) guards.push_back(node);
     } catch (const Error& error) {
@@ -140,6 +147,8 @@ void Provider::choose_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* choice
       chosen_.emplace(fusion->fused.outputs[0], fusion->fused);
     } else if (is_known_operator(node)) {
       take_alone(node);
+    } else {
+      blocked.note(node);
     }
   }
   // A node that has joined a group is as safe from the runtime.

@@ -3,7 +3,6 @@
 #include <string>
 
 #include "normkit/error.hpp"
-#include "normkit/operators.hpp"
 
 namespace normkit::ort {
 std::int64_t element_count(const Dims& shape) {
@@ -45,9 +44,14 @@ TensorView broadcast(std::string_view operation, std::string_view name, const Te
   return {tensor.data, tensor.dtype, target, strides};
 }
 
+Dims Ending::result_shape(std::string_view operation, Dims norm) const {
+  if (scale) norm = broadcast_shape(operation, norm, scale->shape);
+  return shift ? broadcast_shape(operation, norm, shift->shape) : norm;
+}
+
 void multiply_add(const TensorView& x, const std::optional<TensorView>& weight,
                   const std::optional<TensorView>& bias, const MutableTensorView& y,
-                  const Context& context) {
+                  const Context& context, const Ending& ending) {
   // A mean of 0 and a variance of 1 leave x exactly as it is.
   static constexpr float kMean = 0;
   static constexpr float kVariance = 1;
@@ -56,7 +60,7 @@ void multiply_add(const TensorView& x, const std::optional<TensorView>& weight,
     return broadcast("normkit", "a statistic", TensorView(value, {1}), rows);
   };
   normalize(x, for_each_row(&kMean), for_each_row(&kVariance), y,
-            {.weight = weight, .bias = bias, .eps = 0}, context);
+            ending.applied_to(NormalizeOptions{.weight = weight, .bias = bias, .eps = 0}), context);
 }
 
 }  // namespace normkit::ort

@@ -8,6 +8,7 @@
 
 #include "normkit/context.hpp"
 #include "normkit/memory.hpp"
+#include "normkit/operators.hpp"
 #include "normkit/tensor.hpp"
 #include "onnx/runtime_nodes.hpp"
 
@@ -53,9 +54,34 @@ class Temporary {
   MutableTensorView view_;
 };
 
-/// y = x · weight + bias, where all have y's shape. y may be x.
+/// activation(n · scale + shift), after a norm n.
+struct Ending {
+  Activation activation = Activation::none;
+  double negative_slope = 0;
+  std::optional<TensorView> scale = std::nullopt;
+  std::optional<TensorView> shift = std::nullopt;
+
+  [[nodiscard]] Ending with(const std::optional<TensorView>& own_scale,
+                            const std::optional<TensorView>& own_shift) const {
+    return {activation, negative_slope, own_scale, own_shift};
+  }
+
+  /// The operands may enlarge the norm, as they may in Mul and Add.
+  [[nodiscard]] Dims result_shape(std::string_view operation, Dims norm) const;
+
+  template <class Options>
+  [[nodiscard]] Options applied_to(Options options) const {
+    options.activation = activation;
+    options.negative_slope = negative_slope;
+    if (scale) options.scale = FusedOperand{*scale};
+    if (shift) options.shift = FusedOperand{*shift};
+    return options;
+  }
+};
+
+/// y = ending(x · weight + bias), where those three have y's shape. y may be x.
 void multiply_add(const TensorView& x, const std::optional<TensorView>& weight,
                   const std::optional<TensorView>& bias, const MutableTensorView& y,
-                  const Context& context);
+                  const Context& context, const Ending& ending = {});
 
 }  // namespace normkit::ort

@@ -120,3 +120,9 @@ def open_stock_session(model):
 
 def taken_operators(session):
     return [sorted(op_type for _, op_type in group) for group in plugin.taken_nodes(session)]
+
+
+def assert_as_stock(model, *outputs, takes, **options):
+    actual = model.run(*outputs, takes=takes, **options)
+    for own, theirs in zip(actual, model.run_stock(*outputs), strict=True):
+        np.testing.assert_allclose(own, theirs, rtol=2e-5, atol=2e-5, strict=True)

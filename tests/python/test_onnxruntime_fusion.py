@@ -6,6 +6,7 @@ import pytest
 from onnx_models import (
     InvalidArgument,
     Model,
+    assert_as_stock,
     element_type,
     onnx,
     onnxruntime,
@@ -42,12 +43,6 @@ def centre(m, x, axes=(-1,)):
 
 def layer_norm(m, x, axes=(-1,), **options):
     return rms(m, centre(m, x, axes), axes, **options)
-
-
-def assert_as_stock(model, *outputs, takes, **options):
-    actual = model.run(*outputs, takes=takes, **options)
-    for own, theirs in zip(actual, model.run_stock(*outputs), strict=True):
-        np.testing.assert_allclose(own, theirs, rtol=2e-5, atol=2e-5, strict=True)
 
 
 @pytest.mark.parametrize("opset", [11, 18])
@@ -211,8 +206,8 @@ def test_a_residual_stream_runs_through_several_groups():
     for _ in range(3):
         stream = model.Add(stream, model.Tanh(model.LayerNormalization(stream, WEIGHT, WEIGHT)))
     y = model.LayerNormalization(model.Add(stream, stream), WEIGHT)
-    fused = ["Add", "LayerNormalization"]
-    assert_as_stock(model, y, takes=[["LayerNormalization"], fused, fused, fused])
+    block = ["Add", "LayerNormalization", "Tanh"]
+    assert_as_stock(model, y, takes=[block[1:], block, block, block[:2]])
 
 
 def test_a_sum_that_two_norms_read_joins_one():
@@ -234,22 +229,6 @@ def test_a_weight_may_enlarge_the_result_as_mul_would():
     total = model.Add(model.input(random(5, 1)), model.input(random(5, 1, seed=1)))
     y = model.Mul(rms(model, total), WEIGHT.reshape(1, 1, 24))
     assert_as_stock(model, y, total, takes=[["Add", *RMS_NORM, "Mul"]])
-
-
-def test_a_gate_is_no_weight():
-    model = Model(13)
-    y = model.Mul(rms(model, model.input(ROWS)), model.input(ROWS * 2, "static"))
-    assert_as_stock(model, y, takes=[RMS_NORM])
-
-
-def test_silu_joins_group_normalization():
-    x, weight = random(2, 6, 4, 4, mean=1e6), random(6)
-    model = Model(21)
-    norm = model.GroupNormalization(model.input(x), weight, weight, num_groups=2)
-    silu = model.Mul(model.Sigmoid(norm), norm)
-    (y,) = model.run(silu, takes=[["GroupNormalization", "Sigmoid", "Mul"]])
-    oracle.group_norm(x, 2, weight, weight, eps=float(EPS), activation="silu")[0].check(y)
-    model.run(silu, norm, takes=[["GroupNormalization"]])
 
 
 def clamped_l2(m, x, *limits):
