@@ -101,7 +101,7 @@ class AxisGroup {
   /// Takes in the modulation and the activation that follow. Returns whether there are any.
   bool absorb_tail() {
     const Value y = outputs_[AxisNorm::kY];
-    const Tail tail = match_tail(group_, y, is_free_);
+    const Tail tail = match_tail(group_, y, NormKind::over_axes, is_free_);
     inputs_[AxisNorm::kScale] = tail.scale;
     inputs_[AxisNorm::kShift] = tail.shift;
     outputs_[AxisNorm::kY] = tail.result;
@@ -262,7 +262,9 @@ std::optional<Fusion> channel_node(const Node& norm, const IsFree& is_free) {
   if (norm.opset() < first_opset || is_training || !is_plain(norm, is_free)) return std::nullopt;
   Matcher group;
   group.keep(norm);
-  const Tail tail = match_tail(group, norm.output(), is_free);
+  const NormKind kind =
+      norm.is("BatchNormalization") ? NormKind::given_statistics : NormKind::over_channels;
+  const Tail tail = match_tail(group, norm.output(), kind, is_free);
   if (tail.result == norm.output() || !is_used(tail.result)) return std::nullopt;
   std::vector<Value> inputs = norm.inputs();
   inputs.insert(inputs.begin(), {tail.scale, tail.shift});

@@ -58,7 +58,7 @@ Node silu_of(const Value& y, const std::vector<Node>& consumers, const IsFree& i
   return Node();
 }
 
-void absorb_activation(Matcher& group, Tail& tail, const IsFree& is_free) {
+void absorb_activation(Matcher& group, Tail& tail, bool takes_relu, const IsFree& is_free) {
   const std::vector<Node> consumers = tail.result.consumers();
   Node last;
   std::optional<Ending> ending;
@@ -70,6 +70,7 @@ void absorb_activation(Matcher& group, Tail& tail, const IsFree& is_free) {
     if (last) ending = ending_of(last);
   }
   if (!last || !ending) return;
+  if (!takes_relu && (last.is("Relu") || last.is("LeakyRelu"))) return;
   for (const Node& node : consumers) group.keep(node);
   tail.result = last.output();
   tail.ending = *ending;
@@ -84,11 +85,20 @@ Node sole_consumer(const Value& value, std::string_view op_type, const IsFree& i
   return node.is(op_type) && node.opset() <= kLastOpset && is_free(node) ? node : Node();
 }
 
-Tail match_tail(Matcher& group, const Value& y, const IsFree& is_free) {
-  Tail tail = {y};
-  tail.scale = absorb_operand(group, "Mul", tail.result, is_free);
-  tail.shift = absorb_operand(group, "Add", tail.result, is_free);
-  absorb_activation(group, tail, is_free);
+// The runtime's Mul, Add and Relu are as fast as a copy, unless it must convert 16 bits for each.
+// One of them costs less than a norm loses by leaving its plain kernel.
+Tail match_tail(Matcher& group, const Value& y, NormKind kind, const IsFree& is_free) {
+  const bool takes_all =
+      kind == NormKind::given_statistics || size_of(y.dtype().value_or(DType::float32)) == 2;
+  const auto operands = [&]() -> std::optional<Tail> {
+    Tail tail = {y};
+    tail.scale = absorb_operand(group, "Mul", tail.result, is_free);
+    tail.shift = absorb_operand(group, "Add", tail.result, is_free);
+    const bool is_modulation = kind == NormKind::over_axes && tail.scale && tail.shift;
+    return takes_all || is_modulation ? std::optional(tail) : std::nullopt;
+  };
+  Tail tail = group.attempt(operands).value_or(Tail{y});
+  absorb_activation(group, tail, takes_all || tail.result != y, is_free);
   return tail;
 }
 

@@ -22,7 +22,10 @@ struct Tail {
 /// The free node of this operator that alone uses `value`, if any.
 Node sole_consumer(const Value& value, std::string_view op_type, const IsFree& is_free);
 
-/// Keeps the nodes in `group`. If there are none, the result is `y`.
-Tail match_tail(Matcher& group, const Value& y, const IsFree& is_free);
+enum class NormKind { over_axes, over_channels, given_statistics };
+
+/// Keeps in `group` those nodes that the norm runs no slower than the runtime would. If there are
+/// none, the result is `y`.
+Tail match_tail(Matcher& group, const Value& y, NormKind kind, const IsFree& is_free);
 
 }  // namespace normkit::ort

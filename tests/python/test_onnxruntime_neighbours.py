@@ -7,41 +7,48 @@ from onnx_models import InvalidArgument, Model, assert_as_stock, open_session, r
 
 from normkit import Operand
 
-EPS = float(np.float32(1e-5))
+EPS = 2**-10
 IMAGE = random(2, 6, 4, 6)
-WEIGHT, BIAS = random(6), random(6, seed=1)
-MEAN, VARIANCE = random(6, seed=2), random(6, seed=3) ** 2
+HALVES = IMAGE.astype(np.float16)
+# Every type holds these.
+WEIGHT, BIAS, MEAN, VARIANCE = (
+    abs(random(6, dtype=np.float16, seed=seed)).astype(np.float32) for seed in range(4)
+)
+
+
+def typed(m, *constants):
+    return [np.asarray(constant, m.feed["input0"].dtype) for constant in constants]
 
 
 def written_rms(m, x):
-    mean = m.reduce("ReduceMean", m.Mul(x, x), [-1])
-    return m.Mul(m.Div(x, m.Sqrt(m.Add(mean, np.float32(EPS)))), WEIGHT)
+    eps, weight = typed(m, EPS, WEIGHT)
+    return m.Mul(m.Div(x, m.Sqrt(m.Add(m.reduce("ReduceMean", m.Mul(x, x), [-1]), eps))), weight)
 
 
-def batch_norm(m, x, **attributes):
-    return m.BatchNormalization(x, WEIGHT, BIAS, MEAN, VARIANCE, **attributes)
+def batch_norm(m, x):
+    return m.BatchNormalization(x, *typed(m, WEIGHT, BIAS, MEAN, VARIANCE), epsilon=EPS)
 
 
 NORMS = {
     "layer": (
-        lambda m, x: m.LayerNormalization(x, WEIGHT, BIAS),
+        lambda m, x: m.LayerNormalization(x, *typed(m, WEIGHT, BIAS), epsilon=EPS),
         lambda x, **more: oracle.layer_norm(x, WEIGHT, BIAS, eps=EPS, **more)[0],
     ),
     "rms": (
-        lambda m, x: m.RMSNormalization(x, WEIGHT),
+        lambda m, x: m.RMSNormalization(x, *typed(m, WEIGHT), epsilon=EPS),
         lambda x, **more: oracle.rms_norm(x, WEIGHT, eps=EPS, **more)[0],
     ),
     "written out": (written_rms, lambda x, **more: oracle.rms_norm(x, WEIGHT, eps=EPS, **more)[0]),
     "normalize": (
-        lambda m, x: m.Div(x, m.Clip(m.reduce("ReduceL2", x, [1]), np.float32(EPS))),
+        lambda m, x: m.Div(x, m.Clip(m.reduce("ReduceL2", x, [1]), *typed(m, EPS))),
         lambda x, **more: oracle.lp_normalize(x, axis=1, eps=EPS, **more),
     ),
     "group": (
-        lambda m, x: m.GroupNormalization(x, WEIGHT, BIAS, num_groups=2),
+        lambda m, x: m.GroupNormalization(x, *typed(m, WEIGHT, BIAS), epsilon=EPS, num_groups=2),
         lambda x, **more: oracle.group_norm(x, 2, WEIGHT, BIAS, eps=EPS, **more)[0],
     ),
     "instance": (
-        lambda m, x: m.InstanceNormalization(x, WEIGHT, BIAS),
+        lambda m, x: m.InstanceNormalization(x, *typed(m, WEIGHT, BIAS), epsilon=EPS),
         lambda x, **more: oracle.instance_norm(x, WEIGHT, BIAS, eps=EPS, **more)[0],
     ),
     "batch": (
@@ -67,7 +74,7 @@ def as_one_group(model):
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_an_activation_joins_the_norm_before_it(norm, activation):
-    x = IMAGE + np.float32(1e6 * (norm != "batch"))
+    x = HALVES if activation.endswith("relu") else IMAGE + np.float32(1e6 * (norm != "batch"))
     build, exact = NORMS[norm]
     model = Model(23)
     y = ACTIVATIONS[activation](model, build(model, model.input(x)))
@@ -82,19 +89,31 @@ def test_an_activation_joins_the_norm_before_it(norm, activation):
 def test_a_modulation_a_gate_and_a_shortcut_join(norm, scale, shift):
     build, exact = NORMS[norm]
     model, operands = Model(23), {}
-    y = build(model, model.input(IMAGE))
+    is_worth_it = norm == "batch" or (scale and shift and norm not in ("group", "instance"))
+    x = IMAGE if is_worth_it else HALVES
+    y = build(model, model.input(x))
     if scale:
-        operands["scale"] = Operand(random(*scale, seed=4))
+        operands["scale"] = Operand(random(*scale, dtype=x.dtype, seed=4))
         y = model.Mul(model.input(operands["scale"].array), y)
     if shift:
-        operands["shift"] = Operand(random(*shift, seed=5))
+        operands["shift"] = Operand(random(*shift, dtype=x.dtype, seed=5))
         y = model.Add(y, model.input(operands["shift"].array))
     y = model.Relu(y)
     (found,) = model.run(y, takes=as_one_group(model))
-    exact(IMAGE, activation="relu", **operands).check(found)
+    exact(x, activation="relu", **operands).check(found)
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", ["layer", "instance"])
+@pytest.mark.parametrize("step", ["Mul", "Add", "Relu"])
+def test_one_cheap_step_in_float32_is_left(norm, step):
+    model = Model()
+    y = NORMS[norm][0](model, model.input(IMAGE))
+    alone = as_one_group(model)
+    (y,) = model.node(step, y, *[model.input(IMAGE * 2)] * (step != "Relu"))
+    assert_as_stock(model, y, takes=alone)
+
+
+@pytest.mark.parametrize("norm", ["layer", "written out", "normalize", "batch"])
 @pytest.mark.parametrize("shape", [(2, 1, 1, 1), (3, 1, 1, 1, 1), (0, 1, 1, 1)])
 def test_an_operand_may_enlarge_the_result(norm, shape):
     model = Model(23)
@@ -129,8 +148,8 @@ LOOKALIKES = {
 @pytest.mark.parametrize("lookalike", LOOKALIKES)
 def test_a_lookalike_stays_outside(lookalike):
     model = Model()
-    outputs = LOOKALIKES[lookalike](model, NORMS["instance"][0](model, model.input(IMAGE)))
-    assert_as_stock(model, *outputs, takes=[["InstanceNormalization"]])
+    outputs = LOOKALIKES[lookalike](model, batch_norm(model, model.input(IMAGE)))
+    assert_as_stock(model, *outputs, takes=[["BatchNormalization"]])
 
 
 def test_steps_join_only_in_their_order():
@@ -143,7 +162,9 @@ def test_steps_join_only_in_their_order():
 def test_a_batch_norm_that_trains_is_not_taken_for_one_that_infers():
     model = Model()
     operands = (model.input(IMAGE), WEIGHT, BIAS, MEAN, VARIANCE)
-    y, *_ = model.node("BatchNormalization", *operands, outputs=(1, 1, 1), training_mode=1)
+    y, *_ = model.node(
+        "BatchNormalization", *operands, outputs=(1, 1, 1), training_mode=1, epsilon=EPS
+    )
     (found,) = model.run(model.Relu(y), takes=[["BatchNormalization"]])
     oracle.batch_norm(IMAGE, None, None, WEIGHT, BIAS, eps=EPS, activation="relu")[0].check(found)
 
@@ -152,10 +173,10 @@ def test_operands_may_depend_on_the_sums_before_the_norms():
     model = Model()
     sums = [model.Add(model.input(IMAGE), model.input(IMAGE * gain)) for gain in (2, 3)]
     outputs = [
-        model.Mul(model.LayerNormalization(own, WEIGHT), model.Neg(other))
+        model.Add(model.Mul(model.LayerNormalization(own, WEIGHT), model.Neg(other)), BIAS)
         for own, other in (sums, sums[::-1])
     ]
-    assert_as_stock(model, *outputs, takes=[["LayerNormalization", "Mul"]] * 2)
+    assert_as_stock(model, *outputs, takes=[["LayerNormalization", "Mul", "Add"]] * 2)
 
 
 def convolve(m, x, channels=6):
