@@ -333,8 +333,9 @@ Index walk(const Gradients& problem, const Workers& workers, std::byte* workspac
         walkers[worker].run(tile, sums);
     });
   }
-  for (Index group = 0; group < problem.groups && problem.length == 0; ++group) {
-    for (const Role role : {kGSum, kGxSum}) problem.write(role, group, 0);
+  for (const Role role : {kGSum, kGxSum}) {
+    if (problem.length != 0 || !problem.has(role)) continue;
+    for (Index group = 0; group < problem.groups; ++group) problem.write(role, group, 0);
   }
   for (const Role role : kSummed) {
     if (is_summed(problem, role)) tables.write(problem, role, workers);
