@@ -17,8 +17,9 @@ class Drawing {
     if (wants(true)) operand(own_.shift, own_.shift_offset, own_.shift_activation, own_.dshift);
     if (wants(kind_.has_x_scale && !kind_.adds)) rope();
     if (wants(kind_.quantizes)) quantize();
-    if (wants(kind_.adds && kind_.is_backward)) own_.dresidual = draw_.output();
-    if ((kind_.adds && own_.dx_scale != nullptr) || wants(false)) own_.addend = draw_.input();
+    const bool has_addend = kind_.adds && kind_.is_backward;
+    if (wants(has_addend)) own_.dresidual = draw_.output();
+    if (wants(has_addend) || (has_addend && own_.dx_scale != nullptr)) own_.addend = draw_.input();
     return own_;
   }
 
