@@ -57,7 +57,7 @@ def test_webgpu_leaves_out_only_the_training_layers():
 
 
 SMALL = [*layers("cuda"), *layers("cuda", "rms-[qg]*", "gn-sdxl-32*", chosen_set="inference")]
-SMALL = [shrunk(each) for each in SMALL if not (each.name.endswith("decode") or each.training)]
+SMALL = [shrunk(each) for each in SMALL if not each.name.endswith("decode")]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

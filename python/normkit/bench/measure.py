@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import normkit
+from normkit import _native
 from normkit.bench import gradients, training
 from normkit.bench.accuracy import PEER_TOLERANCE, Reference
 from normkit.bench.cuda import Cuda
@@ -116,8 +117,22 @@ def _plans(workload: Workload, buffers: Buffers, device: Device) -> dict[str, no
     calls = {"backward" if workload.backward else "forward": call}
     if workload.training:
         source = fused_calls if workload.neighbours else training
-        calls["backward"] = source.bind_backward(workload, buffers, device)
+        saved = _saved_statistics(workload, call, device)
+        calls["backward"] = partial(source.bind_backward(workload, buffers, device), **saved)
     return {name: normkit.explain(c.func, *c.args, **c.keywords) for name, c in calls.items()}
+
+
+def _saved_statistics(
+    workload: Workload, forward: partial[Any], device: Device
+) -> dict[str, Array]:
+    """Those that `normkit.torch` gives the backward pass."""
+    if "axis" in workload.options or device.backend not in _native.TORCH_SAVING_DEVICES:
+        return {}
+    _, mean, spread = forward(return_stats=_native.IN_FLOAT64)
+    return {
+        "saved_mean": mean,
+        "saved_variance" if "batch" in workload.op else "saved_rstd": spread,
+    }
 
 
 def make_buffers(workload: Workload, device: Device) -> Buffers:

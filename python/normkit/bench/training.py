@@ -58,7 +58,7 @@ def upstream(workload: Workload, buffers: Buffers, xp: Any) -> tuple[Array, ...]
 
 
 def bind_backward(workload: Workload, buffers: Buffers, device: Device) -> partial[Any]:
-    """For `explain`. It is given no saved statistics."""
+    """For `explain`."""
     x, streamed = buffers.inputs[0], buffers.streamed
     inputs, outputs = (x, *buffers.inputs[streamed:]), buffers.outputs[streamed:]
     backward = Buffers(inputs, outputs, upstream(workload, buffers, device.xp))

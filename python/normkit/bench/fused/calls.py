@@ -60,7 +60,7 @@ def bind_normkit(workload: Workload, mode: Mode, buffers: Buffers) -> partial[An
 
 
 def bind_backward(workload: Workload, buffers: Buffers, _: Device) -> partial[Any]:
-    """For `explain`. It is given no saved statistics."""
+    """For `explain`."""
     name = f"{OPERATORS[workload.op].function or workload.op}_backward"
     arrays = named(input_names(workload), buffers.inputs)
     given = {**arrays, **workload.options, **keywords(workload, arrays)}
