@@ -79,6 +79,8 @@ def _shortened(value: Any) -> Any:
     """With four digits, and without what no figure is made from."""
     if isinstance(value, dict):
         return {k: _shortened(each) for k, each in value.items() if k not in ("rounds", "kernels")}
+    if isinstance(value, str):
+        return re.sub(r"(?<!\w)(/[\w.+-]+){2,}", "…", value)  # A failure may name a path.
     if isinstance(value, list):
         return list(map(_shortened, value))
     return float(f"{value:.4g}") if isinstance(value, float) else value
@@ -107,15 +109,22 @@ def _section(report: Json) -> str:
     results, title = report["results"], _TITLES[report["set"]]
     options = f"--device {report['device']} --set {report['set']} --seconds {report['seconds']}"
     versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
-    failures = {each["name"]: [each["failure"]] for each in results if each.get("failure")}
     parts = [
         f"#### {title}: {_hardware(report)}",
         f"`normkit bench {options}`, with\n{textwrap.fill(versions, 100, break_on_hyphens=False)}.",
         f"![{title} as a chart](results/{_name(report)}.svg)",
         models.format_results(results) if report["set"] == "models" else _table(results),
-        format_notes("normkit failed on", failures),
+        format_notes("Failures", {each["name"]: _failures(each) for each in results}),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def _failures(result: Json) -> list[str]:
+    """A peer's reason that starts with "it" says what it lacks, and is no failure."""
+    if "modes" in result:
+        return [f"the mode {mode}" for mode, run in result["modes"].items() if run["failure"]]
+    peers = [name for name, why in result["untimed"].items() if not why.startswith("it")]
+    return [NORMKIT] if result["failure"] else peers
 
 
 def _microseconds(result: Json) -> float | None:

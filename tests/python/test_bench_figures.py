@@ -57,6 +57,13 @@ def test_a_run_replaces_its_own_workloads_and_nothing_else(publish, tmp_path):
     assert (tmp_path / "docs/results/cuda-fused-a-gpu.svg").exists()
 
 
+def test_a_peer_that_failed_is_named_and_no_path_is_kept(publish, tmp_path):
+    result = layer("a", 1.0, 1.0)
+    result.untimed = {"cudnn": "OSError: /home/someone/a.so", "liger": "it has no lrn"}
+    assert "Failures:\n-a:cudnn\n\n" in publish(report(result))
+    assert "someone" not in (tmp_path / "docs/results/cuda-fused-a-gpu.json").read_text("utf-8")
+
+
 def test_a_small_call_is_no_part_of_the_models_mean(publish):
     runs = {"eager": Run([6000.0]), "patched": Run([3000.0]), "inductor": Run([2000.0])}
     runs["normkit"] = Run([1600.0], compile_seconds=12.0)

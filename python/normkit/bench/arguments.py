@@ -19,6 +19,7 @@ CACHING_PEERS = ("torch-compile", "liger", "quack", "flashinfer")
 _PEER_GROUPS = {"all": PEERS, "eager": ("torch", "onnxruntime", "onednn"), "none": ()}
 MODEL_MODES = ("eager", "patched", "inductor", "patched-inductor", "normkit")
 DEFAULT_SECONDS = {"cpu": 0.3, "cuda": 0.05, "webgpu": 0.1}
+MODEL_SECONDS = 0.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=parse_duration,
         metavar="S",
         help="time spent timing each implementation on each workload "
-        f"(default: {', '.join(f'{s} on {device}' for device, s in DEFAULT_SECONDS.items())})",
+        f"(default: {', '.join(f'{s} on {device}' for device, s in DEFAULT_SECONDS.items())}; "
+        f"{MODEL_SECONDS} for a model)",
     )
     parser.add_argument(
         "--jobs",

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import normkit
-from normkit.bench.arguments import DEFAULT_SECONDS
+from normkit.bench.arguments import MODEL_SECONDS
 from normkit.bench.files import claim, write_json
 from normkit.bench.interfaces import Array, UnavailableError
 from normkit.bench.models.catalog import BASELINES, COMPILED_MODES, Model, choose
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     if args.threads:
         normkit.set_num_threads(args.threads)
     setting, jobs = _setting(args.device, models), args.jobs or default_jobs()
-    args.seconds = args.seconds or DEFAULT_SECONDS[args.device]
+    args.seconds = args.seconds or MODEL_SECONDS
     claim(args.json, args.chart)
     results: list[dict[str, Any]] = []
     with closing(Pool(jobs, args.device, normkit.get_num_threads(), args.verbose)) as pool:
