@@ -37,7 +37,7 @@ def run_bench(tmp_path, monkeypatch, torch_device):
     monkeypatch.chdir(tmp_path)
 
     def run(line):
-        options = f"--device {torch_device} --seconds 0.001 --json models.json {line}"
+        options = f"--device {torch_device} --threads 1 --seconds 0.001 --json models.json {line}"
         status = _cli.main(["bench", "--set", "models", *options.split()])
         report = json.loads((tmp_path / "models.json").read_text())
         return status, {result["name"].rpartition(":")[2]: result for result in report["results"]}

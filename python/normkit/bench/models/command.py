@@ -35,13 +35,12 @@ def run(args: argparse.Namespace) -> int:
         print("\n".join(f"{model.name:18} {model.summary}" for model in models))
         print(f"\n{format_left_out(left_out)}" if left_out else "", end="")
         return 0
-    if args.threads:
-        normkit.set_num_threads(args.threads)
     setting, jobs = _setting(args.device, models), args.jobs or default_jobs()
+    threads = setting.hardware["threads"] = args.threads or normkit.get_num_threads()
     args.seconds = args.seconds or MODEL_SECONDS
     claim(args.json, args.chart)
     results: list[dict[str, Any]] = []
-    with closing(Pool(jobs, args.device, normkit.get_num_threads(), args.verbose)) as pool:
+    with closing(Pool(jobs, args.device, threads, args.verbose)) as pool:
         # Few enough at a time to fit in the memory that so many cores usually come with.
         for start in range(0, len(models), jobs):
             trials = [_Trial(model, args.modes) for model in models[start : start + jobs]]

@@ -35,6 +35,7 @@ class Worker:
         torch.set_num_threads(threads)
         # Models share code, and past the limit Dynamo would leave that uncompiled.
         torch._dynamo.config.cache_size_limit = 256
+        gc.freeze()  # Or each release would walk all of PyTorch's modules.
 
     def reference(self, model: Model) -> tuple[Array, Array]:
         """Samples of the output in float32, and of PyTorch's own in the model's types."""
