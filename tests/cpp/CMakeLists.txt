@@ -84,6 +84,7 @@ if(NORMKIT_HAS_WEBGPU)
     "Property.AnyLayout/webgpu_portable_lrn_float16"
     "Property.AnyLayout/webgpu_portable_add_rms_norm_float16"
     "Property.AnyLayout/webgpu_portable_batch_norm_float16"
+    "Neighbours.LayersOfModels/webgpu_rms_norm_bfloat16" "NeighboursBadInput.*/webgpu"
     "Rows.WidthsOfModels/webgpu_layer_norm_bfloat16"
     "ChannelGroups.ChannelsLast/webgpu_group_norm_float32")
   add_shards(webgpu 2 "suite;webgpu" "--gtest_filter=${chosen}")
