@@ -22,6 +22,17 @@ TensorView repeated(const TensorView& tensor, const Dims& shape) {
   return {tensor.data, tensor.dtype, shape, strides, tensor.device};
 }
 
+/// No multiple of an input is sure to be 0, but the scale of a quantized row of no elements is.
+void fill_with_zeros(const MutableTensorView& tensor, Steps& steps) {
+  const MutableTensorView zero = steps.temporary(DType::float32, {1});
+  const MutableTensorView row(nullptr, DType::float32, {0}, {}, zero.device);
+  const MutableTensorView values(nullptr, DType::float8_e4m3fn, {0}, {}, zero.device);
+  Arguments quantizing(OperatorName("lp_normalize").op);
+  quantizing.settings.min_amax = 0;
+  steps.add(quantizing.set(kX, row).set(kValues, values).set(kScales, zero));
+  steps.convert(repeated(zero, tensor.shape), tensor);
+}
+
 class SkipNormalization final : public Operator {
  public:
   explicit SkipNormalization(const Definition& node)
@@ -64,8 +75,7 @@ class SkipNormalization final : public Operator {
 
     // The statistics of empty rows are NaN in either form.
     const bool is_centred = form_.is_centred() || length_from_end(x.shape, 1) == 0;
-    if (mean && !is_centred)
-      steps.convert({x.data, x.dtype, mean->shape, x.strides, x.device}, *mean, /*factor=*/0);
+    if (mean && !is_centred) fill_with_zeros(*mean, steps);
 
     // A sum of 16-bit terms is normalized before it is rounded.
     const DType wide = statistics_dtype(x.dtype);

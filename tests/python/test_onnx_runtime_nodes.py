@@ -32,6 +32,16 @@ def test_results_are_within_the_bounds(backend, case):
             expected.check(result)
 
 
+def test_the_simplified_forms_mean_is_0_whatever_the_input(backend):
+    x = X.copy()
+    x[:, :, 0] = np.inf, np.nan, -np.inf
+    node = onnx.helper.make_node(
+        "SkipSimplifiedLayerNormalization", [*"xsg"], ["y", "mean"], domain="com.microsoft"
+    )
+    _, mean = backend.run_node(node, [x, X, ROW], 17)
+    np.testing.assert_array_equal(mean, np.zeros((2, 3, 1), np.float32), strict=True)
+
+
 @pytest.mark.parametrize(
     ("inputs", "domain", "message"),
     [
