@@ -32,7 +32,7 @@ Arguments::Arguments(std::string_view operation, Reader& request, Reader& places
 }
 
 const Value* Arguments::find(std::string_view name) {
-  known_.emplace_back(name);
+  if (std::ranges::find(known_, name) == known_.end()) known_.emplace_back(name);
   const auto found = std::ranges::find(values_, name, &Value::name);
   return found == values_.end() ? nullptr : &*found;
 }
@@ -44,12 +44,20 @@ const Value& Arguments::require(std::string_view name) {
   return *value;
 }
 
+bool Arguments::has_group(std::string_view name, std::string_view fields) {
+  const Value* const value = find(name);
+  if (value != nullptr && value->kind != Kind::group)
+    refuse_type(*value, join("an object, such as { ", fields, " }"));
+  return value != nullptr;
+}
+
 void Arguments::refuse_type(const Value& value, std::string_view expected) const {
   const std::string received = value.kind == Kind::number   ? join(value.numbers[0])
                                : value.kind == Kind::text   ? join("'", value.text, "'")
                                : value.kind == Kind::flag   ? "a boolean"
                                : value.kind == Kind::list   ? "an array"
                                : value.kind == Kind::tensor ? "a tensor"
+                               : value.kind == Kind::group  ? "an object"
                                                             : value.text;
   fail(ErrorCode::invalid_type, operation_, value.name, " is ", received, ", but must be ",
        expected);

@@ -13,7 +13,8 @@
 namespace normkit::js {
 
 struct Value {
-  enum class Kind : std::uint8_t { number, flag, text, list, tensor, other };
+  /// The fields of a group follow it, under such names as "rope.cos".
+  enum class Kind : std::uint8_t { number, flag, text, list, tensor, other, group };
 
   std::string name;
   Kind kind;
@@ -35,6 +36,9 @@ class Arguments {
   /// Null if it was not given.
   const Value* find(std::string_view name);
   const Value& require(std::string_view name);
+
+  /// Whether it was given. `fields` tells what it should hold, if it is no group.
+  bool has_group(std::string_view name, std::string_view fields);
 
   // These leave `to` as it is if the argument was not given.
   void read(std::string_view name, double& to);

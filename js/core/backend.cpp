@@ -94,6 +94,10 @@ class WritingBackend final : public Backend {
     return {"webgpu", {}, "its devices and their queues are TypeScript's"};
   }
 
+  [[nodiscard]] bool quantizes_within(const Fused& problem) const override {
+    return state().arena.device() != kWasm || cpu_backend().quantizes_within(problem);
+  }
+
   void execute(Plan& plan, const Job& job) const override {
     if (job.device == kWasm) {
       if (!plan.steps().empty())

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "call.hpp"
+#include "core/fail.hpp"
 #include "normkit/table.hpp"
 
 namespace normkit::js {
@@ -23,14 +24,24 @@ class Binder {
     for (const Parameter& tensor : op.tensors) {
       if (!tensor.is_output()) read_input(tensor);
     }
-    for (const Option option : op.options) read_option(option);
+    for (const Option option : op.options) read_option(option, camel_case(info_of(option).name));
+    for (const Role role : {kXScale, kYScale, kYShift}) {
+      if (op.find(role) != nullptr) read_operand(role);
+    }
+    if (op.find(kCos) != nullptr && given_.has_group("rope", "cos, sin")) read_rope();
+    const bool quantizes = op.find(kValues) != nullptr && given_.has_group("quantize", "dtype");
+    if (quantizes) read_quantize();
     bool returns_statistics = false;
     if (std::ranges::count(op.tensors, Parameter::optional_output, &Parameter::use) != 0)
       given_.read("returnStats", returns_statistics);
     const auto [out, sum] = find_outs();
+    const std::vector<Part> parts = quantizes ? find_parts(out) : std::vector<Part>();
     given_.refuse_unknown();
 
+    for (const auto& [role, name, own] : parts)
+      bind(role, call_.output(join("y.", name), describe_result(bound_, role), own));
     for (const Parameter& tensor : op.tensors) {
+      if (quantizes && tensor.role == kY) continue;
       if (!tensor.is_output() || !(tensor.is_required() || returns_statistics)) continue;
       const MutableTensorView result = describe_result(bound_, tensor.role);
       std::string_view name = tensor.name;
@@ -43,6 +54,13 @@ class Binder {
   }
 
  private:
+  /// One of the tensors that take a quantized y's place, and the caller's own for it, or null.
+  struct Part {
+    Role role;
+    const char* name;
+    const Value* given;
+  };
+
   void bind(Role role, const MutableTensorView& view) { bound_.set(role, views_[role] = view); }
 
   void read_input(const Parameter& tensor) {
@@ -55,9 +73,67 @@ class Binder {
     bind(kCounts, {const_cast<double*>(value->numbers.data()), {std::ssize(value->numbers)}});
   }
 
-  void read_option(Option option) {
+  void read_tensor(Role role, std::string_view name, bool is_required = true) {
+    if (const Value* const value = is_required ? &given_.require(name) : given_.find(name))
+      bind(role, given_.tensor(*value));
+  }
+
+  void read_operand(Role role) {
+    const std::string name = camel_case(std::string(kRoles[role].name));
+    const Value* const value = given_.find(name);
+    if (value == nullptr) return;
+    if (value->kind != Value::Kind::group) return bind(role, given_.tensor(*value));
+    read_tensor(role, name + ".array");
+    const auto [offset, activation] = settings_of(role);
+    given_.read(name + ".offset", bound_.settings.*offset);
+    bound_.settings.*activation =
+        given_.choice(name + ".activation", choices::activation).value_or(0);
+  }
+
+  void read_rope() {
+    read_tensor(kCos, "rope.cos");
+    read_tensor(kSin, "rope.sin");
+    read_tensor(kPositions, "rope.positions", false);
+    bool is_interleaved = false;
+    given_.read("rope.interleaved", is_interleaved);
+    bound_.settings.interleaved = is_interleaved ? 1 : 0;
+  }
+
+  void read_quantize() {
+    read_option(Option::values_dtype, "quantize.dtype");
+    (void)given_.require("quantize.dtype");
+    read_tensor(kGivenScale, "quantize.scale", false);
+    read_option(Option::scale_dtype, "quantize.scaleDtype");
+    read_option(Option::min_amax, "quantize.minAmax");
+    given_.read("quantize.keep", keeps_y_);
+    const Value* const block = given_.find("quantize.block");
+    if (block == nullptr) return;
+    if (bound_.has(kGivenScale)) {
+      fail(ErrorCode::invalid_value, call_.operation(),
+           "quantize.block is given, but quantize.scale serves all of x");
+    }
+    if (block->kind == Value::Kind::text && block->text == "row") return;
+    if (block->kind != Value::Kind::number || block->numbers[0] == 0)
+      given_.refuse_type(*block, "'row', 32, 64 or 128");
+    bound_.settings.block = given_.integer(*block);
+  }
+
+  std::vector<Part> find_parts(const Value* out) {
+    if (out != nullptr && out->kind != Value::Kind::group)
+      given_.refuse_type(*out, "an object, such as { values, scales }, since quantize is given");
+    std::vector<Part> parts;
+    const auto add = [&](Role role, const char* name) {
+      parts.push_back(
+          {role, name, out == nullptr ? nullptr : given_.find(join(out->name, ".", name))});
+    };
+    add(kValues, "values");
+    if (!bound_.has(kGivenScale)) add(kScales, "scales");
+    if (keeps_y_) add(kY, "unquantized");
+    return parts;
+  }
+
+  void read_option(Option option, const std::string& name) {
     const OptionInfo& info = info_of(option);
-    const std::string name = camel_case(info.name);
     Settings& settings = bound_.settings;
     if (!info.choices.empty()) {
       if (const std::optional<int> chosen = given_.choice(name, info.choices))
@@ -83,6 +159,7 @@ class Binder {
   Arguments& given_;
   normkit::Arguments bound_;
   std::array<MutableTensorView, kRoleCount> views_;  ///< Which `bound_` refers to.
+  bool keeps_y_ = false;
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 // A call of one of the operators' methods, from its arguments to its results.
 import { asNormkitError, fail, optionsOf } from "./errors.js";
 import { deliveryOf, type Delivery, type Executor } from "./executor.js";
-import { Request } from "./request.js";
+import { isGroup, Request } from "./request.js";
 import type { Results } from "./results.js";
 import { watch } from "./unchanged.js";
 
@@ -10,6 +10,12 @@ type Options = Readonly<Record<string, unknown>>;
 /** Refuses a back end that has been disposed of. */
 export type ExecutorFor = (operation: string) => Executor;
 
+/** With lists and groups of its own, but the same tensors. */
+function copyOf(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(copyOf);
+  return isGroup(value) ? { ...value } : value;
+}
+
 function requestFor(executor: Executor, operation: string, x: unknown, options: Options): Request {
   const request = new Request(executor.core, executor.backend, operation);
   request.add(operation === "merge_moments" ? "means" : "x", x);
@@ -17,13 +23,13 @@ function requestFor(executor: Executor, operation: string, x: unknown, options: 
     // In this form, engines make the test and the look-up nearly free.
     if (!Object.prototype.hasOwnProperty.call(options, name)) continue;
     if (name === "out" || name === "output" || name === "encoder" || name === "pass") continue;
-    request.add(name, options[name]);
+    request.addWithFields(name, options[name]);
   }
   const { out } = options;
   if (Array.isArray(out) && out.length === 2 && operation.startsWith("add_")) {
-    return request.add("out[0]", out[0], true).add("out[1]", out[1], true).finish();
+    return request.addWithFields("out[0]", out[0], true).add("out[1]", out[1], true).finish();
   }
-  return request.add("out", out, true).finish();
+  return request.addWithFields("out", out, true).finish();
 }
 
 function deliveryFor(
@@ -69,7 +75,7 @@ export function prepare(
   const options: Options = Object.fromEntries(
     Object.entries(optionsOf(operation, "options", given)).map(([name, value]) => [
       name,
-      Array.isArray(value) ? value.slice() : value,
+      name === "encoder" || name === "pass" ? value : copyOf(value),
     ]),
   );
   const describe = (executor: Executor) => {

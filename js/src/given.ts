@@ -34,6 +34,8 @@ const SINGLES = kind(Float32Array, "float32");
 const DOUBLES = kind(Float64Array, "float64");
 const WORDS = kind(Int32Array, "int32");
 const LONGS = kind(BigInt64Array, "int64");
+const FLOAT8_BITS = kind(Uint8Array, "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu");
+const BYTES = kind(Int8Array, "int8");
 
 /** By name, since an array of another frame is no instance of this one's classes. */
 function kindOf(data: unknown): ArrayKind | undefined {
@@ -51,6 +53,10 @@ function kindOf(data: unknown): ArrayKind | undefined {
       return WORDS;
     case "BigInt64Array":
       return LONGS;
+    case "Uint8Array":
+      return FLOAT8_BITS;
+    case "Int8Array":
+      return BYTES;
     default:
       return undefined;
   }
@@ -60,7 +66,9 @@ function kindOf(data: unknown): ArrayKind | undefined {
 export function classFor(dtype: DType, prefersBits: boolean): ElementsClass {
   if (dtype === "float32") return SINGLES.Class;
   if (dtype === "float16") return (prefersBits ? BITS : HALVES).Class;
-  return { bfloat16: BITS, float64: DOUBLES, int32: WORDS, int64: LONGS }[dtype].Class;
+  return (
+    [BITS, DOUBLES, WORDS, LONGS, BYTES].find(({ dtypes }) => dtypes.includes(dtype)) ?? FLOAT8_BITS
+  ).Class;
 }
 
 /** A stretch of memory, in bytes. Tensors that overlap share one, so that the core sees it too. */

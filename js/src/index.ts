@@ -13,7 +13,7 @@ export type {
 export { init, type Normkit } from "./normkit.js";
 export type { InitOptions } from "./open.js";
 export type * from "./options.js";
-export type { Added, Fresh, Moments, Normalized, Prepared, Y } from "./returns.js";
+export type { Added, Fresh, Moments, Normalized, Prepared, Quantized, Y } from "./returns.js";
 export { disposeSharedKernelRuntime, getKernel } from "./shared.js";
 export type {
   AnyTensor,

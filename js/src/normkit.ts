@@ -58,7 +58,7 @@ export class Normkit<Buffer = GPUBuffer | HeapBuffer> {
   /** x / max(‖x‖ₚ, eps), and 0 where that divisor is 0. */
   lpNormalize<
     X extends AnyTensor,
-    const O extends Op.Only<O, Op.LpNormalizeOptions> | undefined = undefined,
+    const O extends Op.Only<O, Op.LpNormalizeOptions & Op.Quantizing> | undefined = undefined,
   >(x: X, ...[options]: Op.Optional<O>): Promise<Returns<X, O>["lpNormalize"]> {
     return this.#call("lp_normalize", x, options);
   }
@@ -66,7 +66,7 @@ export class Normkit<Buffer = GPUBuffer | HeapBuffer> {
   /** (x − mean) · rstd · weight + bias, where rstd = 1/√(variance + eps). */
   layerNorm<
     X extends AnyTensor,
-    const O extends Op.Only<O, Op.LayerNormOptions> | undefined = undefined,
+    const O extends Op.Only<O, Op.LayerNormOptions & Op.Quantizing> | undefined = undefined,
   >(x: X, ...[options]: Op.Optional<O>): Promise<Returns<X, O>["layerNorm"]> {
     return this.#call("layer_norm", x, options);
   }
@@ -106,21 +106,21 @@ export class Normkit<Buffer = GPUBuffer | HeapBuffer> {
   /** x / √(mean(x²) + eps) · (weight + weightOffset). */
   rmsNorm<
     X extends AnyTensor,
-    const O extends Op.Only<O, Op.RmsNormOptions> | undefined = undefined,
+    const O extends Op.Only<O, Op.RmsNormOptions & Op.Quantizing> | undefined = undefined,
   >(x: X, ...[options]: Op.Optional<O>): Promise<Returns<X, O>["rmsNorm"]> {
     return this.#call("rms_norm", x, options);
   }
 
-  /** sum = x + residual, rounded to x's type, and y = `layerNorm` of that. */
-  addLayerNorm<X extends AnyTensor, const O extends Op.Only<O, Op.AddLayerNormOptions>>(
-    x: X,
-    options: O,
-  ): Promise<Returns<X, O>["addLayerNorm"]> {
+  /** sum = x · xScale + residual, rounded to the residual's type, and y = `layerNorm` of that. */
+  addLayerNorm<
+    X extends AnyTensor,
+    const O extends Op.Only<O, Op.AddLayerNormOptions & Op.Quantizing>,
+  >(x: X, options: O): Promise<Returns<X, O>["addLayerNorm"]> {
     return this.#call("add_layer_norm", x, options);
   }
 
   /** As `addLayerNorm`, with `rmsNorm`. */
-  addRmsNorm<X extends AnyTensor, const O extends Op.Only<O, Op.AddRmsNormOptions>>(
+  addRmsNorm<X extends AnyTensor, const O extends Op.Only<O, Op.AddRmsNormOptions & Op.Quantizing>>(
     x: X,
     options: O,
   ): Promise<Returns<X, O>["addRmsNorm"]> {

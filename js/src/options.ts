@@ -22,14 +22,84 @@ interface Axes {
 
 export type Activation = "silu" | "sigmoid" | "tanh" | "relu" | "leaky_relu" | "gelu" | "gelu_tanh";
 
+/** activation(array + offset), computed in float32 or wider. */
+export interface Operand {
+  /** Of x's dtype or float32, and broadcast against x by NumPy's rule. */
+  readonly array: AnyTensor;
+  readonly offset?: number;
+  readonly activation?: Activation | null;
+}
+
+/** Turns each pair of columns (a, b) into (a·cos − b·sin, a·sin + b·cos). */
+export interface Rope {
+  /** Their last axis is half the rotated width. Without `positions` they broadcast against x. */
+  readonly cos: AnyTensor;
+  readonly sin: AnyTensor;
+  /** int32 or int64, which broadcast against x without its last axis, and choose the tables' rows. */
+  readonly positions?: AnyTensor | null;
+  /** Neighbouring columns are pairs, rather than those that lie half the rotated width apart. */
+  readonly interleaved?: boolean;
+}
+
+interface QuantizeTo {
+  readonly dtype: "float8_e4m3fn" | "float8_e5m2" | "int8";
+  /** Gives y too, as `unquantized`. */
+  readonly keep?: boolean;
+}
+
+interface QuantizeInBlocks extends QuantizeTo {
+  /** The columns that share a scale. The default is `"row"`. */
+  readonly block?: "row" | 32 | 64 | 128;
+  /** `"e8m0"` rounds each scale up to a power of two. The default is `"float32"`. */
+  readonly scaleDtype?: "float32" | "e8m0";
+  /** The least that a block's largest magnitude counts for. The default is 1e-10. */
+  readonly minAmax?: number;
+  readonly scale?: null;
+}
+
+interface QuantizeByScale extends QuantizeTo {
+  /** One float32, which divides all of y. */
+  readonly scale: AnyTensor;
+  readonly block?: null;
+}
+
+export type Quantize = QuantizeInBlocks | QuantizeByScale;
+
+/** Tensors for any of a quantized y's parts. */
+export interface QuantizedOut {
+  readonly values?: AnyTensor;
+  readonly scales?: AnyTensor;
+  readonly unquantized?: AnyTensor;
+}
+
 /** What every norm does last. `"webgl"` refuses these. */
 interface Epilogue {
-  /** Applied after the weight and the bias. */
+  /** Multiplies the result of the weight and the bias. */
+  readonly scale?: AnyTensor | Operand | null;
+  /** Added after the scale. */
+  readonly shift?: AnyTensor | Operand | null;
+  /** Applied after the shift. */
   readonly activation?: Activation | null;
   /** Of `"leaky_relu"`. The default is 0.01. */
   readonly negativeSlope?: number;
-  /** Of y: float32 from 16 bits, or 16 bits from float32. The default is x's. */
+  /** Of y: float32 from 16 bits, or 16 bits from float32. The default is x's, or the sum's. */
   readonly dtype?: "float16" | "bfloat16" | "float32" | "float64" | null;
+}
+
+/** Apart from the operators' options, so that a variable of their type gives a y that is a tensor. */
+export interface Quantizing {
+  /** Over the last axis. `{ values, scales }` then take y's place, in the results and in `out`. */
+  readonly quantize?: Quantize | null;
+}
+
+interface ScalingX {
+  /** Multiplies x first. */
+  readonly xScale?: AnyTensor | Operand | null;
+}
+
+interface Rotating {
+  /** Over the last axis, after the activation. */
+  readonly rope?: Rope | null;
 }
 
 interface Scaled extends CallOptions, Epilogue {
@@ -50,7 +120,8 @@ interface Offset {
   readonly weightOffset?: number;
 }
 
-interface Residual {
+interface Residual extends ScalingX {
+  /** Of x's dtype, or float32 beside 16 bits. The sum has its dtype. */
   readonly residual: AnyTensor;
   /** Receives y and the sum. Either may be x or the residual. */
   readonly out?: readonly [CpuTensor | ResidentTensor, CpuTensor | ResidentTensor];
@@ -77,9 +148,9 @@ export interface LrnOptions extends CallOptions, Out {
   readonly evenWindow?: "onnx" | "torch";
 }
 
-export interface LayerNormOptions extends Affine, Axes, Out {}
+export interface LayerNormOptions extends Affine, ScalingX, Rotating, Axes, Out {}
 
-export interface NormalizeOptions extends LayerNormOptions {
+export interface NormalizeOptions extends Affine, Axes, Out {
   readonly mean: AnyTensor;
   readonly variance: AnyTensor;
 }
@@ -95,7 +166,7 @@ export interface MergeMomentsOptions extends CallOptions {
   readonly counts: readonly number[] | AnyTensor;
 }
 
-export interface RmsNormOptions extends Scaled, Offset, Axes, Out {}
+export interface RmsNormOptions extends Scaled, Offset, ScalingX, Rotating, Axes, Out {}
 
 export interface AddLayerNormOptions extends Affine, Axes, Residual {}
 
@@ -120,15 +191,15 @@ export interface MeanVarianceNormalizeOptions extends CallOptions, Epilogue, Out
 
 /** By the method's name. */
 export interface OptionsOf {
-  lpNormalize: LpNormalizeOptions;
-  layerNorm: LayerNormOptions;
+  lpNormalize: LpNormalizeOptions & Quantizing;
+  layerNorm: LayerNormOptions & Quantizing;
   lrn: LrnOptions;
   normalize: NormalizeOptions;
   moments: MomentsOptions;
   mergeMoments: MergeMomentsOptions;
-  rmsNorm: RmsNormOptions;
-  addLayerNorm: AddLayerNormOptions;
-  addRmsNorm: AddRmsNormOptions;
+  rmsNorm: RmsNormOptions & Quantizing;
+  addLayerNorm: AddLayerNormOptions & Quantizing;
+  addRmsNorm: AddRmsNormOptions & Quantizing;
   groupNorm: GroupNormOptions;
   instanceNorm: InstanceNormOptions;
   batchNorm: BatchNormOptions;
@@ -137,17 +208,24 @@ export interface OptionsOf {
 
 type Keys<O> = O extends unknown ? keyof O : never;
 
-type AnyOut<Out> = Out extends readonly unknown[] ? readonly [AnyTensor, AnyTensor] : AnyTensor;
+type AnyOut<Out, Y> = Out extends readonly unknown[] ? readonly [Y, AnyTensor] : Y;
 
-/** `out` may be a tensor of onnxruntime-web too, which an open `Known` doesn't make its result. */
-export type Accepted<Known> = {
+/**
+ * `out` may be a tensor of onnxruntime-web too, which an open `Known` doesn't make its result. `Y` is
+ * what may receive y.
+ */
+export type Accepted<Known, Y = AnyTensor | QuantizedOut> = {
   [Name in keyof Known]: Name extends "out"
-    ? AnyOut<NonNullable<Known[Name]>> | undefined
+    ? AnyOut<NonNullable<Known[Name]>, Y> | undefined
     : Known[Name];
 };
 
 /** The constraint on options O that they be `Known`, with no other key. */
-export type Only<O, Known> = Accepted<Known> & Record<Exclude<Keys<O>, keyof Known>, never>;
+export type Only<O, Known> = Accepted<
+  Known,
+  O extends { readonly quantize: object } ? QuantizedOut : AnyTensor
+> &
+  Record<Exclude<Keys<O>, keyof Known>, never>;
 
 /** Unlike `options?: O`, it keeps `undefined` in O if the argument may be that. */
 export type Optional<O> = [] | [options: O];

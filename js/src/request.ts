@@ -1,14 +1,20 @@
 // Writes a call's arguments down for the core, whatever they are. core/arguments.cpp judges them.
 import type { Backend, Core, Word } from "./core.js";
-import { describe, fail } from "./errors.js";
+import { classOf, describe, fail } from "./errors.js";
 import { isNumberList, locate, looksLikeTensor, type GivenTensor, type Region } from "./given.js";
 import { DTYPES } from "./tensor.js";
 
 /** The numbers of `Value::Kind`. */
-const Kind = { number: 0, flag: 1, text: 2, list: 3, tensor: 4, other: 5 } as const;
+const Kind = { number: 0, flag: 1, text: 2, list: 3, tensor: 4, other: 5, group: 6 } as const;
 
 /** What becomes of a region. The core lets a result replace a copy that is expendable. */
 const Use = { resident: 0, copied: 1, expendable: 2 } as const;
+
+/** An object of options of its own, such as `rope`. */
+export function isGroup(value: unknown): value is Readonly<Record<string, unknown>> {
+  if (typeof value !== "object" || value === null) return false;
+  return !looksLikeTensor(value) && classOf(value) === "Object";
+}
 
 function addList(words: Word[], list: readonly number[]): void {
   words.push(list.length);
@@ -79,6 +85,15 @@ export class Request {
       words.push(name, Kind.other, describe(value));
     }
     this.tensors.push(tensor);
+    return this;
+  }
+
+  /** The same, but a group is taken apart, and its fields are named like `rope.cos`. */
+  addWithFields(name: string, value: unknown, isOutput = false): this {
+    if (!isGroup(value)) return this.add(name, value, isOutput);
+    this.words.push(name, Kind.group, 0);
+    this.tensors.push(undefined);
+    for (const [field, each] of Object.entries(value)) this.add(`${name}.${field}`, each, isOutput);
     return this;
   }
 

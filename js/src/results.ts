@@ -4,7 +4,7 @@ import { at, type Result } from "./reply.js";
 import type { Request } from "./request.js";
 import { ELEMENT_BYTES, type HeapBuffer, type ResidentResult } from "./tensor.js";
 
-/** The tensor y, if that is all. Otherwise tensors by name, in the operator's order. */
+/** y, if that is all. Otherwise the results by name, in the operator's order. */
 export type Results = object;
 
 export function gather(
@@ -14,8 +14,16 @@ export function gather(
   const first = results[0];
   if (results.length === 1 && first?.name === "y") return make(first, 0);
   const tensors: Record<string, object> = {};
-  results.forEach((result, i) => (tensors[result.name] = make(result, i)));
-  return tensors;
+  // The parts of a quantized y are named like `y.values`.
+  const isQuantized = first?.name === "y.values";
+  const parts: Record<string, object> = {};
+  if (isQuantized) tensors.y = parts;
+  results.forEach((result, i) => {
+    const { name } = result;
+    if (isQuantized && name.startsWith("y.")) parts[name.slice(2)] = make(result, i);
+    else tensors[name] = make(result, i);
+  });
+  return isQuantized && Object.keys(tensors).length === 1 ? parts : tensors;
 }
 
 /** Copies a tensor's elements, and not what lies between them. */

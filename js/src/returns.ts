@@ -6,6 +6,7 @@ import type {
   CpuResult,
   DType,
   Float16Data,
+  Float8Type,
   GpuResult,
   ResidentResult,
   RuntimeTensor,
@@ -25,7 +26,11 @@ type TypeOfData<Data> = Data extends Float32Array
         ? "float16"
         : Data extends Int32Array | BigInt64Array
           ? never
-          : FloatType;
+          : Data extends Uint8Array
+            ? Float8Type
+            : Data extends Int8Array
+              ? "int8"
+              : FloatType;
 
 export type TypeOf<X> = X extends { readonly data: infer Data }
   ? TypeOfData<Data>
@@ -49,6 +54,8 @@ export type OnCpu<X, Type extends DType> = CpuResult<
     | ("float64" extends Type ? Float64Array : never)
     | ("bfloat16" extends Type ? Uint16Array : never)
     | ("float16" extends Type ? Halves<X> : never)
+    | ("int8" extends Type ? Int8Array : never)
+    | (Type extends Float8Type ? Uint8Array : never)
   >,
   Type
 >;
@@ -83,11 +90,40 @@ export type Fresh<
 
 type Chosen<Type, Otherwise extends DType> = Type extends DType ? Type : Otherwise;
 
-type FreshY<X, O> = Fresh<X, O, Chosen<Option<O, "dtype">, TypeOf<X>>>;
+type Widened<Type, Residual> = Type extends "float16" | "bfloat16"
+  ? If<Residual, "float32", "float32", Type>
+  : Type;
+
+/** x's type, unless a float32 residual widens it. */
+type SumType<X, O, Residual = Option<O, "residual">> = Residual extends AnyTensor
+  ? Extract<Widened<TypeOf<X>, TypeOf<Residual>>, DType>
+  : TypeOf<X>;
+
+type FreshY<X, O> = Fresh<X, O, Chosen<Option<O, "dtype">, SumType<X, O>>>;
 
 type GivenOr<Given, Otherwise> = Given extends AnyTensor ? Given : Otherwise;
 
-export type Y<X, O> = GivenOr<Option<O, "out">, FreshY<X, O>>;
+type ScalesType<How> = If<Option<How, "scaleDtype">, "e8m0", "float8_e8m0fnu", "float32">;
+
+/** What takes y's place under the option `quantize: How`. */
+export type Quantized<X, O, How = Option<O, "quantize">, Out = undefined> = {
+  values: GivenOr<Option<Out, "values">, Fresh<X, O, Chosen<Option<How, "dtype">, never>>>;
+} & If<
+  Option<How, "scale">,
+  AnyTensor,
+  { scales?: undefined },
+  { scales: GivenOr<Option<Out, "scales">, Fresh<X, O, ScalesType<How>>> }
+> &
+  If<
+    Option<How, "keep">,
+    true,
+    { unquantized: GivenOr<Option<Out, "unquantized">, FreshY<X, O>> },
+    { unquantized?: undefined }
+  >;
+
+export type Y<X, O, Out = Option<O, "out">, How = Option<O, "quantize">> = How extends object
+  ? Quantized<X, O, How, Out>
+  : GivenOr<Out, FreshY<X, O>>;
 
 type StatisticsType<Type> = Type extends "float64" ? "float64" : "float32";
 
@@ -108,8 +144,8 @@ export type Normalized<X, O, Stats extends string> = WithStats<
 >;
 
 type Pair<X, O, Given = Option<O, "out">> = Given extends readonly [infer First, infer Second]
-  ? { y: First; sum: Second }
-  : { y: FreshY<X, O>; sum: Fresh<X, O> };
+  ? { y: Y<X, O, First>; sum: Second }
+  : { y: Y<X, O, undefined>; sum: Fresh<X, O, SumType<X, O>> };
 
 export type Added<X, O, Stats extends string> = WithStats<X, O, Stats, Pair<X, O>, Pair<X, O>>;
 

@@ -1,7 +1,21 @@
-/** In the order of the core's numbers, which start at 1. Integers serve only as counts. */
-export const DTYPES = ["float16", "bfloat16", "float32", "float64", "int32", "int64"] as const;
+/** In the order of the core's numbers, which start at 1. Wide integers serve only as counts and positions. */
+export const DTYPES = [
+  "float16",
+  "bfloat16",
+  "float32",
+  "float64",
+  "int32",
+  "int64",
+  "float8_e4m3fn",
+  "float8_e5m2",
+  "int8",
+  "float8_e8m0fnu",
+] as const;
 
 export type DType = (typeof DTYPES)[number];
+
+/** Those whose bits a `Uint8Array` holds. */
+export type Float8Type = "float8_e4m3fn" | "float8_e5m2" | "float8_e8m0fnu";
 
 export const ELEMENT_BYTES: Record<DType, number> = {
   float16: 2,
@@ -10,6 +24,10 @@ export const ELEMENT_BYTES: Record<DType, number> = {
   float64: 8,
   int32: 4,
   int64: 8,
+  float8_e4m3fn: 1,
+  float8_e5m2: 1,
+  int8: 1,
+  float8_e8m0fnu: 1,
 };
 
 /** `Float16Array`, in a program whose TypeScript libraries have it. */
@@ -27,9 +45,11 @@ export interface Layout {
   readonly byteOffset?: number;
 }
 
-export interface CpuTensor<Data = FloatData | Int32Array | BigInt64Array> extends Layout {
+export interface CpuTensor<
+  Data = FloatData | Int32Array | BigInt64Array | Uint8Array | Int8Array,
+> extends Layout {
   readonly data: Data;
-  /** Needed only with a `Uint16Array`, which holds the bits of float16 or bfloat16. */
+  /** Needed only with a `Uint16Array` or a `Uint8Array`, which hold the bits of narrow floats. */
   readonly dtype?: DType;
 }
 

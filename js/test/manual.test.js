@@ -60,6 +60,21 @@ const EXAMPLES = {
       assert.deepEqual(rounded(vector).filter(Boolean), [0.6, 0.8]);
       assert.deepEqual(rounded(y).filter(Boolean), [0.5, 0.5, 0.5, 0.5]);`,
   },
+  "a norm's neighbours": {
+    page: "docs/javascript.md",
+    phrase: "quantize: {",
+    complete: (code) => `
+      import { init } from "normkit";
+      const nk = await init();
+      const [x, residual] = [float32([3, -4], [1, 2]), float32([1, 1], [1, 2])];
+      const [gate, scale, shift] = [float32([1, 0]), float32([1]), float32([5])];
+      const [cos, sin] = [float32([1, 0], [2, 1]), float32([0, 1], [2, 1])];
+      const positions = { data: Int32Array.of(1), shape: [1] };
+      const q = float32([1, -1], [1, 2]);
+      ${code}
+      assert.deepEqual([rounded(y), rounded(sum), rounded(q)], [[7, 3], [4, 1], [1, 1]]);
+      assert.deepEqual([[...values.data], rounded(scales)], [[95, -127], [0.006]]);`,
+  },
   "resident tensors": {
     page: "docs/javascript.md",
     phrase: "row(7)",

@@ -60,10 +60,31 @@ function drawCall(oneOf, device) {
   const axis = oneOf(-1, -1, 0, 1, [0, 2], [1, 2]);
   const returnStats = oneOf(false, true);
   const each = (length) => ({ weight: tensor([length]), bias: tensor([length]), returnStats });
+  const operand = () => tensor(oneOf(shape, [width], [channels, 1]));
+  const table = () => tensor([16, Math.min(width >> 1, 64)]);
+  // These need each row within one binding.
+  const ofRows = x.strides === undefined && 64 * width < device.limits.maxStorageBufferBindingSize;
+  const around = () => ({
+    scale: operand(),
+    shift: { array: operand(), activation: "silu" },
+    xScale: ofRows ? oneOf(null, operand()) : null,
+    quantize: ofRows
+      ? oneOf(null, { dtype: "int8", block: oneOf("row", 32), keep: returnStats })
+      : null,
+  });
+  const rope = () =>
+    ofRows
+      ? { cos: table(), sin: table(), positions: tensor([channels], { dtype: "int32" }) }
+      : null;
   const calls = {
     lpNormalize: () => ({ axis, ...out }),
-    layerNorm: () => oneOf({ ...each(width), ...out }, { axis, returnStats }),
-    addLayerNorm: () => ({ residual: tensor(shape), ...each(width) }),
+    layerNorm: () =>
+      oneOf(
+        { ...each(width), ...out },
+        { axis, returnStats },
+        { ...each(width), ...around(), rope: rope() },
+      ),
+    addLayerNorm: () => ({ residual: tensor(shape), ...each(width), ...oneOf({}, around()) }),
     groupNorm: () => ({ groups: 2, ...each(channels), ...out }),
     instanceNorm: () => ({ ...each(channels), ...out }),
     batchNorm: () => ({

@@ -6,6 +6,7 @@ import json
 import re
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -16,6 +17,7 @@ from onnx_cases import node_cases
 from runtime_node_cases import runtime_node_cases
 
 DRAWS_PER_OPERATOR = 48
+FUSED_DRAWS = 16
 FLOAT_TYPES = ("float32", "float16", "bfloat16", "float64")
 
 # For each operator, its positional arguments after x and its results, by JavaScript's names.
@@ -36,6 +38,19 @@ SIGNATURES = {
 }
 
 
+class Operand(NamedTuple):
+    array: np.ndarray
+    offset: float
+    activation: str | None
+
+
+class Rope(NamedTuple):
+    cos: np.ndarray
+    sin: np.ndarray
+    positions: np.ndarray | None
+    interleaved: bool
+
+
 def numpy_dtype(name):
     return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
 
@@ -46,6 +61,8 @@ def camel_case(name):
 
 def encode(value):
     """A view keeps its strides, and comes with all the memory that it lies in."""
+    if isinstance(value, Operand | Rope):
+        return {field: encode(each) for field, each in value._asdict().items()}
     if not isinstance(value, np.ndarray):
         return value
     whole = value.base if isinstance(value.base, np.ndarray) else value
@@ -74,8 +91,10 @@ def describe_call(name, operator, x, options):
     options = {key: value for key, value in options.items() if value is not None}
     names = SIGNATURES[operator][1].split()
     statistics = "float64" if x.dtype == np.float64 else "float32"
+    dtypes = dict.fromkeys(["y", "sum"], options.get("residual", x).dtype.name)
+    dtypes["y"] = options.get("dtype", dtypes["y"])
     expected = {
-        result: encode_exact(exact, x.dtype.name if result in ("y", "sum") else statistics)
+        result: encode_exact(exact, dtypes.get(result, statistics))
         for result, exact in zip(names, exact_results(operator, x, options), strict=True)
     }
     encoded = {camel_case(key): encode(value) for key, value in options.items()}
@@ -178,6 +197,41 @@ class Draws:
             options |= {"mean": self.array(shape), "variance": self.array(shape, centre=10.0)}
         return options
 
+    def operand(self, x):
+        shape = [self.one_of(1, length, length) for length in x.shape][self.one_of(0, 0, 1) :]
+        array = self.array(shape, self.one_of(self.dtype, "float32"))
+        activation = self.one_of(None, *oracle.ACTIVATIONS)
+        return self.one_of(None, array, Operand(array, self.one_of(0.0, 1.0), activation))
+
+    def rope(self, x):
+        rows, positions = x.shape[:-1], None
+        if self.one_of(False, True):
+            integers = self.generator.integers(6, size=rows, dtype=self.one_of("int32", "int64"))
+            rows, positions = (5,), np.array(integers)
+        shape = (*rows, x.shape[-1] // self.one_of(2, 4))
+        return Rope(self.array(shape), self.array(shape), positions, self.one_of(False, True))
+
+    def neighbours(self, operator, x):
+        """The options of a call over the last axis, if it has a choice of axes."""
+        if "layer_norm" in operator or "rms_norm" in operator:
+            options = self.axis_options(operator, x, -1) | {"x_scale": self.operand(x)}
+        else:
+            options = self.options(operator, x) | ({"axis": -1} if "lp_" in operator else {})
+        if operator in ("layer_norm", "rms_norm") and x.shape[-1] >= 4:
+            options["rope"] = self.one_of(None, self.rope(x), self.rope(x))
+        if "residual" in options and "16" in self.dtype and self.one_of(False, True):
+            options |= {"residual": self.array(x.shape, "float32"), "dtype": self.dtype}
+        return options | {"scale": self.operand(x), "shift": self.operand(x)}
+
+
+def fused_cases():
+    norms = [name for name, (_, results) in SIGNATURES.items() if "y" in results.split()]
+    norms.remove("lrn")
+    for (number, operator), draw in itertools.product(enumerate(norms), range(FUSED_DRAWS)):
+        draws = Draws((number, draw, 1), FLOAT_TYPES[draw % len(FLOAT_TYPES)])
+        x = draws.x(min_rank=2)
+        yield describe_call(f"draw {draw}", operator, x, draws.neighbours(operator, x))
+
 
 def random_cases():
     for (number, operator), draw in itertools.product(
@@ -259,5 +313,5 @@ def runtime_cases():
 
 if __name__ == "__main__":
     kinds = {"hard": edge_cases, "random": random_cases, "long": long_cases, "onnx": onnx_cases}
-    kinds["runtime"] = runtime_cases
+    kinds |= {"runtime": runtime_cases, "fused": fused_cases}
     Path(sys.argv[1]).write_text(json.dumps({kind: list(make()) for kind, make in kinds.items()}))

@@ -36,7 +36,9 @@ function requireFloat32({ operation, tensors, words }: Request): void {
       `${subject}, but webgl has only float32; webgpu and wasm have float16 and bfloat16, and wasm float64`,
     );
   for (const tensor of tensors) {
-    if (tensor && tensor.dtype !== "float32") refuse(`${tensor.name} has dtype ${tensor.dtype}`);
+    // The core refuses a keyword such as `rope` by its name, whatever its tensors are.
+    if (tensor === undefined || tensor.name.includes(".")) continue;
+    if (tensor.dtype !== "float32") refuse(`${tensor.name} has dtype ${tensor.dtype}`);
   }
   const index = words.indexOf("attribute stash_type");
   // Its kind and its length come between.

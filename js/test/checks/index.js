@@ -7,6 +7,7 @@ import faults from "./faults.js";
 import float16 from "./float16.js";
 import kernels from "./kernels.js";
 import leaks from "./leaks.js";
+import neighbours from "./neighbours.js";
 import onnx from "./onnx.js";
 import outputs from "./outputs.js";
 import recording from "./recording.js";
@@ -24,6 +25,7 @@ export function checksFor(target) {
   const groups = [
     accuracy,
     epilogue,
+    neighbours,
     onnx,
     types,
     float16,

@@ -110,6 +110,37 @@ export const wrong: Float32Array = (await nk.layerNorm(doubles)).data;
 // @ts-expect-error: the option is eps.
 nk.prepare("layerNorm", x, { epsilon: 0 });
 
+// A norm's neighbours.
+const positions = { data: new Int32Array(2), shape: [2] };
+const fp8 = await nk.rmsNorm(x, {
+  xScale: { array: x, activation: "silu" },
+  rope: { cos: x, sin: x, positions },
+  quantize: { dtype: "float8_e4m3fn", block: 32, scaleDtype: "e8m0" },
+});
+const stream = await nk.addRmsNorm(bits, { residual: x, quantize: { dtype: "int8", keep: true } });
+const scales = { data: new Float32Array(2), shape: [2, 1], mine: true };
+const index = await nk.lpNormalize(resident, { quantize: { dtype: "int8" }, out: { scales } });
+export const bytes: [Uint8Array, Uint8Array, Int8Array, Int8Array, boolean] = [
+  fp8.values.data,
+  fp8.scales.data,
+  stream.y.values.data,
+  (await nk.download(index.values)).data,
+  index.scales.mine,
+];
+export const widened: Float32Array[] = [
+  stream.sum.data,
+  stream.y.scales.data,
+  stream.y.unquantized.data,
+];
+// @ts-expect-error: y was not kept.
+export const dropped: CpuResult = fp8.unquantized;
+// @ts-expect-error: a given scale has no blocks.
+await nk.rmsNorm(x, { quantize: { dtype: "int8", scale: x, block: 32 } });
+// @ts-expect-error: a quantized y has parts.
+await nk.rmsNorm(x, { quantize: { dtype: "int8" }, out: x });
+// @ts-expect-error: only norms of rows rotate.
+await nk.batchNorm(x, { rope: { cos: x, sin: x } });
+
 const open = await nk.layerNorm(x, options);
 export const shape = ("y" in open ? open.y : open).shape;
 // @ts-expect-error: it may have statistics.

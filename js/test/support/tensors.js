@@ -4,6 +4,8 @@ const ARRAYS = {
   bfloat16: Uint16Array,
   float32: Float32Array,
   float64: Float64Array,
+  int32: Int32Array,
+  int64: BigInt64Array,
 };
 
 export function sizeOf(shape) {
