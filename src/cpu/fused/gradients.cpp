@@ -324,7 +324,9 @@ Index walk(const Gradients& problem, const Workers& workers, std::byte* workspac
   const Cut cut = cut_of(problem);
   Arena arena(workspace);
   const Tables tables(problem, cut, arena);
-  const Walkers<GradientWalker<C>> walkers(workers.count(), arena, problem, cut);
+  // An empty tensor may have rows of any length, but needs no buffers for them.
+  const int count = tables.bands == 0 ? 0 : workers.count();
+  const Walkers<GradientWalker<C>> walkers(count, arena, problem, cut);
   if (workspace == nullptr) return arena.used();
   if (tables.bands != 0) {
     workers.for_each(tables.bands, [&](Index band, int worker) {
