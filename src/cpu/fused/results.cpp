@@ -113,7 +113,7 @@ class ResultWalker : BlockWalker<C, Fused> {
     Tile tile = {block.shape.lines,
                  block.shape.width,
                  block.shape.width,
-                 {},
+                 {},  // NOLINT(*-invalid-enum-default-initialization): each has its own default.
                  problem_.rule,
                  problem_.epilogue,
                  1,
