@@ -105,8 +105,14 @@ NORMS = {
     "axis_put_back": (lambda m, x: x * (x.pow(2).mean(-1)[..., None] + m.eps).rsqrt(), "rms_norm"),
     "in_place": (in_place, "rms_norm"),
     "grouped": (grouped, "rms_norm"),
-    "gate_last": (lambda m, x: m.w * rms(x, m.eps) * F.silu(x.flip(0)), "rms_norm"),
-    "gate_first": (lambda m, x: m.w * rms(x * F.silu(x.flip(0)), m.eps), "rms_norm"),
+    "gate_last": (lambda m, x: m.w * rms(x, m.eps) * F.silu(x.flip(0)), "rms_norm + scale"),
+    "gate_first": (lambda m, x: m.w * rms(x * F.silu(x.flip(0)), m.eps), "x_scale + rms_norm"),
+    "modulated": (
+        lambda m, x: F.layer_norm(x, (WIDTH,)) * (1 + x[:, :1, :1]) + x[:, :1, 1:2],
+        "layer_norm + scale + shift",
+    ),
+    "then_add": (lambda m, x: x.flip(0) + rms(x, m.eps) * m.w, "rms_norm + shift"),
+    "instance": (lambda m, x: F.instance_norm(x, eps=m.eps).tanh(), "instance_norm + tanh"),
     "with_silu": (lambda m, x: F.silu(rms(x, m.eps) * m.w), "rms_norm + silu"),
     "used_twice": (used_twice, "rms_norm"),
     "over_channels": (over_channels, "layer_norm"),
@@ -139,7 +145,7 @@ NORMS = {
         lambda m, x: m.act(F.batch_norm(x, m.mean, m.var, m.w, m.b, m.training)),
         "batch_norm + relu",
     ),
-    "wan": (lambda m, x: F.normalize(x, dim=1) * 8**0.5 * channels(m.w), "normalize"),
+    "wan": (lambda m, x: F.normalize(x, dim=1) * 8**0.5 * channels(m.w), "normalize + scale"),
     "clamped": (lambda m, x: x / x.norm(1, -1, True).clamp(min=m.eps), "normalize"),
 }
 

@@ -95,6 +95,42 @@ def checkpointed(m, x):
     return torch.utils.checkpoint.checkpoint(lambda x: pre_norm(m, x), x, use_reentrant=False)
 
 
+def gated_stream(m, x):
+    total = x + x[:, :1, :1] * x.sin()
+    return F.layer_norm(total, (WIDTH,)) * (1 + x[:, 1:2]) @ total.mT
+
+
+def float32_stream(m, x):
+    total = x + x.detach().sin().bfloat16()
+    return F.rms_norm(total, (WIDTH,), m.w, m.eps) @ total.mT
+
+
+def gate_overwritten(m, x):
+    gate = x * 2
+    factor = 1 + gate
+    gate.zero_()
+    return rms(x, m.eps) * factor + gate.sum()
+
+
+def resnet_block(m, x):
+    y = F.batch_norm(x.sin(), m.mean, m.var, m.w, m.b, True)
+    y += F.batch_norm(x.cos(), None, None, None, None, True).flip(0)
+    return m.act(y)
+
+
+def running_mean_read(m, x):
+    y = F.batch_norm(x, m.mean, m.var, m.w, m.b, True)
+    return y + m.mean * 2
+
+
+def rotated(m, x, repeats=True):
+    q = (m.w * rms(x, m.eps)).transpose(1, 2)
+    angles = x.detach()[:, :, 0, :4]
+    angles = torch.cat((angles, angles if repeats else -angles), dim=-1)
+    turned = torch.cat((-q[..., 4:], q[..., :4]), dim=-1)
+    return q * (angles.cos() * 1.5).unsqueeze(1) + turned * angles.sin().unsqueeze(1)
+
+
 @pytest.mark.parametrize(
     ("formula", "expected"),
     [
@@ -102,19 +138,27 @@ def checkpointed(m, x):
         (post_norm, "add + layer_norm"),
         (checkpointed, "add + rms_norm"),
         (lambda m, x: rms(x + m.b, m.eps), "rms_norm"),
-        (sum_needed_first, "rms_norm"),
-        (addend_overwritten, "rms_norm"),
+        (gated_stream, "x_scale + add + layer_norm + scale"),
+        (float32_stream, "add + rms_norm"),
+        (gate_overwritten, "rms_norm"),
+        (resnet_block, "batch_norm + shift + relu"),
+        (running_mean_read, "batch_norm"),
+        (rotated, "rms_norm + rope"),
+        (lambda m, x: rotated(m, x, repeats=False), "rms_norm"),
+        (sum_needed_first, "rms_norm + shift"),
+        (addend_overwritten, "rms_norm + shift"),
         (input_overwritten, "rms_norm"),
-        (statistic_kept, "rms_norm"),
+        (statistic_kept, "rms_norm + shift"),
     ],
 )
 def test_a_neighbour_is_folded_only_where_nothing_else_can_tell(torch_device, formula, expected):
-    module = module_of(formula)
-    call, report = compiled(module.to(torch_device), "aot_eager")
+    module = module_of(formula).to(torch_device)
+    original = copy.deepcopy(module)
+    call, report = compiled(module, "aot_eager")
     x = torch.randn(SHAPE, device=torch_device)
-    found, wanted = observe(module, call, x), observe(module, module, x)
+    found, wanted = observe(module, call, x), observe(original, original, x)
     torch.testing.assert_close(found, wanted, rtol=1e-5, atol=1e-5)
-    assert list(report.replaced.values()) == [expected]
+    assert next(iter(report.replaced.values())) == expected
 
 
 class Block(nn.Module):
@@ -126,7 +170,7 @@ class Block(nn.Module):
     def forward(self, x):
         x = self.stem(x)
         x = x + self.mix(x)
-        return self.norm(x) + x
+        return self.mix(self.norm(x)) + x
 
 
 def assert_trains_as_eager(call, model, original, device):
@@ -182,6 +226,81 @@ def test_a_patched_module_compiles_with_any_back_end():
     assert list(report.replaced.values()) == ["rms_norm"]
 
 
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Returns the graphs that Inductor is given, which then run as they are."""
+    from torch._inductor import compile_fx
+
+    graphs = []
+    monkeypatch.setattr(
+        compile_fx, "compile_fx", lambda graph, *_, **__: graphs.append(graph) or graph
+    )
+    for module in (nt._inductor, nt._compiled_modules):
+        monkeypatch.setattr(module, "DEVICES", ["cpu"])
+    return graphs
+
+
+def between_products(m, x):
+    return F.layer_norm(x @ x.mT @ x + x, (WIDTH,)) @ x.mT
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.parametrize(
+    ("formula", "mode", "reason"),
+    [
+        (between_products, "reduce-overhead", None),
+        (between_products, "default", "too small"),
+        (lambda m, x: rms(x, m.eps).view(-1).cos(), "reduce-overhead", "steps after it"),
+        (lambda m, x: rms(x.cos(), m.eps) @ x.mT, "reduce-overhead", "step before it"),
+        (lambda m, x: F.batch_norm(x, m.mean, m.var), "reduce-overhead", "given statistics"),
+    ],
+)
+def test_inductor_keeps_a_norm_that_it_does_better(formula, mode, reason):
+    module, x = module_of(formula), torch.randn(SHAPE)
+    call, report = compiled(module, "inductor", mode=mode)
+    torch.testing.assert_close(call(x), module(x), rtol=1e-5, atol=1e-5)
+    assert len(report.replaced) == (reason is None)
+    assert [reason in each for each in report.left.values()] == [True] * (reason is not None)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.LayerNorm((3, WIDTH)),
+        lambda: nn.GroupNorm(2, WIDTH),
+        lambda: nn.InstanceNorm2d(WIDTH),
+        lambda: nn.BatchNorm2d(WIDTH),
+    ],
+)
+def test_inductor_gets_a_patched_modules_steps_and_keeps_the_centre(as_on_a_gpu, make):
+    module, exact, x = make(), make().double(), torch.randn(SHAPE) + 1e6
+    nt.patch(module)
+    y, *others = observe(module, torch.compile(module, fullgraph=True), x)
+    assert "normkit" not in as_on_a_gpu[0].code
+    expected = observe(exact, exact, x.double())
+    torch.testing.assert_close([y, *others], expected, rtol=1e-5, atol=1e-5, check_dtype=False)
+
+
+def test_the_back_end_folds_the_neighbours_of_a_patched_module():
+    model, x = nn.Sequential(nn.GroupNorm(2, WIDTH), nn.SiLU()), torch.randn(SHAPE)
+    expected = model(x)
+    nt.patch(model)
+    call, report = compiled(model)
+    torch.testing.assert_close(call(x), expected)
+    assert list(report.replaced.values()) == ["group_norm + silu"]
+
+
+def test_a_norm_gives_what_autocast_would_round_it_to(torch_device):
+    def model(x, weight):
+        with torch.autocast(torch_device, torch.bfloat16):
+            return F.linear(F.layer_norm(x, (WIDTH,)).view(-1, WIDTH), weight)
+
+    graphs, inputs = [], torch.randn(2, WIDTH, WIDTH, device=torch_device)
+    call, _ = compiled(model, lambda graph, _: graphs.append(graph) or graph)
+    torch.testing.assert_close(call(*inputs), model(*inputs))
+    assert "dtype = torch.bfloat16" in graphs[0].code
+
+
 def test_the_entry_point_names_the_back_end():
     table = r'\[project.entry-points.torch_dynamo_backends\]\nnormkit = "(.*)"'
     (value,) = re.findall(table, (ROOT / "pyproject.toml").read_text())
@@ -206,9 +325,10 @@ def test_inductor_gets_the_mode_and_the_options(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_model_trains_under_inductor(torch_device):
+def test_a_model_trains_under_inductor(torch_device, monkeypatch):
     original = Block().to(torch_device)
     model = copy.deepcopy(original)
+    monkeypatch.setattr(nt._inductor, "DEVICES", [])
     call, report = compiled(model, "inductor", dynamic=True)
     assert_trains_as_eager(call, model, original, torch_device)
     assert set(report.replaced.values()) == {"batch_norm + relu", "add + rms_norm"}

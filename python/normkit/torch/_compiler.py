@@ -1,5 +1,6 @@
 """`torch.compile(model, backend="normkit")`: normkit takes the norms, and Inductor the rest."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,9 +10,10 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import CompileContext
 from torch._subclasses import FakeTensor
 
+from normkit.torch._inductor import why_inductor_wins
 from normkit.torch._nodes import example
 from normkit.torch._patch import PatchReport
-from normkit.torch._rewriting import rewrite
+from normkit.torch._rewriting import Objection, rewrite
 
 
 class CompilerBackend:
@@ -30,26 +32,29 @@ class CompilerBackend:
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
         from torch._dynamo import lookup_backend  # Slow to import.
 
+        objection = None
+        if self.compiler == "inductor":
+            from torch._inductor import config, list_mode_options
+
+            mode, options = settings.pop("mode", None) or "default", settings.pop("options", {})
+            patches = settings["config_patches"] = list_mode_options(mode) | {
+                name.replace("-", "_"): value for name, value in options.items()
+            }
+            has_cuda_graphs = patches.get("triton.cudagraphs", config.triton.cudagraphs)
+            objection = functools.partial(why_inductor_wins, has_cuda_graphs=has_cuda_graphs)
         # The body of a checkpoint or of a branch is a graph of its own.
         for name, each in module.named_modules(prefix=str(CompileContext.current_compile_id())):
             if isinstance(each, fx.GraphModule):
-                self._rewrite(name, each)
-        if self.compiler == "inductor":
-            from torch._inductor import list_mode_options
-
-            mode, options = settings.pop("mode", None) or "default", settings.pop("options", {})
-            settings["config_patches"] = list_mode_options(mode) | {
-                name.replace("-", "_"): value for name, value in options.items()
-            }
+                self._rewrite(name, each, objection)
         return lookup_backend(self.compiler)(module, inputs, **settings)
 
-    def _rewrite(self, name: str, module: fx.GraphModule) -> None:
+    def _rewrite(self, name: str, module: fx.GraphModule, objection: Objection | None) -> None:
         values = map(example, module.graph.nodes)
         fake = next((each for each in values if isinstance(each, FakeTensor)), None)
         if fake is None:
             return
         with fake.fake_mode, enable_python_dispatcher():
-            outcome = rewrite(module.graph)
+            outcome = rewrite(module.graph, objection=objection)
         module.recompile()
         for node, call in outcome.taken.items():
             self.report.replaced[_place(name, node)] = call

@@ -14,11 +14,22 @@ from torch.utils._python_dispatch import _disable_current_modes
 import normkit
 from normkit._native import torch_are_plain_floats
 from normkit.torch._checks import unusual_kind
+from normkit.torch._compiled_modules import is_left_to_compiler, record_steps
 from normkit.torch._foldable import make_foldable
 from normkit.torch._nodes import FLOAT_TYPES
 
 _PROXY = "a torch.fx proxy outside a parent module"
 _ONNX = "input for ONNX's exporter"
+_COMPILER = "input for a compiler that fuses its steps"
+
+
+def norm_obstacle(input: Any, module: nn.Module) -> str | None:
+    """As `obstacle`, for one of `torch.nn`'s norms."""
+    # Only RMSNorm's original takes a weight of any type.
+    kind = obstacle(input, module if isinstance(module, nn.RMSNorm) else None)
+    if kind is None and is_dynamo_compiling() and is_left_to_compiler(module, input):
+        return _COMPILER
+    return kind
 
 
 def obstacle(input: Any, module: nn.Module | None = None) -> str | None:
@@ -73,6 +84,8 @@ def hand_over(
     """Give a call that met an obstacle to the method of the class that `module` had before."""
     if kind == _PROXY:
         return trace_as_leaf(module, original, *inputs, **named)
+    if kind == _COMPILER:
+        return record_steps(module, original, *inputs)
     if kind != _ONNX and not is_dynamo_compiling():
         warn_once(f"a module given {kind} runs its original forward")
     return original(*inputs, **named)

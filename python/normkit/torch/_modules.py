@@ -11,7 +11,7 @@ from normkit.torch._functional import (
     local_response_norm,
     rms_norm,
 )
-from normkit.torch._handover import hand_over, obstacle, trace_as_leaf
+from normkit.torch._handover import hand_over, norm_obstacle, trace_as_leaf
 from normkit.torch._updatable import require_writable
 
 
@@ -19,7 +19,7 @@ class LayerNorm(nn.LayerNorm):
     """`torch.nn.LayerNorm` on normkit."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if kind := obstacle(input):
+        if kind := norm_obstacle(input, self):
             return hand_over(self, kind, super().forward, input)
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
@@ -28,7 +28,7 @@ class RMSNorm(nn.RMSNorm):
     """`torch.nn.RMSNorm` on normkit."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if kind := obstacle(x, self):  # Only this one's original takes a weight of any type.
+        if kind := norm_obstacle(x, self):
             return hand_over(self, kind, super().forward, x)
         return rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
@@ -37,7 +37,7 @@ class GroupNorm(nn.GroupNorm):
     """`torch.nn.GroupNorm` on normkit."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if kind := obstacle(input):
+        if kind := norm_obstacle(input, self):
             return hand_over(self, kind, super().forward, input)
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
@@ -46,14 +46,14 @@ class LocalResponseNorm(nn.LocalResponseNorm):
     """`torch.nn.LocalResponseNorm` on normkit."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if kind := obstacle(input):
+        if kind := norm_obstacle(input, self):
             return hand_over(self, kind, super().forward, input)
         return local_response_norm(input, self.size, self.alpha, self.beta, self.k)
 
 
 class BatchNormBase(_BatchNorm):
     def forward(self, input: Tensor) -> Tensor:
-        if (kind := obstacle(input)) and not self._would_lose_other_ranks():
+        if (kind := norm_obstacle(input, self)) and not self._would_lose_other_ranks():
             return hand_over(self, kind, super().forward, input)
         self._check_input_dim(input)
         if self.training:
@@ -115,7 +115,7 @@ class InstanceNormBase(_InstanceNorm):
         return super().forward(input)
 
     def _apply_instance_norm(self, input: Tensor) -> Tensor:
-        if kind := obstacle(input):
+        if kind := norm_obstacle(input, self):
             return hand_over(self, kind, super()._apply_instance_norm, input)
         return instance_norm(
             input,

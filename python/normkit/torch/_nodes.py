@@ -72,7 +72,7 @@ def argument(node: Node, place: int, *names: str, default: Any = None) -> Any:
     return next((node.kwargs[name] for name in names if name in node.kwargs), default)
 
 
-def _spelling(node: Any) -> str:
+def spelling(node: Any) -> str:
     """Return the name by which PyTorch or Python was called, or "" for anything else."""
     if not isinstance(node, Node):
         return ""
@@ -85,7 +85,7 @@ def _spelling(node: Any) -> str:
 
 
 def writes_in_place(node: Node) -> bool:
-    name = _spelling(node)
+    name = spelling(node)
     if name in _AUGMENTED or name in ("setitem", "__setitem__"):
         return is_tensor(node.args[0])
     if name.endswith("_") and not name.endswith("__"):
@@ -101,7 +101,7 @@ def operation(node: Any) -> str:
 
     An in-place call counts as the ordinary one if nothing else can see the tensor that it changes.
     """
-    name = _spelling(node)
+    name = spelling(node)
     if not name or not node.args or node.kwargs.get("out") is not None:
         return ""
     if writes_in_place(node):
@@ -136,7 +136,7 @@ def is_barrier(node: Node) -> bool:
     """Whether a node may change a tensor, or the mode in which later nodes run."""
     if node.op in ("placeholder", "get_attr", "output") or node.target is expect:
         return False
-    name = _spelling(node)
+    name = spelling(node)
     return (
         not name
         or name.startswith("_")  # As `_set_grad_enabled` and `_enter_autocast` do.
@@ -147,14 +147,28 @@ def is_barrier(node: Node) -> bool:
     )
 
 
+def written_by(node: Node) -> list[Node] | None:
+    """Return the tensors that a step changes, or None if it may change any, or a mode."""
+    if "normkit_writes" in node.meta:
+        return list(node.meta["normkit_writes"])
+    if not is_barrier(node):
+        return []
+    name = spelling(node)
+    if name in ("batch_norm", "instance_norm"):
+        written = node.all_input_nodes[1:] if node.args else node.all_input_nodes
+        return list(filter(is_tensor, written))
+    is_plain_write = writes_in_place(node) and node.args and not name.startswith("_")
+    return [node.args[0]] if is_plain_write and is_tensor(node.args[0]) else None
+
+
 def hides_earlier_shapes(node: Node) -> bool:
     """Whether it changes a tensor's shape in place, and so that of the earlier nodes' example."""
     names = ("t_", "transpose_", "swapaxes_", "swapdims_", "squeeze_", "unsqueeze_", "set_")
-    return _spelling(node) in (*names, "resize_", "resize_as_", "as_strided_")
+    return spelling(node) in (*names, "resize_", "resize_as_", "as_strided_")
 
 
 def starts_forward_mode(node: Node) -> bool:
-    return _spelling(node).endswith("enter_dual_level")
+    return spelling(node).endswith("enter_dual_level")
 
 
 def without_casts(node: Any) -> Any:
@@ -181,6 +195,48 @@ def is_reshape(node: Any) -> bool:
         return all(each is None or each is ... or each == slice(None) for each in index)
     is_named = name in ("view", "reshape", "unsqueeze", "squeeze", "flatten")
     return is_named and example(node).dtype == example(node.args[0]).dtype
+
+
+def is_view(node: Any) -> bool:
+    """Whether a node only rearranges its first argument, or picks from it."""
+    names = ("transpose", "permute", "movedim", "unflatten", "getitem", "expand")
+    return (operation(node) in names and is_tensor(node.args[0])) or is_reshape(node)
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """Whether two lengths or strides are equal in every call."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # Slow to import.
+
+    return bool(statically_known_true(one == other))
+
+
+def has_shape_of(node: Any, like: Node) -> bool:
+    own, wanted = example(node).shape, example(like).shape
+    return len(own) == len(wanted) and all(map(is_same, own, wanted))
+
+
+def broadcasts_to(node: Any, x: Node) -> bool:
+    """Whether `node` is a float tensor that could be an operand beside x."""
+    own, like = example(node), example(x)
+    if not isinstance(own, Tensor) or own.dtype not in FLOAT_TYPES or own.device != like.device:
+        return False
+    pairs = zip(reversed(own.shape), reversed(like.shape), strict=False)
+    return own.dim() <= like.dim() and all(is_same(a, 1) or is_same(a, b) for a, b in pairs)
+
+
+def ancestors(result: Node, inputs: set[Any]) -> list[Node]:
+    """Return `result` and the tensors between it and `inputs`, the last first."""
+    found, waiting = set(), [result]
+    while waiting:
+        node = waiting.pop()
+        if node in found or node in inputs or node.op in ("placeholder", "get_attr"):
+            continue
+        found.add(node)
+        # Any other argument of those gives only a type or a shape.
+        reads_one = operation(node) in ("cast", "expand_as") or is_reshape(node)
+        earlier = node.args[:1] if reads_one else node.all_input_nodes
+        waiting += [e for e in earlier if is_tensor(e) or operation(e) in ("var_mean", "chunk")]
+    return sorted(found, reverse=True)
 
 
 def operands(node: Any, name: str) -> list[tuple[Any, Any]]:

@@ -7,7 +7,7 @@ between the steps, and nothing else. `_neighbours` then extends a match over the
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
@@ -30,6 +30,14 @@ from normkit.torch._nodes import (
 )
 
 
+class Term(NamedTuple):
+    """As an `Operand`, of a node."""
+
+    array: Node
+    offset: float = 0.0
+    activation: str | None = None
+
+
 @dataclass
 class Norm:
     """A call of normkit's that gives the value of the node `result`."""
@@ -50,6 +58,16 @@ class Norm:
     needs_lengths: bool = False
     #: Nodes that compute with lengths, and that count as the numbers which they are now.
     constants: list[Node] = field(default_factory=list)
+    #: Those that it has of x_scale, scale and shift.
+    terms: dict[str, Term] = field(default_factory=dict)
+    #: The cos and sin of a rotation, whose halves are equal, and two axes that are swapped first.
+    tables: list[Node] = field(default_factory=list)
+    swap: tuple[Any, ...] | None = None
+
+    def running(self) -> list[Node]:
+        """Return the running statistics that it may update."""
+        found = map(self.options.get, ("running_mean", "running_var"))
+        return [each for each in found if isinstance(each, Node)]
 
     def keeps_x(self) -> bool:
         """Whether its backward pass, if it has one and no activation, reads x."""

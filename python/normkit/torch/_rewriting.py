@@ -13,31 +13,40 @@ from torch.autograd import forward_ad
 from torch.fx import Node
 from torch.fx.node import map_arg
 
+from normkit._keywords import Operand, Rope
 from normkit.torch import _functional, _spelled
 from normkit.torch._checks import unusual_kind
 from normkit.torch._handover import unusable_device
-from normkit.torch._neighbours import absorb_neighbours
+from normkit.torch._inductor import type_under_autocast
+from normkit.torch._neighbours import absorb_neighbours, as_product
 from normkit.torch._nodes import (
     FLOAT_TYPES,
+    ancestors,
+    broadcasts_to,
     example,
     expect,
+    has_shape_of,
     hides_earlier_shapes,
-    is_barrier,
     is_reshape,
+    is_same,
     is_tensor,
     known,
+    only_user,
     operands,
     operation,
     source,
     starts_forward_mode,
     writes_in_place,
+    written_by,
 )
-from normkit.torch._recognition import NearMiss, Norm, recognize
+from normkit.torch._recognition import NearMiss, Norm, Term, recognize
 
 _FUSED_ADDS: dict[str, Callable[..., Any]] = {
     "layer_norm": _functional.add_layer_norm,
     "rms_norm": _functional.add_rms_norm,
 }
+#: From a norm and the tensors that it normalizes: why the graph's compiler should keep it, if so.
+Objection = Callable[[Norm, list[Node]], str | None]
 
 
 @dataclass
@@ -50,7 +59,9 @@ class Outcome:
     left: dict[Node, str] = field(default_factory=dict)
 
 
-def rewrite(graph: fx.Graph, *, is_of_module: bool = False) -> Outcome:
+def rewrite(
+    graph: fx.Graph, *, is_of_module: bool = False, objection: Objection | None = None
+) -> Outcome:
     """Rewrite `graph` in place. The mode of its fake tensors must be active.
 
     A module's graph is to run on other lengths than its examples', so it gets calls of `expect`
@@ -60,31 +71,59 @@ def rewrite(graph: fx.Graph, *, is_of_module: bool = False) -> Outcome:
     writes = [node for node in graph.nodes if writes_in_place(node)]
     reshapes = list(filter(hides_earlier_shapes, writes))
     has_tangents = forward_ad._current_level >= 0 or any(map(starts_forward_mode, graph.nodes))
+
+    def replace(node: Node, with_operands: bool) -> None:
+        if (norm := recognize(node)) is None:
+            return
+        if has_tangents:
+            raise NearMiss("the graph is differentiated in forward mode")
+        if any(node < later for later in reshapes):
+            raise NearMiss("a tensor is reshaped in place after it")
+        absorb_neighbours(norm, with_operands=with_operands, is_of_module=is_of_module)
+        replacement = _Replacement(graph, norm, writes, is_of_module, with_operands)
+        try:
+            outcome.taken[node] = replacement.commit(objection)
+        except _Objected:
+            raise
+        except NearMiss:
+            if not with_operands:
+                raise
+            replace(node, with_operands=False)
+
     for node in list(graph.nodes):
         if node._erased:
             continue
+        # A module's graph checks its operands' shapes, which is too late once it has had an effect.
+        is_late = is_of_module and any(each < node for each in writes if not operation(each))
         try:
-            if (norm := recognize(node)) is not None:
-                if has_tangents:
-                    raise NearMiss("the graph is differentiated in forward mode")
-                if any(node < later for later in reshapes):
-                    raise NearMiss("a tensor is reshaped in place after it")
-                absorb_neighbours(norm)
-                outcome.taken[node] = _Replacement(graph, norm, writes).commit(is_of_module)
+            replace(node, with_operands=not is_late)
         except NearMiss as reason:
             outcome.left[node] = str(reason)
     return outcome
 
 
+class _Objected(NearMiss):
+    """Fewer neighbours would do no better."""
+
+
 class _Replacement:
     """Adds a norm's new nodes before its result, and takes them out again unless they will do."""
 
-    def __init__(self, graph: fx.Graph, norm: Norm, writes: list[Node]) -> None:
+    def __init__(
+        self,
+        graph: fx.Graph,
+        norm: Norm,
+        writes: list[Node],
+        is_of_module: bool,
+        with_operands: bool,
+    ) -> None:
         self.graph, self.norm, self.writes = graph, norm, writes
+        self.is_of_module, self.with_operands = is_of_module, with_operands
         self.added: list[Node] = []
         self.total: tuple[Node, Node] | None = None
+        self.normalized = [norm.x]
 
-    def commit(self, is_of_module: bool) -> str:
+    def commit(self, objection: Objection | None) -> str:
         norm, graph = self.norm, self.graph
         x = example(norm.x)
         _require_ordinary(norm.x)
@@ -92,16 +131,24 @@ class _Replacement:
             raise NearMiss(f"its input is a tensor of {x.dtype}")
         if reason := unusual_kind(x) or unusable_device(x.device):
             raise NearMiss(f"its input is {reason}")
+        wanted = example(norm.result)
+        can_narrow = not self.is_of_module and norm.name != "local_response_norm"
+        narrowed = type_under_autocast(norm.result) if can_narrow else None
         try:
             with graph.inserting_before(norm.result), torch.no_grad():
-                y = self._add_nodes(is_of_module)
+                y = self._add_nodes(narrowed or wanted.dtype)
             replaced = self._replaced_nodes()
-            _require_same_layout(example(y), example(norm.result))
+            pairs = [(norm.result, y), *filter(None, [self.total])]
+            if not all(_has_layout(example(new), example(old)) for old, new in pairs):
+                raise NearMiss("normkit's result would have another shape or other strides")
+            if objection is not None and (reason := objection(norm, self.normalized)):
+                raise _Objected(reason)
         except NearMiss:
             for node in reversed(self.added):
                 graph.erase_node(node)
             raise
-        y.meta.update(norm.result.meta)
+        for old, new in pairs:
+            new.meta.update(old.meta | {"normkit_writes": new.meta["normkit_writes"]})
         norm.result.replace_all_uses_with(y)
         if self.total is not None:
             old, new = self.total
@@ -109,7 +156,10 @@ class _Replacement:
         for node in replaced:
             if not node.users:
                 graph.erase_node(node)
-        steps = ("add" if self.total else None, norm.name, norm.options.get("activation"))
+        before = ["x_scale" * ("x_scale" in norm.terms), "add" * bool(self.total)]
+        after = [name for name in ("scale", "shift") if name in norm.terms]
+        last = [norm.options.get("activation"), "rope" * bool(norm.tables)]
+        steps = (*before, norm.name, *after, *last)
         return " + ".join(filter(None, steps))
 
     def _call(self, function: Any, /, *arguments: Any, **options: Any) -> Node:
@@ -124,14 +174,15 @@ class _Replacement:
         kind = "call_method" if is_method else "call_function"
         node = self.graph.create_node(kind, function, arguments, options)
         node.meta["example_value"] = value
+        node.meta["normkit_writes"] = self.norm.running() if function is self.norm.function else []
         self.added.append(node)
         return node
 
     def _cast(self, node: Node, dtype: torch.dtype) -> Node:
         return node if example(node).dtype == dtype else self._call("to", node, dtype)
 
-    def _add_nodes(self, is_of_module: bool) -> Node:
-        norm = self.norm
+    def _add_nodes(self, dtype: torch.dtype) -> Node:
+        norm, is_of_module = self.norm, self.is_of_module
         if is_of_module:
             for node in norm.constants:
                 self._call(expect, node, example(node))
@@ -145,7 +196,7 @@ class _Replacement:
                     stride = self._call("stride", norm.x, axis)
                     self._call(expect, stride, example(stride))
 
-        x, dtype = norm.x, example(norm.result).dtype
+        x = norm.x
         sizes = {example(x).dtype.itemsize, dtype.itemsize}
         if sizes != {2, 4}:  # Kernels change the type only between those.
             x = self._cast(x, torch.promote_types(example(x).dtype, dtype))
@@ -158,13 +209,44 @@ class _Replacement:
         elif may_be_widened and not is_spelled and norm.name != "local_response_norm":
             options["dtype"] = example(x).dtype  # Autocast has had its say in the example.
 
-        if x is norm.x and not is_of_module and self._can_fuse_add(options):
-            return self._cast(self._fused_add(options), dtype)
-        if norm.name == "group_norm" and "activation" in options and not example(x).is_cpu:
-            x = self._call("contiguous", x)  # As PyTorch's result is there.
-        elif self._is_written_later(x) and norm.keeps_x():
+        if x is norm.x and not is_of_module and (addends := self._addends(options)):
+            return self._cast(self._fused_add(*addends, options), dtype)
+        has_keywords = bool(norm.terms or norm.tables) or (norm.axes is None and norm.gain != 1)
+        reorders = "activation" in options and norm.name in ("group_norm", "instance_norm")
+        if not is_spelled and (has_keywords or reorders):
+            x = self._call(_spelled.in_pytorchs_order, x, norm.name)
+        if self._is_written_later(x) and norm.keeps_x():
             x = self._call(_spelled.copy_for_backward, x)
-        return self._cast(self._call(norm.function, x, **options), dtype)
+        if norm.swap is not None:
+            x = self._call("transpose", x, *norm.swap)
+        return self._cast(self._call(norm.function, x, **options, **self._neighbours(x)), dtype)
+
+    def _neighbours(self, x: Node) -> dict[str, Any]:
+        norm = self.norm
+        keywords: dict[str, Any] = {}
+        for name, (array, offset, activation) in norm.terms.items():
+            if self.is_of_module:
+                fits = self._call(_spelled.lies_along, array, x)
+                if not example(fits):
+                    raise NearMiss("an operand lies in another order than x")
+                self._call(expect, fits, True)
+            if self._is_written_later(array):
+                array = self._call(_spelled.copy_for_backward, array)
+            keywords[name] = Operand(array, offset, activation) if offset or activation else array
+        if norm.axes is None and norm.gain != 1:
+            scale, wide = (
+                keywords.get("scale"),
+                torch.promote_types(example(x).dtype, torch.float32),
+            )
+            keywords["scale"] = (
+                norm.gain
+                if scale is None
+                else self._call(operator.mul, self._cast(scale, wide), norm.gain)
+            )
+        if norm.tables:
+            half = (..., slice(None, self._lengths()[0] // 2))
+            keywords["rope"] = Rope(*[self._call(operator.getitem, t, half) for t in norm.tables])
+        return keywords
 
     def _affine(self, x_type: torch.dtype, y_type: torch.dtype) -> dict[str, Any]:
         norm, options = self.norm, {}
@@ -228,33 +310,60 @@ class _Replacement:
             is_tensor(node) and torch._C._is_alias_of(example(node), example(x)) for node in written
         )
 
-    def _can_fuse_add(self, options: dict[str, Any]) -> bool:
+    def _addends(self, options: dict[str, Any]) -> tuple[Node, Node, Term | None] | None:
+        """Return x, the residual and x_scale, if the norm can make the sum that it is given."""
         norm = self.norm
-        x, axes = norm.x, norm.axes or ()
+        total, axes = norm.x, norm.axes or ()
         if norm.name not in _FUSED_ADDS or not axes or axes != tuple(range(-len(axes), 0)):
-            return False
-        if operation(x) != "add" or not all(map(is_tensor, x.args)) or self._is_written_later(x):
-            return False
-        if not all(_has_layout(example(each), example(x)) for each in x.args):
-            return False
-        inside = _ancestors(norm.result, {x, *self._inputs(options)})
-        # The sum is now made later, so nothing else may need it, or change an addend, until then.
-        return (
-            example(x).is_contiguous()
-            and all(user in inside or user > norm.result for user in x.users)
+            return None
+        add = total.args[0] if operation(total) == "cast" else total  # It may be rounded later.
+        if operation(add) != "add" or (add is not total and only_user(add) is not total):
+            return None
+        if "x_scale" in norm.terms or norm.tables or self._is_written_later(total):
+            return None
+        if not all(broadcasts_to(each, add) and has_shape_of(each, add) for each in add.args):
+            return None
+        arrays = [term.array for term in norm.terms.values()]
+        others = self._inputs(options, arrays)
+        inside = ancestors(norm.result, {total, *others})
+        # The sum is now made later, so nothing else may need it until then.
+        if not (
+            example(total).is_contiguous()
+            and total not in others
+            and all(user in inside or user > norm.result for user in total.users)
             and all(user in inside for each in inside[1:] for user in each.users)
-            and not any(map(is_barrier, _between(x, norm.result, inside)))
-        )
+        ):
+            return None
+        readings = []
+        for x, residual in operands(add, "add"):
+            x, residual, x_scale = source(x), source(residual), None
+            if self.with_operands and len(x.users) == 1 and (product := as_product(x)):
+                x, x_scale = product
+            own, dtype = example(x).dtype, example(total).dtype
+            fits = own == dtype or (own.itemsize, dtype) == (2, torch.float32)
+            if fits and example(residual).dtype == dtype and example(x).is_contiguous():
+                readings.append((x, residual, x_scale))
+        # In a model the residual is the earlier of the two.
+        best = max(readings, key=lambda each: (each[2] is not None, each[0]), default=None)
+        if best is None or (best[2] is not None and self._is_written_later(best[0])):
+            return None
+        read = [*best[:2], *(best[2] or ())[:1]]
+        first = ancestors(total, set(read))[-1]
+        own_steps = [*inside, add, *self.added]
+        return None if _is_disturbed(first, norm.result, own_steps, read) else best
 
-    def _fused_add(self, options: dict[str, Any]) -> Node:
+    def _fused_add(
+        self, x: Node, residual: Node, x_scale: Term | None, options: dict[str, Any]
+    ) -> Node:
         norm = self.norm
+        if x_scale is not None:
+            norm.terms["x_scale"] = x_scale
         options.pop("axes", None)
         options.setdefault("normalized_shape", self._lengths())
         options.setdefault("dtype", example(norm.x).dtype)
-        pair = self._call(_FUSED_ADDS[norm.name], *norm.x.args, **options)
+        pair = self._call(_FUSED_ADDS[norm.name], x, residual, **options, **self._neighbours(x))
         y, total = (self._call(operator.getitem, pair, place) for place in (0, 1))
-        total.meta.update(norm.x.meta)
-        self.total = norm.x, total
+        self.total, self.normalized = (norm.x, total), [x]
         return y
 
     def _inputs(self, *others: Any) -> set[Node]:
@@ -264,8 +373,9 @@ class _Replacement:
 
     def _replaced_nodes(self) -> list[Node]:
         """Return the nodes whose work the new ones do, the last first."""
-        replaced = _ancestors(self.norm.result, self._inputs())  # With a fused add's sum.
-        if any(map(is_barrier, _between(replaced[-1], replaced[0], [*replaced, *self.added]))):
+        inputs = self._inputs()
+        replaced = ancestors(self.norm.result, inputs)  # With a fused add's sum.
+        if _is_disturbed(replaced[-1], replaced[0], [*replaced, *self.added], [*inputs, *replaced]):
             raise NearMiss("a tensor or a mode may change between its steps")
         return replaced
 
@@ -281,49 +391,30 @@ def _is_float(node: Any) -> bool:
     return is_tensor(node) and example(node).dtype in FLOAT_TYPES
 
 
-def _ancestors(result: Node, inputs: set[Node]) -> list[Node]:
-    """Return `result` and the tensors between it and `inputs`, the last first."""
-    found, waiting = set(), [result]
-    while waiting:
-        node = waiting.pop()
-        if node in found or node in inputs or node.op in ("placeholder", "get_attr"):
-            continue
-        found.add(node)
-        # Any other argument of those gives only a type or a shape.
-        reads_one = operation(node) in ("cast", "expand_as") or is_reshape(node)
-        earlier = node.args[:1] if reads_one else node.all_input_nodes
-        waiting += [each for each in earlier if is_tensor(each) or operation(each) == "var_mean"]
-    return sorted(found, reverse=True)
-
-
-def _between(first: Node, last: Node, excluded: list[Node]) -> list[Node]:
-    nodes = []
+def _is_disturbed(first: Node, last: Node, own: list[Node], read: list[Node]) -> bool:
+    """Whether a step between two, other than `own`, may change a mode or what is `read`."""
+    tensors = [example(each) for each in read if is_tensor(each)]
     while first is not last:
         first = first.next
-        if first not in excluded:
-            nodes.append(first)
-    return nodes
+        if first in own:
+            continue
+        written = written_by(first)
+        if written is None or any(
+            torch._C._is_alias_of(example(each), tensor) for each in written for tensor in tensors
+        ):
+            return True
+    return False
 
 
 def _has_layout(one: torch.Tensor, other: torch.Tensor) -> bool:
-    from torch.fx.experimental.symbolic_shapes import statically_known_true  # Slow to import.
-
-    def same(a: Any, b: Any) -> bool:
-        return bool(statically_known_true(a == b))
-
     return (
-        (one.dtype, one.device, one.dim()) == (other.dtype, other.device, other.dim())
-        and all(map(same, one.shape, other.shape))
+        (one.device, one.dim()) == (other.device, other.dim())
+        and all(map(is_same, one.shape, other.shape))
         and (
-            any(same(length, 0) for length in one.shape)
+            any(is_same(length, 0) for length in one.shape)
             or all(
-                same(length, 1) or same(a, b)
+                is_same(length, 1) or is_same(a, b)
                 for length, a, b in zip(one.shape, one.stride(), other.stride(), strict=True)
             )
         )
     )
-
-
-def _require_same_layout(found: torch.Tensor, wanted: torch.Tensor) -> None:
-    if not _has_layout(found, wanted):
-        raise NearMiss("normkit's result would have another shape or other strides")
