@@ -136,6 +136,21 @@ def test_a_float32_stream_beside_16_bits(torch_device, name, dtype):
     assert_within_rounding(found, exactly(partial(call, COMPOSED), tensors))
 
 
+@pytest.mark.parametrize("name", ["sharded_layer_norm", "sharded_rms_norm", "sync_batch_norm"])
+def test_a_split_norm_takes_operands(torch_device, name):
+    def call(functions, x, scale, shift):
+        keywords = {"scale": nt.Operand(scale, 1), "shift": shift, "activation": "silu"}
+        arguments = (None, None) if "batch" in name else ((16,), None)
+        if functions is nt:
+            return getattr(nt, name)(x, *arguments, eps=0.01, **keywords)
+        keywords |= {"training": True} if "batch" in name else {}
+        return getattr(COMPOSED, name.partition("_")[2])(x, *arguments, eps=0.01, **keywords)
+
+    tensors = FUSED["gate-first"].tensors(torch_device, torch.bfloat16)
+    found = results_and_gradients(partial(call, nt), tensors)
+    assert_within_rounding(found, exactly(partial(call, COMPOSED), tensors))
+
+
 def test_autocast_gives_the_plain_calls_type(torch_device):
     x = torch.randn(2, 8, 8, device=torch_device).bfloat16()
     with torch.autocast(torch_device, torch.bfloat16):

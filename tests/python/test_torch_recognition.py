@@ -324,6 +324,13 @@ def test_patching_leaves_the_random_numbers_and_the_state():
     assert list(vars(module)) == before[2]
 
 
+def test_tracing_gives_pytorch_no_device_guard_that_would_end_with_its_thread(monkeypatch):
+    calls = []
+    monkeypatch.setattr(torch._C, "_ensureCUDADeviceGuardSet", lambda: calls.append(1), False)
+    patched(module_of(NORMS["textbook"][0]))
+    assert not calls
+
+
 class KernelNorm(Formula):
     """Its kernel is out of a tracer's sight."""
 

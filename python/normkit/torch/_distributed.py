@@ -21,16 +21,34 @@ from normkit.torch._checks import (
     require_tensors,
     trailing_axes,
 )
+from normkit.torch._composed import after_norm
 from normkit.torch._conventions import (
     DEFAULT_RMS_EPS,
     affine_parameters,
     as_autocast_would,
     in_image_order,
 )
+from normkit.torch._jacobians import wide_dtype
+from normkit.torch._keywords import EPILOGUE, AnyOperand, read_neighbours
 from normkit.torch._modules import BatchNormBase
 from normkit.torch._running import add_terms, include_update_in_recomputation
-from normkit.torch._shards import Split, normalize_shard
+from normkit.torch._shards import Split, Whole, normalize_shard
 from normkit.torch._updatable import require_updatable
+
+
+def _normalize(
+    operation: str,
+    x: Tensor,
+    parameters: tuple[Tensor | None, Tensor | None],
+    split: Split,
+    **operands: Any,
+) -> tuple[Tensor, Whole]:
+    """As `normalize_shard`. With an operand, PyTorch's operations take the steps after the norm."""
+    if not (given := read_neighbours(operation, x, operands)):
+        return normalize_shard(x, *parameters, split)
+    given.update(zip(EPILOGUE, (*split.epilogue, 0.01, None), strict=False))
+    n, whole = normalize_shard(x, *parameters, split._replace(epilogue=(None, 0.01, wide_dtype(x))))
+    return after_norm(n, given).to(given["dtype"] or x.dtype), whole
 
 
 def sharded_layer_norm(
@@ -43,6 +61,8 @@ def sharded_layer_norm(
     activation: str | None = None,
     negative_slope: float = 0.01,
     dtype: torch.dtype | None = None,
+    scale: AnyOperand | None = None,
+    shift: AnyOperand | None = None,
     group: Any = None,
 ) -> Tensor:
     """`layer_norm` of rows of which each rank holds a part, of its own `normalized_shape`."""
@@ -52,7 +72,8 @@ def sharded_layer_norm(
     x = as_autocast_would(input, "layer_norm", dtype).contiguous()
     weight, bias = affine_parameters(x, weight, bias)
     eps = read_real("sharded_layer_norm", "eps", eps)
-    return normalize_shard(x, weight, bias, Split(axes, eps, epilogue, group))[0]
+    split = Split(axes, eps, epilogue, group)
+    return _normalize("sharded_layer_norm", x, (weight, bias), split, scale=scale, shift=shift)[0]
 
 
 def sharded_rms_norm(
@@ -64,6 +85,8 @@ def sharded_rms_norm(
     activation: str | None = None,
     negative_slope: float = 0.01,
     dtype: torch.dtype | None = None,
+    scale: AnyOperand | None = None,
+    shift: AnyOperand | None = None,
     group: Any = None,
 ) -> Tensor:
     """`rms_norm` of rows of which each rank holds a part, of its own `normalized_shape`."""
@@ -73,7 +96,8 @@ def sharded_rms_norm(
     x = as_autocast_would(input, "rms_norm", dtype).contiguous()
     weight, _ = affine_parameters(x, weight, None)
     eps = DEFAULT_RMS_EPS[x.dtype] if eps is None else read_real("sharded_rms_norm", "eps", eps)
-    return normalize_shard(x, weight, None, Split(axes, eps, epilogue, group, is_centred=False))[0]
+    split = Split(axes, eps, epilogue, group, is_centred=False)
+    return _normalize("sharded_rms_norm", x, (weight, None), split, scale=scale, shift=shift)[0]
 
 
 def sync_batch_norm(
@@ -88,6 +112,8 @@ def sync_batch_norm(
     activation: str | None = None,
     negative_slope: float = 0.01,
     dtype: torch.dtype | None = None,
+    scale: AnyOperand | None = None,
+    shift: AnyOperand | None = None,
     group: Any = None,
 ) -> Tensor:
     """`batch_norm` in training, of a batch of which each rank holds a part.
@@ -116,7 +142,8 @@ def sync_batch_norm(
     weight, bias = _along_channels(x, "weight", weight), _along_channels(x, "bias", bias)
     axes = (0, *range(2, x.dim()))
     eps = read_real("sync_batch_norm", "eps", eps)
-    y, whole = normalize_shard(x, weight, bias, Split(axes, eps, epilogue, group))
+    split = Split(axes, eps, epilogue, group)
+    y, whole = _normalize("sync_batch_norm", x, (weight, bias), split, scale=scale, shift=shift)
     if running_mean is not None:
         momentum = as_number(momentum)
         spread = whole.variance * (whole.length / (whole.length - 1) * momentum)

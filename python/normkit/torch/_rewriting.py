@@ -69,6 +69,7 @@ def rewrite(
     """
     outcome = Outcome()
     writes = [node for node in graph.nodes if writes_in_place(node)]
+    effects = [node for node in writes if not operation(node)]
     reshapes = list(filter(hides_earlier_shapes, writes))
     has_tangents = forward_ad._current_level >= 0 or any(map(starts_forward_mode, graph.nodes))
 
@@ -94,7 +95,7 @@ def rewrite(
         if node._erased:
             continue
         # A module's graph checks its operands' shapes, which is too late once it has had an effect.
-        is_late = is_of_module and any(each < node for each in writes if not operation(each))
+        is_late = is_of_module and any(each < node for each in effects)
         try:
             replace(node, with_operands=not is_late)
         except NearMiss as reason:

@@ -39,6 +39,15 @@ _MOST_FOR_A_CLASS = 256
 _TRACING = threading.Lock()
 
 
+class _FakesOfRealTensors(FakeTensorMode):  # type: ignore[misc]
+    """It needs no stand-in for a GPU that is missing.
+
+    PyTorch 2.11's would belong to the tracing thread, and crash the process once that has ended.
+    """
+
+    avoid_device_init = False
+
+
 @dataclass(frozen=True)
 class Specialization:
     #: Takes the module, `args` and `kwargs`, and returns the call's result or `_MISS`.
@@ -76,7 +85,7 @@ def specialize(kind: Any, module: nn.Module, args: Any, kwargs: Any) -> Speciali
         trace.guard(f"not {trace.constant(torch._C._is_any_autocast_enabled)}()")
 
     def trace_and_rewrite() -> tuple[str | None, bool, bool]:
-        with _TRACING, FakeTensorMode(), contextlib.ExitStack() as modes:
+        with _TRACING, _FakesOfRealTensors(), contextlib.ExitStack() as modes:
             modes.enter_context(_unlogged())
             if gc.isenabled():  # The screen would take a finalizer for a call of the model's.
                 gc.disable()
