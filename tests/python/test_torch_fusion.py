@@ -136,8 +136,19 @@ def test_a_float32_stream_beside_16_bits(torch_device, name, dtype):
     assert_within_rounding(found, exactly(partial(call, COMPOSED), tensors))
 
 
+@pytest.fixture
+def one_rank():
+    distributed = torch.distributed
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    yield
+    distributed.destroy_process_group()
+
+
+@pytest.mark.usefixtures("one_rank")
 @pytest.mark.parametrize("name", ["sharded_layer_norm", "sharded_rms_norm", "sync_batch_norm"])
-def test_a_split_norm_takes_operands(torch_device, name):
+def test_a_split_norm_takes_operands(name):
+    torch.manual_seed(0)
+
     def call(functions, x, scale, shift):
         keywords = {"scale": nt.Operand(scale, 1), "shift": shift, "activation": "silu"}
         arguments = (None, None) if "batch" in name else ((16,), None)
@@ -146,7 +157,7 @@ def test_a_split_norm_takes_operands(torch_device, name):
         keywords |= {"training": True} if "batch" in name else {}
         return getattr(COMPOSED, name.partition("_")[2])(x, *arguments, eps=0.01, **keywords)
 
-    tensors = FUSED["gate-first"].tensors(torch_device, torch.bfloat16)
+    tensors = FUSED["gate-first"].tensors("cpu", torch.bfloat16)
     found = results_and_gradients(partial(call, nt), tensors)
     assert_within_rounding(found, exactly(partial(call, COMPOSED), tensors))
 
@@ -213,7 +224,8 @@ def test_the_backward_pass_gets_the_forward_calls_statistics(torch_device, name)
     found = results_and_gradients(partial(case.call, nt), tensors)
     assert_within_rounding(found, exactly(partial(case.call, COMPOSED), [x, *others]))
 
-    step = case.call(nt, *tensors).grad_fn
+    y = case.call(nt, *tensors)  # It keeps its step's tensors alive.
+    step = y.grad_fn
     statistics = step.saved_tensors[-1] if name in FUSED else step.options[-1]
     groups = tensors[0].detach().double()
     is_of_batch = statistics.dim() == 2
@@ -262,7 +274,7 @@ def quantized_calls(functions, x, residual, weight, quantize):
 
 
 @pytest.mark.parametrize("quantize", QUANTIZERS, ids=["rows", "blocks", "given"])
-@pytest.mark.parametrize("route", ["plain", "compiled"])
+@pytest.mark.parametrize("route", ["plain", pytest.param("compiled", marks=pytest.mark.slow)])
 def test_quantizing_has_the_bits_of_the_plain_operators(torch_device, quantize, route):
     x, residual = torch.randn(2, 3, 40, device=torch_device).bfloat16()
     tensors, call = (x, residual, x[0] + 1), partial(quantized_calls, nt)

@@ -65,7 +65,9 @@ def by_route(route, update, x, *running):
 
 
 @each_function
-@pytest.mark.parametrize("route", ["plain", "autograd", "compiled", "exported"])
+@pytest.mark.parametrize(
+    "route", ["plain", "autograd", "exported", pytest.param("compiled", marks=pytest.mark.slow)]
+)
 def test_a_running_value_comes_out_if_it_is_representable(torch_device, name, route):
     for dtype, values, before, momentum in EXTREMES:
         x = torch.tensor([[values]] * 2, dtype=getattr(torch, dtype), device=torch_device)

@@ -49,7 +49,7 @@ def _is_transparent(node: Any) -> bool:
         return not is_training or argument(node, 1, "p") == 0
     if name == "cast":
         return bool(example(node).dtype == example(node.args[0]).dtype)
-    return name == "contiguous" or is_view(node)
+    return name in ("contiguous", "unbind", "chunk", "split", "getitem") or is_view(node)
 
 
 def _readers(node: Node) -> Iterator[tuple[Node, Node]]:

@@ -35,7 +35,7 @@ class Term(NamedTuple):
 
     array: Node
     offset: float = 0.0
-    activation: str | None = None
+    activation: Any = None
 
 
 @dataclass

@@ -39,7 +39,7 @@ _MOST_FOR_A_CLASS = 256
 _TRACING = threading.Lock()
 
 
-class _FakesOfRealTensors(FakeTensorMode):  # type: ignore[misc]
+class _FakesOfRealTensors(FakeTensorMode):
     """It needs no stand-in for a GPU that is missing.
 
     PyTorch 2.11's would belong to the tracing thread, and crash the process once that has ended.
