@@ -91,8 +91,8 @@ std::string declare(const Slot& slot, int number) {
 }
 
 std::string declare(const Traits& traits) {
-  if (traits.dtype == DType{}) return {};
-  return join("const $role_TYPE = ", static_cast<int>(traits.dtype),
+  if (!traits.dtype) return {};
+  return join("const $role_TYPE = ", static_cast<int>(*traits.dtype),
               "i;\nconst $role_FORM = ", traits.form,
               "u;\nconst $role_ACTIVATION = ", static_cast<int>(traits.activation),
               "u;\nconst $role_OFFSETS = ", traits.has_offset ? 1 : 0, "u;\n");

@@ -3,6 +3,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -29,8 +30,8 @@ struct Slot {
 
 /// What a shader is compiled for, of a neighbour's tensor: such constants as `scale_TYPE`.
 struct Traits {
-  DType dtype{};  ///< Without one, there are no constants.
-  int form = 0;   ///< How it lies, in the kernel's own terms.
+  std::optional<DType> dtype = std::nullopt;  ///< Without one, there are no constants.
+  int form = 0;                               ///< How it lies, in the kernel's own terms.
   Activation activation = Activation::none;
   bool has_offset = false;
 
