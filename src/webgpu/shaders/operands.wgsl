@@ -41,7 +41,10 @@ fn $role_wide(element: f32) -> Wide {
   var value = wide(element, 0);
   if $role_OFFSETS != 0u {
     let offset = u.$role_offset;
-    value = add_wide(add_wide(value, wide(offset.head, offset.exponent)), wide(offset.tail, offset.exponent));
+    // Unrolled, this takes SwiftShader minutes to compile.
+    for (var i = u.zero; i < 2u; i++) {
+      value = add_wide(value, wide(select(offset.head, offset.tail, i == 1u), offset.exponent));
+    }
   }
   return activated_wide(value, $role_ACTIVATION);
 }
