@@ -9,10 +9,19 @@ struct Product {
   exponent: i32,
 }
 
-// What rounding has taken from `sum`, which is a + b.
-fn lost_in_sum(a: Wide, b: Wide, sum: Wide) -> Wide {
-  if a.exponent >= b.exponent { return subtract_wide(b, subtract_wide(sum, a)); }
-  return subtract_wide(a, subtract_wide(sum, b));
+// What rounding has taken from `factor`, which is element + offset, in units of its exponent.
+fn lost_in_offset(element: f32, factor: Wide) -> f32 {
+  let given = u.x_scale_offset;
+  let own = wide(element, 0);
+  let lead = max(own.exponent, exponent_of(magnitude_of(given.head)) + given.exponent);
+  let a = scaled(own.mantissa, own.exponent - lead);
+  let b = scaled(given.head, given.exponent - lead);
+  // Knuth's sum.
+  let sum = fence(a + b);
+  let of_b = fence(sum - a);
+  let error = fence(fence(a - fence(sum - of_b)) + fence(b - of_b));
+  let rest = fence(fence(sum - scaled(factor.mantissa, factor.exponent - lead)) + scaled(given.tail, given.exponent - lead));
+  return scaled(rest + error, lead - factor.exponent);
 }
 
 fn product_at(place: Place) -> Product {
@@ -28,12 +37,7 @@ fn product_at(place: Place) -> Product {
   let lower = fence4(both - upper);
   tail = fence(fence(fence(fence(upper.x * upper.y - head) + upper.x * lower.y) + lower.x * upper.y) + lower.x * lower.y);
   if x_scale_OFFSETS != 0u && x_scale_ACTIVATION == 0u {
-    let offset = u.x_scale_offset;
-    let own = wide(element, 0);
-    let first = wide(offset.head, offset.exponent);
-    let partial = add_wide(own, first);
-    let lost = add_wide(lost_in_sum(own, first, partial), lost_in_sum(partial, wide(offset.tail, offset.exponent), factor));
-    tail = fence(tail + x.mantissa * scaled(lost.mantissa, lost.exponent - factor.exponent));
+    tail = fence(tail + x.mantissa * lost_in_offset(element, factor));
   }
 #endif
   return Product(head, tail, x.exponent + factor.exponent);
