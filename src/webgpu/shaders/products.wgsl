@@ -37,7 +37,10 @@ fn product_at(place: Place) -> Product {
   let lower = fence4(both - upper);
   tail = fence(fence(fence(fence(upper.x * upper.y - head) + upper.x * lower.y) + lower.x * upper.y) + lower.x * lower.y);
   if x_scale_OFFSETS != 0u && x_scale_ACTIVATION == 0u {
-    tail = fence(tail + x.mantissa * lost_in_offset(element, factor));
+    // Outside a loop that hides its element, this takes SwiftShader minutes to compile.
+    for (var i = u.zero; i < 1u; i++) {
+      tail = fence(tail + x.mantissa * lost_in_offset(bitcast<f32>(bitcast<u32>(element) + i), factor));
+    }
   }
 #endif
   return Product(head, tail, x.exponent + factor.exponent);
