@@ -26,9 +26,12 @@ fn turned(own: vec4<f32>, other: vec4<f32>, cosine: vec4<f32>, sine: vec4<f32>) 
   return fence4(fma(fence4(own), cosine, fence4(fence4(other) * sine)));
 }
 
+// Whether their products with the tables can lose nothing that matters to a subnormal number.
+fn turn_plainly(values: vec4<f32>) -> bool { return are_above(values, -80); }
+
 fn turned_carefully(own: f32, other: f32, cosine: f32, sine: f32) -> f32 {
   let plain = turned(vec4(own), vec4(other), vec4(cosine), vec4(sine)).x;
-  if magnitude_of(plain) < INFINITY { return plain; }
+  if (magnitude_of(plain) < INFINITY) & turn_plainly(vec4(own, other, 0.0, 0.0)) { return plain; }
   return tamed(bits_of(add_wide(multiply_wide(wide(own, 0), wide(cosine, 0)),
                                 multiply_wide(wide(other, 0), wide(sine, 0)))));
 }

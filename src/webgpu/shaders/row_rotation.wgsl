@@ -17,9 +17,14 @@ fn checked(low: vec4<f32>, high: vec4<f32>, are_plain: bool) -> Unrounded {
   return Unrounded(low, high, are_plain & are_finite(abs(low) + abs(high)));
 }
 
+fn unturned_of(slot: u32, transform: Transform) -> Unrounded {
+  let y = unrounded_of(slot, transform);
+  return Unrounded(y.low, y.high, y.are_plain & turn_plainly(y.low) & turn_plainly(y.high));
+}
+
 // These return false, and store nothing, if the slot needs care.
 fn store_lone_slot(slot: u32, transform: Transform) -> bool {
-  var y = unrounded_of(slot, transform);
+  var y = unturned_of(slot, transform);
 #if INTERLEAVES
   let pair = start_of(slot) / 2u;
   if pair < u.pairs {
@@ -40,8 +45,8 @@ fn store_lone_slot(slot: u32, transform: Transform) -> bool {
 }
 
 fn store_partners(slot: u32, transform: Transform) -> bool {
-  let a = unrounded_of(slot, transform);
-  let b = unrounded_of(slot + PARTNER, transform);
+  let a = unturned_of(slot, transform);
+  let b = unturned_of(slot + PARTNER, transform);
   let low = entries + i32(start_of(slot));
   let high = low + i32(PER_QUAD - 4u);
   let cosines = Eight(cos_four(low.x), cos_four(high.x));
