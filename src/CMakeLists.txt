@@ -5,7 +5,6 @@ add_library(normkit
   core/tensor.cpp
   ops/call.cpp
   ops/elementwise.cpp
-  ops/gradient_stages.cpp
   ops/grouping.cpp
   ops/lowering.cpp
   ops/lrn.cpp

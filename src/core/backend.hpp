@@ -58,10 +58,8 @@ class Backend {
   /// Otherwise y goes to memory, and a second step `only_quantizes`.
   [[nodiscard]] virtual bool quantizes_within(const Fused& /*problem*/) const { return true; }
 
-  /// Whether it has one kernel for these gradients, which are otherwise lowered to sweeps.
-  [[nodiscard]] virtual bool fuses(const Gradients& /*problem*/) const { return false; }
-  /// How many elements of a cell it sums as one piece. That must follow from the layout alone.
-  [[nodiscard]] virtual Index piece_length(const Sweep& sweep) const { return sweep.length; }
+  /// Whether it is quicker on this problem as a `Fused` step, although that has no neighbours.
+  [[nodiscard]] virtual bool prefers_fused(const Problem& /*problem*/) const { return false; }
 
   /// Fills in the context's explanation.
   virtual void explain(Plan& plan, const Job& job) const;

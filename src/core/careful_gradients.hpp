@@ -102,6 +102,11 @@ class CarefulGradients : CarefulGroup<C, Gradients> {
     return ds * this->read(problem_.neighbours.scales_x ? kX : kAddend, element);
   }
 
+  /// Turned back through the rotation.
+  [[nodiscard]] NORMKIT_HD_RARE Number dy(Index element) const {
+    return this->rotated(element, -1, [&](Index i) { return Number(this->read(kDy, i)); });
+  }
+
   /// Whether any element has a dy that its factors don't make 0. Zero weights are common.
   template <class Team>
   NORMKIT_HD bool has_terms(Index length, Team& team) const {
@@ -121,10 +126,6 @@ class CarefulGradients : CarefulGroup<C, Gradients> {
     Number dn;
     Number g;
   };
-
-  [[nodiscard]] NORMKIT_HD_RARE Number dy(Index element) const {
-    return this->rotated(element, -1, [&](Index i) { return Number(this->read(kDy, i)); });
-  }
 
   [[nodiscard]] NORMKIT_HD_RARE Terms terms(Index element) const {
     const Epilogue& epilogue = problem_.epilogue;

@@ -26,31 +26,18 @@ struct Coefficients : Transform<C> {
 
 inline constexpr int kCoefficients = 6;
 
-/// What the forward kernels are to report for `start_coefficients`, which takes it as float64. They
-/// give a norm of zeros any finite gain, so the L2 norm is measured as a root mean square.
-template <class C>
-Rule measuring_rule(const Rule& rule) {
-  const bool is_l1 = rule.statistic == Statistic::l1_norm;
-  Rule measuring =
-      rule.averages()
-          ? rule
-          : Rule::make<C>(rule.statistic, is_l1 ? Divisor::norm : Divisor::eps_under_root, 0, true);
-  measuring.reports_in_frame = true;
-  return measuring;
-}
-
 NORMKIT_HD bool is_ordinary_divisor(double divisor) {
   return divisor > 0x1p-60 && divisor < 0x1p60;
 }
 
-/// x̂ = (x · scale − mean) / divisor.
+/// x̂ = (x − mean) / divisor.
 template <class C>
-NORMKIT_HD Transform<C> transform_for(double mean, double divisor, double scale = 1) {
-  if (scale == 1 && is_ordinary_divisor(divisor)) {
+NORMKIT_HD Transform<C> transform_for(double mean, double divisor) {
+  if (is_ordinary_divisor(divisor)) {
     const auto pivot = static_cast<C>(mean);
     return {1, pivot, static_cast<C>(1 / divisor), static_cast<C>((pivot - mean) / divisor)};
   }
-  return finish_carefully<C>({.scale = scale, .pivot = mean, .variance = divisor},
+  return finish_carefully<C>({.pivot = mean, .variance = divisor},
                              {.statistic = Statistic::l1_norm, .divisor = Divisor::norm})
       .transform;
 }
@@ -74,19 +61,13 @@ NORMKIT_HD bool is_below_eps(double norm, double eps) {
   return norm < eps * (1 - (4 * std::numeric_limits<C>::epsilon()));
 }
 
-/// `measured` is the report of `measuring_rule`, or holds the caller's mean and variance.
+/// From any summary, however extreme.
 template <class C>
-NORMKIT_HD Coefficients<C> start_coefficients(const Rule& rule, const Report& measured,
-                                              double length) {
-  if (rule.statistic == Statistic::given) return {given_transform<C>(rule, measured), 0, 0};
-  const double scale = measured.variance < 0 ? -measured.variance : 1;
-  if (rule.averages())
-    return {transform_for<C>(rule.centres() ? measured.mean : 0, 1 / measured.rstd, scale), 0, 1};
-  const double norm = rule.statistic != Statistic::l1_norm ? std::sqrt(length) / measured.rstd
-                      : scale == 1                         ? measured.variance
-                                                           : 1 / measured.rstd;
-  if (is_below_eps<C>(norm, rule.eps * scale)) return {transform_for<C>(0, rule.eps), 0, 0};
-  return {transform_for<C>(0, norm, scale), 0, 1};
+NORMKIT_HD Coefficients<C> start_coefficients(const Summary<double>& summary, const Rule& rule) {
+  const double norm =
+      rule.statistic == Statistic::l1_norm ? summary.variance : std::sqrt(summary.variance);
+  const bool is_constant = !rule.averages() && is_below_eps<C>(norm, rule.eps * summary.scale);
+  return {finish_carefully<C>(summary, rule).transform, 0, is_constant ? C{0} : C{1}};
 }
 
 template <class C, class Sum>

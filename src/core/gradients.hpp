@@ -31,10 +31,6 @@ struct Gradients : NormWithNeighbours<kGradientRoles> {
   [[nodiscard]] NORMKIT_HD bool has_parameter_gradients() const {
     return has(kDweight) || has(kDbias);
   }
-
-  /// Whether each group is a contiguous row of a narrow type, and all rows have the same
-  /// parameters, and dy is the gradient of a plain store.
-  [[nodiscard]] bool has_plain_rows() const;
 };
 
 /// The one reduced axis is the channels.

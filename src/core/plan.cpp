@@ -27,14 +27,7 @@ void Plan::place(std::byte* workspace) {
   for (Step& step : steps()) {
     std::visit(
         [&](auto& own) {
-          if constexpr (requires { own.operands; }) {
-            for (Operand& operand : own.operands) move(operand.data);
-          }
-          if constexpr (requires { own.sums; }) move(own.sums.data);
-          if constexpr (requires { own.coefficients; }) {
-            move(own.coefficients.data);
-            move(own.coefficients.marks);
-          }
+          for (Operand& operand : own.operands) move(operand.data);
         },
         step);
   }

@@ -8,14 +8,13 @@
 #include <variant>
 #include <vector>
 
-#include "core/gradient_steps.hpp"
 #include "core/gradients.hpp"
 #include "core/problem.hpp"
 
 namespace normkit {
 
 using Step = std::variant<Problem, Fused, ElementwiseProblem, LrnProblem, MergeProblem, Gradients,
-                          LrnGradients, Sweep, Finish, Mend>;
+                          LrnGradients>;
 
 /// The workspace holds the temporaries, which pass from step to step, and after them whatever a
 /// back end needs within one step.

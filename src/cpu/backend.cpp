@@ -91,8 +91,6 @@ class CpuBackend final : public Backend {
   }
 
 #ifndef __EMSCRIPTEN__
-  [[nodiscard]] bool fuses(const Gradients& /*problem*/) const override { return true; }
-
   void explain(Plan& plan, const Job& job) const override {
     if (const std::string& model = job.context->explanation->model; !model.empty())
       fail(ErrorCode::invalid_value, job.operation, "model is '", model,

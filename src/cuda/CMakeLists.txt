@@ -1,11 +1,15 @@
 # The schedules need no CUDA, so that every build can explain a call.
 target_sources(normkit PRIVATE
   schedules/columns.cpp
+  schedules/fused.cpp
   schedules/gradients.cpp
   schedules/lookahead.cpp
   schedules/lrn.cpp
   schedules/rows.cpp
-  schedules/scheduler.cpp)
+  schedules/scheduler.cpp
+  schedules/sums.cpp
+  schedules/tiles.cpp
+  schedules/units.cpp)
 if(NOT NORMKIT_HAS_CUDA)
   return()
 endif()
@@ -16,11 +20,15 @@ set_source_files_properties(schedules/scheduler.cpp TARGET_DIRECTORY normkit PRO
 target_link_libraries(normkit PRIVATE CUDA::cudart_static)
 
 add_library(normkit_kernels_cuda OBJECT
-  kernels/gradient_finish.cu
+  kernels/gradient_tiles.cu
+  kernels/tiles.cu
+  kernels/fused_rows.cu
+  kernels/fused_gradient_rows.cu
+  kernels/careful.cu
   kernels/gradient_lrn.cu
-  kernels/gradient_mend.cu
   kernels/gradient_rows.cu
-  kernels/gradient_sweep.cu
+  kernels/gradient_sums.cu
+  kernels/transposition.cu
   kernels/elementwise.cu
   kernels/columns.cu
   kernels/grid_rows.cu

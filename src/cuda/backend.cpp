@@ -1,5 +1,6 @@
 #include "core/backend.hpp"
 
+#include "cuda/fused_launchers.hpp"
 #include "cuda/launchers.hpp"
 #include "cuda/schedules.hpp"
 #include "cuda/scratch.hpp"
@@ -42,26 +43,46 @@ class Engine : public Scheduler {
     launch_merge(on_device, queue_);
   }
 
-  void run(const Gradients& problem, const Shaped<GradientRowPlan>& schedule,
-           std::byte* workspace) const {
-    if (!problem.has_parameter_gradients())
-      return launch_gradient_rows(problem, schedule.shape, nullptr, queue_);
-    launch_gradient_rows(problem, schedule.shape, reinterpret_cast<GradientSums<float>*>(workspace),
-                         queue_);
-    launch_finish_columns(
-        finish_columns(problem, {workspace, problem.length, schedule.shape.blocks, true}), queue_);
+  void run(const Fused& problem, const FusedSchedule& schedule, std::byte* workspace) const {
+    if (schedule.kernel == FusedSchedule::Kernel::rows)
+      return launch_fused_rows(problem, schedule.rows, queue_);
+    if (schedule.kernel == FusedSchedule::Kernel::careful) return launch_carefully(problem, queue_);
+    run_tiles(problem, schedule.tiles, workspace, nullptr);
   }
 
-  void run(const Sweep& sweep, const Shaped<SweepPlan>& schedule, std::byte* /*workspace*/) const {
-    launch_sweep(sweep, schedule.shape, queue_);
+  void run(const Gradients& step, const GradientSchedule& schedule, std::byte* workspace) const {
+    using enum GradientSchedule::Kernel;
+    const Gradients& problem = schedule.reordered ? *schedule.reordered : step;
+    std::byte* const sums = schedule.sums.count != 0 ? workspace + schedule.sums_offset : nullptr;
+    if (schedule.transposition) launch_transposition(*schedule.transposition, queue_);
+    if (schedule.kernel == plain_rows)
+      launch_gradient_rows(problem, schedule.plain_rows, reinterpret_cast<float*>(sums), queue_);
+    if (schedule.kernel == rows) launch_fused_gradient_rows(problem, schedule.rows, sums, queue_);
+    if (schedule.kernel == tiles) run_tiles(problem, schedule.tiles, workspace, sums);
+    if (schedule.kernel == careful) launch_carefully(problem, sums, queue_);
+    if (schedule.sums.count != 0) launch_sums(problem, schedule.sums, sums, queue_);
   }
 
-  template <class Kind>
-  void run(const Kind& step, const Schedule& /*schedule*/, std::byte* /*workspace*/) const {
+  void run(const LrnGradients& problem, const Shaped<LrnGradientPlan>& schedule,
+           std::byte* /*workspace*/) const {
+    launch_lrn_gradients(problem, schedule.shape, queue_);
+  }
+
+  void run(const ElementwiseProblem& step, const Schedule& /*schedule*/,
+           std::byte* /*workspace*/) const {
     launch_step(step, queue_);
   }
 
  private:
+  /// A context that can't hold all the blocks at once gets fewer.
+  template <class Norm>
+  void run_tiles(const Norm& problem, TilePlan plan, std::byte* workspace, void* sums) const {
+    const TileWorkspace memory = {reinterpret_cast<unsigned*>(workspace),
+                                  workspace + arrival_bytes(plan), sums};
+    while (!launch_tiles(problem, plan, memory, queue_))
+      halve_blocks(plan, problem.dtype(), std::is_same_v<Norm, Gradients>);
+  }
+
   /// False if the context has refused a cooperative grid.
   bool start(const Problem& problem, const NormSchedule& schedule, const Launch& launch,
              std::byte* workspace) const {

@@ -1,7 +1,6 @@
 // The boundary between the host's planning and the kernels.
 #pragma once
 
-#include "core/gradient_steps.hpp"
 #include "cuda/device.hpp"
 #include "cuda/plans.hpp"
 
@@ -33,17 +32,6 @@ void launch_lrn_in_registers(const LrnProblem& problem, const LrnPlan& plan, con
 /// If `copy` is set, it has room for x, and the kernel reads x from there.
 void launch_lrn_tiled(const LrnProblem& problem, const LrnPlan& plan, void* copy,
                       const Queue& queue);
-
-/// Each block leaves its Σdy and Σdy·x̂ of each column in `sums`, unless that is null.
-void launch_gradient_rows(const Gradients& problem, const GradientRowPlan& plan,
-                          GradientSums<float>* sums, const Queue& queue);
-
-void launch_sweep(const Sweep& sweep, const SweepPlan& plan, const Queue& queue);
-void launch_step(const Finish& finish, const Queue& queue);
-/// For what `finish_columns` makes of the sums that `launch_gradient_rows` leaves.
-void launch_finish_columns(const Finish& finish, const Queue& queue);
-void launch_step(const Mend& mend, const Queue& queue);
-void launch_step(const LrnGradients& problem, const Queue& queue);
 
 /// The architecture whose source the current device runs: 80, 90 and so on.
 int compiled_architecture(std::string_view operation);

@@ -67,6 +67,9 @@ struct Geometry {
   Index shared_bytes = 0;
   Index cluster = 1;
   bool is_cooperative = false;  ///< All blocks must be resident at once.
+  /// Of `shared_bytes`. It is the same for all of a kernel's launches, which threads may make at
+  /// once.
+  Index shared_limit = Index{97} << 10;
 };
 
 /// What is known about weight and bias when a loop over a row is compiled. All forms give the same
@@ -213,33 +216,5 @@ struct LrnPlan {
 
 /// Windows that reach no further than this stay in registers.
 inline constexpr int kMaxRegisterReach = 4;
-
-/// A team takes every `teams`th row, the next of which is always on its way to shared memory.
-struct GradientRowPlan {
-  int packs_per_thread;
-  int team;
-  int block;
-  int streams;  ///< x, dy, and dsum if there is one.
-  Index blocks;
-  Index shared_bytes;
-};
-
-inline constexpr int kMaxGradientTeam = 512;
-/// Rows of a team that shared memory holds. More in flight only make the stores wait.
-inline constexpr int kGradientBuffers = 2;
-
-/// A thread keeps a weight and two sums for each of this many elements, or half as many again.
-inline constexpr int kGradientElements = 16;
-
-/// A thread takes `width` neighbouring elements at a time: of one cell, or one each of as many
-/// cells.
-struct SweepPlan {
-  bool runs_across_cells;
-  int width;
-  int members;  ///< The threads that share a piece of a cell; a power of two.
-};
-
-inline constexpr int kSweepBlock = 256;
-inline constexpr int kSweepWidth = 4;
 
 }  // namespace normkit::cuda

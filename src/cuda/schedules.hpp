@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/backend.hpp"
-#include "cuda/plans.hpp"
+#include "cuda/fused_plans.hpp"
 
 namespace normkit::cuda {
 
@@ -47,6 +47,28 @@ struct NormSchedule : Schedule {
   }
 };
 
+struct FusedSchedule : Schedule {
+  enum class Kernel : std::uint8_t { rows, tiles, careful };
+  Kernel kernel;
+  UnitPlan rows;
+  TilePlan tiles;
+};
+
+struct GradientSchedule : Schedule {
+  enum class Kernel : std::uint8_t { none, plain_rows, rows, tiles, careful };
+  Kernel kernel;
+  std::optional<Transposition> transposition;
+  /// The step's own with its kept axes in another order, if the kernel wants that.
+  std::optional<Gradients> reordered;
+  GradientRowPlan plain_rows;
+  UnitPlan rows;
+  TilePlan tiles;
+  SumPlan sums;
+  Index sums_offset = 0;  ///< In the workspace, of what `sums` adds up.
+
+  GradientSchedule() {}  // NOLINT(modernize-use-equals-default): as for Problem.
+};
+
 /// The engine of core/backend.hpp, without what runs.
 class Scheduler {
  public:
@@ -56,19 +78,18 @@ class Scheduler {
 
   [[nodiscard]] NormSchedule prepare(const Problem& problem) const;
   [[nodiscard]] Shaped<LrnPlan> prepare(const LrnProblem& problem) const;
-  [[nodiscard]] Shaped<GradientRowPlan> prepare(const Gradients& problem) const;
-  static Shaped<SweepPlan> prepare(const Sweep& sweep);
+  [[nodiscard]] FusedSchedule prepare(const Fused& problem) const;
+  [[nodiscard]] GradientSchedule prepare(const Gradients& problem) const;
+  static Shaped<LrnGradientPlan> prepare(const LrnGradients& problem);
   static Schedule prepare(const MergeProblem& problem);
   static Schedule prepare(const ElementwiseProblem& /*problem*/) { return {}; }
-  static Schedule prepare(const Finish& /*finish*/) { return {}; }
-  static Schedule prepare(const Mend& /*mend*/) { return {}; }
-  static Schedule prepare(const LrnGradients& /*problem*/) { return {}; }
 
   static void describe(const Problem& problem, const NormSchedule& schedule, Kernels& list);
   static void describe(const LrnProblem& problem, const Shaped<LrnPlan>& schedule, Kernels& list);
-  static void describe(const Gradients& problem, const Shaped<GradientRowPlan>& schedule,
+  static void describe(const Fused& problem, const FusedSchedule& schedule, Kernels& list);
+  static void describe(const Gradients& problem, const GradientSchedule& schedule, Kernels& list);
+  static void describe(const LrnGradients& problem, const Shaped<LrnGradientPlan>& schedule,
                        Kernels& list);
-  static void describe(const Sweep& sweep, const Shaped<SweepPlan>& schedule, Kernels& list);
   static void describe(const Step& step, const Schedule& schedule, Kernels& list);
 
  private:
@@ -80,8 +101,8 @@ class PlanningBackend : public Backend {
  public:
   [[nodiscard]] const Support& support(Device device) const override;
   [[nodiscard]] BackendInfo describe() const override;
-  [[nodiscard]] bool fuses(const Gradients& problem) const override;
-  [[nodiscard]] Index piece_length(const Sweep& sweep) const override;
+  [[nodiscard]] bool quantizes_within(const Fused& problem) const override;
+  [[nodiscard]] bool prefers_fused(const Problem& problem) const override;
   void explain(Plan& plan, const Job& job) const override;
 
  protected:
@@ -107,10 +128,46 @@ Lookahead plan_lookahead(const Problem& problem, const Geometry& grid,
 
 LrnPlan plan_lrn(const LrnProblem& problem, const DeviceProperties& device);
 
-/// None if the rows don't suit the fused kernel, which does not depend on the device.
-std::optional<GradientRowPlan> plan_gradient_rows(const Gradients& problem, int multiprocessors);
-SweepPlan plan_sweep(const Sweep& sweep);
-Index sweep_piece_length(const Sweep& sweep);
+std::string describe_grid(const Geometry& grid, Phase phase = Phase::whole);
+
+/// For one reduced axis of at most `max_unit_row`.
+UnitPlan plan_fused_rows(const Fused& problem, const DeviceProperties& device);
+Index max_unit_row(DType dtype);
+/// None if the outputs that are sums don't suit it. Puts first the kept axes that all of those
+/// ignore.
+std::optional<UnitPlan> plan_fused_gradient_rows(Gradients& problem, int dy_role,
+                                                 const DeviceProperties& device);
+
+/// For any problem without a prologue, a rotation or quantizing. dy is read from `dy_role`.
+TilePlan plan_tiles(const Fused& problem, const DeviceProperties& device);
+TilePlan plan_tiles(const Gradients& problem, int dy_role, const DeviceProperties& device);
+/// Whether tiles would take it in whole packs, with its parameters in registers.
+bool suits_tiles(const Problem& problem);
+/// Gives a plan fewer blocks, which need no more workspace.
+void halve_blocks(TilePlan& plan, DType dtype, bool is_backward);
+Index tile_exchange_bytes(const TilePlan& plan, DType dtype);
+/// What comes before the sums that a band's blocks exchange.
+inline Index arrival_bytes(const TilePlan& plan) {
+  return plan.exchanges ? plan.bands * kLineBytes : 0;
+}
+Explanation::Kernel describe_tiles(const char* name, const TilePlan& plan, int passes_if_streamed);
+
+/// Whether an output is there, and is more than one element's term.
+bool is_summed(const Gradients& problem, int role);
+
+/// Where the terms of the outputs that are sums lie in a table.
+struct SumTable {
+  /// For each of the problem's axes, the entries from one index to the next. The table lacks an
+  /// axis of 0.
+  std::array<Index, kMaxRank + 2> strides{};
+  Index outermost_size = 0;  ///< Unless 0, it stands for that of the outermost kept axis.
+  Index parts = 1;           ///< One more axis, which every output sums over.
+  Index part_stride = 0;
+};
+
+/// With no table, every element is a term.
+void add_summed_output(const Gradients& problem, int role, const SumTable* table, Index first,
+                       SumPlan& plan);
 
 /// Whether every `width` elements along `line`, some of the layout's axes, are one aligned
 /// access.

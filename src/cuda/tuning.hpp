@@ -46,6 +46,10 @@ struct Tuning {
   Index cluster_lookahead_bytes = 1572864;
   Index max_interleaved_lookahead_bytes = 8388608;
 
+  // Rows with neighbours.
+  Index unit_block = 128;  ///< Threads, where a block holds several rows.
+  Index unit_gradient_block = 256;
+
   // LRN.
   Index lrn_block = 128;
   Index unpacked_lrn_block = 256;               ///< Its ends share sectors with the next block's.

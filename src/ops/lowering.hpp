@@ -16,19 +16,12 @@ void lower_gradients(Call& call, const Arguments& arguments, Plan& plan);
 void lower_lrn(Call& call, const Arguments& arguments, Plan& plan);
 void lower_merge(Call& call, const Arguments& given, Plan& plan);
 
-/// A backward pass of any layout: x's statistics from the forward kernels, the sums of each group
-/// and of each parameter, and then dx.
-void add_gradient_stages(const Gradients& problem, const Backend& backend, Plan& plan);
-
 /// Adds the steps of a problem that has elements.
-void add_plain(const Problem& problem, Plan& plan);
+void add_plain(const Backend& backend, const Problem& problem, Plan& plan);
 
 /// An activation with the call's slope, and an offset, which is refused under `name` if too large.
 Epilogue epilogue_of(const Call& call, const Arguments& arguments, Activation activation,
                      const char* name, double offset);
-
-/// Takes short runs that lie beside the next group's as columns, which is quicker than one by one.
-void bundle_short_runs(Problem& problem);
 
 struct Term {
   Argument tensor;

@@ -201,7 +201,7 @@ void add_fused(const Call& call, const Fused& problem, Plan& plan) {
   for (int role = kY; role < kValues; ++role) quantizing.drop(role);
   for (const int role : {kValues, kScales, kGivenScale}) norm.drop(role);
   norm.keep(0, 0);
-  norm.has_plain_y() ? add_plain(plain_problem(norm), plan) : plan.add(norm);
+  norm.has_plain_y() ? add_plain(call.backend(), plain_problem(norm), plan) : plan.add(norm);
   plan.add(quantizing);
 }
 

@@ -63,17 +63,6 @@ bool runs_suit_columns(const Problem& problem) {
   return run.size <= kMaxBundle && run.stride[kX] == 1 && problem.kept()[0].stride[kX] == run.size;
 }
 
-// Kernels fuse the addition only into plain rows, which they sum in one way whatever else the call
-// holds. Any other sum is written first, so y has the plain operator's bits in either case.
-void add_sum_first(Problem problem, Plan& plan) {
-  plan.add(addition_of(problem));
-  problem.drop(kAddend);
-  problem.drop(kResidual);
-  problem.keep(0, 0);  // Merges the axes that only those two held apart.
-  bundle_short_runs(problem);
-  plan.add(problem);
-}
-
 // With nothing to sum, a group can be cut into whatever follows memory best. Its parts would each
 // write its rstd, so that becomes a step of its own.
 void add_given_in_memory_order(Problem problem, Plan& plan) {
@@ -107,13 +96,28 @@ void add_empty_statistics(const Problem& problem, const AxisTable<kOperands>& ta
 }
 
 /// Reshapes the last step, a problem that has elements, into those that kernels take.
-void split_last_step(Problem& problem, Plan& plan) {
+void split_last_step(const Backend& backend, Problem& problem, Plan& plan) {
   if (problem.has(kResidual) && (problem.reduced_rank > 1 || problem.groups_are_interleaved())) {
-    add_sum_first(plan.take_back<Problem>(), plan);
+    // Kernels fuse the addition only into plain rows, which they sum in one way whatever else the
+    // call holds. Any other sum is written first, so y has the plain operator's bits in either
+    // case.
+    auto norm = plan.take_back<Problem>();
+    plan.add(addition_of(norm));
+    norm.drop(kAddend);
+    norm.drop(kResidual);
+    norm.keep(0, 0);  // Merges the axes that only those two held apart.
+    add_plain(backend, norm, plan);
+  } else if (backend.prefers_fused(problem)) {
+    Fused fused;
+    fused.adopt(problem);
+    fused.rule = problem.rule;
+    fused.epilogue = problem.epilogue;
+    plan.steps().back() = fused;
   } else if (problem.rule.statistic == Statistic::given && has_runs(problem)) {
     add_given_in_memory_order(plan.take_back<Problem>(), plan);
-  } else {
-    bundle_short_runs(problem);
+  } else if (has_runs(problem) && runs_suit_columns(problem)) {
+    problem.bundle = static_cast<int>(problem.reduced()[0].size);
+    problem.keep(0, 1);
   }
 }
 
@@ -165,10 +169,11 @@ void lower_plain(Call& call, const Arguments& arguments, Plan& plan) {
   problem.epilogue = epilogue_of(call, arguments);
   if (problem.length == 0 || problem.groups == 0)
     return add_empty_statistics(plan.take_back<Problem>(), table, plan);
-  if (!updates_running(call, arguments, problem)) return split_last_step(problem, plan);
+  if (!updates_running(call, arguments, problem))
+    return split_last_step(call.backend(), problem, plan);
   const Index length = problem.length;
   const std::array batch = redirect_statistics(problem, plan);
-  split_last_step(problem, plan);
+  split_last_step(call.backend(), problem, plan);
   add_running_update(arguments, batch, length, plan);
 }
 
@@ -223,14 +228,8 @@ Epilogue epilogue_of(const Call& call, const Arguments& arguments, Activation ac
           offset};
 }
 
-void add_plain(const Problem& problem, Plan& plan) {
-  split_last_step(plan.add<Problem>() = problem, plan);
-}
-
-void bundle_short_runs(Problem& problem) {
-  if (!has_runs(problem) || !runs_suit_columns(problem)) return;
-  problem.bundle = static_cast<int>(problem.reduced()[0].size);
-  problem.keep(0, 1);
+void add_plain(const Backend& backend, const Problem& problem, Plan& plan) {
+  split_last_step(backend, plan.add<Problem>() = problem, plan);
 }
 
 void lower_normalization(Call& call, const Arguments& arguments, Plan& plan) {
@@ -272,8 +271,7 @@ void lower_gradients(Call& call, const Arguments& arguments, Plan& plan) {
   constexpr std::array kOutputs = {kDx,      kDweight, kDbias,   kGSum,     kGxSum,
                                    kDxScale, kDyScale, kDyShift, kDresidual};
   if (std::ranges::none_of(kOutputs, has)) return;
-  if (call.backend().fuses(problem)) return plan.add(problem);
-  add_gradient_stages(problem, call.backend(), plan);
+  plan.add(problem);
 }
 
 }  // namespace normkit

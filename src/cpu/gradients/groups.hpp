@@ -9,6 +9,7 @@
 #include <cmath>
 #include <optional>
 
+#include "core/careful_gradients.hpp"
 #include "core/underflow.hpp"
 #include "cpu/arena.hpp"
 #include "cpu/gradient_kernels.hpp"
@@ -135,8 +136,8 @@ class Groups {
       const bool is_spoiled_anyway = is_spoiled(problem_, group, own, false);
       const bool would_show = *has_magnified_dy || is_spoiled(problem_, group, own, true);
       if (!is_spoiled_anyway && !(would_show && has_tiny_term(group))) continue;
-      mend_group(problem_, group, problem_.length, own,
-                 states_[slot] == State::has_constant_divisor, Alone());
+      Alone alone;
+      CarefulGradients<C>(problem_, group).run(problem_.length, alone);
     }
   }
 

@@ -50,21 +50,6 @@ struct Patches {
   Index channels;
 };
 
-/// The kernel's range of s keeps 2 · beta · alpha/size / s normal. It is empty if that factor is
-/// itself extreme, or if beta would magnify the error of s too far.
-template <class C>
-LrnConstants<C> constants_for(const LrnGradients& problem) {
-  constexpr C kLimit = 0x1p40;
-  LrnConstants<C> constants(problem.formula, problem.below + problem.above + 1);
-  const auto [alpha, beta, bias, size] = problem.formula;
-  const double slope = std::abs(2 * beta * alpha / size);
-  const bool is_ordinary =
-      std::abs(beta) <= 4 && (alpha == 0 || beta == 0 || (slope >= 1 / kLimit && slope <= kLimit));
-  constants.least = std::max(constants.least, 1 / kLimit);
-  constants.greatest = is_ordinary ? std::min(constants.greatest, kLimit) : -1;
-  return constants;
-}
-
 template <class T>
 void run_patches(const LrnGradients& problem, const Workers& workers, std::byte* workspace) {
   const Patches patches(problem);

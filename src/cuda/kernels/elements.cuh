@@ -134,6 +134,14 @@ NORMKIT_DEVICE void start_copy(void* shared, const void* global) {
   }
 }
 
+NORMKIT_DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits for all but this thread's latest kPending groups of copies.
+template <int kPending>
+NORMKIT_DEVICE void await_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
 /// Waits for this thread's copies.
 NORMKIT_DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
@@ -169,8 +177,8 @@ NORMKIT_DEVICE T* group_start(const Layout<kOperands>& layout, int operand, Inde
 }
 
 /// A group's kMean or kVariance, under `Statistic::given`.
-template <class C>
-NORMKIT_DEVICE C read_given(const Problem& problem, int operand, Index group) {
+template <class C, class Norm>
+NORMKIT_DEVICE C read_given(const Norm& problem, int operand, Index group) {
   const Operand& from = problem.operands[operand];
   return read_float<C>(from.data, from.dtype, problem.kept().offset(operand, group));
 }

@@ -2,20 +2,10 @@
 // weights and their sums stay in its registers, and it waits for no copy but its own.
 #include <utility>
 
-#include "core/coefficients.hpp"
-#include "core/underflow.hpp"
-#include "cuda/kernels/launch.cuh"
-#include "cuda/kernels/statistic.cuh"
-#include "cuda/launchers.hpp"
+#include "cuda/kernels/neighbours.cuh"
 
 namespace normkit::cuda {
 namespace {
-
-NORMKIT_DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-NORMKIT_DEVICE void await_all_but_last_copy_group() {
-  asm volatile("cp.async.wait_group 1;" ::: "memory");
-}
 
 /// Keeps an address in its registers, where the compiler would work it out again for each use.
 NORMKIT_DEVICE unsigned pinned(unsigned address) {
@@ -30,25 +20,25 @@ NORMKIT_DEVICE T* pinned(T* address) {
   return address;
 }
 
-/// Each walk has its own copy, since one that they share makes the first spill registers.
-template <bool kMends>
-__device__ __noinline__ Coefficients<float> start_carefully(const Summary<float> summary,
-                                                            const Rule rule) {
-  const Summary<double> wide = widen(summary, rule);
-  const double mean = wide.pivot + wide.offset;
-  const double variance = fabs(wide.variance < 0 ? 0 : wide.variance);
-  // A norm's variance is its whole sum, which is the mean square of a group of one.
-  return start_coefficients<float>(
-      rule, {mean, variance, 1 / sqrt(variance + (rule.averages() ? rule.eps : 0))}, 1);
-}
-
-template <bool kMends>
-NORMKIT_DEVICE Coefficients<float> start(const Summary<float>& summary, const Rule& rule) {
-  Coefficients<float> own = {{}, 0, 1};
-  if (find_plain_transform(rule, summary, own) &&
-      (rule.averages() || summary.variance > rule.narrow_floor)) [[likely]]
-    return own;
-  return start_carefully<kMends>(summary, rule);
+/// Does again those of a block's rows that have a term which underflow may have cost digits.
+__device__ __noinline__ void mend_rows(const Gradients& problem, const GradientRowPlan& plan) {
+  Team team(plan.team);
+  const int teams = plan.block / plan.team;
+#pragma unroll 1
+  for (Index turn = static_cast<Index>(blockIdx.x) * teams; turn < problem.groups;
+       turn += static_cast<Index>(gridDim.x) * teams) {
+    const Index row = min(turn + team.index(), problem.groups - 1);
+    float found = 0;
+#pragma unroll 1
+    for (Index i = team.lane; i < problem.length && row == turn + team.index(); i += team.size) {
+      const auto weight =
+          static_cast<float>(problem.read(kWeight, row, i, 1) + problem.epilogue.offset);
+      found += is_tiny_term(static_cast<float>(problem.read(kDy, row, i)), weight) ? 1 : 0;
+    }
+    const bool mends = team.sum(found) != 0;
+    if (team.any(mends))
+      differentiate_carefully<float>(problem, row, mends ? problem.length : 0, team.size, false);
+  }
 }
 
 template <class T, int kPacks>
@@ -73,15 +63,14 @@ class RowWalker {
         team_(plan.team),
         length_(static_cast<int>(problem.length)) {}
 
-  NORMKIT_DEVICE void run(GradientSums<float>* block_sums) {
-    walk</*kMends=*/false>();
+  NORMKIT_DEVICE void run(float* block_sums) {
+    walk();
     if (block_sums != nullptr) write_sums(block_sums, plan_.block / plan_.team);
     // Mending needs the registers that the sums have held until now.
-    if (__syncthreads_or(has_suspect_row_) != 0) RowWalker(problem_, plan_).walk</*kMends=*/true>();
+    if (__syncthreads_or(has_suspect_row_) != 0) mend_rows(problem_, plan_);
   }
 
  private:
-  template <bool kMends>
   NORMKIT_DEVICE void walk() {
     const int teams = plan_.block / plan_.team;
     const Index step = static_cast<Index>(gridDim.x) * teams;
@@ -98,9 +87,9 @@ class RowWalker {
     for (Index turn = first; turn < problem_.groups; turn += step) {
       const Index row = turn + team_.index();
       fetch(row + step, next_stage);
-      await_all_but_last_copy_group();
+      await_copy_groups<1>();
       // Spare teams stay for the shuffles, with nothing to read or write.
-      run_row<kMends>(row, stage, row < problem_.groups ? length_ : 0);
+      run_row(row, stage, row < problem_.groups ? length_ : 0);
       std::swap(stage, next_stage);
     }
   }
@@ -128,7 +117,7 @@ class RowWalker {
     };
     if (row < problem_.groups) {
       copy(kX, kOfX);
-      copy(kDy, kOfDy);
+      copy(plan_.dy_role, kOfDy);
       if (plan_.streams > kOfDsum) copy(kDsum, kOfDsum);
     }
     end_copy_group();
@@ -195,22 +184,8 @@ class RowWalker {
     return terms;
   }
 
-  /// Whether this thread's elements show that underflow has spoiled the row's dx.
-  NORMKIT_DEVICE bool is_spoiled(unsigned stage, int length, const Coefficients<float>& own) const {
-    if (!has_tiny_sums(own)) [[likely]]
-      return false;
-    bool has_tiny_term = false;
-    for_each_pack(length, [&](int pack) {
-      const Unit dy = Unit::load(slot(stage, kOfDy, pack));
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i) has_tiny_term |= is_tiny_term(dy[i], weights_[pack][i]);
-    });
-    return has_tiny_term;
-  }
-
-  template <bool kMends>
   NORMKIT_DEVICE void run_row(Index row, unsigned stage, int length) {
-    Coefficients<float> own = start<kMends>(summarize(stage, length), problem_.rule);
+    Coefficients<float> own = start(summarize(stage, length), problem_.rule);
     std::array<Terms, kPacks> kept;
     GradientSums<float> sums;
     for_each_pack(length, [&](int pack) {
@@ -227,23 +202,15 @@ class RowWalker {
     });
     if (!problem_.has(kDx)) return;
 
-    const bool has_constant_divisor = own.b == 0;
     finish_coefficients(problem_.rule, team_.sum(sums), inverse_length_, own);
-    if constexpr (kMends) {
-      const bool mends =
-          team_.sum(GradientSums<float>{is_spoiled(stage, length, own) ? 1.0F : 0.0F}).plain != 0;
-      if (team_.any(mends))
-        mend_group(problem_, mends ? row : 0, mends ? length : 0, own, has_constant_divisor, team_);
-      return;
-    }
     T* const dx = pinned(group_start<T>(problem_, kDx, length > 0 ? row : 0));
-    const bool takes_signs = problem_.rule.statistic == Statistic::l1_norm;
+    const bool signs = problem_.rule.statistic == Statistic::l1_norm;
     for_each_pack(length, [&](int pack) {
       auto [values, g] = kKeepsTerms ? kept[pack] : terms_of(own, stage, pack);
-      if (takes_signs) {
+      if (signs) {
         const Unit x = Unit::load(slot(stage, kOfX, pack));
 #pragma unroll
-        for (int i = 0; i < kWidth; ++i) values[i] = x[i] == 0 ? 0 : copysignf(1, x[i]);
+        for (int i = 0; i < kWidth; ++i) values[i] = sign_of(x[i]);
       }
 #pragma unroll
       for (int i = 0; i < kWidth; ++i)
@@ -265,7 +232,7 @@ class RowWalker {
 
   /// Through shared memory, a pack of columns at a time, which adds up the teams and lets
   /// neighbouring threads write neighbouring sums.
-  NORMKIT_DEVICE void write_sums(GradientSums<float>* block_sums, int teams) const {
+  NORMKIT_DEVICE void write_sums(float* block_sums, int teams) const {
     auto* const shared = reinterpret_cast<GradientSums<float>*>(dynamic_shared_memory());
     const int columns = team_.size * kWidth;
     // One more than a thread's sums, so that threads write to different banks.
@@ -289,8 +256,10 @@ class RowWalker {
           plain.add(sums.plain);
           weighted.add(sums.weighted);
         }
-        block_sums[(static_cast<Index>(blockIdx.x) * length_) + (pack * columns) + own] = {
-            plain.total, weighted.total};
+        float* const to =
+            block_sums + (static_cast<Index>(blockIdx.x) * length_) + (pack * columns) + own;
+        to[0] = plain.total;
+        to[static_cast<Index>(gridDim.x) * length_] = weighted.total;
       }
     }
   }
@@ -308,8 +277,7 @@ class RowWalker {
 
 template <class T, int kPacks>
 __global__ void __launch_bounds__(kMaxGradientTeam, 1)
-    gradient_rows(const __grid_constant__ GradientRowPlan plan,
-                  GradientSums<float>* const block_sums,
+    gradient_rows(const __grid_constant__ GradientRowPlan plan, float* const block_sums,
                   const __grid_constant__ Gradients problem) {
   await_earlier_kernels();
   RowWalker<T, kPacks>(problem, plan).run(block_sums);
@@ -317,8 +285,8 @@ __global__ void __launch_bounds__(kMaxGradientTeam, 1)
 
 }  // namespace
 
-void launch_gradient_rows(const Gradients& problem, const GradientRowPlan& plan,
-                          GradientSums<float>* sums, const Queue& queue) {
+void launch_gradient_rows(const Gradients& problem, const GradientRowPlan& plan, float* sums,
+                          const Queue& queue) {
   with_float_type(problem.dtype(), [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, double>) {
       constexpr int kFew = kGradientElements / kPackWidth<T>;

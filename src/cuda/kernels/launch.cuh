@@ -22,9 +22,8 @@ __device__ __forceinline__ void await_earlier_kernels() {
 template <class Kernel>
 void allow_shared_memory(Kernel* kernel, const Geometry& geometry, const Queue& queue) {
   if (geometry.shared_bytes <= Index{40} << 10) return;
-  // Always the same limit, as other threads may be launching this kernel too.
-  constexpr int kSharedLimit = 97 << 10;
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedLimit),
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             static_cast<int>(geometry.shared_limit)),
         queue.operation);
 }
 

@@ -58,8 +58,8 @@ NORMKIT_DEVICE Sums<C> sum_across(Team& team, const Sums<C>& sums) {
   }
 }
 
-template <class C>
-NORMKIT_DEVICE Summary<C> given_summary(const Problem& problem, Index group) {
+template <class C, class Norm>
+NORMKIT_DEVICE Summary<C> given_summary(const Norm& problem, Index group) {
   if (problem.operands[kMean].dtype != DType::float64) {
     return {1, read_given<C>(problem, kMean, group), 0, read_given<C>(problem, kVariance, group)};
   }
@@ -89,8 +89,8 @@ NORMKIT_DEVICE bool find_plain_transform(const Rule& rule, const Summary<C>& sum
 }
 
 /// The same, and one of the group's threads `reports` the statistics that the caller asked for.
-template <class C>
-NORMKIT_DEVICE bool finish_plainly(const Problem& problem, Index group, const Summary<C>& summary,
+template <class C, class Norm>
+NORMKIT_DEVICE bool finish_plainly(const Norm& problem, Index group, const Summary<C>& summary,
                                    bool reports, Transform<C>& transform) {
   if (!find_plain_transform(problem.rule, summary, transform)) return false;
   if (reports && problem.has_report())
@@ -99,9 +99,9 @@ NORMKIT_DEVICE bool finish_plainly(const Problem& problem, Index group, const Su
   return true;
 }
 
-template <class C>
-NORMKIT_DEVICE Transform<C> finish_rare(const Problem& problem, Index group,
-                                        const Summary<C>& summary, bool reports) {
+template <class C, class Norm>
+NORMKIT_DEVICE Transform<C> finish_rare(const Norm& problem, Index group, const Summary<C>& summary,
+                                        bool reports) {
   const Summary<double> wide =
       problem.rule.statistic == Statistic::given
           ? Summary<double>{.pivot = read_given<double>(problem, kMean, group),
@@ -112,8 +112,8 @@ NORMKIT_DEVICE Transform<C> finish_rare(const Problem& problem, Index group,
   return outcome.transform;
 }
 
-template <class C>
-NORMKIT_DEVICE Transform<C> finish(const Problem& problem, Index group, const Summary<C>& summary,
+template <class C, class Norm>
+NORMKIT_DEVICE Transform<C> finish(const Norm& problem, Index group, const Summary<C>& summary,
                                    bool reports) {
   Transform<C> transform;
   return finish_plainly(problem, group, summary, reports, transform)

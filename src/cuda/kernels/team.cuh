@@ -53,10 +53,19 @@ class Team {
     return reduce(value, Value{}, [](const Value& a, const Value& b) { return a + b; });
   }
 
+  /// Of a value that is already the same throughout each warp.
+  template <class Value>
+  NORMKIT_DEVICE Value sum_warps(Value value) {
+    return reduce_warps(value, Value{}, [](const Value& a, const Value& b) { return a + b; });
+  }
+
   NORMKIT_DEVICE Index least(Index value) {
     return reduce(value, std::numeric_limits<Index>::max(),
                   [](Index a, Index b) { return a < b ? a : b; });
   }
+
+  /// Orders the team's accesses to memory.
+  NORMKIT_DEVICE void sync() const { size > kWarp ? __syncthreads() : __syncwarp(); }
 
   /// For a value that is the same throughout a team: whether any team that must keep in step has
   /// it.
@@ -77,7 +86,11 @@ class Team {
 
   template <class Value, class Combine>
   NORMKIT_DEVICE Value reduce(Value value, Value identity, const Combine& combine) {
-    value = reduce_lanes(value, size, combine);
+    return reduce_warps(reduce_lanes(value, size, combine), identity, combine);
+  }
+
+  template <class Value, class Combine>
+  NORMKIT_DEVICE Value reduce_warps(Value value, Value identity, const Combine& combine) {
     if (size <= kWarp) return value;
     // Successive reductions alternate between two arrays, so one barrier each is enough.
     __shared__ uint4

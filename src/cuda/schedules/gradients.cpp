@@ -2,7 +2,11 @@
 #include <algorithm>
 #include <optional>
 
+#include "core/careful_gradients.hpp"
+#include "core/fail.hpp"
+#include "core/lrn_gradients.hpp"
 #include "cuda/schedules.hpp"
+#include "cuda/schedules/knob.hpp"
 
 namespace normkit::cuda {
 namespace {
@@ -14,12 +18,25 @@ constexpr Index kMaxRowsPerTeam = 128;
 /// With fewer, the blocks' sums would be a large part of the traffic.
 constexpr Index kMinRowsPerBlock = 8;
 
-}  // namespace
+/// Rows of a narrow type that all have the same parameters, and whose dy is that of a plain store.
+bool has_plain_rows(const Gradients& problem) {
+  const auto is_common = [&](int role) {
+    const auto varies = [&](const Axis<kGradientRoles>& axis) { return axis.stride[role] != 0; };
+    return !problem.has(role) ||
+           (problem.reduced()[0].stride[role] != 0 &&
+            std::none_of(problem.axes.begin(), problem.axes.begin() + problem.kept_rank, varies));
+  };
+  return !problem.has_neighbours && problem.dtype() != DType::float64 &&
+         !problem.epilogue.has_activation() && knob("K_PLAIN", 1) != 0 &&
+         problem.operands[kDy].dtype == problem.dtype() &&
+         std::ranges::all_of(std::array{kWeight, kDweight, kDbias}, is_common);
+}
 
-std::optional<GradientRowPlan> plan_gradient_rows(const Gradients& problem, int multiprocessors) {
-  if (!problem.has_plain_rows()) return std::nullopt;
+std::optional<GradientRowPlan> plan_gradient_rows(const Gradients& problem, int dy_role,
+                                                  int multiprocessors) {
+  if (!has_plain_rows(problem)) return std::nullopt;
   const Index width = kPackBytes / static_cast<Index>(size_of(problem.dtype()));
-  for (const int role : {kX, kDy, kDx, kDsum}) {
+  for (const int role : std::array<int, 4>{kX, dy_role, kDx, kDsum}) {
     if (!lies_in_packs(problem, role, problem.reduced(), width)) return std::nullopt;
   }
   const auto team_for = [&](Index elements) {
@@ -48,33 +65,249 @@ std::optional<GradientRowPlan> plan_gradient_rows(const Gradients& problem, int 
                          .team = static_cast<int>(team),
                          .block = static_cast<int>(block),
                          .streams = static_cast<int>(streams),
+                         .dy_role = dy_role,
                          .blocks = blocks,
                          .shared_bytes = shared_bytes};
 }
 
-SweepPlan plan_sweep(const Sweep& sweep) {
-  constexpr Index kFewestSteps = 8;
-  const bool across = sweep.groups_are_interleaved() || sweep.length == 1;
-  bool is_packed = across || sweep.reduced()[0].size % kSweepWidth == 0;
-  for (const int operand : {Sweep::x, Sweep::dy, Sweep::dx, Sweep::dsum})
-    is_packed = is_packed &&
-                lies_in_packs(sweep, operand, across ? sweep.kept() : sweep.reduced(), kSweepWidth);
-  const Index width = is_packed ? kSweepWidth : 1;
-  const Index steps = across ? sweep.length : sweep.length / width;
-  const Index lanes =
-      across ? std::min<Index>(kWarp, ceil_to_power_of_two(sweep.groups / width)) : 1;
-  const Index least = across ? 1 : std::min<Index>(ceil_to_power_of_two(steps), 8);
-  const Index members =
-      std::clamp(ceil_to_power_of_two(ceil_div(steps, kFewestSteps)), least, kSweepBlock / lanes);
-  return {across, static_cast<int>(width), static_cast<int>(members)};
+/// A dy that is dense along another axis than dx first goes there, as kernels read and write each
+/// element in one thread.
+std::optional<Transposition> plan_transposition(const Gradients& problem) {
+  constexpr Index kMinSide = 16;
+  if (!problem.has(kDx) || problem.operands[kDy].dtype != problem.operands[kDx].dtype ||
+      problem.neighbours.pairs != 0)
+    return std::nullopt;
+  const int rank = problem.kept_rank + problem.reduced_rank;
+  const auto dense_axis = [&](int role) {
+    return std::find_if(
+               problem.axes.begin(), problem.axes.begin() + rank,
+               [&](const auto& axis) { return axis.size >= kMinSide && axis.stride[role] == 1; }) -
+           problem.axes.begin();
+  };
+  const auto written = dense_axis(kDx);
+  const auto read = dense_axis(kDy);
+  if (written == rank || read == rank || written == read || problem.axes[written].stride[kDy] == 0)
+    return std::nullopt;
+  Transposition copy;
+  copy.operands = {problem.operands[kDx], problem.operands[kDy]};
+  const auto axis_of = [&](auto i) -> Axis<2> {
+    return {problem.axes[i].size, {problem.axes[i].stride[kDx], problem.axes[i].stride[kDy]}};
+  };
+  AxisTable<2> others({}, 0);
+  for (int i = 0; i < rank; ++i) {
+    if (i != written && i != read) others.axes[others.rank++] = axis_of(i);
+  }
+  copy.arrange(others);
+  copy.axes[copy.kept_rank] = axis_of(written);
+  copy.axes[copy.kept_rank + 1] = axis_of(read);
+  copy.reduced_rank = 2;
+  return copy;
 }
 
-Index sweep_piece_length(const Sweep& sweep) {
-  constexpr Index kEnoughBlocks = 2048;
-  const SweepPlan plan = plan_sweep(sweep);
-  const Index steps = std::clamp<Index>(
-      sweep.groups * sweep.length / (kEnoughBlocks * kSweepBlock * plan.width), 8, 128);
-  return round_up<Index>(steps, 4) * plan.members * (plan.runs_across_cells ? 1 : plan.width);
+class Planner {
+  using Kernel = GradientSchedule::Kernel;
+  using Source = SumPlan::Source;
+
+ public:
+  Planner(const Gradients& problem, const DeviceProperties& device, GradientSchedule& schedule)
+      : problem_(problem),
+        device_(device),
+        schedule_(schedule),
+        number_bytes_(problem.dtype() == DType::float64 ? 8 : 4) {}
+
+  void plan() {
+    if (problem_.groups * problem_.length == 0) {
+      const bool has_group_sums = problem_.has(kGSum) || problem_.has(kGxSum);
+      schedule_.kernel = has_group_sums ? Kernel::careful : Kernel::none;
+      return sum_elements();
+    }
+    schedule_.transposition = plan_transposition(problem_);
+    dy_role_ = schedule_.transposition ? kDx : kDy;
+    const bool needs_rows = problem_.has(kXScale) || problem_.neighbours.pairs != 0 ||
+                            problem_.has(kDresidual) ||
+                            (problem_.has(kDx) && problem_.operands[kDx].dtype != problem_.dtype());
+    // Parameters that are constant along a row, as InstanceNorm's are, are better summed by cell.
+    const auto ignores_row = [&](int role) {
+      return problem_.has(role) && problem_.reduced()[0].stride[role] == 0;
+    };
+    const bool has_cells =
+        std::ranges::any_of(std::array{kWeight, kDweight, kDbias}, ignores_row) &&
+        !problem_.has_neighbours && !problem_.has(kDsum);
+    const bool is_rows = problem_.reduced_rank == 1 &&
+                         problem_.rule.statistic != Statistic::given &&
+                         (needs_rows || (!problem_.groups_are_interleaved() && !has_cells));
+    if (is_rows && (plan_plain_rows() || plan_rows())) return;
+    if (!needs_rows) return plan_tiles();
+    schedule_.kernel = Kernel::careful;
+    schedule_.transposition.reset();
+    sum_elements();
+  }
+
+ private:
+  void reserve(Index bytes) {
+    if (schedule_.sums.count != 0) schedule_.workspace_bytes = schedule_.sums_offset + bytes;
+  }
+
+  /// Σdy and then Σdy·x̂, of each element of a group, from each of some blocks.
+  void sum_partials(Index blocks) {
+    schedule_.sums.source = Source::partials;
+    SumTable table = {.parts = blocks, .part_stride = problem_.length};
+    table.strides[problem_.kept_rank] = 1;
+    for (const int role : {kDweight, kDbias}) {
+      if (problem_.has(role))
+        add_summed_output(problem_, role, &table, role == kDweight ? blocks * problem_.length : 0,
+                          schedule_.sums);
+    }
+    reserve(2 * blocks * problem_.length * number_bytes_);
+  }
+
+  void sum_elements() {
+    schedule_.sums.source = Source::elements;
+    for (const int role : kSummedRoles) {
+      if (is_summed(problem_, role)) add_summed_output(problem_, role, nullptr, 0, schedule_.sums);
+    }
+    reserve(problem_.groups * static_cast<Index>(number_bytes_ == 8
+                                                     ? sizeof(WideCoefficients<double>)
+                                                     : sizeof(WideCoefficients<float>)));
+  }
+
+  bool plan_plain_rows() {
+    const std::optional plan = plan_gradient_rows(problem_, dy_role_, device_.multiprocessors);
+    if (!plan) return false;
+    schedule_.kernel = Kernel::plain_rows;
+    schedule_.plain_rows = *plan;
+    sum_partials(plan->blocks);
+    return true;
+  }
+
+  bool plan_rows() {
+    Gradients& problem = schedule_.reordered.emplace(problem_);
+    const std::optional plan = plan_fused_gradient_rows(problem, dy_role_, device_);
+    if (!plan) {
+      schedule_.reordered.reset();
+      return false;
+    }
+    schedule_.kernel = Kernel::rows;
+    schedule_.rows = *plan;
+    schedule_.sums.source = Source::partials;
+    SumTable table = {.parts = plan->pieces, .part_stride = problem.length};
+    table.strides[problem.kept_rank] = 1;
+    Index rows = 1;
+    for (int i = 0; i < problem.kept_rank; rows *= problem.axes[i++].size)
+      table.strides[i] = rows / plan->segment * plan->pieces * problem.length;
+    for (const int role : kSummedRoles) {
+      if (const int sum = plan->sum_of.at(role); sum >= 0)
+        add_summed_output(problem, role, &table, sum * plan->blocks * problem.length,
+                          schedule_.sums);
+    }
+    reserve(plan->sum_count * plan->blocks * problem.length * number_bytes_);
+    return true;
+  }
+
+  void plan_tiles() {
+    schedule_.kernel = Kernel::tiles;
+    const TilePlan& plan = schedule_.tiles = cuda::plan_tiles(problem_, dy_role_, device_);
+    schedule_.workspace_bytes = schedule_.sums_offset =
+        round_up<Index>(tile_exchange_bytes(plan, problem_.dtype()), kLineBytes);
+    if (plan.parameters == TilePlan::Parameters::by_element) return sum_elements();
+    if (plan.parameters == TilePlan::Parameters::by_line) return sum_partials(plan.bands);
+
+    SumTable table;
+    Index entries = plan.group_cells.divisor;
+    for (Index i = 0, elements = 1; i < problem_.reduced_rank;
+         elements *= problem_.reduced()[static_cast<int>(i++)].size) {
+      if (entries > 1 && elements == plan.cell_step) table.strides[problem_.kept_rank + i] = 1;
+    }
+    for (int i = 0; i < problem_.kept_rank; entries *= problem_.axes[i++].size)
+      table.strides[i] = entries;
+    const Index outermost = table.strides[problem_.kept_rank - 1];
+    schedule_.sums.source = Source::cells;
+    schedule_.sums.plane = plan.tabled_groups * plan.group_cells.divisor;
+    table.outermost_size = schedule_.sums.plane / outermost;
+    bool has_terms = plan.tabled_groups != problem_.groups;
+    for (const int role : kSummedRoles) {
+      if (!problem_.has(role) || (role == kDyShift && plan.streams_shift)) continue;
+      add_summed_output(problem_, role, &table, 0, schedule_.sums);
+      has_terms |= schedule_.sums.outputs.at(schedule_.sums.count - 1).length > 1;
+    }
+    // Otherwise the kernel writes each cell's own.
+    if (!has_terms) schedule_.sums.count = 0;
+    reserve(2 * schedule_.sums.plane * number_bytes_);
+  }
+
+  const Gradients& problem_;
+  const DeviceProperties& device_;
+  GradientSchedule& schedule_;
+  Index number_bytes_;
+  int dy_role_ = kDy;
+};
+
+}  // namespace
+
+GradientSchedule Scheduler::prepare(const Gradients& problem) const {
+  GradientSchedule schedule;
+  Planner(problem, device_, schedule).plan();
+  return schedule;
+}
+
+void Scheduler::describe(const Gradients& problem, const GradientSchedule& schedule,
+                         Kernels& list) {
+  using enum GradientSchedule::Kernel;
+  if (schedule.transposition) list.push_back({"transposition", "dy into dx", 1});
+  const UnitPlan& units = schedule.rows;
+  const bool is_known = problem.has(kRstd) || problem.has(kVariance);
+  if (schedule.kernel == plain_rows)
+    list.push_back({"gradient_rows",
+                    describe_grid({schedule.plain_rows.blocks, schedule.plain_rows.block}), 1});
+  if (schedule.kernel == rows)
+    list.push_back({"fused_gradient_rows", describe_grid({units.blocks, units.block}), 1,
+                    (units.packed & bit_of(kX)) == 0});
+  if (schedule.kernel == tiles) {
+    const bool sums = problem.rule.statistic != Statistic::given || schedule.tiles.exchanges ||
+                      problem.has_parameter_gradients();
+    list.push_back(describe_tiles("gradient_tiles", schedule.tiles, !sums ? 1 : is_known ? 2 : 3));
+  }
+  if (schedule.kernel == careful)
+    list.push_back({"careful_gradients", "a team to a group", 5, true});
+  if (schedule.sums.count == 0) return;
+  const bool reads_tensors = schedule.sums.source == SumPlan::Source::elements;
+  list.push_back({"gradient_sums", reads_tensors ? "of the elements" : "of the blocks' sums",
+                  reads_tensors ? 1 : 0, reads_tensors});
+}
+
+Shaped<LrnGradientPlan> Scheduler::prepare(const LrnGradients& problem) {
+  const Index places =
+      kLrnGradientBlock * lrn_gradients_per_thread(size_of(problem.operands[kX].dtype));
+  const Index halo = 2 * (problem.below + problem.above);
+  LrnGradientPlan plan = {.is_careful = 2 * halo > places,
+                          .pixels_are_adjacent = problem.groups_are_interleaved(),
+                          .pixels = kWarp / 2,
+                          .channels = kLrnChunk * kLrnChunk,
+                          .inner = {},
+                          .cuts = 1};
+  if (!plan.is_careful) {
+    // The channels round a tile are read and computed twice, so a tile has several times as many.
+    const Index wanted = plan.pixels_are_adjacent ? std::max<Index>(8 * halo, 64) : places;
+    const Index most = (std::min(wanted + halo, places) - halo) / kLrnChunk * kLrnChunk;
+    const Index channels = std::min(
+        problem.length,
+        round_up<Index>(ceil_div(problem.length, ceil_div(problem.length, most)), kLrnChunk));
+    const Index pixels = std::min<Index>(places / (channels + halo), 512);
+    plan.channels = static_cast<int>(channels);
+    plan.pixels =
+        static_cast<int>(plan.pixels_are_adjacent && pixels > 8 ? pixels / 8 * 8 : pixels);
+    plan.inner = Divider(plan.pixels_are_adjacent ? plan.pixels : channels + halo);
+  }
+  plan.cuts = ceil_div<Index>(problem.length, plan.channels);
+  return {{}, plan};
+}
+
+void Scheduler::describe(const LrnGradients& /*problem*/, const Shaped<LrnGradientPlan>& schedule,
+                         Kernels& list) {
+  const LrnGradientPlan& plan = schedule.shape;
+  list.push_back({"lrn_gradients",
+                  join("tiles of ", plan.channels, " channels of ", plan.pixels, " pixels"), 1,
+                  plan.is_careful});
 }
 
 }  // namespace normkit::cuda

@@ -13,14 +13,6 @@ struct Model {
 constexpr std::array<Model, 2> kModels = {{{"h100", {132, 233472, true, kMaxCluster, true, true}},
                                            {"a100", {108, 167936, false, 1, true, true}}}};
 
-std::string describe_grid(const Geometry& grid, Phase phase = Phase::whole) {
-  return join(phase == Phase::whole       ? ""
-              : phase == Phase::summarize ? "summarize, "
-                                          : "apply, ",
-              grid.blocks, " blocks of ", grid.threads, " threads",
-              grid.cluster > 1 ? join(" in clusters of ", grid.cluster) : "");
-}
-
 Explanation::Kernel describe_rows(const Problem& problem, const RowPlan& plan,
                                   const Launch& launch) {
   const bool stores = problem.has(kY) && launch.phase != Phase::summarize;
@@ -43,6 +35,14 @@ Explanation::Kernel describe_columns(const Problem& problem, const ColumnPlan& p
 }
 
 }  // namespace
+
+std::string describe_grid(const Geometry& grid, Phase phase) {
+  return join(phase == Phase::whole       ? ""
+              : phase == Phase::summarize ? "summarize, "
+                                          : "apply, ",
+              grid.blocks, " blocks of ", grid.threads, " threads",
+              grid.cluster > 1 ? join(" in clusters of ", grid.cluster) : "");
+}
 
 Index transform_bytes(const Problem& problem) {
   return problem.groups / problem.bundle * Index{sizeof(Transform<double>)};
@@ -96,15 +96,6 @@ Shaped<LrnPlan> Scheduler::prepare(const LrnProblem& problem) const {
   return {{copies ? problem.groups * problem.length * problem.element_bytes(kX) : 0}, plan};
 }
 
-Shaped<GradientRowPlan> Scheduler::prepare(const Gradients& problem) const {
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the step exists only if it `fuses`.
-  const GradientRowPlan plan = *plan_gradient_rows(problem, device_.multiprocessors);
-  const Index pieces = problem.has_parameter_gradients() ? plan.blocks : 0;
-  return {{pieces * problem.length * Index{sizeof(GradientSums<float>)}}, plan};
-}
-
-Shaped<SweepPlan> Scheduler::prepare(const Sweep& sweep) { return {{}, plan_sweep(sweep)}; }
-
 Schedule Scheduler::prepare(const MergeProblem& problem) {
   return {problem.counts_on_host ? problem.length * Index{sizeof(double)} : 0};
 }
@@ -141,45 +132,21 @@ void Scheduler::describe(const LrnProblem& /*problem*/, const Shaped<LrnPlan>& s
                   plan.kernel == LrnPlan::Kernel::direct});
 }
 
-void Scheduler::describe(const Gradients& problem, const Shaped<GradientRowPlan>& schedule,
-                         Kernels& list) {
-  list.push_back(
-      {"gradient_rows", describe_grid({schedule.shape.blocks, schedule.shape.block}), 1});
-  if (problem.has_parameter_gradients()) list.push_back({"gradient_finish", "the blocks' sums", 0});
-}
-
-void Scheduler::describe(const Sweep& sweep, const Shaped<SweepPlan>& schedule, Kernels& list) {
-  list.push_back(
-      {"gradient_sweep", sweep.has(Sweep::dx) ? "dx" : "sums", 1, schedule.shape.width == 1});
-}
-
 void Scheduler::describe(const Step& step, const Schedule& /*schedule*/, Kernels& list) {
   if (std::holds_alternative<ElementwiseProblem>(step))
     list.push_back({"elementwise", "a pack to a thread", 1});
   if (std::holds_alternative<MergeProblem>(step))
     list.push_back({"merge_moments", "a team to a group", 1});
-  if (std::holds_alternative<Finish>(step))
-    list.push_back({"gradient_finish", "a team to a sum", 0});
-  if (std::holds_alternative<Mend>(step))
-    list.push_back({"gradient_mend", "groups that underflowed", 0});
-  if (std::holds_alternative<LrnGradients>(step))
-    list.push_back({"lrn_gradients", "in float64", 1, true});
 }
 
 const Support& PlanningBackend::support(Device /*device*/) const {
-  static constexpr Support kSupport = {.name = "CUDA", .has_neighbours = false};
+  static constexpr Support kSupport = {.name = "CUDA", .updates_running_statistics = true};
   return kSupport;
 }
 
 BackendInfo PlanningBackend::describe() const {
   return {"cuda", {}, "normkit was built without CUDA; build it again with nvcc on the PATH"};
 }
-
-bool PlanningBackend::fuses(const Gradients& problem) const {
-  return plan_gradient_rows(problem, 1).has_value();
-}
-
-Index PlanningBackend::piece_length(const Sweep& sweep) const { return sweep_piece_length(sweep); }
 
 void PlanningBackend::explain(Plan& plan, const Job& job) const {
   Scheduler scheduler(choose_model(kModels, job).properties);

@@ -1,0 +1,241 @@
+// The shapes of the kernels for neighbours and gradients, as plain data that those kernels read
+// too.
+#pragma once
+
+#include "core/gradients.hpp"
+#include "cuda/plans.hpp"
+
+namespace normkit::cuda {
+
+/// Divides a number below 2³¹ by multiplying.
+class Divider {
+ public:
+  Divider() = default;
+  explicit Divider(Index number)
+      : divisor(static_cast<int>(number)),
+        shift_(std::bit_width(static_cast<std::uint64_t>(number - 1))),
+        multiplier_(static_cast<std::uint32_t>((((Index{1} << shift_) - number) << 32) / number) +
+                    1) {}
+
+  [[nodiscard]] NORMKIT_HD int divide(int dividend) const {
+    const auto bits = static_cast<std::uint32_t>(dividend);
+    return static_cast<int>(
+        (static_cast<std::uint32_t>((std::uint64_t{bits} * multiplier_) >> 32U) + bits) >> shift_);
+  }
+
+  int divisor = 1;
+
+ private:
+  unsigned shift_ = 0;
+  std::uint32_t multiplier_ = 1;
+};
+
+inline constexpr Index kMaxDividend = (Index{1} << 31) - (Index{1} << 20);
+
+/// The most shared memory that one of these kernels can ask for, beside its own variables.
+constexpr Index shared_limit(const DeviceProperties& device) {
+  return device.shared_bytes_per_multiprocessor - 8192;
+}
+
+constexpr std::uint32_t bit_of(int role) { return 1U << static_cast<unsigned>(role); }
+
+// Rows in registers, with any neighbours.
+
+/// The neighbouring elements of a row that a thread takes together, whatever their type.
+inline constexpr int kUnit = 8;
+inline constexpr int kMaxUnitTeam = 512;
+inline constexpr int kMaxUnits = 4;
+
+/// All that a lean kernel can have.
+inline constexpr std::uint32_t kLeanRoles =
+    ~(bit_of(kBias) | bit_of(kXScale) | bit_of(kYScale) | bit_of(kYShift) | bit_of(kCos));
+
+struct UnitPlan {
+  int units;  ///< Of each thread.
+  int team;
+  int block;
+  Index blocks;
+  Index shared_bytes;
+  std::uint32_t roles;   ///< A bit for each tensor that there is.
+  std::uint32_t packed;  ///< Those whose every unit is aligned and whole.
+  bool is_lean;  ///< It quantizes an L2 or RMS norm of packed tensors of x's type, and no more.
+  /// The two innermost kept axes, unless there are more than three or too many rows.
+  bool has_dividers;
+  std::array<Divider, 2> dividers;
+  /// The tensors that have a contiguous row for each group, which L2 is asked for ahead of time.
+  int stream_count;
+  std::array<std::uint8_t, 6> streams;
+  Index rows_ahead;
+
+  // For gradients. Each block has some of a *segment*: rows that all add to the same sums.
+  int dy_role;
+  Index segment;
+  Index pieces;  ///< Of a segment.
+  Index piece_rows;
+  int sum_count;
+  /// For each role, which of a block's sums is its own; −1 if none is.
+  std::array<std::int8_t, kGradientRoles> sum_of;
+};
+
+/// Plain gradients of aligned rows. A team takes every `teams`th row, the next of which is always
+/// on its way to shared memory.
+struct GradientRowPlan {
+  int packs_per_thread;
+  int team;
+  int block;
+  int streams;  ///< x, dy, and dsum if there is one.
+  int dy_role;
+  Index blocks;
+  Index shared_bytes;
+};
+
+inline constexpr int kMaxGradientTeam = 512;
+/// Rows of a team that shared memory holds. More in flight only make the stores wait.
+inline constexpr int kGradientBuffers = 2;
+/// A thread keeps a weight and two sums for each of this many elements, or half as many again.
+inline constexpr int kGradientElements = 16;
+
+// Tiles of any other layout: see kernels/tile.cuh.
+
+inline constexpr int kTileBlock = 256;
+/// A thread's batches of lines that are on their way while it works on one.
+inline constexpr int kBatchesInFlight = 3;
+
+constexpr int lines_of_batch(Index unit_bytes, bool is_backward) {
+  const Index lines = (is_backward ? 1 : 2) * kPackBytes / unit_bytes;
+  return static_cast<int>(lines < 8 ? lines : 8);
+}
+
+struct TileStream {
+  int role;
+  bool is_packed;
+  Index stride;  ///< In bytes, between the elements of a thread's pack.
+  std::array<Index, 2> line_stride;
+};
+
+struct TilePlan {
+  /// What weight, bias, scale and shift are constant along.
+  enum class Parameters : std::uint8_t { by_cell, by_line, by_element };
+  /// The first three pass through shared memory. The last counts elements rather than bytes.
+  enum Stream : std::uint8_t {
+    kOfX,
+    kOfSecond,
+    kOfThird,
+    kOfResult,
+    kOfDshift,
+    kOfElements,
+    kStreams
+  };
+
+  /// Byte offsets in a block's shared memory, after the ring.
+  struct Memory {
+    int scratch;
+    int totals;
+    int states;
+    int parameters;
+    int line_sums;
+    int end;
+  };
+
+  Parameters parameters;
+  int width;  ///< Of a thread's pack.
+  bool
+      is_uniform;  ///< A pack lies within a cell, and neighbouring threads take neighbouring lines.
+  Divider slots;   ///< Threads across a line.
+  Divider members;       ///< Threads that share a slot's lines.
+  Divider run;           ///< The columns of a cell.
+  Divider group_cells;   ///< The cells of a group.
+  Divider slot_entries;  ///< Of the scratch memory.
+  Index cell_step;       ///< From a cell's first element to the next one's.
+  int groups;            ///< Of a tile.
+  Index tiles;
+  /// Those whose cells have sums in the workspace. If that is not all, a band's tiles all have the
+  /// same parameters, and add to the sums of its first.
+  Index tabled_groups;
+
+  Index lines;
+  Divider inner_lines;
+  int pieces;  ///< The blocks that share a tile.
+  Index piece_lines;
+  int batches;     ///< Of each thread's lines.
+  Index bands;     ///< Sets of such blocks, each of which takes every `bands`th tile.
+  bool exchanges;  ///< A tile's blocks add up their sums, and so must all be resident.
+
+  int inputs;
+  bool streams_shift;
+  std::array<TileStream, kStreams> streams;
+  int stages;  ///< The batches that the ring holds.
+  Index tiles_ahead;
+  int lines_ahead;  ///< Of each thread, that L2 is asked for in the tile that far ahead.
+  /// Sums are multiplied by this power of two, so that those of a very long group stay in range.
+  float share;
+  Memory memory;
+
+  [[nodiscard]] NORMKIT_HD int cells() const { return groups * group_cells.divisor; }
+  /// Of each band's exchange buffer, in pairs of sums: two rounds, each with a row for each piece
+  /// and one for their total.
+  [[nodiscard]] NORMKIT_HD Index exchange_entries() const {
+    return Index{2} * (pieces + 1) * (cells() + 1);
+  }
+};
+
+/// Where a tile kernel keeps what outlives a block.
+struct TileWorkspace {
+  unsigned* arrivals;  ///< For each band, a line of L2 apart.
+  void* exchange;
+  void* sums;  ///< Null if the outputs that are sums have an element for each cell, or are absent.
+};
+
+// Outputs that are sums.
+
+inline constexpr int kSumBlock = 512;
+
+/// One of them: its groups are the output's elements.
+struct SummedOutput : Layout<6> {
+  /// kEntry counts the source's entries, and the last two the problem's groups and elements.
+  enum Track : std::uint8_t { kEntry, kOutput, kOfX, kOfDy, kGroup, kElement, kTracks };
+  int role;
+  int members;  ///< The threads that share a sum; a power of two.
+  bool has_adjacent_members;
+  Index first;  ///< Its first entry.
+
+  SummedOutput() {}  // NOLINT(modernize-use-equals-default): as for Problem.
+
+  [[nodiscard]] NORMKIT_HD Index blocks() const {
+    return ((groups * members) + kSumBlock - 1) / kSumBlock;
+  }
+};
+
+struct SumPlan {
+  enum class Source : std::uint8_t {
+    partials,  ///< Parts of each output's own sums.
+    cells,     ///< Each cell's Σdz, and a plane further its Σdz·x̂.
+    elements,  ///< The tensors, by each group's `WideCoefficients`.
+  };
+  Source source;
+  int count = 0;
+  Index plane;
+  std::array<SummedOutput, 5> outputs;
+};
+
+inline constexpr std::array kSummedRoles = {kDweight, kDbias, kDxScale, kDyScale, kDyShift};
+
+/// Copies dy, operand 1, to dx. The first reduced axis is the one along which dx is dense, and the
+/// second dy's.
+using Transposition = Layout<2>;
+
+struct LrnGradientPlan {
+  bool is_careful;  ///< The window is too long for a tile.
+  bool pixels_are_adjacent;
+  int pixels;     ///< Of a tile.
+  int channels;   ///< That it writes.
+  Divider inner;  ///< The pixels, or the channels with those round them.
+  Index cuts;     ///< Of the channels.
+};
+
+inline constexpr int kLrnGradientBlock = 256;
+constexpr int lrn_gradients_per_thread(std::size_t element_bytes) {
+  return element_bytes == 8 ? 8 : 16;
+}
+
+}  // namespace normkit::cuda

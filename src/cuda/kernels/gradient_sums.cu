@@ -1,0 +1,126 @@
+// The last step of a backward pass: adds up, in float64, the outputs that are sums. Some threads of
+// a block share each element of an output, and neighbouring threads have neighbouring elements.
+#include "cuda/kernels/neighbours.cuh"
+
+namespace normkit::cuda {
+namespace {
+
+/// Member 0 gets its team's sum. A team's members lie `spacing` threads apart.
+NORMKIT_DEVICE double sum_members(double own, int member, int members, int spacing) {
+  __shared__ double shared[kSumBlock];  // NOLINT(*-avoid-c-arrays)
+#pragma unroll 1
+  for (int half = members / 2; half > 0; half /= 2) {
+    // A member writes only once, after its last read, and only one other reads that.
+    if (member >= half && member < 2 * half) shared[threadIdx.x] = own;
+    __syncthreads();
+    if (member < half) own += shared[threadIdx.x + (half * spacing)];
+  }
+  return own;
+}
+
+template <class C>
+__device__ __noinline__ double term_at(const Gradients& problem, const SumPlan& plan, int role,
+                                       const void* source,
+                                       const std::array<Index, SummedOutput::kTracks> at) {
+  using enum SummedOutput::Track;
+  if (plan.source == SumPlan::Source::elements) {
+    const auto& known = static_cast<const WideCoefficients<C>*>(source)[at[kGroup]];
+    return static_cast<double>(
+        CarefulGradients<C>(problem, at[kGroup], known).term(role, at[kElement]));
+  }
+  const C* const sums = static_cast<const C*>(source) + at[kEntry];
+  return plan.source == SumPlan::Source::partials
+             ? sums[0]
+             : term_of_cell<C>(problem, role, at[kGroup], at[kElement],
+                               {sums[0], sums[plan.plane]});
+}
+
+template <class C>
+__global__ void __launch_bounds__(kSumBlock, 1)
+    add_up(const void* const source, const __grid_constant__ SumPlan plan,
+           const __grid_constant__ Gradients problem) {
+  using enum SummedOutput::Track;
+  int number = 0;
+  Index block = blockIdx.x;
+  for (; block >= plan.outputs[number].blocks(); ++number) block -= plan.outputs[number].blocks();
+  const SummedOutput& output = plan.outputs[number];
+  const int teams = kSumBlock >> log2_of(output.members);
+  const auto thread = static_cast<int>(threadIdx.x);
+  const int member =
+      output.has_adjacent_members ? thread & (output.members - 1) : thread >> log2_of(teams);
+  const Index own =
+      (block * teams) +
+      (output.has_adjacent_members ? thread >> log2_of(output.members) : thread & (teams - 1));
+  const Index length = own < output.groups ? output.length : 0;
+  std::array<Index, kTracks> first = output.kept().offsets(own < output.groups ? own : 0);
+  first[kEntry] += output.first;
+  const auto place = [&](Index i) {
+    std::array<Index, kTracks> at = output.reduced().offsets(i);
+#pragma unroll
+    for (int track = 0; track < kTracks; ++track) at[track] += first[track];
+    return at;
+  };
+
+  await_earlier_kernels();
+  CompensatedSum<double> sum;
+  // All of a batch's loads are in flight at once.
+  const auto add_in_batches = [&](auto batch, const auto& term) {
+#pragma unroll 1
+    for (Index start = member; start < length; start += batch() * output.members) {
+      std::array<decltype(term(0)), batch()> terms{};
+#pragma unroll
+      for (int k = 0; k < batch(); ++k) {
+        if (const Index i = start + (k * output.members); i < length) terms[k] = term(i);
+      }
+      double of_batch = 0;
+#pragma unroll
+      for (const auto value : terms) of_batch += value;
+      sum.add(of_batch);
+    }
+  };
+  const bool is_plain = !problem.has_neighbours && !problem.epilogue.has_activation() &&
+                        problem.rule.statistic != Statistic::given;
+  if (plan.source == SumPlan::Source::partials && output.reduced_rank == 1) {
+    add_in_batches(std::integral_constant<int, 9>(), [&](Index i) {
+      return static_cast<const C*>(
+          source)[first[kEntry] + (i * output.reduced()[0].stride[kEntry])];
+    });
+  } else if (plan.source == SumPlan::Source::elements && is_plain && std::is_same_v<C, float>) {
+    add_in_batches(std::integral_constant<int, 4>(), [&](Index i) {
+      const std::array<Index, kTracks> at = place(i);
+      const auto read = [&](int role, int track) {
+        return read_float<double>(problem.operands[role].data, problem.operands[role].dtype,
+                                  at[track]);
+      };
+      if (output.role == kDbias) return read(kDy, kOfDy);
+      const WideFrame<float>& frame =
+          static_cast<const WideCoefficients<float>*>(source)[at[kGroup]].frame;
+      return read(kDy, kOfDy) * fma(read(kX, kOfX) - frame.pivot, frame.rstd, frame.shift);
+    });
+  } else {
+    add_in_batches(std::integral_constant<int, 1>(), [&](Index i) {
+      return term_at<C>(problem, plan, output.role, source, place(i));
+    });
+  }
+  const double total =
+      sum_members(sum.total, member, output.members, output.has_adjacent_members ? 1 : teams);
+  if (own >= output.groups || member != 0) return;
+  const auto [data, dtype] = output.operands[kOutput];
+  write_float(data, dtype, first[kOutput],
+              length == 0
+                  ? 0
+                  : total * slope_of_operand(problem, output.role, first[kGroup], first[kElement]));
+}
+
+}  // namespace
+
+void launch_sums(const Gradients& problem, const SumPlan& plan, const void* source,
+                 const Queue& queue) {
+  Index blocks = 0;
+  for (const SummedOutput& output : std::span(plan.outputs).first(plan.count))
+    blocks += output.blocks();
+  launch(problem.dtype() == DType::float64 ? add_up<double> : add_up<float>, {blocks, kSumBlock},
+         queue, source, plan, problem);
+}
+
+}  // namespace normkit::cuda

@@ -1,0 +1,138 @@
+// What the kernels for neighbours and gradients share: activations with their slopes, a group's
+// coefficients, and the way to the careful path.
+#pragma once
+
+#include "core/careful_gradients.hpp"
+#include "core/underflow.hpp"
+#include "cuda/fused_launchers.hpp"
+#include "cuda/kernels/epilogue.cuh"
+#include "cuda/kernels/launch.cuh"
+#include "cuda/kernels/statistic.cuh"
+
+namespace normkit::cuda {
+
+NORMKIT_DEVICE bool is_ramp(Activation activation) {
+  return activation == Activation::relu || activation == Activation::leaky_relu;
+}
+
+/// As `activate`, with ReLU and leaky ReLU in line too.
+template <class C, std::size_t kCount>
+NORMKIT_DEVICE void activate_quickly(const Epilogue& form, std::array<C, kCount>& values) {
+  if (!form.has_activation()) return;
+  if (!is_ramp(form.activation)) return activate(form, values);
+  const bool is_leaky = form.activation == Activation::leaky_relu;
+#pragma unroll
+  for (C& value : values) value = value < 0 ? (is_leaky ? value * form.slope_as<C>() : 0) : value;
+}
+
+template <class C, std::size_t kCount>
+__device__ __noinline__ std::array<C, kCount> any_slopes(std::array<C, kCount> z,
+                                                         Activation activation, C slope) {
+  with_activation(activation, [&](auto chosen) {
+#pragma unroll
+    for (C& value : z) value = Activations<ScalarMath<C>>::template slope<chosen()>(value, slope);
+  });
+  return z;
+}
+
+/// Replaces each value by the activation's slope there.
+template <class C, std::size_t kCount>
+NORMKIT_DEVICE void find_slopes(const Epilogue& form, std::array<C, kCount>& values) {
+  if constexpr (std::is_same_v<C, float>) {
+    if (form.activation == Activation::silu) {
+#pragma unroll
+      for (float& z : values) {
+        float power;
+        float sigmoid;
+        asm("max.NaN.f32 %0, %0, %1;" : "+f"(z) : "f"(kLeastExponent<float>));
+        asm("min.NaN.f32 %0, %0, %1;" : "+f"(z) : "f"(-kLeastExponent<float>));
+        asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(z * -std::numbers::log2e_v<float>));
+        asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));
+        z = sigmoid * fmaf(z, power * sigmoid, 1);
+      }
+      return;
+    }
+  }
+  if (is_ramp(form.activation)) {
+    const C low = form.activation == Activation::relu ? 0 : form.slope_as<C>();
+#pragma unroll
+    for (C& z : values) z = z > 0 ? 1 : z <= 0 ? low : z;
+    return;
+  }
+  constexpr std::size_t kAtOnce = kCount % 2 == 0 ? 2 : 1;
+#pragma unroll
+  for (std::size_t first = 0; first < kCount; first += kAtOnce) {
+    std::array<C, kAtOnce> part;
+    memcpy(&part, &values[first], sizeof part);
+    part = any_slopes(part, form.activation, form.slope_as<C>());
+    memcpy(&values[first], &part, sizeof part);
+  }
+}
+
+template <class C>
+NORMKIT_DEVICE C normalized_value(C x, const Transform<C>& transform) {
+  return transform_value<false, C>(x, transform, 1, 0);
+}
+
+template <class C>
+NORMKIT_DEVICE C sign_of(C x) {
+  return x == 0 ? 0 : copysign(C{1}, x);
+}
+
+/// Where b is 0 for want of a gx_mean, signs keep an x̂ that has overflowed out of dx.
+NORMKIT_DEVICE bool takes_signs(const Gradients& problem) {
+  return problem.rule.statistic == Statistic::l1_norm ||
+         (problem.rule.statistic == Statistic::given && !problem.has(kGxMean));
+}
+
+template <class C>
+__device__ __noinline__ Coefficients<C> start_carefully(const Summary<double> summary,
+                                                        const Rule& rule) {
+  return start_coefficients<C>(summary, rule);
+}
+
+template <class C>
+NORMKIT_DEVICE Coefficients<C> start(const Summary<C>& summary, const Rule& rule) {
+  Coefficients<C> own = {{}, 0, 1};
+  if (find_plain_transform(rule, summary, own) &&
+      (rule.averages() || summary.variance > rule.floor_as<C>())) [[likely]]
+    return own;
+  return start_carefully<C>(widen(summary, rule), rule);
+}
+
+/// The whole block or warp calls this, a team with nothing to do with a length of 0.
+template <class C>
+__device__ __noinline__ void differentiate_carefully(const Gradients& problem, Index group,
+                                                     Index length, int threads,
+                                                     bool only_with_terms,
+                                                     WideCoefficients<C>* coefficients = nullptr) {
+  Team team(threads);
+  team.sync();
+  CarefulGradients<C> own(problem, group);
+  if (only_with_terms && !own.has_terms(length, team)) length = 0;
+  if (team.any(length != 0 || problem.length == 0)) own.run(length, team);
+  if (coefficients != nullptr) *coefficients = own.coefficients();
+  team.sync();
+}
+
+/// What a cell's Σdz and Σdz·x̂ give to an output, but for `slope_of_operand`.
+template <class C>
+NORMKIT_DEVICE double term_of_cell(const Gradients& problem, int role, Index group, Index element,
+                                   const GradientSums<C>& sums) {
+  const double own = role == kDweight ? sums.weighted : sums.plain;
+  if (!problem.has(kYScale) || role == kDyShift) return own;
+  const CarefulGroup<C, Gradients> cell(problem, group);
+  if (role != kDyScale) return own * cell.operand(kYScale, element);
+  return (cell.weight(element) * sums.weighted) + (cell.read(kBias, element) * own);
+}
+
+/// Stores the total of an output's terms, which any one of their elements names.
+inline __device__ __noinline__ void write_sum(const Gradients& problem, int role, Index group,
+                                              Index element, double total) {
+  if (problem.groups * problem.length != 0)
+    total *= slope_of_operand(problem, role, group, element);
+  const auto [data, dtype] = problem.operands[role];
+  write_float(data, dtype, problem.offset(role, group, element), total);
+}
+
+}  // namespace normkit::cuda
