@@ -109,7 +109,10 @@ class CarefulGroup {
   [[nodiscard]] NORMKIT_HD_RARE double operand(int role, Index element) const {
     if (!problem_.has(role)) return role == kYShift ? -0.0 : 1;
     const Epilogue& form = problem_.neighbours.form(role);
-    return value_at(read(role, element) + form.offset, form.activation, form.slope);
+    const double value = read(role, element) + form.offset;
+    return form.has_activation()
+               ? value_at(static_cast<C>(value), form.activation, form.slope_as<C>())
+               : value;
   }
 
   [[nodiscard]] NORMKIT_HD Number affine(Index element, Number normalized) const {
@@ -213,20 +216,52 @@ class CarefulResults : CarefulGroup<C, Fused> {
       }
       team.sync();
     }
-    if (!problem_.only_quantizes) {
-      const Report report = this->measure(length, team);
-      if (team.lane == 0 && length > 0) problem_.write_report(group_, report);
-    }
+    if (!problem_.only_quantizes) measure_and_report(length, team);
+    store(length, team);
+  }
+
+  template <class Team>
+  NORMKIT_HD void measure_and_report(Index length, Team& team) {
+    const Report report = this->measure(length, team);
+    if (team.lane == 0 && length > 0) problem_.write_report(group_, report);
+  }
+
+  /// Takes a kernel's transform instead, and its arithmetic for each element that needs no care.
+  NORMKIT_HD void follow(const Transform<C>& transform) {
+    this->frame = WideFrame<C>::of(transform, problem_.rule.eps);
+    transform_ = transform;
+  }
+
+  template <class Team>
+  NORMKIT_HD void store(Index length, Team& team) const {
     if (problem_.has(kY)) write_y(length, team);
     if (problem_.has(kValues) || problem_.has(kScales)) quantize(length, team);
   }
 
  private:
+  [[nodiscard]] NORMKIT_HD_RARE C z(Index element) const {
+    if (transform_.scale == 0) return this->preactivation(element);
+    const auto number = [&](int role, double absent) {
+      return static_cast<C>(this->read(role, element, absent));
+    };
+    const auto operand = [&](int role) { return static_cast<C>(this->operand(role, element)); };
+    const auto [head, tail] = problem_.epilogue.template offset_as<C>();
+    const C weight =
+        problem_.epilogue.has_offset() ? (number(kWeight, 1) + head) + tail : number(kWeight, 1);
+    const C s = number(kX, 0) * (problem_.neighbours.scales_x ? operand(kXScale) : 1);
+    const C normalized = std::fma(std::fma(s, transform_.scale, -transform_.pivot), transform_.gain,
+                                  transform_.shift);
+    const C n = std::fma(normalized, weight, number(kBias, -0.0));
+    const C quick = std::fma(n, operand(kYScale), operand(kYShift));
+    return needs_care(problem_.rule.centres(), s, normalized, weight, n, operand(kYScale), quick)
+               ? this->preactivation(element)
+               : quick;
+  }
+
   [[nodiscard]] NORMKIT_HD_RARE C y(Index element) const {
     const Epilogue& epilogue = problem_.epilogue;
     return static_cast<C>(static_cast<double>(this->rotated(element, 1, [&](Index i) {
-      return Wider<C>(
-          value_at(this->preactivation(i), epilogue.activation, epilogue.slope_as<C>()));
+      return Wider<C>(value_at(z(i), epilogue.activation, epilogue.slope_as<C>()));
     })));
   }
 
@@ -289,6 +324,8 @@ class CarefulResults : CarefulGroup<C, Fused> {
           quantized(quotient(rounded_y(i), divisor), format_of_values(dtype));
     }
   }
+
+  Transform<C> transform_{};  ///< Its scale is 0 unless it is followed.
 };
 
 }  // namespace normkit

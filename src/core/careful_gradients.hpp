@@ -17,13 +17,14 @@ struct WideCoefficients {
 
 /// The slope of an operand's activation at one element, by which all that is summed for that
 /// element's gradient is multiplied.
-NORMKIT_HD double slope_of_operand(const Gradients& problem, int gradient, Index group,
-                                   Index element) {
+template <class C>
+NORMKIT_HD C slope_of_operand(const Gradients& problem, int gradient, Index group, Index element) {
   if (gradient < kDxScale) return 1;
   const int operand = gradient - kDxScale + kXScale;
   const Epilogue& form = problem.neighbours.form(operand);
   if (!form.has_activation()) return 1;
-  return slope_at(problem.read(operand, group, element) + form.offset, form.activation, form.slope);
+  return slope_at(static_cast<C>(problem.read(operand, group, element) + form.offset),
+                  form.activation, form.slope_as<C>());
 }
 
 template <class C>
@@ -78,7 +79,7 @@ class CarefulGradients : CarefulGroup<C, Gradients> {
       for (Index i = team.lane; i < length; i += team.size)
         this->write(
             role, i,
-            static_cast<double>(term(role, i) * slope_of_operand(problem_, role, group_, i)));
+            static_cast<double>(term(role, i) * slope_of_operand<C>(problem_, role, group_, i)));
     }
   }
 
@@ -133,7 +134,7 @@ class CarefulGradients : CarefulGroup<C, Gradients> {
     Number dz = dy(element);
     if (epilogue.has_activation()) {
       const double z = this->modulated(element, this->affine(element, normalized));
-      dz = dz * slope_at(z, epilogue.activation, epilogue.slope);
+      dz = dz * slope_at(static_cast<C>(z), epilogue.activation, epilogue.slope_as<C>());
     }
     const Number dn = dz * this->operand(kYScale, element);
     return {normalized, dz, dn, dn * this->weight(element)};

@@ -30,28 +30,29 @@ NORMKIT_HD bool is_ordinary_divisor(double divisor) {
   return divisor > 0x1p-60 && divisor < 0x1p60;
 }
 
-/// x̂ = (x − mean) / divisor.
+/// x̂ = (x − mean) / divisor, for a divisor that is ordinary.
 template <class C>
 NORMKIT_HD Transform<C> transform_for(double mean, double divisor) {
-  if (is_ordinary_divisor(divisor)) {
-    const auto pivot = static_cast<C>(mean);
-    return {1, pivot, static_cast<C>(1 / divisor), static_cast<C>((pivot - mean) / divisor)};
-  }
-  return finish_carefully<C>({.pivot = mean, .variance = divisor},
-                             {.statistic = Statistic::l1_norm, .divisor = Divisor::norm})
-      .transform;
+  const auto pivot = static_cast<C>(mean);
+  const double rstd = 1 / divisor;
+  return {1, pivot, static_cast<C>(rstd), static_cast<C>((pivot - mean) * rstd)};
 }
 
-/// Unlike a group's own, a given variance can be 0, or nearly, while x is far from the mean.
+/// Unlike a group's own, a given variance can be 0, or nearly, while x is far from the mean. An x
+/// at the pivot still has a finite x̂.
 template <class C>
-NORMKIT_HD Transform<C> given_transform(const Rule& rule, const Report& given) {
+NORMKIT_HD void keep_gain_finite(Transform<C>& transform, double divisor) {
+  constexpr C kLargest = std::numeric_limits<C>::max();
+  if (divisor > 0 && transform.gain > kLargest) transform.gain = kLargest;
+}
+
+template <class C>
+Transform<C> given_transform(const Rule& rule, const Report& given) {
   const Summary<double> summary = {.pivot = given.mean, .variance = given.variance};
   const double divisor = detail::divisor_of(summary, rule);
   if (is_ordinary_divisor(divisor)) return transform_for<C>(given.mean, divisor);
   Transform<C> transform = finish_carefully<C>(summary, rule).transform;
-  // An x at the pivot still has a finite x̂.
-  constexpr C kLargest = std::numeric_limits<C>::max();
-  if (divisor > 0 && transform.gain > kLargest) transform.gain = kLargest;
+  keep_gain_finite(transform, divisor);
   return transform;
 }
 

@@ -39,12 +39,21 @@ constexpr Index shared_limit(const DeviceProperties& device) {
 
 constexpr std::uint32_t bit_of(int role) { return 1U << static_cast<unsigned>(role); }
 
+constexpr bool is_ramp(Activation activation) {
+  return activation == Activation::relu || activation == Activation::leaky_relu;
+}
+
 // Rows in registers, with any neighbours.
 
 /// The neighbouring elements of a row that a thread takes together, whatever their type.
 inline constexpr int kUnit = 8;
 inline constexpr int kMaxUnitTeam = 512;
 inline constexpr int kMaxUnits = 4;
+
+/// Of the forward kernel on one multiprocessor, which sets its registers.
+constexpr int resident_unit_threads(int units, bool is_quick, bool is_lean) {
+  return units == 1 ? kMaxBlock : is_lean ? 768 : is_quick ? 640 : kMaxUnitTeam;
+}
 
 /// All that a lean kernel can have.
 inline constexpr std::uint32_t kLeanRoles =
@@ -58,6 +67,9 @@ struct UnitPlan {
   Index shared_bytes;
   std::uint32_t roles;   ///< A bit for each tensor that there is.
   std::uint32_t packed;  ///< Those whose every unit is aligned and whole.
+  /// A kernel needs no call for it, which would cost registers: each tensor is packed or an input
+  /// that is constant along the row, pairs fill units, and any activation is SiLU or a ramp.
+  bool is_quick;
   bool is_lean;  ///< It quantizes an L2 or RMS norm of packed tensors of x's type, and no more.
   /// The two innermost kept axes, unless there are more than three or too many rows.
   bool has_dividers;
@@ -156,6 +168,7 @@ struct TilePlan {
   Index lines;
   Divider inner_lines;
   int pieces;  ///< The blocks that share a tile.
+  Divider piece_divider;
   Index piece_lines;
   int batches;     ///< Of each thread's lines.
   Index bands;     ///< Sets of such blocks, each of which takes every `bands`th tile.

@@ -90,7 +90,7 @@ class Tables {
         if (at[kEntry] >= first && at[kEntry] < end)
           sum += tables_[role - kDweight][band][at[kEntry] - first];
       }
-      if (bands != 0) sum *= slope_of_operand(problem, role, at[kGroup], at[kElement]);
+      if (bands != 0) sum *= slope_of_operand<double>(problem, role, at[kGroup], at[kElement]);
       write_float(data, dtype, at[kOutput], sum);
     });
   }

@@ -66,23 +66,9 @@ __device__ __noinline__ void redo_row(const Gradients& problem, const UnitPlan& 
   }
 }
 
-template <class C>
-__device__ __noinline__ UnitOf<C> rotate_by_element(const Gradients& problem, Index row, int column,
-                                                    int length) {
-  UnitOf<C> values{};
-#pragma unroll 1
-  for (int j = 0; j < kUnit && column + j < length; ++j) {
-    const auto value =
-        static_cast<C>(static_cast<double>(CarefulGradients<C>(problem, row).dy(column + j)));
-#pragma unroll
-    for (int k = 0; k < kUnit; ++k) values[k] = k == j ? value : values[k];
-  }
-  return values;
-}
-
-template <class C, int kUnits>
+template <class C, int kUnits, class Tensors>
 class GradientRows {
-  using Row = UnitRow<C, Gradients>;
+  using Row = UnitRow<C, Gradients, Tensors>;
   using Unit = UnitOf<C>;
 
  public:
@@ -151,10 +137,14 @@ class GradientRows {
   NORMKIT_DEVICE void run_row(Row& row) {
     const Summary<C> summary = summarize(row);
     const int length = row.length;
+    const Rule& rule = problem_.rule;
+    Coefficients<C> own = {{}, 0, 1};
+    const bool is_plain = find_plain_transform(rule, summary, own) &&
+                          (rule.averages() || summary.variance > rule.floor_as<C>());
     const bool is_left =
-        problem_.neighbours.scales_x && length != 0 && needs_exact_products(summary, problem_.rule);
+        length != 0 &&
+        (!is_plain || (problem_.neighbours.scales_x && needs_exact_products(summary, rule)));
     if (is_left) row.length = 0;
-    Coefficients<C> own = start(summary, problem_.rule);
     RowSums<C> sums;
 #pragma unroll
     for (int k = 0; k < kUnits; ++k) {
@@ -170,16 +160,18 @@ class GradientRows {
         if (column(k) < row.length) differentiate(row, k, own);
       }
     }
-    const bool is_spoiled = is_left || may_be_spoiled(measured, sums.magnitude,
-                                                      row.has(kXScale) ? own.gain * own.scale : 1);
+    const bool is_spoiled =
+        is_left || may_be_spoiled(measured, sums.magnitude, row.has(kXScale) ? own.gain : 1);
     if (team_.any(is_spoiled)) [[unlikely]]
       redo_row<C, kUnits>(problem_, plan_, row.number, is_spoiled ? length : 0, is_left);
   }
 
   [[nodiscard]] NORMKIT_DEVICE Unit rotated_dy(const Row& row, int k) const {
     const Index pairs = problem_.neighbours.pairs;
-    if (pairs % kUnit != 0)
-      return rotate_by_element<C>(problem_, row.number, column(k), row.length);
+    if (!Row::kIsQuick && pairs % kUnit != 0)
+      return row.rotate_by_element(
+          column(k), row.position(), -1,
+          {row.address(kDy, row.offset(kDy)), problem_.operands[kDy].dtype}, row.stride(kDy));
     Unit dy = row.load(plan_.dy_role, column(k));
     if (pairs != 0)
       row.rotate(dy, column(k), row.position(), -1,
@@ -211,8 +203,9 @@ class GradientRows {
     Unit& g = g_[k] = row.has(kWeight) ? row.load(kWeight, column(k)) : filled_with<kUnit>(C{1});
     row.shape(kWeight, g);
 #pragma unroll
-    for (C& value : normalized) value = normalized_value(value, transform);
-    if (column(k) + kUnit > row.length) [[unlikely]] {
+    for (C& value : normalized)
+      value = fma(value - transform.pivot, transform.gain, transform.shift);
+    if (!Row::kIsQuick && column(k) + kUnit > row.length) [[unlikely]] {
 #pragma unroll
       for (int j = 0; j < kUnit; ++j)
         normalized[j] = column(k) + j < row.length ? normalized[j] : 0;
@@ -256,7 +249,7 @@ class GradientRows {
     if (has_activation) {
 #pragma unroll
       for (int j = 0; j < kUnit; ++j) z[j] = fma(n[j], scale[j], z[j]);
-      find_slopes(problem_.epilogue, z);
+      find_slopes<Row::kIsQuick>(problem_.epilogue, z);
 #pragma unroll
       for (int j = 0; j < kUnit; ++j) {
         dz[j] *= z[j];
@@ -274,8 +267,7 @@ class GradientRows {
       for (C& value : ds) value = sign_of(value);
     }
 #pragma unroll
-    for (int j = 0; j < kUnit; ++j)
-      ds[j] = fma(ds[j], -own.b, g_[k][j] - own.a) * own.gain * own.scale;
+    for (int j = 0; j < kUnit; ++j) ds[j] = fma(ds[j], -own.b, g_[k][j] - own.a) * own.gain;
     if (row.has(kDsum)) {
       const Unit dsum = row.load(kDsum, column(k));
 #pragma unroll
@@ -324,20 +316,21 @@ class GradientRows {
   std::array<Unit, kUnits> g_;
 };
 
-template <class C, int kUnits>
+template <class C, int kUnits, class Tensors>
 __global__ void __launch_bounds__(kMaxUnitTeam, 1)
     fused_gradient_rows(const __grid_constant__ UnitPlan plan, void* const block_sums,
                         const __grid_constant__ Gradients problem) {
-  GradientRows<C, kUnits>(problem, plan).run(static_cast<C*>(block_sums));
+  GradientRows<C, kUnits, Tensors>(problem, plan).run(static_cast<C*>(block_sums));
 }
 
 }  // namespace
 
 void launch_fused_gradient_rows(const Gradients& problem, const UnitPlan& plan, void* sums,
                                 const Queue& queue) {
-  launch(problem.dtype() == DType::float64 ? fused_gradient_rows<double, 1>
-         : plan.units == 2                 ? fused_gradient_rows<float, 2>
-                                           : fused_gradient_rows<float, kMaxUnits>,
+  launch(problem.dtype() == DType::float64 ? fused_gradient_rows<double, 1, AnyTensors>
+         : !plan.is_quick                  ? fused_gradient_rows<float, 2, AnyTensors>
+         : plan.units == 2                 ? fused_gradient_rows<float, 2, QuickTensors>
+                                           : fused_gradient_rows<float, kMaxUnits, QuickTensors>,
          {.blocks = plan.blocks,
           .threads = plan.block,
           .shared_bytes = plan.shared_bytes,

@@ -9,60 +9,32 @@
 namespace normkit::cuda {
 namespace {
 
-/// z again, with more range if it `needs_care`.
-template <class C>
-__device__ __noinline__ C check_element(const Fused& problem, Index row, int column,
-                                        const Transform<C> transform, C z) {
-  const CarefulGroup<C, Fused> own(problem, row);
-  const auto s = static_cast<C>(own.read(kX, column) *
-                                (problem.neighbours.scales_x ? own.operand(kXScale, column) : 1));
-  const C weight = add_offset(static_cast<C>(own.read(kWeight, column, 1)), problem.epilogue);
-  const C normalized = normalized_value(s, transform);
-  const C n = fma(normalized, weight, static_cast<C>(own.read(kBias, column)));
-  if (!needs_care(problem.rule.centres(), s, normalized, weight, n,
-                  static_cast<C>(own.operand(kYScale, column)), z))
-    return z;
-  return preactivate_carefully(problem, row, column, transform);
-}
-
-template <class C>
-__device__ __noinline__ Transform<C> finish_extreme(const Fused& problem, Index row,
-                                                    const Summary<C> summary, bool reports) {
-  return finish_rare(problem, row, summary, reports);
-}
-
+/// A row that the quick path has left alone, but for its sum. With a summary, the elements that
+/// need no care get the bits that they would have had. The whole block or warp calls this.
 template <class C>
 __device__ __noinline__ void normalize_carefully(const Fused& problem, Index row, int length,
-                                                 int threads) {
+                                                 int threads, const Summary<C> summary) {
   Team team(threads);
   team.sync();
-  CarefulResults<C>(problem, row).run(length, team);
-}
-
-/// For pairs that don't fill whole units. `row` has all that went through the activation.
-template <class C>
-__device__ __noinline__ UnitOf<C> rotate_by_element(const Fused& problem, Index number, int column,
-                                                    const C* row) {
-  UnitOf<C> values{};
-#pragma unroll 1
-  for (int j = 0; j < kUnit && column + j < problem.length; ++j) {
-    const Wider<C> value =
-        CarefulGroup<C, Fused>(problem, number).rotated(column + j, 1, [&](Index i) {
-          return Wider<C>(row[i]);
-        });
-#pragma unroll
-    for (int k = 0; k < kUnit; ++k)
-      values[k] = k == j ? static_cast<C>(static_cast<double>(value)) : values[k];
+  CarefulResults<C> own(problem, row);
+  const bool measures = problem.neighbours.scales_x && needs_exact_products(summary, problem.rule);
+  if (problem.neighbours.scales_x) own.measure_and_report(measures ? length : 0, team);
+  if (!measures) {
+    Transform<C> transform;
+    const bool reports = team.lane == 0 && length != 0;
+    if (!finish_plainly(problem, row, summary, reports, transform))
+      transform = finish_rare(problem, row, summary, reports);
+    own.follow(transform);
   }
-  return values;
+  own.store(length, team);
 }
 
-template <class C, int kUnits, class Lean>
+template <class C, int kUnits, class Tensors>
 class FusedRow {
-  using Row = UnitRow<C, Fused, Lean>;
+  using Row = UnitRow<C, Fused, Tensors>;
   static constexpr bool kIsLean = Row::kIsLean;
   /// The units whose operands are in registers together.
-  static constexpr int kAtOnce = kIsLean ? kUnits : kUnits > 1 ? 2 : 1;
+  static constexpr int kAtOnce = kUnits > 1 ? 2 : 1;
   using Some = std::array<UnitOf<C>, kAtOnce>;
 
  public:
@@ -81,19 +53,30 @@ class FusedRow {
     if (const Index ahead = row_.number + plan_.rows_ahead; plan_.rows_ahead != 0)
       Row(problem_, plan_, ahead, ahead < problem_.groups).prefetch_streams(team_);
     int careful_length = 0;
+    Summary<C> summary;
     if (kIsLean || !problem_.only_quantizes) {
-      const Summary<C> summary = summarize(has_lost_product);
-      if (!kIsLean && problem_.neighbours.scales_x && needs_exact_products(summary, problem_.rule))
-          [[unlikely]]
-        std::swap(careful_length, row_.length);
-      const bool reports = team_.lane == 0 && row_.length != 0;
+      summary = summarize(has_lost_product);
       Transform<C> transform;
-      if (!finish_plainly(problem_, row_.number, summary, reports, transform)) [[unlikely]]
-        transform = finish_extreme(problem_, row_.number, summary, reports);
-      modulate(transform);
+      bool is_left = !find_plain_transform(problem_.rule, summary, transform) ||
+                     (!kIsLean && problem_.neighbours.scales_x &&
+                      needs_exact_products(summary, problem_.rule));
+      const bool is_suspect = modulate(transform);
+      if (problem_.rule.guards_underflow || row_.has(kYScale) || row_.has(kYShift))
+        is_left |= team_.has_any(is_suspect);
+      if (is_left) [[unlikely]]
+        std::swap(careful_length, row_.length);
+      if (team_.lane == 0 && row_.length != 0 && (row_.has(kMean) || row_.has(kRstd))) {
+        for_each_output(
+            {static_cast<double>(summary.pivot) + summary.offset, summary.variance, transform.gain},
+            problem_.rule, [&](int role, double value) {
+              if (row_.has(role))
+                write_statistic(problem_.operands[role].data, problem_.operands[role].dtype,
+                                row_.offset(role), value);
+            });
+      }
       if (!kIsLean && problem_.epilogue.has_activation()) {
 #pragma unroll
-        for (UnitOf<C>& unit : values_) activate_quickly(problem_.epilogue, unit);
+        for (UnitOf<C>& unit : values_) activate_quickly<Row::kIsQuick>(problem_.epilogue, unit);
       }
       if (!kIsLean && problem_.neighbours.pairs != 0) rotate();
       if (row_.has(kY)) {
@@ -103,8 +86,8 @@ class FusedRow {
       }
     }
     if (row_.has(kValues)) quantize();
-    if (!kIsLean && team_.any(careful_length != 0)) [[unlikely]]
-      normalize_carefully<C>(problem_, row_.number, careful_length, team_.size);
+    if (team_.any(careful_length != 0)) [[unlikely]]
+      normalize_carefully<C>(problem_, row_.number, careful_length, team_.size, summary);
   }
 
  private:
@@ -159,20 +142,23 @@ class FusedRow {
 
   /// The tree's levels over a warp's lanes come before those over k, so lanes first trade units.
   template <class Value>
-  NORMKIT_DEVICE Value sum_tree(std::array<Value, kUnits> of_unit) {
-    if (kUnits == 1) return team_.sum(of_unit[0]);
+  NORMKIT_DEVICE Value sum_tree(std::array<Value, kMaxUnits> of_unit) {
     const auto trade = [&](const Value& low, const Value& high, int distance) {
       const bool is_high = (team_.lane & distance) != 0;
       return (is_high ? high : low) + exchange(is_high ? low : high, distance);
     };
-    Value sum = trade(trade(of_unit[0], of_unit[1 % kUnits], 1),
-                      trade(of_unit[2 % kUnits], of_unit[3 % kUnits], 1), 2);
+    Value sum = trade(trade(of_unit[0], of_unit[1], 1), trade(of_unit[2], of_unit[3], 1), 2);
 #pragma unroll
     for (int distance = 4; distance < kWarp; distance *= 2) {
       if (distance < team_.size) sum = sum + exchange(sum, distance);
     }
     sum = sum + exchange(sum, 1);
     return team_.sum_warps(sum + exchange(sum, 2));
+  }
+
+  template <class Value>
+  NORMKIT_DEVICE Value sum_tree(std::array<Value, 1> of_unit) {
+    return team_.sum(of_unit[0]);
   }
 
   template <Statistic kStatistic>
@@ -185,18 +171,21 @@ class FusedRow {
             sum_unit<kStatistic, kBytes>(values_[k], row_.length - column(k), scale, pivot);
     };
     if constexpr (kIsLean) {
-      sum_as.template operator()<sizeof(std::conditional_t<kIsLean, Lean, C>)>();
+      sum_as.template operator()<sizeof(std::conditional_t<kIsLean, Tensors, C>)>();
     } else if (sizeof(C) == 4 && problem_.dtype() != DType::float32) {
       sum_as.template operator()<2>();
     } else {
       sum_as.template operator()<sizeof(C)>();
     }
     if (is_poisoned) of_unit[0].sum_of_squares = std::numeric_limits<C>::infinity();
-    if constexpr (kStatistic == Statistic::moments) return sum_tree(of_unit);
-    std::array<C, kUnits> squares;
+    if constexpr (kStatistic == Statistic::moments) {
+      return sum_tree(of_unit);
+    } else {
+      std::array<C, kUnits> squares;
 #pragma unroll
-    for (int k = 0; k < kUnits; ++k) squares[k] = of_unit[k].sum_of_squares;
-    return {0, sum_tree(squares)};
+      for (int k = 0; k < kUnits; ++k) squares[k] = of_unit[k].sum_of_squares;
+      return {0, sum_tree(squares)};
+    }
   }
 
   /// A lost product is made to look like an overflow, which `needs_exact_products`.
@@ -224,21 +213,23 @@ class FusedRow {
     }
   }
 
-  /// From s to z.
-  NORMKIT_DEVICE void modulate(const Transform<C>& transform) {
+  /// From s to z. Returns false only if no element `needs_care`.
+  NORMKIT_DEVICE bool modulate(const Transform<C>& transform) {
     constexpr C kLeast = std::numeric_limits<C>::min();
     const bool centres = !kIsLean && problem_.rule.centres();
     bool is_suspect = false;
     if (problem_.rule.guards_underflow || (!centres && row_.has(kYScale)))
       is_suspect = may_underflow(transform);
-    if (!centres && transform.scale == 1) {
+    if (!centres) {
 #pragma unroll
       for (int first = 0; first < kUnits; first += kAtOnce)
         for_each(first, [&](C& s, int, int) { s *= transform.gain; });
     } else {
 #pragma unroll
       for (int first = 0; first < kUnits; first += kAtOnce)
-        for_each(first, [&](C& s, int, int) { s = normalized_value(s, transform); });
+        for_each(first, [&](C& s, int, int) {
+          s = fma(s - transform.pivot, transform.gain, transform.shift);
+        });
     }
     const auto multiply_add = [&](int first, int factor, int term, bool checks) {
       if (!row_.has(factor) && !row_.has(term)) return;
@@ -264,20 +255,7 @@ class FusedRow {
       multiply_add(first, kWeight, kBias, false);
       multiply_add(first, kYScale, kYShift, true);
     }
-    if (!is_suspect || isnan(transform.gain)) [[likely]]
-      return;
-    // Turning the units round takes each element through one call.
-#pragma unroll 1
-    for (int i = 0; i < kUnits * kUnit; ++i) {
-      const int own = column(i / kUnit) + (i % kUnit);
-      const C z = own < row_.length
-                      ? check_element(problem_, row_.number, own, transform, values_[0][0])
-                      : 0;
-#pragma unroll
-      for (int to = 0; to + 1 < kUnits * kUnit; ++to)
-        values_[to / kUnit][to % kUnit] = values_[(to + 1) / kUnit][(to + 1) % kUnit];
-      values_[kUnits - 1][kUnit - 1] = z;
-    }
+    return is_suspect;
   }
 
   [[nodiscard]] NORMKIT_DEVICE bool may_underflow(const Transform<C>& transform) {
@@ -286,7 +264,7 @@ class FusedRow {
     for (int first = 0; first < kUnits; first += kAtOnce)
       for_each(first, [&](C& s, int, int) { least = fmin(least, fabs(s)); });
     const auto is_tiny = [&](C s) {
-      return fabs(s * transform.scale * transform.gain) < std::numeric_limits<C>::min();
+      return fabs(s * transform.gain) < std::numeric_limits<C>::min();
     };
     if (!is_tiny(least)) [[likely]]
       return false;
@@ -300,7 +278,7 @@ class FusedRow {
   /// Partners meet in shared memory.
   NORMKIT_DEVICE void rotate() {
     using Unit = Pack<C, kUnit>;
-    const bool fills_units = problem_.neighbours.pairs % kUnit == 0;
+    const bool fills_units = Row::kIsQuick || problem_.neighbours.pairs % kUnit == 0;
     C* const shared = reinterpret_cast<C*>(dynamic_shared_memory()) +
                       (team_.index() * team_.size * kUnits * kUnit);
     const Index position = row_.position();
@@ -315,7 +293,7 @@ class FusedRow {
         row_.rotate(values_[k], column(k), position, 1,
                     [&](int other) { return Unit::load(shared + other).values(); });
       } else {
-        values_[k] = rotate_by_element(problem_, row_.number, column(k), shared);
+        values_[k] = row_.rotate_by_element(column(k), position, 1, {shared, kDTypeOf<C>}, 1);
       }
     }
   }
@@ -327,7 +305,7 @@ class FusedRow {
     std::array<C, kUnits> largest;
 #pragma unroll
     for (int k = 0; k < kUnits; ++k) {
-      if (!kIsLean && problem_.length % kUnit != 0) {
+      if (!Row::kIsQuick && problem_.length % kUnit != 0) {
 #pragma unroll
         for (int j = 0; j < kUnit; ++j)
           values_[k][j] = column(k) + j < row_.length ? values_[k][j] : 0;
@@ -338,14 +316,14 @@ class FusedRow {
     const auto store = [&](int k, const Quantizer& quantizer) {
       if (column(k) >= row_.length) return;
       const uint2 bytes = quantizer.bytes_of(values_[k], largest[k], dtype);
-      if (row_.is_packed(kValues)) {
+      if (Row::kIsQuick || row_.is_packed(kValues)) {
         *reinterpret_cast<uint2*>(values + column(k)) = bytes;
-        return;
-      }
+      } else {
 #pragma unroll 1
-      for (int j = 0; j < min(kUnit, row_.length - column(k)); ++j)
-        values[(column(k) + j) * row_.stride(kValues)] =
-            static_cast<std::byte>((j < 4 ? bytes.x : bytes.y) >> (8 * (j % 4)));
+        for (int j = 0; j < min(kUnit, row_.length - column(k)); ++j)
+          values[(column(k) + j) * row_.stride(kValues)] =
+              static_cast<std::byte>((j < 4 ? bytes.x : bytes.y) >> (8 * (j % 4)));
+      }
     };
     const auto divisor_of = [&](Largest<C> of_block) {
       return divisor_of_block(of_block.magnitude, neighbours.min_amax, dtype, scales.dtype);
@@ -402,28 +380,29 @@ class FusedRow {
   std::array<UnitOf<C>, kUnits> values_;
 };
 
-// The bound on threads sets the registers: 20 warps of the general kernel fit a multiprocessor.
-template <class C, int kUnits, class Lean>
-__global__ void __launch_bounds__(kUnits == 1 || !std::is_void_v<Lean> ? kMaxBlock : 640)
+template <int kUnits, class Row>
+constexpr int kResidentThreads = resident_unit_threads(kUnits, Row::kIsQuick, Row::kIsLean);
+
+template <class C, int kUnits, class Tensors>
+__global__ void __launch_bounds__((kResidentThreads<kUnits, UnitRow<C, Fused, Tensors>>))
     fused_rows(const __grid_constant__ UnitPlan plan, const __grid_constant__ Fused problem) {
   const Team team(plan.team);
   const int teams = team.size > kWarp ? 1 : plan.block >> log2_of(team.size);
-  FusedRow<C, kUnits, Lean>(problem, plan, team,
-                            (static_cast<Index>(blockIdx.x) * teams) + team.index())
+  FusedRow<C, kUnits, Tensors>(problem, plan, team,
+                               (static_cast<Index>(blockIdx.x) * teams) + team.index())
       .run();
 }
 
 }  // namespace
 
 void launch_fused_rows(const Fused& problem, const UnitPlan& plan, const Queue& queue) {
-  auto kernel = plan.units == 1 ? fused_rows<float, 1, void> : fused_rows<float, kMaxUnits, void>;
-  with_float_type(problem.dtype(), [&]<class T>(T) {
-    if constexpr (std::is_same_v<T, double>) {
-      kernel = fused_rows<double, 1, void>;
-    } else if (plan.is_lean) {
-      kernel = fused_rows<float, kMaxUnits, T>;
-    }
-  });
+  auto kernel = !plan.is_quick    ? fused_rows<float, kMaxUnits, AnyTensors>
+                : plan.units == 1 ? fused_rows<float, 1, QuickTensors>
+                                  : fused_rows<float, kMaxUnits, QuickTensors>;
+  if (problem.dtype() == DType::float64) kernel = fused_rows<double, 1, AnyTensors>;
+  if (plan.is_lean)
+    kernel = problem.dtype() == DType::float16 ? fused_rows<float, kMaxUnits, Float16>
+                                               : fused_rows<float, kMaxUnits, BFloat16>;
   launch(kernel,
          {.blocks = plan.blocks,
           .threads = plan.block,

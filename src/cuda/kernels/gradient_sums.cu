@@ -107,9 +107,9 @@ __global__ void __launch_bounds__(kSumBlock, 1)
   if (own >= output.groups || member != 0) return;
   const auto [data, dtype] = output.operands[kOutput];
   write_float(data, dtype, first[kOutput],
-              length == 0
-                  ? 0
-                  : total * slope_of_operand(problem, output.role, first[kGroup], first[kElement]));
+              length == 0 ? 0
+                          : total * slope_of_operand<C>(problem, output.role, first[kGroup],
+                                                        first[kElement]));
 }
 
 }  // namespace

@@ -8,15 +8,24 @@ namespace {
 
 template <class C>
 __device__ __noinline__ Coefficients<C> start_from_known(const Gradients& problem, Index group) {
-  const auto read = [&](int role) { return problem.read(role, group); };
-  if (problem.rule.statistic == Statistic::given) {
-    return {given_transform<C>(problem.rule, {read(kMean), read(kVariance), 0}),
-            static_cast<C>(read(kGMean)), static_cast<C>(read(kGxMean))};
+  const CarefulGroup<C, Gradients> own(problem, group);
+  const auto read = [&](int role) { return own.read(role, 0); };
+  const Rule& rule = problem.rule;
+  const double divisor =
+      problem.has(kRstd) ? 1 / read(kRstd) : detail::root_of_sum(read(kVariance), rule.eps, rule);
+  const bool is_given = rule.statistic == Statistic::given;
+  Transform<C> transform;
+  if (is_ordinary_divisor(divisor)) {
+    transform = transform_for<C>(read(kMean), divisor);
+  } else {
+    // A saved divisor stands as the norm that it is.
+    constexpr Rule kOfDivisor = {.statistic = Statistic::l1_norm, .divisor = Divisor::norm};
+    transform =
+        start_carefully<C>({.pivot = read(kMean), .variance = is_given ? read(kVariance) : divisor},
+                           is_given ? rule : kOfDivisor);
+    if (is_given) keep_gain_finite(transform, divisor);
   }
-  const double divisor = problem.has(kRstd)
-                             ? 1 / read(kRstd)
-                             : detail::root_of_sum(read(kVariance), problem.rule.eps, problem.rule);
-  return {transform_for<C>(read(kMean), divisor), 0, 1};
+  return {transform, static_cast<C>(read(kGMean)), is_given ? static_cast<C>(read(kGxMean)) : 1};
 }
 
 /// One element of an output that is no sum.
@@ -28,7 +37,7 @@ __device__ __noinline__ void write_carefully(const Gradients& problem, int role,
       problem, group,
       {WideFrame<C>::of(own, 0), is_given ? problem.read(kGMean, group) : own.a,
        is_given ? problem.read(kGxMean, group) : own.b});
-  write_sum(problem, role, group, element, static_cast<double>(careful.term(role, element)));
+  write_sum<C>(problem, role, group, element, static_cast<double>(careful.term(role, element)));
 }
 
 template <class T, int kWidth, int kColumns>
@@ -44,7 +53,6 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
   using typename Base::Parameters;
   using typename Base::Unit;
   using Values = typename Unit::Values;
-  using Affine = std::array<WeightAndBias<C>, kColumns>;
 
  public:
   NORMKIT_DEVICE GradientTile(const Gradients& problem, const TilePlan& plan,
@@ -143,114 +151,107 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
     memcpy(&coefficients(group), &own, sizeof own);
   }
 
-  [[nodiscard]] NORMKIT_DEVICE Affine affine_of_cells() const {
-    Affine affine{};
-#pragma unroll
-    for (int j = 0; j < kColumns; ++j) {
-      if (goes_by_cell()) affine[j] = this->table()[this->place(j).cell];
-    }
-    return affine;
-  }
-
-  /// The least magnitude of a weight that is not 0.
-  static NORMKIT_DEVICE C least_weight(const Affine& affine) {
+  /// The least and the largest magnitude of a thread's weights that are not 0, and whether a dy has
+  /// been tiny beside them.
+  struct WeightRange {
     C least = 0;
-#pragma unroll
-    for (const WeightAndBias<C>& own : affine) {
-      if (own.weight != 0 && (least == 0 || fabs(own.weight) < least)) least = fabs(own.weight);
-    }
-    return least;
-  }
+    C largest = 0;
+    bool has_tiny_term = false;
 
-  struct Terms {
-    Values dy;
-    Values normalized;
-    Values slope;  ///< Set only if there is an activation.
-    C least_dy;
+    NORMKIT_DEVICE void take(C weight) {
+      if (weight != 0 && (least == 0 || fabs(weight) < least)) least = fabs(weight);
+      largest = fmax(largest, fabs(weight));
+    }
   };
 
-  /// Also moves `affine` to the line, unless it goes by cell.
-  template <class Frame>
-  NORMKIT_DEVICE Terms terms_of(Line line, const Unit* packs,
-                                const std::array<Frame, kColumns>& frames, Affine& affine,
-                                bool by_line) {
-    if (by_line) affine = filled_with<kColumns>(this->table()[line]);
-    const Unit x = Unit::load(reinterpret_cast<const T*>(packs));
-    Terms terms;
-    if (this->goes_by_element()) affine[0] = parameters(this->place(0).group, line);
+  /// Those of a line, unless they go by cell.
+  NORMKIT_DEVICE WeightAndBias<C> parameters_of_line(Line line) {
+    return this->goes_by_element() ? parameters(this->place(0).group, line) : this->table()[line];
+  }
+
+  NORMKIT_DEVICE Values load_dy(Line line, const Unit* packs, C least_weight, bool notes,
+                                bool& has_tiny_term) const {
     if (kWidth == 1 && plan_.inputs == 1) {
-      terms.dy[0] = static_cast<C>(problem_.read(kDy, first_group_ + this->place(0).group, line));
-      terms.least_dy = fabs(terms.dy[0]);
-    } else {
-      const Unit dy = Unit::load(reinterpret_cast<const T*>(packs + kTileBlock));
-      terms.dy = dy.values();
-      terms.least_dy = least_magnitude(std::array{dy});
+      const auto dy = static_cast<C>(problem_.read(kDy, first_group_ + this->place(0).group, line));
+      has_tiny_term |= notes && is_tiny_term(dy, least_weight);
+      return filled_with<kWidth>(dy);
     }
-#pragma unroll
-    for (int j = 0; j < kWidth; ++j)
-      terms.normalized[j] = normalized_value<C>(x[j], frames[kColumns == 1 ? 0 : j]);
-    if (!problem_.epilogue.has_activation()) return terms;
-#pragma unroll
-    for (int j = 0; j < kWidth; ++j) {
-      const WeightAndBias<C>& own = affine[kColumns == 1 ? 0 : j];
-      terms.slope[j] = fma(terms.normalized[j], own.weight, own.bias);
-    }
+    const Unit dy = Unit::load(reinterpret_cast<const T*>(packs + kTileBlock));
+    if (notes) has_tiny_term |= is_tiny_term(least_magnitude(std::array{dy}), least_weight);
+    return dy.values();
+  }
+
+  /// Replaces x̂ · weight + bias by the activation's slope.
+  NORMKIT_DEVICE void find_slopes_with_shift(const Unit* packs, Values& z) const {
     if (plan_.inputs > TilePlan::kOfThird) {
       const Unit shift = Unit::load(reinterpret_cast<const T*>(packs + (2 * kTileBlock)));
 #pragma unroll
-      for (int j = 0; j < kWidth; ++j) terms.slope[j] += shift[j];
+      for (int j = 0; j < kWidth; ++j) z[j] += shift[j];
     }
-    find_slopes(problem_.epilogue, terms.slope);
-    return terms;
+    find_slopes(problem_.epilogue, z);
   }
+
+  static constexpr NORMKIT_DEVICE int column_of(int j) { return kColumns == 1 ? 0 : j; }
 
   /// Returns whether the block has a tiny term, and whether a weight may magnify what it has lost.
   template <bool kByLine>
   NORMKIT_DEVICE Pair sum() {
+    const bool weighs = kByLine || this->goes_by_element();
     std::array<Transform<C>, kColumns> frames;
+    std::array<WeightAndBias<C>, kColumns> affine{};
+    WeightRange weights;
 #pragma unroll
-    for (int j = 0; j < kColumns; ++j) frames[j] = coefficients(this->place(j).group);
-    Affine affine = affine_of_cells();
-    C least = least_weight(affine);
+    for (int j = 0; j < kColumns; ++j) {
+      const auto own = this->place(j);
+      frames[j] = coefficients(own.group);
+      if (!weighs) weights.take((affine[j] = this->table()[own.cell]).weight);
+    }
     typename Base::Chains chains(*this);
-    bool has_tiny_term = false;
-    bool is_magnified = false;
     const auto add = [&](Line line, const Unit* packs, Pair& of_line) {
-      auto [dy, factor, slope, least_dy] = terms_of(line, packs, frames, affine, kByLine);
-      const bool weighs = kByLine || this->goes_by_element();
-      if (is_tiny_term(least_dy, weighs ? affine[0].weight : least)) [[unlikely]] {
-        has_tiny_term = true;
-#pragma unroll
-        for (const WeightAndBias<C>& own : affine)
-          is_magnified |= fabs(own.weight) > kMagnifyingWeight;
+      if (weighs) {
+        affine = filled_with<kColumns>(parameters_of_line(line));
+        weights.take(affine[0].weight);
       }
-      Values dz = dy;
+      const Unit x = Unit::load(reinterpret_cast<const T*>(packs));
+      Values dz = load_dy(line, packs, weights.least, true, weights.has_tiny_term);
+      Values weighted;
+#pragma unroll
+      for (int j = 0; j < kWidth; ++j)
+        weighted[j] = normalized_value<C>(x[j], frames[column_of(j)]);
       if (problem_.epilogue.has_activation()) {
+        Values slopes;
+#pragma unroll
+        for (int j = 0; j < kWidth; ++j)
+          slopes[j] = fma(weighted[j], affine[column_of(j)].weight, affine[column_of(j)].bias);
+        find_slopes_with_shift(packs, slopes);
         // A huge given x̂ would show what a tiny dy had lost in its product with the slope.
 #pragma unroll
         for (int j = 0; j < kWidth; ++j) {
-          dz[j] *= slope[j];
-          factor[j] *= slope[j];
+          weighted[j] = weighted[j] * slopes[j] * dz[j];
+          dz[j] *= slopes[j];
         }
+      } else {
+#pragma unroll
+        for (int j = 0; j < kWidth; ++j) weighted[j] *= dz[j];
       }
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) {
-        Pair& own = kColumns == 1 && !kByLine ? of_line : chains[j];
-        if (!weighs) {
-          own = {own.plain + dz[j], fma(dy[j], factor[j], own.weighted)};
-          continue;
+        if (weighs) {
+          chains[j] = {fma(dz[j], affine[0].weight, chains[j].plain),
+                       fma(weighted[j], affine[0].weight, chains[j].weighted)};
+        } else if (kColumns > 1) {
+          chains[j] = chains[j] + Pair{dz[j], weighted[j]};
         }
-        const C weighted = dy[j] * factor[j];
-        own = {fma(dz[j], affine[0].weight, own.plain),
-               fma(weighted, affine[0].weight, own.weighted)};
-        if constexpr (kByLine) of_line = of_line + Pair{dz[j], weighted};
+        if (kByLine || kColumns == 1)
+          of_line = j == 0 ? Pair{dz[j], weighted[j]} : of_line + Pair{dz[j], weighted[j]};
       }
+      if (!weighs && kColumns == 1) chains[0] = chains[0] + of_line;
     };
     this->template walk<kByLine>(
         plan_.inputs,
         [&](Line line, const Unit* packs) {
           Pair of_line;
-          if (line < end_) add(line, packs, of_line);
+          if (!kByLine || line < end_) add(line, packs, of_line);
           if constexpr (kByLine) {
 #pragma unroll 1
             for (int distance = 1; distance < plan_.slots.divisor; distance *= 2)
@@ -258,13 +259,13 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
             if (this->slot_ == 0 && line < end_)
               line_sums()[line] =
                   line_sums()[line] + GradientSums<double>{of_line.plain, of_line.weighted};
-          } else if constexpr (kColumns == 1) {
-            chains[0] = chains[0] + of_line;
           }
         },
         [&] { chains.flush(); });
-    if (__syncthreads_or(has_tiny_term || is_out_of_range_) == 0) return {};
-    return {1, __syncthreads_or(is_magnified || is_out_of_range_) != 0 ? C{1} : C{0}};
+    if (__syncthreads_or(weights.has_tiny_term || is_out_of_range_) == 0) return {};
+    const bool is_magnified =
+        is_out_of_range_ || (weights.has_tiny_term && weights.largest > kMagnifyingWeight);
+    return {1, __syncthreads_or(is_magnified) != 0 ? C{1} : C{0}};
   }
 
   /// Returns whether the tile needs the careful path.
@@ -295,53 +296,79 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
     return __syncthreads_or(is_spoiled) != 0;
   }
 
+  /// With u = (x − pivot) · gain, dx = (dz · weight − a − u · b) · gain. The shift is in a and the
+  /// bias.
+  struct Column : WeightAndBias<C> {
+    C pivot;
+    C gain;
+    C a;
+    C b;
+  };
+
   NORMKIT_DEVICE void apply() {
-    std::array<Coefficients<C>, kColumns> frames;
-    // Under given statistics each dx stands alone, and so is mended alone.
-    bool is_extreme = is_out_of_range_;
+    const bool by_line = !goes_by_cell() && kColumns == kWidth;
+    std::array<Column, kColumns> columns;
+    WeightRange weights;
+    bool is_extreme = false;
 #pragma unroll
     for (int j = 0; j < kColumns; ++j) {
-      const Coefficients<C>& own = frames[j] = coefficients(this->place(j).group);
-      if (!is_given()) continue;
-      const Index group = first_group_ + this->place(j).group;
-      is_extreme |= own.gain == std::numeric_limits<C>::max() ||
-                    has_lost_digits<C>(problem_, kGMean, group) ||
-                    has_lost_digits<C>(problem_, kGxMean, group);
+      const auto place = this->place(j);
+      const Coefficients<C> own = coefficients(place.group);
+      const WeightAndBias<C> affine = by_line ? WeightAndBias<C>{1, 0} : this->table()[place.cell];
+      columns[j] = {{affine.weight, fma(own.shift, affine.weight, affine.bias)},
+                    own.pivot,
+                    own.gain,
+                    fma(own.shift, own.b, own.a),
+                    own.b};
+      is_extreme |= own.scale != 1;
+      if (is_given()) weights.take(affine.weight);
     }
-    Affine affine = affine_of_cells();
-    const C least = least_weight(affine);
     std::byte* const dx = this->start_of(TilePlan::kOfResult, first_group_);
     std::byte* const dshift =
         writes_dshift() ? this->start_of(TilePlan::kOfDshift, first_group_) : nullptr;
-    const bool by_line = goes_by_line();
     const bool signs = takes_signs(problem_);
     this->walk(
         plan_.inputs,
         [&](Line line, const Unit* packs) {
-          auto [dz, values, slope, least_dy] = terms_of(line, packs, frames, affine, by_line);
-          if (problem_.epilogue.has_activation()) {
+          const WeightAndBias<C> of_line = by_line ? parameters_of_line(line) : WeightAndBias<C>{};
+          if (by_line && is_given()) weights.take(of_line.weight);
+          const Unit x = Unit::load(reinterpret_cast<const T*>(packs));
+          // Under given statistics each dx stands alone, and so has no sums that would show a loss.
+          Values dz = load_dy(line, packs, weights.least, is_given(), weights.has_tiny_term);
+          Values values;
 #pragma unroll
-            for (int j = 0; j < kWidth; ++j) dz[j] *= slope[j];
+          for (int j = 0; j < kWidth; ++j)
+            values[j] = (x[j] - columns[column_of(j)].pivot) * columns[column_of(j)].gain;
+          if (problem_.epilogue.has_activation()) {
+            Values slopes;
+#pragma unroll
+            for (int j = 0; j < kWidth; ++j)
+              slopes[j] = fma(values[j], columns[column_of(j)].weight, columns[column_of(j)].bias);
+            if (by_line) {
+#pragma unroll
+              for (C& z : slopes) z = fma(z, of_line.weight, of_line.bias);
+            }
+            find_slopes_with_shift(packs, slopes);
+#pragma unroll
+            for (int j = 0; j < kWidth; ++j) dz[j] *= slopes[j];
           }
           if (writes_dshift())
             Unit::of(dz.data()).store(
                 reinterpret_cast<T*>(dshift + this->offset(TilePlan::kOfDshift, line)));
           if (this->goes_by_element()) write_whole_operands(line);
           if (!problem_.has(kDx)) return;
-          if (is_given() && (is_extreme || (this->goes_by_element() && is_out_of_range_) ||
-                             is_tiny_term(least_dy, goes_by_cell() ? least : affine[0].weight)))
-              [[unlikely]]
-            return mend(line);
+          if (by_line) {
+#pragma unroll
+            for (C& g : dz) g *= of_line.weight;
+          }
           if (signs) {
-            const Unit x = Unit::load(reinterpret_cast<const T*>(packs));
 #pragma unroll
             for (int j = 0; j < kWidth; ++j) values[j] = sign_of(x[j]);
           }
 #pragma unroll
           for (int j = 0; j < kWidth; ++j) {
-            const Coefficients<C>& own = frames[kColumns == 1 ? 0 : j];
-            const C centred = fma(dz[j], affine[kColumns == 1 ? 0 : j].weight, -own.a);
-            values[j] = fma(values[j], -own.b, centred) * own.gain * own.scale;
+            const Column& own = columns[column_of(j)];
+            values[j] = fma(values[j], -own.b, fma(dz[j], own.weight, -own.a)) * own.gain;
           }
           if (this->goes_by_element() && problem_.has(kDsum))
             values[0] +=
@@ -350,6 +377,7 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
               .store(reinterpret_cast<T*>(dx + this->offset(TilePlan::kOfResult, line)));
         },
         [] {});
+    if (is_extreme || is_given()) mend(is_extreme || is_out_of_range_ || weights.has_tiny_term);
   }
 
   NORMKIT_DEVICE void write_whole_operands(Line line) const {
@@ -362,13 +390,26 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
     }
   }
 
-  NORMKIT_DEVICE void mend(Line line) const {
+  /// Writes a thread's results again, if that `is_needed` or its given numbers are extreme.
+  NORMKIT_DEVICE void mend(bool is_needed) const {
 #pragma unroll 1
     for (int j = 0; j < kWidth; ++j) {
       const auto own = this->place(j);
-      write_carefully(problem_, kDx, first_group_ + own.group,
-                      own.element + this->offset(TilePlan::kOfElements, line),
-                      coefficients(own.group));
+      const Index group = first_group_ + own.group;
+      const auto is_lost = [&](int role) {
+        return problem_.has(role) && has_lost_digits<C>(problem_, role, group);
+      };
+      if (!is_needed && coefficients(own.group).gain != std::numeric_limits<C>::max() &&
+          !is_lost(kGMean) && !is_lost(kGxMean))
+        continue;
+#pragma unroll 1
+      for (Line line = this->first_; line < end_; line += plan_.members.divisor) {
+        const Index element = own.element + this->offset(TilePlan::kOfElements, line);
+        if (problem_.has(kDx))
+          write_carefully(problem_, kDx, group, element, coefficients(own.group));
+        if (writes_dshift())
+          write_carefully(problem_, kDyShift, group, element, coefficients(own.group));
+      }
     }
   }
 
@@ -397,8 +438,8 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
 #pragma unroll 1
       for (int role = kDweight; role <= kDyShift; role = role == kDbias ? kDyScale : role + 1) {
         if (is_summed(role))
-          write_sum(problem_, role, group, own.element,
-                    term_of_cell(problem_, role, group, own.element, total));
+          write_sum<C>(problem_, role, group, own.element,
+                       term_of_cell(problem_, role, group, own.element, total));
       }
     });
   }
@@ -418,9 +459,10 @@ __global__ void __launch_bounds__(kTileBlock, 2)
 
 bool launch_tiles(const Gradients& problem, const TilePlan& plan, const TileWorkspace& workspace,
                   const Queue& queue) {
-  return launch_tile_kernel(problem, plan, workspace, queue, []<class T, int kWidth, int kColumns> {
-    return gradient_tiles<T, kWidth, kColumns>;
-  });
+  return launch_tile_kernel(problem, plan, workspace, queue,
+                            []<class T, int kWidth, int kColumns>(TileShape<T, kWidth, kColumns>) {
+                              return gradient_tiles<T, kWidth, kColumns>;
+                            });
 }
 
 }  // namespace normkit::cuda

@@ -11,15 +11,12 @@
 
 namespace normkit::cuda {
 
-NORMKIT_DEVICE bool is_ramp(Activation activation) {
-  return activation == Activation::relu || activation == Activation::leaky_relu;
-}
-
-/// As `activate`, with ReLU and leaky ReLU in line too.
-template <class C, std::size_t kCount>
+/// As `activate`, with ReLU and leaky ReLU in line too. With kIsInline it is one of those, or SiLU.
+template <bool kIsInline = false, class C, std::size_t kCount>
 NORMKIT_DEVICE void activate_quickly(const Epilogue& form, std::array<C, kCount>& values) {
   if (!form.has_activation()) return;
-  if (!is_ramp(form.activation)) return activate(form, values);
+  if (!is_ramp(form.activation))
+    return kIsInline ? activate_inline(values) : activate(form, values);
   const bool is_leaky = form.activation == Activation::leaky_relu;
 #pragma unroll
   for (C& value : values) value = value < 0 ? (is_leaky ? value * form.slope_as<C>() : 0) : value;
@@ -36,7 +33,7 @@ __device__ __noinline__ std::array<C, kCount> any_slopes(std::array<C, kCount> z
 }
 
 /// Replaces each value by the activation's slope there.
-template <class C, std::size_t kCount>
+template <bool kIsInline = false, class C, std::size_t kCount>
 NORMKIT_DEVICE void find_slopes(const Epilogue& form, std::array<C, kCount>& values) {
   if constexpr (std::is_same_v<C, float>) {
     if (form.activation == Activation::silu) {
@@ -53,7 +50,7 @@ NORMKIT_DEVICE void find_slopes(const Epilogue& form, std::array<C, kCount>& val
       return;
     }
   }
-  if (is_ramp(form.activation)) {
+  if (kIsInline || is_ramp(form.activation)) {
     const C low = form.activation == Activation::relu ? 0 : form.slope_as<C>();
 #pragma unroll
     for (C& z : values) z = z > 0 ? 1 : z <= 0 ? low : z;
@@ -127,10 +124,11 @@ NORMKIT_DEVICE double term_of_cell(const Gradients& problem, int role, Index gro
 }
 
 /// Stores the total of an output's terms, which any one of their elements names.
-inline __device__ __noinline__ void write_sum(const Gradients& problem, int role, Index group,
-                                              Index element, double total) {
+template <class C>
+__device__ __noinline__ void write_sum(const Gradients& problem, int role, Index group,
+                                       Index element, double total) {
   if (problem.groups * problem.length != 0)
-    total *= slope_of_operand(problem, role, group, element);
+    total *= slope_of_operand<C>(problem, role, group, element);
   const auto [data, dtype] = problem.operands[role];
   write_float(data, dtype, problem.offset(role, group, element), total);
 }

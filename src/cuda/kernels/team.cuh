@@ -64,6 +64,13 @@ class Team {
                   [](Index a, Index b) { return a < b ? a : b; });
   }
 
+  /// Whether any of the team's own threads has it.
+  [[nodiscard]] NORMKIT_DEVICE bool has_any(bool value) const {
+    if (size > kWarp) return __syncthreads_or(value) != 0;
+    const unsigned first = (threadIdx.x % kWarp) - static_cast<unsigned>(lane);
+    return (__ballot_sync(kWholeWarp, value) >> first) << (kWarp - size) != 0;
+  }
+
   /// Orders the team's accesses to memory.
   NORMKIT_DEVICE void sync() const { size > kWarp ? __syncthreads() : __syncwarp(); }
 

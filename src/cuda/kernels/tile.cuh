@@ -105,10 +105,10 @@ class Tile {
   }
 
   [[nodiscard]] NORMKIT_DEVICE unsigned band() const {
-    return blockIdx.x / static_cast<unsigned>(plan_.pieces);
+    return plan_.piece_divider.divide(static_cast<int>(blockIdx.x));
   }
   [[nodiscard]] NORMKIT_DEVICE int piece() const {
-    return static_cast<int>(blockIdx.x % static_cast<unsigned>(plan_.pieces));
+    return static_cast<int>(blockIdx.x - (band() * plan_.pieces));
   }
 
   template <class Value>
@@ -371,6 +371,8 @@ class Tile {
   Index first_group_;
   int groups_;
   int slot_;
+  bool is_backwards_;
+  Line first_;
   Line end_;  ///< 0 for a thread that has no columns.
 
  private:
@@ -528,16 +530,17 @@ class Tile {
   }
 
   int member_;
-  Line first_;
   int stage_;  ///< That of the coming pass's first batch.
   int held_;   ///< How many of the inputs the ring has.
-  bool is_backwards_;
   bool is_odd_round_ = false;
   unsigned awaited_ = 0;
   std::array<const std::byte*, kInputs> starts_;
 };
 
-/// Launches the one of `kernel<T, kWidth, kColumns>()` that the plan wants.
+template <class T, int kWidth, int kColumns>
+struct TileShape {};
+
+/// Launches the `kernel(TileShape())` that the plan wants.
 template <class Norm, class Choose>
 bool launch_tile_kernel(const Norm& problem, const TilePlan& plan, const TileWorkspace& workspace,
                         const Queue& queue, const Choose& kernel) {
@@ -548,11 +551,11 @@ bool launch_tile_kernel(const Norm& problem, const TilePlan& plan, const TileWor
                              .shared_limit = shared_limit(queue.device)};
   const cudaError_t status = with_float_type(problem.dtype(), [&]<class T>(T) {
     constexpr int kFull = kPackWidth<T>;
-    auto chosen = plan.width == 1   ? kernel.template operator()<T, 1, 1>()
-                  : plan.is_uniform ? kernel.template operator()<T, kFull, 1>()
-                                    : kernel.template operator()<T, kFull, kFull>();
+    auto chosen = plan.width == 1   ? kernel(TileShape<T, 1, 1>())
+                  : plan.is_uniform ? kernel(TileShape<T, kFull, 1>())
+                                    : kernel(TileShape<T, kFull, kFull>());
     if constexpr (sizeof(T) == 2 && std::is_same_v<Norm, Gradients>) {
-      if (plan.width == kFull / 2) chosen = kernel.template operator()<T, kFull / 2, kFull / 2>();
+      if (plan.width == kFull / 2) chosen = kernel(TileShape<T, kFull / 2, kFull / 2>());
     }
     return try_launch(chosen, geometry, queue, plan, workspace, problem);
   });

@@ -35,6 +35,15 @@ __device__ __noinline__ Transform<C> finish_extreme(const Fused& problem, Index 
   return outcome.transform;
 }
 
+template <class C>
+__device__ __noinline__ void store_carefully(const Fused& problem, Index group, Index element,
+                                             const Transform<C> transform) {
+  const Epilogue& epilogue = problem.epilogue;
+  const C z = preactivate_carefully(problem, group, element, transform);
+  CarefulGroup<C, Fused>(problem, group)
+      .write(kY, element, value_at(z, epilogue.activation, epilogue.slope_as<C>()));
+}
+
 template <class T, int kWidth, int kColumns>
 class ResultTile : Tile<T, kWidth, kColumns, Fused> {
   using Base = Tile<T, kWidth, kColumns, Fused>;
@@ -101,9 +110,12 @@ class ResultTile : Tile<T, kWidth, kColumns, Fused> {
     std::byte* const y = this->start_of(TilePlan::kOfResult, first_group_);
     const bool checks = problem_.rule.statistic != Statistic::moments || problem_.has(kYScale) ||
                         problem_.has(kYShift);
+    // y may replace x, so a thread stores nothing more once a line needs the careful path.
+    Line stop = -1;
     this->walk(
         plan_.inputs,
         [&](Line line, const Unit* packs) {
+          if (stop >= 0) return;
           if (this->goes_by_element()) affine[0] = parameters(this->place(0).group, line);
           const Unit x = Unit::load(reinterpret_cast<const T*>(packs));
           typename Unit::Values z;
@@ -119,20 +131,22 @@ class ResultTile : Tile<T, kWidth, kColumns, Fused> {
             for (int j = 0; j < kWidth; ++j) z[j] += shift[j];
           }
           if (checks) {
-            unsigned suspects = 0;
+            bool is_suspect = false;
 #pragma unroll
             for (int j = 0; j < kWidth; ++j)
-              suspects |= fabs(z[j]) <= std::numeric_limits<C>::max() ? 0 : 1U << j;
+              is_suspect |= !(fabs(z[j]) <= std::numeric_limits<C>::max()) &&
+                            !isnan(transforms[kColumns == 1 ? 0 : j].gain);
             if (!problem_.rule.centres()) {
 #pragma unroll
               for (int j = 0; j < kWidth; ++j) {
                 const int column = kColumns == 1 ? 0 : j;
-                suspects |=
-                    has_underflowed(x[j], transforms[column], affine[column].weight) ? 1U << j : 0;
+                is_suspect |= has_underflowed(x[j], transforms[column], affine[column].weight);
               }
             }
-            if (suspects != 0) [[unlikely]]
-              mend(line, suspects, z);
+            if (is_suspect) [[unlikely]] {
+              stop = line;
+              return;
+            }
           }
           activate_quickly(problem_.epilogue, z);
           store_results<T, kWidth>(
@@ -140,20 +154,26 @@ class ResultTile : Tile<T, kWidth, kColumns, Fused> {
               z.data());
         },
         [] {});
+    if (stop >= 0) [[unlikely]]
+      store_rest(stop);
   }
 
-  NORMKIT_DEVICE void mend(Line line, unsigned suspects, typename Unit::Values& z) const {
+  /// The lines that the last pass took from `stop` on. It went up through each batch.
+  NORMKIT_DEVICE void store_rest(Line stop) const {
+    const Line step = plan_.members.divisor;
+    const Line batch_lines = Base::kBatch * step;
+    const Line batch = stop - ((stop - this->first_) % batch_lines);
+    const bool went_up = this->is_backwards_;
 #pragma unroll 1
-    for (; suspects != 0; suspects &= suspects - 1) {
-      const int column = __ffs(static_cast<int>(suspects)) - 1;
-      const auto own = this->place(column);
-      const auto transform = this->template state<Transform<C>>(own.group);
-      if (isnan(transform.gain)) continue;
-      const C value =
-          preactivate_carefully(problem_, first_group_ + own.group,
-                                own.element + this->offset(TilePlan::kOfElements, line), transform);
-#pragma unroll
-      for (int j = 0; j < kWidth; ++j) z[j] = j == column ? value : z[j];
+    for (Line line = went_up ? stop : this->first_;
+         line < (went_up ? this->end_ : min(batch + batch_lines, this->end_)); line += step) {
+#pragma unroll 1
+      for (int j = 0; j < kWidth && (line < batch || line >= stop); ++j) {
+        const auto own = this->place(j);
+        store_carefully(problem_, first_group_ + own.group,
+                        own.element + this->offset(TilePlan::kOfElements, line),
+                        this->template state<Transform<C>>(own.group));
+      }
     }
   }
 };
@@ -170,9 +190,10 @@ __global__ void __launch_bounds__(kTileBlock, 2)
 
 bool launch_tiles(const Fused& problem, const TilePlan& plan, const TileWorkspace& workspace,
                   const Queue& queue) {
-  return launch_tile_kernel(problem, plan, workspace, queue, []<class T, int kWidth, int kColumns> {
-    return normalize_tiles<T, kWidth, kColumns>;
-  });
+  return launch_tile_kernel(problem, plan, workspace, queue,
+                            []<class T, int kWidth, int kColumns>(TileShape<T, kWidth, kColumns>) {
+                              return normalize_tiles<T, kWidth, kColumns>;
+                            });
 }
 
 }  // namespace normkit::cuda

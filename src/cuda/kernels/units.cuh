@@ -47,11 +47,40 @@ __device__ __noinline__ void scatter(const UnitOf<C> values, void* data, DType d
   if (dtype == DType::float64) write(static_cast<double*>(data));
 }
 
-/// Unless Lean is void, every tensor that is loaded or stored here is packed and has that type.
-template <class C, class Norm, class Lean = void>
+/// A row and its angles, for pairs that don't fill whole units.
+struct Rotation {
+  std::array<Operand, 3> tensors;  ///< The row, cos and sin.
+  std::array<Index, 3> strides;
+  int pairs;
+  bool is_interleaved;
+};
+
+template <class C>
+__device__ __noinline__ C rotate_element(const Rotation rotation, int column, C direction) {
+  const auto read = [&](int tensor, int i) {
+    return read_float<C>(rotation.tensors[tensor].data, rotation.tensors[tensor].dtype,
+                         i * rotation.strides[tensor]);
+  };
+  const int pairs = rotation.pairs;
+  if (column >= 2 * pairs) return read(0, column);
+  const int partner = rotation.is_interleaved ? column ^ 1
+                      : column < pairs        ? column + pairs
+                                              : column - pairs;
+  const int pair = rotation.is_interleaved ? column / 2 : min(column, partner);
+  return fma(read(0, column), read(1, pair),
+             read(0, partner) * (partner < column ? direction : -direction) * read(2, pair));
+}
+
+struct AnyTensors {};
+struct QuickTensors {};
+
+/// Tensors is one of those two, or for a lean kernel the type of all that is loaded and stored
+/// here.
+template <class C, class Norm, class Tensors>
 class UnitRow {
  public:
-  static constexpr bool kIsLean = !std::is_void_v<Lean>;
+  static constexpr bool kIsQuick = !std::is_same_v<Tensors, AnyTensors>;
+  static constexpr bool kIsLean = kIsQuick && !std::is_same_v<Tensors, QuickTensors>;
 
   Index number;
   int length;  ///< 0 for a spare team, which stays for the shuffles.
@@ -81,7 +110,7 @@ class UnitRow {
   }
 
   [[nodiscard]] NORMKIT_DEVICE Index offset(int role) const {
-    if (!kIsLean && !plan_.has_dividers) return problem_.kept().offset(role, number);
+    if (!kIsQuick && !plan_.has_dividers) return problem_.kept().offset(role, number);
     Index sum = digits_[0] * problem_.axes[0].stride[role];
     if (problem_.kept_rank > 1)
       sum += (digits_[1] * problem_.axes[1].stride[role]) +
@@ -107,7 +136,7 @@ class UnitRow {
 #pragma unroll
         for (int k = 0; k < kCount; ++k) values[k] = packs[k].values();
       });
-    } else if (stride(role) == 0 && problem_.length % kUnit == 0) {
+    } else if (kIsQuick) {
       const C value = read_float<C>(data, dtype, first);
 #pragma unroll
       for (int k = 0; k < kCount; ++k)
@@ -136,8 +165,8 @@ class UnitRow {
   NORMKIT_DEVICE void store(int role, UnitOf<C>* values, const Column& column) const {
     const auto [data, dtype] = problem_.operands[role];
     const Index first = offset(role);
-    if (is_packed(role)) {
-      return with_type(dtype, [&, data = data]<class T>(T) {
+    if (kIsQuick || is_packed(role)) {
+      with_type(dtype, [&, data = data]<class T>(T) {
 #pragma unroll
         for (int k = 0; k < kCount; ++k) {
           const auto pack = Pack<T, kUnit>::of(values[k].data());
@@ -145,12 +174,13 @@ class UnitRow {
           if constexpr (kRounds) values[k] = pack.values();
         }
       });
-    }
+    } else {
 #pragma unroll
-    for (int k = 0; k < kCount; ++k)
-      scatter<C>(values[k], address(role, first + (column(k) * stride(role))), dtype, stride(role),
-                 length - column(k));
-    if constexpr (kRounds) round<kCount>(dtype, values);
+      for (int k = 0; k < kCount; ++k)
+        scatter<C>(values[k], address(role, first + (column(k) * stride(role))), dtype,
+                   stride(role), length - column(k));
+      if constexpr (kRounds) round<kCount>(dtype, values);
+    }
   }
 
   NORMKIT_DEVICE void store(int role, UnitOf<C> values, int column) const {
@@ -173,8 +203,8 @@ class UnitRow {
       for (C& value : values) value = add_offset(value, form);
     }
     if (role == kWeight || !form.has_activation()) return;
-    if (slopes != nullptr) find_slopes(form, *slopes = values);
-    activate(form, values);
+    if (slopes != nullptr) find_slopes<kIsQuick>(form, *slopes = values);
+    activate_quickly<kIsQuick>(form, values);
   }
 
   /// As `position_of`.
@@ -225,6 +255,30 @@ class UnitRow {
     }
   }
 
+  /// The same for any pairs, from a row in memory.
+  [[nodiscard]] NORMKIT_DEVICE UnitOf<C> rotate_by_element(int column, Index position, C direction,
+                                                           Operand row, Index step) const {
+    if (position < 0)
+      return filled_with<kUnit>(column < length ? std::numeric_limits<C>::quiet_NaN() : 0);
+    const Neighbours& neighbours = problem_.neighbours;
+    const auto table = [&](int role) -> Operand {
+      return {address(role, offset(role) + (position * neighbours.position_stride[role - kCos])),
+              problem_.operands[role].dtype};
+    };
+    const Rotation rotation = {{row, table(kCos), table(kSin)},
+                               {step, stride(kCos), stride(kSin)},
+                               static_cast<int>(neighbours.pairs),
+                               neighbours.is_interleaved};
+    UnitOf<C> values{};
+#pragma unroll 1
+    for (int j = 0; j < min(kUnit, length - column); ++j) {
+      const C value = rotate_element(rotation, column + j, direction);
+#pragma unroll
+      for (int i = 0; i < kUnit; ++i) values[i] = i == j ? value : values[i];
+    }
+    return values;
+  }
+
   /// Asks L2 for this row of each stream.
   NORMKIT_DEVICE void prefetch_streams(const Team& team) const {
 #pragma unroll 1
@@ -246,7 +300,7 @@ class UnitRow {
   template <class Function>
   static NORMKIT_DEVICE void with_type(DType dtype, const Function& function) {
     if constexpr (kIsLean) {
-      function(Lean());
+      function(Tensors());
     } else if constexpr (std::is_same_v<C, double>) {
       function(double());
     } else if (dtype == DType::bfloat16) {

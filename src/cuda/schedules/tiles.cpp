@@ -82,6 +82,7 @@ class Planner {
     }
     TilePlan& plan = best_;
     plan.tabled_groups = request_.groups;
+    plan.piece_divider = Divider(plan.pieces);
     plan.exchanges = plan.pieces > 1 && request_.sums;
     if (plan.parameters == TilePlan::Parameters::by_line)
       plan.bands = std::min(plan.tiles, blocks_ * ceil_div(plan.tiles, blocks_ * kMaxTilesPerBand));
@@ -304,6 +305,7 @@ void halve_blocks(TilePlan& plan, DType dtype, bool is_backward) {
   const int batch = lines_of_batch(plan.width * static_cast<Index>(size_of(dtype)), is_backward);
   const Index stage_bytes = plan.memory.scratch / plan.stages;
   set_pieces(plan, plan.pieces / 2, batch);
+  plan.piece_divider = Divider(plan.pieces);
   plan.exchanges = plan.pieces > 1;
   // Lines that were resident may now stream.
   const auto growth =

@@ -36,7 +36,7 @@ bool has_own_rows(const Norm& problem, int role) {
 }
 
 template <class Norm>
-UnitPlan describe_tensors(const Norm& problem) {
+UnitPlan describe_tensors(const Norm& problem, int dy_role = kDy) {
   UnitPlan plan{};
   for (int role = 0; role < std::ssize(problem.operands); ++role) {
     if (!problem.has(role)) continue;
@@ -46,6 +46,20 @@ UnitPlan describe_tensors(const Norm& problem) {
   plan.has_dividers = problem.kept_rank <= 3 && problem.groups <= kMaxDividend;
   for (int i = 0; plan.has_dividers && i < std::min(problem.kept_rank, 2); ++i)
     plan.dividers[i] = Divider(problem.axes[i].size);
+  const auto is_inline = [](const Epilogue& form) {
+    return !form.has_activation() || form.activation == kInlinedActivation ||
+           is_ramp(form.activation);
+  };
+  plan.is_quick = plan.has_dividers && problem.dtype() != DType::float64 &&
+                  problem.length % kUnit == 0 && problem.neighbours.pairs % kUnit == 0 &&
+                  is_inline(problem.epilogue) &&
+                  std::ranges::all_of(problem.neighbours.forms, is_inline);
+  for (const int role : {kX, kY, kAddend, kResidual, kValues, kDx, kDresidual, kCos, kSin})
+    plan.is_quick &= (plan.roles & ~plan.packed & bit_of(role)) == 0;
+  for (const int role : {kWeight, kBias, kXScale, kYScale, kYShift, kDsum, dy_role}) {
+    if ((plan.roles & ~plan.packed & bit_of(role)) != 0)
+      plan.is_quick &= problem.reduced()[0].stride[role] == 0;
+  }
   return plan;
 }
 
@@ -67,10 +81,11 @@ bool is_lean(const Fused& problem, const UnitPlan& plan) {
            ((plan.packed & bit_of(role)) != 0 &&
             (role == kValues || problem.operands[role].dtype == problem.dtype()));
   };
-  return plan.units == kMaxUnits && plan.has_dividers && (plan.roles & ~kLeanRoles) == 0 &&
-         !problem.only_quantizes && problem.neighbours.pairs == 0 &&
-         problem.rule.statistic == Statistic::l2_norm && !problem.epilogue.has_activation() &&
-         problem.neighbours.y_dtype == problem.dtype() && knob("K_LEAN", 1) != 0 &&
+  return plan.units == kMaxUnits && plan.is_quick && problem.element_bytes(kX) == 2 &&
+         (plan.roles & ~kLeanRoles) == 0 && !problem.only_quantizes &&
+         problem.neighbours.pairs == 0 && problem.rule.statistic == Statistic::l2_norm &&
+         !problem.epilogue.has_activation() && problem.neighbours.y_dtype == problem.dtype() &&
+         knob("K_LEAN", 1) != 0 &&
          std::ranges::all_of(std::array{kX, kY, kWeight, kAddend, kResidual, kValues}, is_native);
 }
 
@@ -88,13 +103,13 @@ UnitPlan plan_fused_rows(const Fused& problem, const DeviceProperties& device) {
                              : static_cast<int>(ceil_div<Index>(units, kMaxUnits * kWarp)) * kWarp;
   // Few rows are all latency. Lanes trade their units in fours, and a block's must be neighbours.
   const Index block = problem.neighbours.block;
+  const int least_team = block < problem.length ? std::max(static_cast<int>(block) / kUnit, 4) : 4;
+  const bool are_few = units <= kMaxBlock &&
+                       problem.groups * units <= device.multiprocessors * knob("K_FEW", kMaxBlock);
   const bool takes_one =
-      problem.dtype() == DType::float64 || small_team < 4 ||
-      (block < problem.length && small_team * kUnit < block) ||
-      (units <= kMaxBlock &&
-       problem.groups * units <= device.multiprocessors * knob("K_FEW", kMaxBlock));
+      problem.dtype() == DType::float64 || (plan.is_quick && (small_team < least_team || are_few));
   plan.units = takes_one ? 1 : kMaxUnits;
-  plan.team = takes_one ? team_of_at_least(units) : small_team;
+  plan.team = takes_one ? team_of_at_least(units) : std::max(small_team, least_team);
   plan.block = plan.team > kWarp ? plan.team : static_cast<int>(kTuning.unit_block);
   plan.blocks = ceil_div<Index>(problem.groups, plan.block / plan.team);
   if (problem.neighbours.pairs != 0)
@@ -102,8 +117,9 @@ UnitPlan plan_fused_rows(const Fused& problem, const DeviceProperties& device) {
                         std::max<Index>(problem.element_bytes(kX), sizeof(float));
   plan.is_lean = is_lean(problem, plan);
 
-  const Index resident = device.multiprocessors *
-                         std::max((takes_one || plan.is_lean ? kMaxBlock : 640) / plan.team, 1);
+  const Index resident =
+      device.multiprocessors *
+      std::max(resident_unit_threads(plan.units, plan.is_quick, plan.is_lean) / plan.team, 1);
   plan.rows_ahead =
       problem.groups <= resident ? 0 : std::max<Index>(resident * knob("K_AHEAD", 0.5), 1);
   add_streams(
@@ -136,7 +152,10 @@ std::optional<UnitPlan> plan_fused_gradient_rows(Gradients& problem, int dy_role
                 problem.axes.begin() + i + 1);
   }
 
-  UnitPlan plan = describe_tensors(problem);
+  UnitPlan plan = describe_tensors(problem, dy_role);
+  for (const int role : {kDxScale, kDyScale, kDyShift})
+    plan.is_quick &= !problem.is_whole(role) || (plan.packed & bit_of(role)) != 0;
+  if (each == kMaxUnits && !plan.is_quick) return std::nullopt;
   plan.units = static_cast<int>(each);
   plan.team = team_of_at_least(ceil_div(units, each));
   plan.block = plan.team > kWarp ? plan.team : static_cast<int>(kTuning.unit_gradient_block);
