@@ -46,9 +46,10 @@ class CarefulGradients : CarefulGroup<C, Gradients> {
 
   [[nodiscard]] NORMKIT_HD WideCoefficients<C> coefficients() const { return {frame, a_, b_}; }
 
-  /// Writes each output that `is_whole`, and the group's Σg and Σg·x̂ if they are outputs.
+  /// Writes each output that `is_whole`, but no operand's beyond `last_role`, and the group's Σg
+  /// and Σg·x̂ if they are outputs.
   template <class Team>
-  NORMKIT_HD void run(Index length, Team& team) {
+  NORMKIT_HD void run(Index length, Team& team, int last_role = kDyShift) {
     this->measure(length, team);
     CompensatedSum<Number> g_sum;
     CompensatedSum<Number> gx_sum;
@@ -74,7 +75,7 @@ class CarefulGradients : CarefulGroup<C, Gradients> {
 
     NORMKIT_NO_UNROLL
     for (const int role : {kDx, kDresidual, kDxScale, kDyScale, kDyShift}) {
-      if (!problem_.is_whole(role)) continue;
+      if (!problem_.is_whole(role) || (role > last_role && role != kDresidual)) continue;
       NORMKIT_NO_UNROLL
       for (Index i = team.lane; i < length; i += team.size)
         this->write(

@@ -40,6 +40,7 @@ struct RunningStatistics {
   std::array<Operand, 2> operands;  ///< The mean and the variance.
   std::array<Index, 2> strides{};
   double momentum = 0;
+  double variance_share = 0;  ///< The momentum times N / (N − 1).
 };
 
 template <int kOperands>

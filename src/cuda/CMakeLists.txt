@@ -28,6 +28,7 @@ add_library(normkit_kernels_cuda OBJECT
   kernels/gradient_lrn.cu
   kernels/gradient_rows.cu
   kernels/gradient_sums.cu
+  kernels/short_gradients.cu
   kernels/transposition.cu
   kernels/elementwise.cu
   kernels/columns.cu

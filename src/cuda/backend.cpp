@@ -47,7 +47,7 @@ class Engine : public Scheduler {
     if (schedule.kernel == FusedSchedule::Kernel::rows)
       return launch_fused_rows(problem, schedule.rows, queue_);
     if (schedule.kernel == FusedSchedule::Kernel::careful) return launch_carefully(problem, queue_);
-    run_tiles(problem, schedule.tiles, workspace, nullptr);
+    run_tiles(problem, schedule.tiles, workspace, nullptr, nullptr);
   }
 
   void run(const Gradients& step, const GradientSchedule& schedule, std::byte* workspace) const {
@@ -58,9 +58,19 @@ class Engine : public Scheduler {
     if (schedule.kernel == plain_rows)
       launch_gradient_rows(problem, schedule.plain_rows, reinterpret_cast<float*>(sums), queue_);
     if (schedule.kernel == rows) launch_fused_gradient_rows(problem, schedule.rows, sums, queue_);
-    if (schedule.kernel == tiles) run_tiles(problem, schedule.tiles, workspace, sums);
+    if (schedule.kernel == short_groups) launch_short_gradients(problem, queue_);
     if (schedule.kernel == careful) launch_carefully(problem, sums, queue_);
-    if (schedule.sums.count != 0) launch_sums(problem, schedule.sums, sums, queue_);
+    auto* const marks = reinterpret_cast<std::uint8_t*>(workspace + schedule.marks_offset);
+    if (schedule.kernel == tiles) {
+      const int pieces = run_tiles(problem, schedule.tiles, workspace, marks, sums);
+      if (pieces != schedule.sums.marks_of_tile) {
+        SumPlan with_fewer = schedule.sums;
+        with_fewer.marks_of_tile = pieces;
+        return launch_sums(problem, with_fewer, sums, marks, queue_);
+      }
+    }
+    if (schedule.sums.count + schedule.sums.mending_blocks != 0)
+      launch_sums(problem, schedule.sums, sums, marks, queue_);
   }
 
   void run(const LrnGradients& problem, const Shaped<LrnGradientPlan>& schedule,
@@ -74,13 +84,14 @@ class Engine : public Scheduler {
   }
 
  private:
-  /// A context that can't hold all the blocks at once gets fewer.
+  /// A context that can't hold all the blocks at once gets fewer. Returns the pieces of a tile.
   template <class Norm>
-  void run_tiles(const Norm& problem, TilePlan plan, std::byte* workspace, void* sums) const {
+  int run_tiles(const Norm& problem, TilePlan plan, std::byte* workspace, std::uint8_t* marks,
+                void* sums) const {
     const TileWorkspace memory = {reinterpret_cast<unsigned*>(workspace),
-                                  workspace + arrival_bytes(plan), sums};
-    while (!launch_tiles(problem, plan, memory, queue_))
-      halve_blocks(plan, problem.dtype(), std::is_same_v<Norm, Gradients>);
+                                  workspace + arrival_bytes(plan), marks, sums};
+    while (!launch_tiles(problem, plan, memory, queue_)) halve_blocks(plan, problem.dtype());
+    return plan.pieces.divisor;
   }
 
   /// False if the context has refused a cooperative grid.

@@ -27,7 +27,8 @@ void launch_fused_gradient_rows(const Gradients& problem, const UnitPlan& plan, 
                                 const Queue& queue);
 
 void launch_sums(const Gradients& problem, const SumPlan& plan, const void* source,
-                 const Queue& queue);
+                 const std::uint8_t* marks, const Queue& queue);
+void launch_short_gradients(const Gradients& problem, const Queue& queue);
 void launch_transposition(const Transposition& problem, const Queue& queue);
 void launch_lrn_gradients(const LrnGradients& problem, const LrnGradientPlan& plan,
                           const Queue& queue);

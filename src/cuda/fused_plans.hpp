@@ -32,6 +32,46 @@ class Divider {
 
 inline constexpr Index kMaxDividend = (Index{1} << 31) - (Index{1} << 20);
 
+/// A group's index along each kept axis, if there are at most three of those and few enough groups.
+class KeptDigits {
+ public:
+  using Digits = std::array<int, 3>;
+
+  template <int kOperands>
+  static bool suit(const Layout<kOperands>& layout) {
+    return layout.kept_rank <= 3 && layout.groups <= kMaxDividend;
+  }
+
+  KeptDigits() = default;
+  template <int kOperands>
+  explicit KeptDigits(const Layout<kOperands>& layout) {
+    for (int i = 0; suit(layout) && i < 2 && i < layout.kept_rank; ++i)
+      dividers_[i] = Divider(layout.axes[i].size);
+  }
+
+  template <int kOperands>
+  [[nodiscard]] NORMKIT_HD Digits of(const Layout<kOperands>& layout, Index group) const {
+    Digits digits = {static_cast<int>(group), 0, 0};
+    if (layout.kept_rank == 1) return digits;
+    for (int i = 0; i < 2; ++i) {
+      digits[i + 1] = dividers_[i].divide(digits[i]);
+      digits[i] -= digits[i + 1] * dividers_[i].divisor;
+    }
+    return digits;
+  }
+
+  template <int kOperands>
+  static NORMKIT_HD Index offset(const Layout<kOperands>& layout, int role, const Digits& digits) {
+    const auto along = [&](int i) {
+      return static_cast<unsigned>(digits[i]) * layout.axes[i].stride[role];
+    };
+    return layout.kept_rank == 1 ? along(0) : along(0) + along(1) + along(2);
+  }
+
+ private:
+  std::array<Divider, 2> dividers_;
+};
+
 /// The most shared memory that one of these kernels can ask for, beside its own variables.
 constexpr Index shared_limit(const DeviceProperties& device) {
   return device.shared_bytes_per_multiprocessor - 8192;
@@ -71,9 +111,8 @@ struct UnitPlan {
   /// that is constant along the row, pairs fill units, and any activation is SiLU or a ramp.
   bool is_quick;
   bool is_lean;  ///< It quantizes an L2 or RMS norm of packed tensors of x's type, and no more.
-  /// The two innermost kept axes, unless there are more than three or too many rows.
-  bool has_dividers;
-  std::array<Divider, 2> dividers;
+  bool has_digits;
+  KeptDigits digits;
   /// The tensors that have a contiguous row for each group, which L2 is asked for ahead of time.
   int stream_count;
   std::array<std::uint8_t, 6> streams;
@@ -111,18 +150,41 @@ inline constexpr int kGradientElements = 16;
 
 inline constexpr int kTileBlock = 256;
 /// A thread's batches of lines that are on their way while it works on one.
-inline constexpr int kBatchesInFlight = 3;
+inline constexpr int kBatchesInFlight = 2;
 
-constexpr int lines_of_batch(Index unit_bytes, bool is_backward) {
-  const Index lines = (is_backward ? 1 : 2) * kPackBytes / unit_bytes;
-  return static_cast<int>(lines < 8 ? lines : 8);
+/// A block adds up this many of its band's sums by itself.
+inline constexpr int kMaxExchangedAtOnce = 8 * kTileBlock;
+
+constexpr int lines_of_batch(Index unit_bytes) {
+  return static_cast<int>(unit_bytes <= 4 ? 8 : 2 * kPackBytes / unit_bytes);
 }
 
+/// Divides numbers below 2¹⁵ in one multiplication.
+class TileDivider {
+ public:
+  TileDivider() = default;
+  explicit TileDivider(Index number)
+      : divisor(static_cast<int>(number)),
+        multiplier_(static_cast<std::uint32_t>(ceil_div(Index{1} << 31, number))) {}
+
+  [[nodiscard]] NORMKIT_HD int divide(int dividend) const {
+    return static_cast<int>(
+        (std::uint64_t{static_cast<std::uint32_t>(2 * dividend)} * multiplier_) >> 32U);
+  }
+
+  int divisor = 1;
+
+ private:
+  std::uint32_t multiplier_ = 0;
+};
+
+/// Line number l lies l · `line_stride` + ⌊l / inner lines⌋ · `gap` bytes from the first.
 struct TileStream {
   int role;
   bool is_packed;
-  Index stride;  ///< In bytes, between the elements of a thread's pack.
-  std::array<Index, 2> line_stride;
+  int stride;  ///< Between the elements of a thread's pack.
+  int line_stride;
+  int gap;
 };
 
 struct TilePlan {
@@ -143,42 +205,49 @@ struct TilePlan {
   struct Memory {
     int scratch;
     int totals;
-    int states;
+    int frames;
+    int findings;
     int parameters;
     int line_sums;
     int end;
   };
 
   Parameters parameters;
-  int width;  ///< Of a thread's pack.
   bool
       is_uniform;  ///< A pack lies within a cell, and neighbouring threads take neighbouring lines.
-  Divider slots;   ///< Threads across a line.
-  Divider members;       ///< Threads that share a slot's lines.
-  Divider run;           ///< The columns of a cell.
-  Divider group_cells;   ///< The cells of a group.
-  Divider slot_entries;  ///< Of the scratch memory.
-  Index cell_step;       ///< From a cell's first element to the next one's.
-  int groups;            ///< Of a tile.
+  bool exchanges;  ///< A tile's blocks add up their sums, and so must all be resident.
+  bool streams_shift;
+  bool is_packed;  ///< All its inputs are.
+  /// It has nothing that its loops would have to ask about, beside a weight and a bias for each
+  /// cell.
+  bool is_plain;
+  int width;                 ///< Of a thread's pack.
+  TileDivider slots;         ///< Threads across a line.
+  TileDivider members;       ///< Threads that share a slot's lines.
+  TileDivider run;           ///< The columns of a cell.
+  TileDivider group_cells;   ///< The cells of a group.
+  TileDivider slot_entries;  ///< Of the scratch memory.
+  int cell_axis;  ///< Among the problem's axes: that of a group's cells, or of tabled lines.
+  int cell_step;  ///< From a cell's first element to the next one's.
+  int groups;     ///< Of a tile.
+  KeptDigits digits;
   Index tiles;
   /// Those whose cells have sums in the workspace. If that is not all, a band's tiles all have the
   /// same parameters, and add to the sums of its first.
   Index tabled_groups;
 
   Index lines;
-  Divider inner_lines;
-  int pieces;  ///< The blocks that share a tile.
-  Divider piece_divider;
   Index piece_lines;
+  Divider inner_lines;
+  Divider pieces;  ///< The blocks that share a tile.
+  int bands;       ///< Sets of such blocks, each of which takes every `bands`th tile.
   int batches;     ///< Of each thread's lines.
-  Index bands;     ///< Sets of such blocks, each of which takes every `bands`th tile.
-  bool exchanges;  ///< A tile's blocks add up their sums, and so must all be resident.
+  int stages;      ///< The batches that the ring holds.
+  int stage_bytes;
 
   int inputs;
-  bool streams_shift;
   std::array<TileStream, kStreams> streams;
-  int stages;  ///< The batches that the ring holds.
-  Index tiles_ahead;
+  int tiles_ahead;
   int lines_ahead;  ///< Of each thread, that L2 is asked for in the tile that far ahead.
   /// Sums are multiplied by this power of two, so that those of a very long group stay in range.
   float share;
@@ -187,8 +256,8 @@ struct TilePlan {
   [[nodiscard]] NORMKIT_HD int cells() const { return groups * group_cells.divisor; }
   /// Of each band's exchange buffer, in pairs of sums: two rounds, each with a row for each piece
   /// and one for their total.
-  [[nodiscard]] NORMKIT_HD Index exchange_entries() const {
-    return Index{2} * (pieces + 1) * (cells() + 1);
+  [[nodiscard]] NORMKIT_HD int exchange_entries() const {
+    return 2 * (pieces.divisor + 1) * cells();
   }
 };
 
@@ -196,8 +265,12 @@ struct TilePlan {
 struct TileWorkspace {
   unsigned* arrivals;  ///< For each band, a line of L2 apart.
   void* exchange;
-  void* sums;  ///< Null if the outputs that are sums have an element for each cell, or are absent.
+  std::uint8_t* marks;  ///< For each piece of each tile, whether its gradients must be done again.
+  void* sums;           ///< Null if no output is a sum.
 };
+
+/// The gradients of groups this short, without parameters, are each one thread's.
+inline constexpr int kMaxShortGradient = 4;
 
 // Outputs that are sums.
 
@@ -222,12 +295,15 @@ struct SummedOutput : Layout<6> {
 struct SumPlan {
   enum class Source : std::uint8_t {
     partials,  ///< Parts of each output's own sums.
-    cells,     ///< Each cell's Σdz, and a plane further its Σdz·x̂.
+    cells,     ///< Each cell's Σdz and Σdz·x̂, as neighbours, which a scale has yet to multiply.
     elements,  ///< The tensors, by each group's `WideCoefficients`.
   };
   Source source;
   int count = 0;
-  Index plane;
+  /// After the outputs' blocks, this many do again the groups of the tiles that have marks.
+  int mending_blocks = 0;
+  int groups_of_tile;
+  int marks_of_tile;
   std::array<SummedOutput, 5> outputs;
 };
 

@@ -55,7 +55,7 @@ struct FusedSchedule : Schedule {
 };
 
 struct GradientSchedule : Schedule {
-  enum class Kernel : std::uint8_t { none, plain_rows, rows, tiles, careful };
+  enum class Kernel : std::uint8_t { none, short_groups, plain_rows, rows, tiles, careful };
   Kernel kernel;
   std::optional<Transposition> transposition;
   /// The step's own with its kept axes in another order, if the kernel wants that.
@@ -64,6 +64,7 @@ struct GradientSchedule : Schedule {
   UnitPlan rows;
   TilePlan tiles;
   SumPlan sums;
+  Index marks_offset = 0;
   Index sums_offset = 0;  ///< In the workspace, of what `sums` adds up.
 
   GradientSchedule() {}  // NOLINT(modernize-use-equals-default): as for Problem.
@@ -144,11 +145,11 @@ TilePlan plan_tiles(const Gradients& problem, int dy_role, const DevicePropertie
 /// Whether tiles would take it in whole packs, with its parameters in registers.
 bool suits_tiles(const Problem& problem);
 /// Gives a plan fewer blocks, which need no more workspace.
-void halve_blocks(TilePlan& plan, DType dtype, bool is_backward);
+void halve_blocks(TilePlan& plan, DType dtype);
 Index tile_exchange_bytes(const TilePlan& plan, DType dtype);
 /// What comes before the sums that a band's blocks exchange.
 inline Index arrival_bytes(const TilePlan& plan) {
-  return plan.exchanges ? plan.bands * kLineBytes : 0;
+  return plan.exchanges ? Index{plan.bands} * kLineBytes : 0;
 }
 Explanation::Kernel describe_tiles(const char* name, const TilePlan& plan, int passes_if_streamed);
 

@@ -201,7 +201,9 @@ void lower_fused(Call& call, const Arguments& arguments, Plan& plan) {
     plan.add(problem);
     return add_running_update(arguments, batch, problem.length, plan);
   }
+  const auto count = static_cast<double>(problem.length);
   problem.running.momentum = arguments.settings.momentum;
+  problem.running.variance_share = problem.running.momentum * (count / (count - 1));
   for (const int i : {0, 1}) {
     const Argument running = argument_of(arguments, Role(kRunningMean + i));
     problem.running.operands[i] = running.operand();

@@ -139,8 +139,7 @@ class GradientRows {
     const int length = row.length;
     const Rule& rule = problem_.rule;
     Coefficients<C> own = {{}, 0, 1};
-    const bool is_plain = find_plain_transform(rule, summary, own) &&
-                          (rule.averages() || summary.variance > rule.floor_as<C>());
+    const bool is_plain = start_plainly(summary, rule, own);
     const bool is_left =
         length != 0 &&
         (!is_plain || (problem_.neighbours.scales_x && needs_exact_products(summary, rule)));

@@ -18,6 +18,46 @@ NORMKIT_DEVICE double sum_members(double own, int member, int members, int spaci
   return own;
 }
 
+/// What a cell's Σdz and Σdz·x̂ give to an output, but for `slope_of_operand`.
+template <class C>
+NORMKIT_DEVICE double term_of_cell(const Gradients& problem, int role, Index group, Index element,
+                                   double plain, double weighted) {
+  const CarefulGroup<C, Gradients> cell(problem, group);
+  if (role == kDyShift) return plain;
+  if (role == kDyScale)
+    return (cell.weight(element) * weighted) + (cell.read(kBias, element) * plain);
+  return (role == kDweight ? weighted : plain) * cell.operand(kYScale, element);
+}
+
+/// Takes a share of the groups, and does again those of any tile that has a mark.
+template <class C>
+NORMKIT_DEVICE void mend_marked(const Gradients& problem, const SumPlan& plan,
+                                const std::uint8_t* marks, Index block) {
+  const Index share = ceil_div<Index>(problem.groups, plan.mending_blocks);
+  const Index end = min((block + 1) * share, problem.groups);
+  const auto has_marks = [&](Index first_group, Index last_group, int lane, int lanes) {
+    bool found = false;
+#pragma unroll 1
+    for (Index i = (quick_divide(first_group, plan.groups_of_tile) * plan.marks_of_tile) + lane;
+         i < (quick_divide(last_group, plan.groups_of_tile) + 1) * plan.marks_of_tile; i += lanes)
+      found |= marks[i] != 0;
+    return found;
+  };
+  await_earlier_kernels();
+  if (block * share >= end ||
+      __syncthreads_or(has_marks(block * share, end - 1, static_cast<int>(threadIdx.x),
+                                 kSumBlock)) == 0) [[likely]]
+    return;
+  const Team team(problem.length > kSumBlock ? kSumBlock : kWarp);
+#pragma unroll 1
+  for (Index group = (block * share) + team.index(); group < end; group += kSumBlock / team.size) {
+    // From the elements, the other blocks write even the operands' gradients that are no sums.
+    if (team.has_any(has_marks(group, group, team.lane, team.size)))
+      differentiate_carefully<C>(problem, group, problem.length, team.size, false, nullptr,
+                                 plan.source == SumPlan::Source::elements ? kDx : kDyShift);
+  }
+}
+
 template <class C>
 __device__ __noinline__ double term_at(const Gradients& problem, const SumPlan& plan, int role,
                                        const void* source,
@@ -31,18 +71,20 @@ __device__ __noinline__ double term_at(const Gradients& problem, const SumPlan& 
   const C* const sums = static_cast<const C*>(source) + at[kEntry];
   return plan.source == SumPlan::Source::partials
              ? sums[0]
-             : term_of_cell<C>(problem, role, at[kGroup], at[kElement],
-                               {sums[0], sums[plan.plane]});
+             : term_of_cell<C>(problem, role, at[kGroup], at[kElement], sums[0], sums[1]);
 }
 
 template <class C>
 __global__ void __launch_bounds__(kSumBlock, 1)
-    add_up(const void* const source, const __grid_constant__ SumPlan plan,
-           const __grid_constant__ Gradients problem) {
+    add_up(const void* const source, const std::uint8_t* const marks,
+           const __grid_constant__ SumPlan plan, const __grid_constant__ Gradients problem) {
   using enum SummedOutput::Track;
   int number = 0;
   Index block = blockIdx.x;
-  for (; block >= plan.outputs[number].blocks(); ++number) block -= plan.outputs[number].blocks();
+#pragma unroll 1
+  for (; number < plan.count && block >= plan.outputs[number].blocks(); ++number)
+    block -= plan.outputs[number].blocks();
+  if (number == plan.count) return mend_marked<C>(problem, plan, marks, block);
   const SummedOutput& output = plan.outputs[number];
   const int teams = kSumBlock >> log2_of(output.members);
   const auto thread = static_cast<int>(threadIdx.x);
@@ -115,12 +157,12 @@ __global__ void __launch_bounds__(kSumBlock, 1)
 }  // namespace
 
 void launch_sums(const Gradients& problem, const SumPlan& plan, const void* source,
-                 const Queue& queue) {
-  Index blocks = 0;
+                 const std::uint8_t* marks, const Queue& queue) {
+  Index blocks = plan.mending_blocks;
   for (const SummedOutput& output : std::span(plan.outputs).first(plan.count))
     blocks += output.blocks();
   launch(problem.dtype() == DType::float64 ? add_up<double> : add_up<float>, {blocks, kSumBlock},
-         queue, source, plan, problem);
+         queue, source, marks, plan, problem);
 }
 
 }  // namespace normkit::cuda

@@ -1,107 +1,148 @@
 // The backward pass on tiles: find x's statistics unless they are saved or given, sum dz and dz · x̂
 // over each cell, where dz is dy times the activation's slope, and write dx. The groups' sums and
-// the parameters' both follow from the cells'.
+// the parameters' both follow from the cells'. A block marks a tile whose dx it can't vouch for,
+// and the kernel that adds up the parameters' sums does that tile again.
 #include "cuda/kernels/tile.cuh"
 
 namespace normkit::cuda {
 namespace {
 
+/// `spread` is a saved rstd, or else a variance.
 template <class C>
-__device__ __noinline__ Coefficients<C> start_from_known(const Gradients& problem, Index group) {
-  const CarefulGroup<C, Gradients> own(problem, group);
-  const auto read = [&](int role) { return own.read(role, 0); };
+__device__ __noinline__ Transform<C> start_from_extreme(const Gradients& problem, double mean,
+                                                        double spread) {
   const Rule& rule = problem.rule;
   const double divisor =
-      problem.has(kRstd) ? 1 / read(kRstd) : detail::root_of_sum(read(kVariance), rule.eps, rule);
+      problem.has(kRstd) ? 1 / spread : detail::root_of_sum(spread, rule.eps, rule);
   const bool is_given = rule.statistic == Statistic::given;
-  Transform<C> transform;
-  if (is_ordinary_divisor(divisor)) {
-    transform = transform_for<C>(read(kMean), divisor);
-  } else {
-    // A saved divisor stands as the norm that it is.
-    constexpr Rule kOfDivisor = {.statistic = Statistic::l1_norm, .divisor = Divisor::norm};
-    transform =
-        start_carefully<C>({.pivot = read(kMean), .variance = is_given ? read(kVariance) : divisor},
-                           is_given ? rule : kOfDivisor);
-    if (is_given) keep_gain_finite(transform, divisor);
-  }
-  return {transform, static_cast<C>(read(kGMean)), is_given ? static_cast<C>(read(kGxMean)) : 1};
+  // A saved divisor stands as the norm that it is.
+  constexpr Rule kOfDivisor = {.statistic = Statistic::l1_norm, .divisor = Divisor::norm};
+  Transform<C> transform = start_carefully<C>(
+      {.pivot = mean, .variance = is_given ? spread : divisor}, is_given ? rule : kOfDivisor);
+  if (is_given) keep_gain_finite(transform, divisor);
+  return transform;
 }
 
-/// One element of an output that is no sum.
-template <class C>
-__device__ __noinline__ void write_carefully(const Gradients& problem, int role, Index group,
-                                             Index element, const Coefficients<C> own) {
-  const bool is_given = problem.rule.statistic == Statistic::given;
-  const CarefulGradients<C> careful(
-      problem, group,
-      {WideFrame<C>::of(own, 0), is_given ? problem.read(kGMean, group) : own.a,
-       is_given ? problem.read(kGxMean, group) : own.b});
-  write_sum<C>(problem, role, group, element, static_cast<double>(careful.term(role, element)));
-}
+/// The least magnitude above 0 among the packs that it has seen.
+template <class T>
+class LeastMagnitude {
+  using C = Compute<T>;
+  using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+
+ public:
+  /// Subtracting 1 from a zero's bits makes them the largest.
+  NORMKIT_DEVICE void see(C value) {
+    wide_ = min(wide_, (__builtin_bit_cast(Bits, value) * 2) - 1);
+  }
+
+  template <int kWidth>
+  NORMKIT_DEVICE void see(const Pack<T, kWidth>& pack) {
+#pragma unroll
+    for (const auto word : pack.words) {
+      if constexpr (Pack<T, kWidth>::kIsPaired) {
+        paired_ = __viaddmin_u16x2(word & 0x7FFF7FFFU, ~0U, paired_);
+      } else {
+        see(widen(word));
+      }
+    }
+  }
+
+  /// 0 if all were.
+  [[nodiscard]] NORMKIT_DEVICE C value() const {
+    if constexpr (sizeof(T) == 2) {
+      if (paired_ != ~0U) return Pack<T, 2>{{min(paired_ & 0xFFFFU, paired_ >> 16U) + 1}}[0];
+    }
+    return __builtin_bit_cast(C, static_cast<Bits>((wide_ + 1) / 2));
+  }
+
+ private:
+  Bits wide_ = ~Bits{0};
+  std::uint32_t paired_ = ~0U;
+};
 
 template <class T, int kWidth, int kColumns>
 class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
   using Base = Tile<T, kWidth, kColumns, Gradients>;
-  using Base::end_;
+  using Base::column_of;
   using Base::first_group_;
+  using Base::is_given;
   using Base::plan_;
   using Base::problem_;
+  using Base::ring_;
+  using Base::sums_;
   using typename Base::C;
   using typename Base::Line;
   using typename Base::Pair;
   using typename Base::Parameters;
+  using typename Base::Place;
+  using typename Base::Ring;
   using typename Base::Unit;
   using Values = typename Unit::Values;
+  enum class Loop : std::uint8_t { plain, by_line, general };
 
  public:
   NORMKIT_DEVICE GradientTile(const Gradients& problem, const TilePlan& plan,
                               const TileWorkspace& workspace)
-      : Base(problem, plan, workspace) {}
+      : Base(problem, plan, workspace), workspace_(workspace) {}
 
   NORMKIT_DEVICE void run() {
-    const bool is_known = is_given() || problem_.has(kRstd) || problem_.has(kVariance);
+    const int spread_role = problem_.has(kRstd) ? kRstd : problem_.has(kVariance) ? kVariance : -1;
+    const bool sums =
+        !is_given() || problem_.has(kGSum) || problem_.has(kGxSum) || workspace_.sums != nullptr;
 #pragma unroll 1
-    for (Index tile = this->band(); tile < plan_.tiles; tile += plan_.bands) {
-      this->open(tile, is_known ? plan_.inputs : 1);
-      is_out_of_range_ = false;
-      fill_table(tile == this->band());
-      if (!is_known) this->summarize();
-      this->for_each_of_block(this->groups_, [&](int group) { start_group(group, is_known); });
-      is_out_of_range_ = __syncthreads_or(is_out_of_range_) != 0;
-      const bool sums =
-          !is_given() || problem_.has(kGSum) || problem_.has(kGxSum) || has_summed_outputs();
-      bool is_spoiled = false;
-      if (sums) {
-        const Pair marks = goes_by_line() ? sum<kColumns == kWidth>() : sum<false>();
-        if (is_known) this->look_ahead();
-        this->total(1, marks, true);
-        is_spoiled = finish_groups();
+    for (Index tile = sums_.band(); tile < plan_.tiles; tile += plan_.bands) {
+      is_marked_ = has_tiny_term_ = false;
+      this->open(
+          tile, spread_role < 0 ? 1 : plan_.inputs,
+          goes_by_line() && tile == sums_.band() ? static_cast<int>(plan_.lines) : 0, spread_role,
+          [&](int i, const auto& pending) {
+            this->affine_of(i) = this->fold(pending, is_marked_);
+            if (goes_by_line()) line_sums()[i] = {};
+          },
+          [&](int group, double mean, double spread) { start_from_known(group, mean, spread); });
+      if (spread_role < 0) {
+        this->summarize([&](int group, const Summary<C>& summary) {
+          Coefficients<C> own = {{}, 0, 1};
+          const Rule& rule = problem_.rule;
+          if (!this->has_plain_summaries() || !start_plainly(summary, rule, own)) [[unlikely]]
+            own = start_carefully<C>(this->wide_summary(summary), rule);
+          set(group, own);
+        });
       }
-      if (is_spoiled) {
-#pragma unroll 1
-        for (int group = this->piece(); group < this->groups_; group += plan_.pieces)
-          differentiate_carefully<C>(problem_, first_group_ + group, problem_.length, kTileBlock,
-                                     false);
-      } else if (problem_.has(kDx) || problem_.has(kDyShift) || this->goes_by_element()) {
-        apply();
-      }
-      if (sums && this->piece() == plan_.pieces - 1) hand_on_sums();
-      finish_copies();
       __syncthreads();
+      bool shows_loss = is_given();
+      if (sums) {
+        if (kWidth > 1 && plan_.is_plain) {
+          sum<kWidth == 1 ? Loop::general : Loop::plain>();
+        } else if (goes_by_line()) {
+          sum<kColumns == kWidth ? Loop::by_line : Loop::general>();
+        } else {
+          sum<Loop::general>();
+        }
+        if (spread_role >= 0) this->look_ahead();
+        sums_.total_cells(this->cells(), 1, true);
+        shows_loss |= finish_groups();
+        if (workspace_.sums != nullptr && sums_.piece() == plan_.pieces.divisor - 1) hand_on_sums();
+      }
+      if (kWidth > 1 && plan_.is_plain) {
+        apply<(kWidth > 1)>();
+      } else if (problem_.has(kDx) || writes_dshift()) {
+        apply<false>();
+      }
+      finish_copies();
+      const bool is_marked = __syncthreads_or(is_marked_ || (has_tiny_term_ && shows_loss)) != 0;
+      if (threadIdx.x == 0)
+        workspace_.marks[(tile * plan_.pieces.divisor) + sums_.piece()] = is_marked ? 1 : 0;
     }
-    if (!goes_by_line() || this->workspace_.sums == nullptr) return;
+    if (!goes_by_line() || workspace_.sums == nullptr) return;
     this->for_each_of_block(static_cast<int>(plan_.lines), [&](int line) {
-      C* const own = static_cast<C*>(this->workspace_.sums) + (this->band() * plan_.lines) + line;
-      own[0] = static_cast<C>(line_sums()[line].plain);
-      own[plan_.bands * plan_.lines] = static_cast<C>(line_sums()[line].weighted);
+      C* const own = static_cast<C*>(workspace_.sums) + (sums_.band() * plan_.lines) + line;
+      own[0] = line_sums()[line].plain;
+      own[plan_.bands * plan_.lines] = line_sums()[line].weighted;
     });
   }
 
  private:
-  [[nodiscard]] NORMKIT_DEVICE bool is_given() const {
-    return problem_.rule.statistic == Statistic::given;
-  }
   [[nodiscard]] NORMKIT_DEVICE bool goes_by_line() const {
     return kColumns == kWidth && plan_.parameters == Parameters::by_line;
   }
@@ -111,189 +152,175 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
   [[nodiscard]] NORMKIT_DEVICE bool writes_dshift() const {
     return plan_.streams[TilePlan::kOfDshift].is_packed;
   }
-  [[nodiscard]] NORMKIT_DEVICE bool is_summed(int role) const {
-    return problem_.has(role) && !(role == kDyShift && writes_dshift());
-  }
-  [[nodiscard]] NORMKIT_DEVICE bool has_summed_outputs() const {
-    return problem_.has_parameter_gradients() || is_summed(kDyScale) || is_summed(kDyShift);
-  }
-  [[nodiscard]] NORMKIT_DEVICE GradientSums<double>* line_sums() const {
-    return Base::template shared<GradientSums<double>>(plan_.memory.line_sums);
-  }
-  [[nodiscard]] NORMKIT_DEVICE Coefficients<C>& coefficients(int group) const {
-    return this->template state<Coefficients<C>>(group);
+  [[nodiscard]] NORMKIT_DEVICE Pair* line_sums() const {
+    return in_shared_memory<Pair>(plan_.memory.line_sums);
   }
 
-  NORMKIT_DEVICE WeightAndBias<C> parameters(int group, Index element) {
-    const Folded<C> own = this->fold(group, element);
-    is_out_of_range_ |= own.is_out_of_range;
-    return own;
+  NORMKIT_DEVICE void set(int group, const Coefficients<C>& own) {
+    this->set_transform(group, own);
+    this->finding_of(group) = {own.a, own.b};
+    is_marked_ |= own.scale != 1 || own.gain == std::numeric_limits<C>::max();
   }
 
-  NORMKIT_DEVICE void fill_table(bool is_first_tile) {
-    const int count = goes_by_cell()                    ? this->cells()
-                      : goes_by_line() && is_first_tile ? static_cast<int>(plan_.lines)
-                                                        : 0;
-    this->for_each_of_block(count, [&](int i) {
-      const auto own = this->place_of_cell(goes_by_cell() ? i : 0);
-      this->table()[i] = parameters(own.group, goes_by_cell() ? own.element : i);
-      if (!goes_by_cell()) line_sums()[i] = {};
-    });
+  NORMKIT_DEVICE void start_from_known(int group, double mean, double spread) {
+    const double rstd = problem_.has(kRstd) ? spread : rsqrt(spread + problem_.rule.eps);
+    const auto pivot = static_cast<C>(mean);
+    Coefficients<C> own = {{1, pivot, static_cast<C>(rstd), static_cast<C>((pivot - mean) * rstd)},
+                           0,
+                           is_given() ? C{0} : C{1}};
+    if (!is_ordinary_divisor(rstd)) [[unlikely]]
+      static_cast<Transform<C>&>(own) = start_from_extreme<C>(problem_, mean, spread);
+#pragma unroll 1
+    for (int role = kGMean; role <= kGxMean; ++role) {
+      if (!problem_.has(role)) continue;
+      const double value = this->ask(role, this->place_of_group(first_group_ + group))
+                               .value(problem_.operands[role], 0.0);
+      own.a = role == kGMean ? static_cast<C>(value) : own.a;
+      own.b = role == kGMean ? own.b : static_cast<C>(value);
+      is_marked_ |= value != 0 && fabs(value) < Range<C>::kTinySquare;
+    }
+    set(group, own);
   }
 
-  NORMKIT_DEVICE void start_group(int group, bool is_known) const {
-    const Summary<C> summary = this->template state<Summary<C>>(group);
-    const Coefficients<C> own =
-        is_known ? start_from_known<C>(problem_, first_group_ + group)
-        : this->has_plain_summaries()
-            ? start(summary, problem_.rule)
-            : start_carefully<C>(this->wide_summary(summary), problem_.rule);
-    memcpy(&coefficients(group), &own, sizeof own);
-  }
+  /// What a pass has seen of a thread's dy and of its weights.
+  struct Extremes {
+    LeastMagnitude<T> dy;
+    LeastMagnitude<C> weight;
+    C largest_weight = 0;
 
-  /// The least and the largest magnitude of a thread's weights that are not 0, and whether a dy has
-  /// been tiny beside them.
-  struct WeightRange {
-    C least = 0;
-    C largest = 0;
-    bool has_tiny_term = false;
-
-    NORMKIT_DEVICE void take(C weight) {
-      if (weight != 0 && (least == 0 || fabs(weight) < least)) least = fabs(weight);
-      largest = fmax(largest, fabs(weight));
+    NORMKIT_DEVICE void see_weight(C value) {
+      weight.see(value);
+      largest_weight = fmax(largest_weight, fabs(value));
     }
   };
 
-  /// Those of a line, unless they go by cell.
-  NORMKIT_DEVICE WeightAndBias<C> parameters_of_line(Line line) {
-    return this->goes_by_element() ? parameters(this->place(0).group, line) : this->table()[line];
+  NORMKIT_DEVICE void note(const Extremes& seen) {
+    has_tiny_term_ |= is_tiny_term(seen.dy.value(), seen.weight.value());
+    is_marked_ |= has_tiny_term_ && seen.largest_weight > kMagnifyingWeight;
   }
 
-  NORMKIT_DEVICE Values load_dy(Line line, const Unit* packs, C least_weight, bool notes,
-                                bool& has_tiny_term) const {
+  /// Those of a line, unless they go by cell.
+  NORMKIT_DEVICE WeightAndBias<C> parameters_of_line(Place own, Line line) {
+    own.within = line;
+    return ring_.goes_by_element() ? this->fold(this->ask_parameters(own), is_marked_)
+                                   : this->affine_of(static_cast<int>(line));
+  }
+
+  NORMKIT_DEVICE Values load_dy(const Place& own, Line line, unsigned place, bool notes,
+                                Extremes& seen) const {
     if (kWidth == 1 && plan_.inputs == 1) {
-      const auto dy = static_cast<C>(problem_.read(kDy, first_group_ + this->place(0).group, line));
-      has_tiny_term |= notes && is_tiny_term(dy, least_weight);
+      const auto dy = static_cast<C>(problem_.read(kDy, own.group, line));
+      seen.dy.see(dy);
       return filled_with<kWidth>(dy);
     }
-    const Unit dy = Unit::load(reinterpret_cast<const T*>(packs + kTileBlock));
-    if (notes) has_tiny_term |= is_tiny_term(least_magnitude(std::array{dy}), least_weight);
+    const Unit dy = Ring::load(place, TilePlan::kOfSecond);
+    if (notes) seen.dy.see(dy);
     return dy.values();
   }
 
   /// Replaces x̂ · weight + bias by the activation's slope.
-  NORMKIT_DEVICE void find_slopes_with_shift(const Unit* packs, Values& z) const {
+  NORMKIT_DEVICE void find_slopes_with_shift(unsigned place, Values& z) const {
     if (plan_.inputs > TilePlan::kOfThird) {
-      const Unit shift = Unit::load(reinterpret_cast<const T*>(packs + (2 * kTileBlock)));
+      const Unit shift = Ring::load(place, TilePlan::kOfThird);
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) z[j] += shift[j];
     }
     find_slopes(problem_.epilogue, z);
   }
 
-  static constexpr NORMKIT_DEVICE int column_of(int j) { return kColumns == 1 ? 0 : j; }
-
-  /// Returns whether the block has a tiny term, and whether a weight may magnify what it has lost.
-  template <bool kByLine>
-  NORMKIT_DEVICE Pair sum() {
-    const bool weighs = kByLine || this->goes_by_element();
+  template <Loop kLoop>
+  NORMKIT_DEVICE void sum() {
+    constexpr bool kByLine = kLoop == Loop::by_line;
+    const bool weighs = kByLine || ring_.goes_by_element();
     std::array<Transform<C>, kColumns> frames;
     std::array<WeightAndBias<C>, kColumns> affine{};
-    WeightRange weights;
+    Extremes seen;
 #pragma unroll
     for (int j = 0; j < kColumns; ++j) {
-      const auto own = this->place(j);
-      frames[j] = coefficients(own.group);
-      if (!weighs) weights.take((affine[j] = this->table()[own.cell]).weight);
+      frames[j] = this->transform_of(this->own_group(j));
+      if (!weighs) seen.see_weight((affine[j] = this->affine_of(this->own_cell(j))).weight);
     }
-    typename Base::Chains chains(*this);
-    const auto add = [&](Line line, const Unit* packs, Pair& of_line) {
+    const Place own = kWidth == 1 ? this->own_place(first_group_) : Place{};
+    Chains<C, kColumns> chains = this->new_chains();
+    const auto add = [&](Line line, unsigned place) {
       if (weighs) {
-        affine = filled_with<kColumns>(parameters_of_line(line));
-        weights.take(affine[0].weight);
+        affine = filled_with<kColumns>(parameters_of_line(own, line));
+        seen.see_weight(affine[0].weight);
       }
-      const Unit x = Unit::load(reinterpret_cast<const T*>(packs));
-      Values dz = load_dy(line, packs, weights.least, true, weights.has_tiny_term);
-      Values weighted;
+      const Unit x = Ring::load(place, TilePlan::kOfX);
+      const Values dy = load_dy(own, line, place, true, seen);
+      Values dz = dy;
+      Values factors;
 #pragma unroll
-      for (int j = 0; j < kWidth; ++j)
-        weighted[j] = normalized_value<C>(x[j], frames[column_of(j)]);
-      if (problem_.epilogue.has_activation()) {
-        Values slopes;
+      for (int j = 0; j < kWidth; ++j) factors[j] = normalized_value<C>(x[j], frames[column_of(j)]);
+      if (kLoop != Loop::plain && problem_.epilogue.has_activation()) {
 #pragma unroll
         for (int j = 0; j < kWidth; ++j)
-          slopes[j] = fma(weighted[j], affine[column_of(j)].weight, affine[column_of(j)].bias);
-        find_slopes_with_shift(packs, slopes);
+          dz[j] = fma(factors[j], affine[column_of(j)].weight, affine[column_of(j)].bias);
+        find_slopes_with_shift(place, dz);
         // A huge given x̂ would show what a tiny dy had lost in its product with the slope.
 #pragma unroll
         for (int j = 0; j < kWidth; ++j) {
-          weighted[j] = weighted[j] * slopes[j] * dz[j];
-          dz[j] *= slopes[j];
+          factors[j] *= dz[j];
+          dz[j] *= dy[j];
         }
-      } else {
-#pragma unroll
-        for (int j = 0; j < kWidth; ++j) weighted[j] *= dz[j];
       }
+      Pair of_line = {dz[0], dy[0] * factors[0]};
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) {
+        if (j > 0) of_line = {of_line.plain + dz[j], fma(dy[j], factors[j], of_line.weighted)};
         if (weighs) {
           chains[j] = {fma(dz[j], affine[0].weight, chains[j].plain),
-                       fma(weighted[j], affine[0].weight, chains[j].weighted)};
+                       fma(dy[j] * factors[j], affine[0].weight, chains[j].weighted)};
         } else if (kColumns > 1) {
-          chains[j] = chains[j] + Pair{dz[j], weighted[j]};
+          chains[j] = {chains[j].plain + dz[j], fma(dy[j], factors[j], chains[j].weighted)};
         }
-        if (kByLine || kColumns == 1)
-          of_line = j == 0 ? Pair{dz[j], weighted[j]} : of_line + Pair{dz[j], weighted[j]};
       }
       if (!weighs && kColumns == 1) chains[0] = chains[0] + of_line;
+      return of_line;
     };
-    this->template walk<kByLine>(
+    const bool is_first_slot = kByLine && this->slot() == 0;
+    ring_.template walk<kLoop == Loop::plain, kByLine>(
         plan_.inputs,
-        [&](Line line, const Unit* packs) {
-          Pair of_line;
-          if (!kByLine || line < end_) add(line, packs, of_line);
+        [&](Line line, unsigned place) {
+          Pair of_line = !kByLine || line < ring_.end ? add(line, place) : Pair();
           if constexpr (kByLine) {
-#pragma unroll 1
-            for (int distance = 1; distance < plan_.slots.divisor; distance *= 2)
-              of_line = of_line + exchange(of_line, distance);
-            if (this->slot_ == 0 && line < end_)
-              line_sums()[line] =
-                  line_sums()[line] + GradientSums<double>{of_line.plain, of_line.weighted};
+#pragma unroll
+            for (int distance = 1; distance < kWarp; distance *= 2) {
+              if (distance < plan_.slots.divisor) of_line = of_line + exchange(of_line, distance);
+            }
+            if (is_first_slot && line < ring_.end) line_sums()[line] = line_sums()[line] + of_line;
           }
         },
-        [&] { chains.flush(); });
-    if (__syncthreads_or(weights.has_tiny_term || is_out_of_range_) == 0) return {};
-    const bool is_magnified =
-        is_out_of_range_ || (weights.has_tiny_term && weights.largest > kMagnifyingWeight);
-    return {1, __syncthreads_or(is_magnified) != 0 ? C{1} : C{0}};
+        [&](bool again, bool is_last) { chains.flush(again, is_last); });
+    note(seen);
   }
 
-  /// Returns whether the tile needs the careful path.
+  /// Returns whether any group's sums are so small that they would show a tiny term's loss.
   [[nodiscard]] NORMKIT_DEVICE bool finish_groups() const {
-    const Pair marks = this->totals()[this->cells()];
     const C inverse_length = 1 / static_cast<C>(problem_.length);
-    bool is_spoiled = marks.weighted != 0;
-    const bool writes_sums = problem_.has(kGSum) || problem_.has(kGxSum);
-    // Only one block may write a group's sums, so all must first know whether the careful path
-    // will.
-    if (writes_sums) {
-      this->for_each_of_block(this->groups_, [&](int group) {
-        is_spoiled |= coefficients(group).gain == std::numeric_limits<C>::max();
-      });
-      if (__syncthreads_or(is_spoiled || marks.plain != 0) != 0) return true;
-    }
-    this->total_groups([&](int cell) { return goes_by_cell() ? this->table()[cell].weight : C{1}; },
-                       [&](int group, const Pair& sums) {
-                         if (writes_sums && this->piece() == 0) {
-                           problem_.write(kGSum, first_group_ + group, sums.plain);
-                           problem_.write(kGxSum, first_group_ + group, sums.weighted);
-                         }
-                         if (is_given()) return;
-                         finish_coefficients(problem_.rule, sums, inverse_length,
-                                             coefficients(group));
-                         is_spoiled |= marks.plain != 0 && has_tiny_sums(coefficients(group));
-                       });
-    return __syncthreads_or(is_spoiled) != 0;
+    bool has_tiny = false;
+    sums_.total_groups(
+        this->groups_,
+        [&](int cell) { return goes_by_cell() ? this->affine_of(cell).weight : C{1}; },
+        [&](int group, const Pair& sums) {
+          if (is_given()) {
+#pragma unroll 1
+            for (int role = kGSum; role <= kGxSum && sums_.piece() == 0; ++role) {
+              if (problem_.has(role))
+                write_statistic(problem_.operands[role].data, problem_.operands[role].dtype,
+                                this->offset(role, this->place_of_group(first_group_ + group)),
+                                role == kGSum ? sums.plain : sums.weighted);
+            }
+            return;
+          }
+          Coefficients<C> own = {{}, 0, this->finding_of(group).weighted};
+          finish_coefficients(problem_.rule, GradientSums<C>{sums.plain, sums.weighted},
+                              inverse_length, own);
+          this->finding_of(group) = {own.a, own.b};
+          has_tiny |= has_tiny_sums(own);
+        });
+    return __syncthreads_or(has_tiny) != 0;
   }
 
   /// With u = (x − pivot) · gain, dx = (dz · weight − a − u · b) · gain. The shift is in a and the
@@ -305,41 +332,44 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
     C b;
   };
 
+  template <bool kIsPlain>
   NORMKIT_DEVICE void apply() {
-    const bool by_line = !goes_by_cell() && kColumns == kWidth;
+    const bool by_line = !kIsPlain && !goes_by_cell() && kColumns == kWidth;
+    const bool signs = !kIsPlain && takes_signs(problem_);
+    // Under given statistics each dx stands alone, and so has no sums that would show a loss.
+    const bool notes = !kIsPlain && is_given();
     std::array<Column, kColumns> columns;
-    WeightRange weights;
-    bool is_extreme = false;
+    Extremes seen;
 #pragma unroll
     for (int j = 0; j < kColumns; ++j) {
-      const auto place = this->place(j);
-      const Coefficients<C> own = coefficients(place.group);
-      const WeightAndBias<C> affine = by_line ? WeightAndBias<C>{1, 0} : this->table()[place.cell];
+      const Transform<C> own = this->transform_of(this->own_group(j));
+      const auto [a, b] = this->finding_of(this->own_group(j));
+      const WeightAndBias<C> affine =
+          by_line ? WeightAndBias<C>{1, 0} : this->affine_of(this->own_cell(j));
       columns[j] = {{affine.weight, fma(own.shift, affine.weight, affine.bias)},
                     own.pivot,
                     own.gain,
-                    fma(own.shift, own.b, own.a),
-                    own.b};
-      is_extreme |= own.scale != 1;
-      if (is_given()) weights.take(affine.weight);
+                    signs ? a : fma(own.shift, b, a),
+                    b};
+      if (notes) seen.see_weight(affine.weight);
     }
-    std::byte* const dx = this->start_of(TilePlan::kOfResult, first_group_);
+    const Place own = this->own_place(first_group_);
+    std::byte* const dx = this->start_of(TilePlan::kOfResult, own);
     std::byte* const dshift =
-        writes_dshift() ? this->start_of(TilePlan::kOfDshift, first_group_) : nullptr;
-    const bool signs = takes_signs(problem_);
-    this->walk(
+        !kIsPlain && writes_dshift() ? this->start_of(TilePlan::kOfDshift, own) : nullptr;
+    ring_.template walk<kIsPlain>(
         plan_.inputs,
-        [&](Line line, const Unit* packs) {
-          const WeightAndBias<C> of_line = by_line ? parameters_of_line(line) : WeightAndBias<C>{};
-          if (by_line && is_given()) weights.take(of_line.weight);
-          const Unit x = Unit::load(reinterpret_cast<const T*>(packs));
-          // Under given statistics each dx stands alone, and so has no sums that would show a loss.
-          Values dz = load_dy(line, packs, weights.least, is_given(), weights.has_tiny_term);
+        [&](Line line, unsigned place) {
+          const WeightAndBias<C> of_line =
+              by_line ? parameters_of_line(own, line) : WeightAndBias<C>{};
+          if (by_line && notes) seen.see_weight(of_line.weight);
+          const Unit x = Ring::load(place, TilePlan::kOfX);
+          Values dz = load_dy(own, line, place, notes, seen);
           Values values;
 #pragma unroll
           for (int j = 0; j < kWidth; ++j)
             values[j] = (x[j] - columns[column_of(j)].pivot) * columns[column_of(j)].gain;
-          if (problem_.epilogue.has_activation()) {
+          if (!kIsPlain && problem_.epilogue.has_activation()) {
             Values slopes;
 #pragma unroll
             for (int j = 0; j < kWidth; ++j)
@@ -348,15 +378,14 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
 #pragma unroll
               for (C& z : slopes) z = fma(z, of_line.weight, of_line.bias);
             }
-            find_slopes_with_shift(packs, slopes);
+            find_slopes_with_shift(place, slopes);
 #pragma unroll
             for (int j = 0; j < kWidth; ++j) dz[j] *= slopes[j];
           }
-          if (writes_dshift())
+          if (dshift != nullptr)
             Unit::of(dz.data()).store(
-                reinterpret_cast<T*>(dshift + this->offset(TilePlan::kOfDshift, line)));
-          if (this->goes_by_element()) write_whole_operands(line);
-          if (!problem_.has(kDx)) return;
+                reinterpret_cast<T*>(dshift + ring_.offset(TilePlan::kOfDshift, line)));
+          if (!kIsPlain && !problem_.has(kDx)) return;
           if (by_line) {
 #pragma unroll
             for (C& g : dz) g *= of_line.weight;
@@ -367,84 +396,36 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
           }
 #pragma unroll
           for (int j = 0; j < kWidth; ++j) {
-            const Column& own = columns[column_of(j)];
-            values[j] = fma(values[j], -own.b, fma(dz[j], own.weight, -own.a)) * own.gain;
+            const Column& column = columns[column_of(j)];
+            values[j] =
+                fma(values[j], -column.b, fma(dz[j], column.weight, -column.a)) * column.gain;
           }
-          if (this->goes_by_element() && problem_.has(kDsum))
-            values[0] +=
-                static_cast<C>(problem_.read(kDsum, first_group_ + this->place(0).group, line));
+          if (ring_.goes_by_element() && problem_.has(kDsum))
+            values[0] += static_cast<C>(problem_.read(kDsum, own.group, line));
           Unit::of(values.data())
-              .store(reinterpret_cast<T*>(dx + this->offset(TilePlan::kOfResult, line)));
+              .store(reinterpret_cast<T*>(dx + ring_.offset(TilePlan::kOfResult, line)));
         },
-        [] {});
-    if (is_extreme || is_given()) mend(is_extreme || is_out_of_range_ || weights.has_tiny_term);
+        [](bool, bool) {});
+    if (notes) note(seen);
   }
 
-  NORMKIT_DEVICE void write_whole_operands(Line line) const {
-    if (!problem_.has_neighbours) return;
-    const int group = this->place(0).group;
-#pragma unroll 1
-    for (int role = kDyScale; role <= kDyShift; ++role) {
-      if (problem_.is_whole(role))
-        write_carefully(problem_, role, first_group_ + group, line, coefficients(group));
-    }
-  }
-
-  /// Writes a thread's results again, if that `is_needed` or its given numbers are extreme.
-  NORMKIT_DEVICE void mend(bool is_needed) const {
-#pragma unroll 1
-    for (int j = 0; j < kWidth; ++j) {
-      const auto own = this->place(j);
-      const Index group = first_group_ + own.group;
-      const auto is_lost = [&](int role) {
-        return problem_.has(role) && has_lost_digits<C>(problem_, role, group);
-      };
-      if (!is_needed && coefficients(own.group).gain != std::numeric_limits<C>::max() &&
-          !is_lost(kGMean) && !is_lost(kGxMean))
-        continue;
-#pragma unroll 1
-      for (Line line = this->first_; line < end_; line += plan_.members.divisor) {
-        const Index element = own.element + this->offset(TilePlan::kOfElements, line);
-        if (problem_.has(kDx))
-          write_carefully(problem_, kDx, group, element, coefficients(own.group));
-        if (writes_dshift())
-          write_carefully(problem_, kDyShift, group, element, coefficients(own.group));
-      }
-    }
-  }
-
-  /// To the outputs, or to the workspace for the kernel that adds them up.
+  /// To the kernel that adds them up: the cells' sums, or else what it needs to find its own.
   NORMKIT_DEVICE void hand_on_sums() const {
-    void* const sums = this->workspace_.sums;
-    if (this->goes_by_element() && sums != nullptr) {
-      this->for_each_of_block(this->groups_, [&](int group) {
-        static_cast<WideCoefficients<C>*>(sums)[first_group_ + group] = {
-            WideFrame<C>::of(coefficients(group), 0)};
-      });
-    }
+    this->for_each_of_block(ring_.goes_by_element() ? this->groups_ : 0, [&](int group) {
+      static_cast<WideCoefficients<C>*>(workspace_.sums)[first_group_ + group] = {
+          WideFrame<C>::of(this->transform_of(group), 0)};
+    });
     this->for_each_of_block(goes_by_cell() ? this->cells() : 0, [&](int cell) {
-      const Pair total = this->totals()[cell];
-      if (sums != nullptr) {
-        const Index first =
-            first_group_ < plan_.tabled_groups ? first_group_ : Index{this->band()} * plan_.groups;
-        C* const own = static_cast<C*>(sums) + (first * plan_.group_cells.divisor) + cell;
-        C* const weighted = own + (plan_.tabled_groups * plan_.group_cells.divisor);
-        *own = total.plain + (first == first_group_ ? 0 : *own);
-        *weighted = total.weighted + (first == first_group_ ? 0 : *weighted);
-        return;
-      }
-      const auto own = this->place_of_cell(cell);
-      const Index group = first_group_ + own.group;
-#pragma unroll 1
-      for (int role = kDweight; role <= kDyShift; role = role == kDbias ? kDyScale : role + 1) {
-        if (is_summed(role))
-          write_sum<C>(problem_, role, group, own.element,
-                       term_of_cell(problem_, role, group, own.element, total));
-      }
+      const Index first =
+          first_group_ < plan_.tabled_groups ? first_group_ : Index{sums_.band()} * plan_.groups;
+      Pair& own = static_cast<Pair*>(workspace_.sums)[(first * plan_.group_cells.divisor) + cell];
+      own = first == first_group_ ? sums_.of_cells()[cell] : own + sums_.of_cells()[cell];
     });
   }
 
-  bool is_out_of_range_;  ///< A product of weight and scale is.
+  const TileWorkspace& workspace_;
+  bool is_marked_;
+  bool has_tiny_term_;
 };
 
 template <class T, int kWidth, int kColumns>

@@ -11,6 +11,13 @@
 
 namespace normkit::cuda {
 
+NORMKIT_DEVICE int bytes_of(DType dtype) {
+  return dtype == DType::float64    ? 8
+         : dtype == DType::float32  ? 4
+         : dtype <= DType::bfloat16 ? 2
+                                    : 1;
+}
+
 /// As `activate`, with ReLU and leaky ReLU in line too. With kIsInline it is one of those, or SiLU.
 template <bool kIsInline = false, class C, std::size_t kCount>
 NORMKIT_DEVICE void activate_quickly(const Epilogue& form, std::array<C, kCount>& values) {
@@ -88,11 +95,18 @@ __device__ __noinline__ Coefficients<C> start_carefully(const Summary<double> su
   return start_coefficients<C>(summary, rule);
 }
 
+/// Sets the transform and returns true, unless the group needs `start_carefully`.
+template <class C>
+NORMKIT_DEVICE bool start_plainly(const Summary<C>& summary, const Rule& rule,
+                                  Transform<C>& transform) {
+  return find_plain_transform(rule, summary, transform) &&
+         (rule.averages() || summary.variance > rule.floor_as<C>());
+}
+
 template <class C>
 NORMKIT_DEVICE Coefficients<C> start(const Summary<C>& summary, const Rule& rule) {
   Coefficients<C> own = {{}, 0, 1};
-  if (find_plain_transform(rule, summary, own) &&
-      (rule.averages() || summary.variance > rule.floor_as<C>())) [[likely]]
+  if (start_plainly(summary, rule, own)) [[likely]]
     return own;
   return start_carefully<C>(widen(summary, rule), rule);
 }
@@ -102,35 +116,15 @@ template <class C>
 __device__ __noinline__ void differentiate_carefully(const Gradients& problem, Index group,
                                                      Index length, int threads,
                                                      bool only_with_terms,
-                                                     WideCoefficients<C>* coefficients = nullptr) {
+                                                     WideCoefficients<C>* coefficients = nullptr,
+                                                     int last_role = kDyShift) {
   Team team(threads);
   team.sync();
   CarefulGradients<C> own(problem, group);
   if (only_with_terms && !own.has_terms(length, team)) length = 0;
-  if (team.any(length != 0 || problem.length == 0)) own.run(length, team);
+  if (team.any(length != 0 || problem.length == 0)) own.run(length, team, last_role);
   if (coefficients != nullptr) *coefficients = own.coefficients();
   team.sync();
-}
-
-/// What a cell's Σdz and Σdz·x̂ give to an output, but for `slope_of_operand`.
-template <class C>
-NORMKIT_DEVICE double term_of_cell(const Gradients& problem, int role, Index group, Index element,
-                                   const GradientSums<C>& sums) {
-  const double own = role == kDweight ? sums.weighted : sums.plain;
-  if (!problem.has(kYScale) || role == kDyShift) return own;
-  const CarefulGroup<C, Gradients> cell(problem, group);
-  if (role != kDyScale) return own * cell.operand(kYScale, element);
-  return (cell.weight(element) * sums.weighted) + (cell.read(kBias, element) * own);
-}
-
-/// Stores the total of an output's terms, which any one of their elements names.
-template <class C>
-__device__ __noinline__ void write_sum(const Gradients& problem, int role, Index group,
-                                       Index element, double total) {
-  if (problem.groups * problem.length != 0)
-    total *= slope_of_operand<C>(problem, role, group, element);
-  const auto [data, dtype] = problem.operands[role];
-  write_float(data, dtype, problem.offset(role, group, element), total);
 }
 
 }  // namespace normkit::cuda

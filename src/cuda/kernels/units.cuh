@@ -8,13 +8,6 @@ namespace normkit::cuda {
 template <class C>
 using UnitOf = std::array<C, kUnit>;
 
-NORMKIT_DEVICE int bytes_of(DType dtype) {
-  return dtype == DType::float64    ? 8
-         : dtype == DType::float32  ? 4
-         : dtype <= DType::bfloat16 ? 2
-                                    : 1;
-}
-
 /// Zeros follow the first `count`.
 template <class C>
 __device__ __noinline__ UnitOf<C> gather(const void* data, DType dtype, Index stride, int count) {
@@ -90,13 +83,7 @@ class UnitRow {
         length(exists ? static_cast<int>(problem.length) : 0),
         problem_(problem),
         plan_(plan) {
-    digits_[0] = static_cast<int>(number);
-    if (problem.kept_rank == 1) return;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      digits_[i + 1] = plan.dividers[i].divide(digits_[i]);
-      digits_[i] -= digits_[i + 1] * plan.dividers[i].divisor;
-    }
+    digits_ = plan.digits.of(problem, number);
   }
 
   [[nodiscard]] NORMKIT_DEVICE bool has(int role) const {
@@ -110,12 +97,8 @@ class UnitRow {
   }
 
   [[nodiscard]] NORMKIT_DEVICE Index offset(int role) const {
-    if (!kIsQuick && !plan_.has_dividers) return problem_.kept().offset(role, number);
-    Index sum = digits_[0] * problem_.axes[0].stride[role];
-    if (problem_.kept_rank > 1)
-      sum += (digits_[1] * problem_.axes[1].stride[role]) +
-             (digits_[2] * problem_.axes[2].stride[role]);
-    return sum;
+    return kIsQuick || plan_.has_digits ? KeptDigits::offset(problem_, role, digits_)
+                                        : problem_.kept().offset(role, number);
   }
 
   /// Unit k starts at `column(k)`; one that is not before `end` gives zeros.
@@ -314,7 +297,7 @@ class UnitRow {
 
   const Norm& problem_;
   const UnitPlan& plan_;
-  std::array<int, 3> digits_{};
+  KeptDigits::Digits digits_;
 };
 
 /// Multiplies x by its x_scale. Returns whether a product of no zero has underflowed.

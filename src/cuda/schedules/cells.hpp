@@ -18,6 +18,7 @@ struct TileView {
   bool streams_shift = false;
   Index run = 1;  ///< The columns of a cell.
   Index group_cells = 1;
+  int cell_axis = 0;  ///< Among all the axes.
   Index cell_step = 0;
   Index lines = 1;
   Index inner_lines = 1;
@@ -49,9 +50,11 @@ class TileViews {
         .is_uniform = !is_interleaved_,
         .lines = problem.length,
         .contiguous_bytes = (is_interleaved_ ? problem.kept() : problem.reduced())[0].size * size_};
-    view.streams[TilePlan::kOfX] = {kX, true, size_, {}};
-    if (kIsBackward && is_native(dy_role)) view.streams[view.inputs++] = {dy_role, true, size_, {}};
-    view.streams[TilePlan::kOfResult] = {kResult, true, problem.element_bytes(kResult), {}};
+    view.streams[TilePlan::kOfX] = {kX, true, static_cast<int>(size_), 0, 0};
+    if (kIsBackward && is_native(dy_role))
+      view.streams[view.inputs++] = {dy_role, true, static_cast<int>(size_), 0, 0};
+    view.streams[TilePlan::kOfResult] = {kResult, true,
+                                         static_cast<int>(problem.element_bytes(kResult)), 0, 0};
   }
 
   [[nodiscard]] std::span<const TileView> all() const { return {views_.data(), count_}; }
@@ -71,7 +74,8 @@ class TileViews {
   }
 
   [[nodiscard]] bool is_plain() const {
-    return problem_.length <= kMaxDividend && !has(kDsum) && (!kIsBackward || is_native(dy_role_));
+    return problem_.length <= kMaxDividend && KeptDigits::suit(problem_) && !has(kDsum) &&
+           (!kIsBackward || is_native(dy_role_));
   }
 
   /// Whether the shift is better streamed like x, and its gradient written like dx.
@@ -103,6 +107,7 @@ class TileViews {
                      .is_uniform = false,
                      .streams_shift = streams_shift,
                      .contiguous_bytes = 0};
+    view.cell_axis = problem_.kept_rank + std::max(cell_axis, 0);
     if (cell_axis >= 0 && is_interleaved_) {
       const bool is_common =
           std::none_of(problem_.axes.begin(), problem_.axes.begin() + problem_.kept_rank,
@@ -152,7 +157,9 @@ class TileViews {
       const Index step = i == 0 && is_uniform ? view.width : 1;
       if (line_rank == 0) view.inner_lines = axis->size / step;
       view.lines *= axis->size / step;
-      view.streams[TilePlan::kOfElements].line_stride[line_rank] = elements * step;
+      TileStream& numbers = view.streams[TilePlan::kOfElements];
+      (line_rank == 0 ? numbers.line_stride : numbers.gap) =
+          static_cast<int>((elements * step) - (view.inner_lines * numbers.line_stride));
       sides.lines[line_rank++] = axis;
     }
     for (int i = 0; i < problem_.kept_rank; ++i)
@@ -203,11 +210,15 @@ class TileViews {
     const bool is_packed =
         view.width == 1 ||
         (stride == 1 && alignment % std::min<Index>(view.width * bytes, kPackBytes) == 0);
-    TileStream stream = {role, is_packed, stride * bytes, {}};
-    for (int i = 0; i < 2 && sides.lines[i] != nullptr; ++i)
-      stream.line_stride[i] =
-          sides.lines[i]->stride[role] * bytes * (i == 0 && view.is_uniform ? view.width : 1);
-    return stream;
+    const auto step = [&](int i) {
+      return sides.lines[i] == nullptr ? 0 : sides.lines[i]->stride[role] * bytes;
+    };
+    const Index line_stride = step(0) * (view.is_uniform ? view.width : 1);
+    const Index gap = sides.lines[1] == nullptr ? 0 : step(1) - (view.inner_lines * line_stride);
+    if (std::max({std::abs(stride * bytes), std::abs(line_stride), std::abs(gap)}) > kMaxDividend)
+      return std::nullopt;
+    return TileStream{role, is_packed, static_cast<int>(stride * bytes),
+                      static_cast<int>(line_stride), static_cast<int>(gap)};
   }
 
   const Layout<kOperands>& problem_;

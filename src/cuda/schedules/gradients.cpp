@@ -121,6 +121,15 @@ class Planner {
       schedule_.kernel = has_group_sums ? Kernel::careful : Kernel::none;
       return sum_elements();
     }
+    const bool is_bare = !problem_.has_neighbours && !problem_.epilogue.has_activation() &&
+                         !problem_.has(kWeight) && !problem_.has(kDsum) &&
+                         !problem_.has_parameter_gradients() &&
+                         problem_.operands[kDy].dtype == problem_.dtype();
+    if (is_bare && !problem_.rule.centres() && problem_.reduced_rank == 1 &&
+        problem_.length <= kMaxShortGradient && KeptDigits::suit(problem_)) {
+      schedule_.kernel = Kernel::short_groups;
+      return;
+    }
     schedule_.transposition = plan_transposition(problem_);
     dy_role_ = schedule_.transposition ? kDx : kDy;
     const bool needs_rows = problem_.has(kXScale) || problem_.neighbours.pairs != 0 ||
@@ -164,7 +173,8 @@ class Planner {
   void sum_elements() {
     schedule_.sums.source = Source::elements;
     for (const int role : kSummedRoles) {
-      if (is_summed(problem_, role)) add_summed_output(problem_, role, nullptr, 0, schedule_.sums);
+      if (schedule_.kernel == Kernel::tiles ? problem_.has(role) : is_summed(problem_, role))
+        add_summed_output(problem_, role, nullptr, 0, schedule_.sums);
     }
     reserve(problem_.groups * static_cast<Index>(number_bytes_ == 8
                                                      ? sizeof(WideCoefficients<double>)
@@ -207,32 +217,32 @@ class Planner {
   void plan_tiles() {
     schedule_.kernel = Kernel::tiles;
     const TilePlan& plan = schedule_.tiles = cuda::plan_tiles(problem_, dy_role_, device_);
+    SumPlan& sums = schedule_.sums;
+    sums.mending_blocks =
+        static_cast<int>(std::min<Index>(problem_.groups, ceil_div(device_.multiprocessors, 2)));
+    sums.groups_of_tile = plan.groups;
+    sums.marks_of_tile = plan.pieces.divisor;
+    schedule_.marks_offset = tile_exchange_bytes(plan, problem_.dtype());
     schedule_.workspace_bytes = schedule_.sums_offset =
-        round_up<Index>(tile_exchange_bytes(plan, problem_.dtype()), kLineBytes);
+        round_up<Index>(schedule_.marks_offset + (plan.tiles * plan.pieces.divisor), kLineBytes);
     if (plan.parameters == TilePlan::Parameters::by_element) return sum_elements();
     if (plan.parameters == TilePlan::Parameters::by_line) return sum_partials(plan.bands);
 
     SumTable table;
-    Index entries = plan.group_cells.divisor;
-    for (Index i = 0, elements = 1; i < problem_.reduced_rank;
-         elements *= problem_.reduced()[static_cast<int>(i++)].size) {
-      if (entries > 1 && elements == plan.cell_step) table.strides[problem_.kept_rank + i] = 1;
-    }
+    Index entries = Index{2} * plan.group_cells.divisor;
+    if (plan.group_cells.divisor > 1) table.strides.at(plan.cell_axis) = 2;
     for (int i = 0; i < problem_.kept_rank; entries *= problem_.axes[i++].size)
-      table.strides[i] = entries;
-    const Index outermost = table.strides[problem_.kept_rank - 1];
-    schedule_.sums.source = Source::cells;
-    schedule_.sums.plane = plan.tabled_groups * plan.group_cells.divisor;
-    table.outermost_size = schedule_.sums.plane / outermost;
-    bool has_terms = plan.tabled_groups != problem_.groups;
+      table.strides.at(i) = entries;
+    entries = 2 * plan.tabled_groups * plan.group_cells.divisor;
+    table.outermost_size = entries / table.strides.at(problem_.kept_rank - 1);
+    // Without a scale, a cell's sums are just the terms.
+    sums.source = problem_.has(kYScale) ? Source::cells : Source::partials;
     for (const int role : kSummedRoles) {
-      if (!problem_.has(role) || (role == kDyShift && plan.streams_shift)) continue;
-      add_summed_output(problem_, role, &table, 0, schedule_.sums);
-      has_terms |= schedule_.sums.outputs.at(schedule_.sums.count - 1).length > 1;
+      if (problem_.has(role) && (role != kDyShift || !plan.streams_shift))
+        add_summed_output(problem_, role, &table,
+                          role == kDweight && !problem_.has(kYScale) ? 1 : 0, sums);
     }
-    // Otherwise the kernel writes each cell's own.
-    if (!has_terms) schedule_.sums.count = 0;
-    reserve(2 * schedule_.sums.plane * number_bytes_);
+    reserve(entries * number_bytes_);
   }
 
   const Gradients& problem_;
@@ -269,8 +279,11 @@ void Scheduler::describe(const Gradients& problem, const GradientSchedule& sched
   }
   if (schedule.kernel == careful)
     list.push_back({"careful_gradients", "a team to a group", 5, true});
-  if (schedule.sums.count == 0) return;
-  const bool reads_tensors = schedule.sums.source == SumPlan::Source::elements;
+  if (schedule.kernel == short_groups)
+    list.push_back({"short_gradients", "several groups to a thread", 1});
+  if (schedule.sums.count + schedule.sums.mending_blocks == 0) return;
+  const bool reads_tensors =
+      schedule.sums.count != 0 && schedule.sums.source == SumPlan::Source::elements;
   list.push_back({"gradient_sums", reads_tensors ? "of the elements" : "of the blocks' sums",
                   reads_tensors ? 1 : 0, reads_tensors});
 }

@@ -38,7 +38,7 @@ float efficiency(Index bytes) {
 void set_pieces(TilePlan& plan, Index pieces, int batch) {
   const Index members = plan.members.divisor;
   plan.piece_lines = round_up(ceil_div(plan.lines, pieces), members);
-  plan.pieces = static_cast<int>(ceil_div(plan.lines, plan.piece_lines));
+  plan.pieces.divisor = static_cast<int>(ceil_div(plan.lines, plan.piece_lines));
   plan.batches = static_cast<int>(ceil_div<Index>(plan.piece_lines / members, batch));
 }
 
@@ -82,11 +82,13 @@ class Planner {
     }
     TilePlan& plan = best_;
     plan.tabled_groups = request_.groups;
-    plan.piece_divider = Divider(plan.pieces);
-    plan.exchanges = plan.pieces > 1 && request_.sums;
+    plan.pieces = Divider(plan.pieces.divisor);
+    plan.exchanges = plan.pieces.divisor > 1 && request_.sums;
     if (plan.parameters == TilePlan::Parameters::by_line)
-      plan.bands = std::min(plan.tiles, blocks_ * ceil_div(plan.tiles, blocks_ * kMaxTilesPerBand));
-    plan.tiles_ahead = plan.exchanges ? plan.bands : std::max<Index>(blocks_ / plan.pieces, 1);
+      plan.bands = static_cast<int>(
+          std::min(plan.tiles, blocks_ * ceil_div(plan.tiles, blocks_ * kMaxTilesPerBand)));
+    plan.tiles_ahead = static_cast<int>(
+        plan.exchanges ? plan.bands : std::max<Index>(blocks_ / plan.pieces.divisor, 1));
     const Index line_bytes = plan.inputs * kTileBlock * plan.width * size_;
     if (plan.tiles > plan.tiles_ahead && plan.width > 1)
       plan.lines_ahead = static_cast<int>(knob("K_PF", 32768) / line_bytes);
@@ -115,16 +117,18 @@ class Planner {
     plan.tiles = ceil_div(request_.groups, groups);
     plan.lines = view.lines;
     plan.inputs = view.inputs;
+    plan.group_cells.divisor = static_cast<int>(view.group_cells);
     plan.members.divisor = static_cast<int>(members);
     const Index slot_entries = (view.is_uniform ? 1 : view.width) * members;
-    const int batch = lines_of_batch(view.width * size_, request_.is_backward);
+    const int batch = lines_of_batch(view.width * size_);
     const Index stage_bytes = batch * view.inputs * kTileBlock * view.width * size_;
+    plan.stage_bytes = static_cast<int>(stage_bytes);
     const Index fixed = lay_out(plan.memory, 0, slots * (slot_entries + 1), cells, groups,
                                 by_line ? view.lines : 0);
     // A small device gives up its second block for a ring that is deep enough.
     const Index room =
-        (device_.shared_bytes_per_multiprocessor * device_.multiprocessors / blocks_) -
-        (1024 * number_) - fixed;
+        (device_.shared_bytes_per_multiprocessor * device_.multiprocessors / blocks_) - 2048 -
+        fixed;
     const bool is_alone = room < (kBatchesInFlight + 1) * stage_bytes;
     const Index stages = is_alone ? kBatchesInFlight + 1 : room / stage_bytes;
     const Index blocks = is_alone ? device_.multiprocessors : blocks_;
@@ -139,9 +143,10 @@ class Planner {
     const auto try_pieces = [&](Index pieces) {
       set_pieces(plan, std::clamp<Index>(pieces, 1, request_.sums ? blocks : Index{1} << 30),
                  batch);
-      const bool exchanges = plan.pieces > 1 && request_.sums;
-      plan.bands =
-          exchanges ? ceil_div(plan.tiles, ceil_div(plan.tiles, blocks / plan.pieces)) : plan.tiles;
+      const bool exchanges = plan.pieces.divisor > 1 && request_.sums;
+      plan.bands = static_cast<int>(
+          exchanges ? ceil_div(plan.tiles, ceil_div(plan.tiles, blocks / plan.pieces.divisor))
+                    : std::min(plan.tiles, kMaxDividend / plan.pieces.divisor));
       plan.stages = static_cast<int>(std::min<Index>(stages, plan.batches));
       const float cost = cost_of(plan, cells * view.run * (view.is_uniform ? view.width : 1),
                                  blocks, rate, slots * members);
@@ -166,7 +171,7 @@ class Planner {
     };
     if (resident <= blocks && knob("K_MODE", 0) != 2)
       try_pieces(std::max(filling(resident), resident));
-    if (resident > 2 && plan.tiles < blocks && (knob("K_MODE", 0) != 1 || resident > blocks))
+    if (resident > 1 && plan.tiles < blocks && (knob("K_MODE", 0) != 1 || resident > blocks))
       try_pieces(filling(1));
     return true;
   }
@@ -179,27 +184,32 @@ class Planner {
       return std::exchange(end, end + static_cast<int>(round_up<Index>(bytes, kPackBytes)));
     };
     memory.scratch = take(scratch * 2 * number_);
-    memory.totals = take((cells + 1) * 2 * number_);
-    memory.states = take(groups * (request_.is_backward ? kCoefficients : 4) * number_);
-    memory.parameters = take((lines != 0 ? lines : cells) * 2 * number_);
-    memory.line_sums = take(lines * Index{sizeof(GradientSums<double>)});
+    const auto with_gaps = [](Index count) { return count + (count / 8); };
+    memory.totals = take(cells * 2 * number_);
+    memory.frames = take(with_gaps(groups) * 4 * number_);
+    memory.findings = take(with_gaps(groups) * 2 * number_);
+    memory.parameters = take(with_gaps(lines != 0 ? lines : cells) * 2 * number_);
+    memory.line_sums = take(lines * 2 * number_);
     return end;
   }
 
   [[nodiscard]] float cost_of(const TilePlan& plan, Index columns, Index blocks, float efficiency,
                               Index threads) const {
     const auto real = [](Index number) { return static_cast<float>(number); };
-    const bool exchanges = plan.pieces > 1 && request_.sums;
+    const bool exchanges = plan.pieces.divisor > 1 && request_.sums;
     const float streamed = request_.sums ? 1 - (real(plan.stages) / real(plan.batches)) : 0;
     const float again = request_.is_backward ? real(plan.inputs) + (request_.measures ? 1 : 0) : 1;
     const float moves = real(plan.inputs + request_.outputs) + (streamed * again);
-    const float waves = real(exchanges ? ceil_div(plan.tiles, plan.bands)
-                                       : ceil_div(plan.tiles * plan.pieces, blocks));
+    const float waves = real(exchanges ? ceil_div<Index>(plan.tiles, plan.bands)
+                                       : ceil_div(plan.tiles * plan.pieces.divisor, blocks));
     const float rounds = request_.measures ? 2 : 1;
-    const float exchange = exchanges
-                               ? model_.exchange_latency * rounds *
-                                     (Index{plan.pieces} * plan.groups > 16 * kTileBlock ? 2 : 1)
-                               : 0;
+    const float exchange =
+        exchanges ? model_.exchange_latency * rounds *
+                        (Index{plan.pieces.divisor} * plan.groups * plan.group_cells.divisor >
+                                 kMaxExchangedAtOnce
+                             ? 2
+                             : 1)
+                  : 0;
     const float own_rate = model_.block_rate * real(threads) / kTileBlock;
     const float latency = waves * (model_.tile_latency + exchange + (real(plan.groups) / 512) +
                                    (moves * real(plan.piece_lines * columns * size_) / own_rate));
@@ -210,13 +220,16 @@ class Planner {
   }
 
   void complete(const TileView& view, Index slots, Index slot_entries) {
-    best_.slots = Divider(slots);
-    best_.members = Divider(best_.members.divisor);
-    best_.run = Divider(view.run);
-    best_.group_cells = Divider(view.group_cells);
-    best_.slot_entries = Divider(slot_entries);
+    best_.slots = TileDivider(slots);
+    best_.members = TileDivider(best_.members.divisor);
+    best_.run = TileDivider(view.run);
+    best_.group_cells = TileDivider(view.group_cells);
+    best_.slot_entries = TileDivider(slot_entries);
     best_.inner_lines = Divider(view.inner_lines);
-    best_.cell_step = view.cell_step;
+    best_.cell_axis = view.cell_axis;
+    best_.cell_step = static_cast<int>(view.cell_step);
+    best_.is_packed = std::all_of(view.streams.begin(), view.streams.begin() + view.inputs,
+                                  [](const TileStream& own) { return own.is_packed; });
     best_.streams_shift = view.streams_shift;
     best_.streams = view.streams;
   }
@@ -247,7 +260,7 @@ void fold_samples(const Gradients& problem, const DeviceProperties& device, Tile
     return samples.stride[role] == 0 ||
            (plan.streams_shift && (role == kYShift || role == kDyShift));
   };
-  if (plan.parameters != TilePlan::Parameters::by_cell || plan.pieces > 1 ||
+  if (plan.parameters != TilePlan::Parameters::by_cell || plan.pieces.divisor > 1 ||
       problem.length / plan.group_cells.divisor >= 256 ||
       !std::ranges::all_of(
           std::array{kWeight, kBias, kYScale, kYShift, kDweight, kDbias, kDyScale, kDyShift},
@@ -259,7 +272,7 @@ void fold_samples(const Gradients& problem, const DeviceProperties& device, Tile
       std::max<Index>(blocks * ceil_div(plan.tiles, blocks * kMaxTilesPerBand) / period, 1) *
       period;
   if (2 * bands > plan.tiles) return;
-  plan.tiles_ahead = plan.bands = bands;
+  plan.tiles_ahead = plan.bands = static_cast<int>(bands);
   plan.tabled_groups = bands * plan.groups;
 }
 
@@ -270,10 +283,16 @@ TilePlan plan_tiles(const Fused& problem, const DeviceProperties& device) {
   const bool sums = problem.rule.statistic != Statistic::given;
   const bool is_row = sums && problem.reduced_rank == 1 && problem.reduced()[0].stride[kX] == 1 &&
                       problem.length > max_unit_row(problem.dtype());
-  return Planner({views.all(), problem.groups, problem.length, problem.dtype(), false, sums, false,
-                  1, is_row},
-                 device)
-      .plan();
+  TilePlan plan = Planner({views.all(), problem.groups, problem.length, problem.dtype(), false,
+                           sums, false, 1, is_row},
+                          device)
+                      .plan();
+  plan.digits = KeptDigits(problem);
+  plan.is_plain = problem.rule.statistic == Statistic::moments &&
+                  !problem.epilogue.has_activation() && !problem.has(kYScale) &&
+                  !problem.has(kYShift) && problem.has(kY) &&
+                  problem.operands[kY].dtype == problem.dtype();
+  return plan;
 }
 
 TilePlan plan_tiles(const Gradients& problem, int dy_role, const DeviceProperties& device) {
@@ -289,6 +308,11 @@ TilePlan plan_tiles(const Gradients& problem, int dy_role, const DevicePropertie
                            measures, writes_dshift ? 2 : 1, false},
                           device)
                       .plan();
+  plan.digits = KeptDigits(problem);
+  plan.is_plain = plan.parameters == TilePlan::Parameters::by_cell &&
+                  !problem.epilogue.has_activation() && !writes_dshift && problem.has(kDx) &&
+                  (problem.rule.statistic == Statistic::moments ||
+                   problem.rule.statistic == Statistic::l2_norm);
   fold_samples(problem, device, plan);
   return plan;
 }
@@ -297,37 +321,37 @@ bool suits_tiles(const Problem& problem) {
   return TileViews(problem, kY, false, false).all()[0].width > 1;
 }
 
-void halve_blocks(TilePlan& plan, DType dtype, bool is_backward) {
+void halve_blocks(TilePlan& plan, DType dtype) {
   if (plan.bands > 1) {
     plan.tiles_ahead = plan.bands /= 2;
     return;
   }
-  const int batch = lines_of_batch(plan.width * static_cast<Index>(size_of(dtype)), is_backward);
-  const Index stage_bytes = plan.memory.scratch / plan.stages;
-  set_pieces(plan, plan.pieces / 2, batch);
-  plan.piece_divider = Divider(plan.pieces);
-  plan.exchanges = plan.pieces > 1;
+  const int batch = lines_of_batch(plan.width * static_cast<Index>(size_of(dtype)));
+  set_pieces(plan, plan.pieces.divisor / 2, batch);
+  plan.pieces = Divider(plan.pieces.divisor);
+  plan.exchanges = plan.pieces.divisor > 1;
   // Lines that were resident may now stream.
   const auto growth =
-      static_cast<int>(std::max(kBatchesInFlight + 1 - plan.stages, 0) * stage_bytes);
+      static_cast<int>(std::max(kBatchesInFlight + 1 - plan.stages, 0) * plan.stage_bytes);
   plan.stages = std::max(plan.stages, kBatchesInFlight + 1);
-  for (int* const offset : {&plan.memory.scratch, &plan.memory.totals, &plan.memory.states,
-                            &plan.memory.parameters, &plan.memory.line_sums, &plan.memory.end})
+  for (int* const offset :
+       {&plan.memory.scratch, &plan.memory.totals, &plan.memory.frames, &plan.memory.findings,
+        &plan.memory.parameters, &plan.memory.line_sums, &plan.memory.end})
     *offset += growth;
 }
 
 Index tile_exchange_bytes(const TilePlan& plan, DType dtype) {
-  return plan.exchanges ? arrival_bytes(plan) +
-                              (plan.bands * plan.exchange_entries() * 2 * number_bytes(dtype))
+  return plan.exchanges ? arrival_bytes(plan) + (Index{plan.bands} * plan.exchange_entries() * 2 *
+                                                 number_bytes(dtype))
                         : 0;
 }
 
 Explanation::Kernel describe_tiles(const char* name, const TilePlan& plan, int passes_if_streamed) {
   return {name,
-          join(describe_grid({plan.bands * plan.pieces, kTileBlock}), ", ", plan.tiles,
-               " tiles of ", plan.groups, " groups in ", plan.pieces, " pieces, ",
-               plan.slots.divisor, plan.is_uniform ? " cells" : " packs", " across, ", plan.stages,
-               " of ", plan.batches, " batches resident"),
+          join(describe_grid({Index{plan.bands} * plan.pieces.divisor, kTileBlock}), ", ",
+               plan.tiles, " tiles of ", plan.groups, " groups in ", plan.pieces.divisor,
+               " pieces, ", plan.slots.divisor, plan.is_uniform ? " cells" : " packs", " across, ",
+               plan.stages, " of ", plan.batches, " batches resident"),
           plan.batches <= plan.stages ? 1 : passes_if_streamed, plan.width == 1};
 }
 

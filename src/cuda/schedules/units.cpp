@@ -43,20 +43,19 @@ UnitPlan describe_tensors(const Norm& problem, int dy_role = kDy) {
     plan.roles |= bit_of(role);
     if (is_packed(problem, role)) plan.packed |= bit_of(role);
   }
-  plan.has_dividers = problem.kept_rank <= 3 && problem.groups <= kMaxDividend;
-  for (int i = 0; plan.has_dividers && i < std::min(problem.kept_rank, 2); ++i)
-    plan.dividers[i] = Divider(problem.axes[i].size);
+  plan.has_digits = KeptDigits::suit(problem);
+  plan.digits = KeptDigits(problem);
   const auto is_inline = [](const Epilogue& form) {
     return !form.has_activation() || form.activation == kInlinedActivation ||
            is_ramp(form.activation);
   };
-  plan.is_quick = plan.has_dividers && problem.dtype() != DType::float64 &&
+  plan.is_quick = plan.has_digits && problem.dtype() != DType::float64 &&
                   problem.length % kUnit == 0 && problem.neighbours.pairs % kUnit == 0 &&
                   is_inline(problem.epilogue) &&
                   std::ranges::all_of(problem.neighbours.forms, is_inline);
   for (const int role : {kX, kY, kAddend, kResidual, kValues, kDx, kDresidual, kCos, kSin})
     plan.is_quick &= (plan.roles & ~plan.packed & bit_of(role)) == 0;
-  for (const int role : {kWeight, kBias, kXScale, kYScale, kYShift, kDsum, dy_role}) {
+  for (const int role : {kWeight, kBias, kXScale, kYScale, kYShift, kDsum, Role(dy_role)}) {
     if ((plan.roles & ~plan.packed & bit_of(role)) != 0)
       plan.is_quick &= problem.reduced()[0].stride[role] == 0;
   }
