@@ -253,7 +253,9 @@ class CarefulResults : CarefulGroup<C, Fused> {
                                   transform_.shift);
     const C n = std::fma(normalized, weight, number(kBias, -0.0));
     const C quick = std::fma(n, operand(kYScale), operand(kYShift));
-    return needs_care(problem_.rule.centres(), s, normalized, weight, n, operand(kYScale), quick)
+    // An infinite x has no x̂, whatever the eps.
+    return !std::isnan(normalized) && needs_care(problem_.rule.centres(), s, normalized, weight, n,
+                                                 operand(kYScale), quick)
                ? this->preactivation(element)
                : quick;
   }

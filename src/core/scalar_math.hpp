@@ -8,6 +8,17 @@
 
 namespace normkit {
 
+#ifdef __CUDACC__
+/// y held above the least exponent, e^−y, and the sigmoid.
+__device__ __forceinline__ float3 silu_steps(float y) {
+  float3 steps;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(steps.x) : "f"(y), "f"(kLeastExponent<float>));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(steps.y) : "f"(steps.x * -std::numbers::log2e_v<float>));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(steps.z) : "f"(1 + steps.y));
+  return steps;
+}
+#endif
+
 template <class C>
 struct ScalarMath {
   using Number = C;
@@ -36,14 +47,7 @@ struct ScalarMath {
   static NORMKIT_HD C silu(C y) {
 #ifdef __CUDA_ARCH__
     if constexpr (std::is_same_v<C, float>) {
-      float bounded;
-      float power;
-      float sigmoid;
-      asm("max.NaN.f32 %0, %1, %2;" : "=f"(bounded) : "f"(y), "f"(kLeastExponent<float>));
-      asm("ex2.approx.ftz.f32 %0, %1;"
-          : "=f"(power)
-          : "f"(bounded * -std::numbers::log2e_v<float>));
-      asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));
+      const auto [bounded, power, sigmoid] = silu_steps(y);
       return bounded * sigmoid;
     }
 #endif

@@ -8,11 +8,20 @@
 
 namespace normkit::cpu {
 
+/// A tensor's next block. Stages that only compute ask for it as they go, or memory would idle
+/// during them. Strides count bytes.
+struct Upcoming {
+  const void* data = nullptr;
+  Index line_stride = 0;
+  Index stride = 0;
+};
+
 struct BlockShape {
   Index lines;
   Index width;
   Index pitch;  ///< Of a buffer: whole vectors of any instruction set. Kernels may fill all of it.
   bool columns_are_groups;  ///< Otherwise the lines are.
+  std::array<Upcoming, 2> upcoming{};
 };
 
 /// A block of a tensor. Strides count elements.

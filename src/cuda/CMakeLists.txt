@@ -22,6 +22,7 @@ target_link_libraries(normkit PRIVATE CUDA::cudart_static)
 add_library(normkit_kernels_cuda OBJECT
   kernels/gradient_tiles.cu
   kernels/tiles.cu
+  kernels/formed_rows.cu
   kernels/fused_rows.cu
   kernels/fused_gradient_rows.cu
   kernels/careful.cu

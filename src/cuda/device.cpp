@@ -103,7 +103,11 @@ DeviceProperties ask_properties(const Queue& queue, int index) {
                                     queue.stream)
                   : 1,
           .has_cooperative_launch = has(cudaDevAttrCooperativeLaunch),
-          .has_memory_pools = has(cudaDevAttrMemoryPoolsSupported)};
+          .has_memory_pools = has(cudaDevAttrMemoryPoolsSupported),
+          .l2_bytes = ask(cudaDevAttrL2CacheSize),
+          // The clock is in kHz, and has two transfers to a cycle.
+          .bytes_per_microsecond =
+              Index{ask(cudaDevAttrMemoryClockRate)} * ask(cudaDevAttrGlobalMemoryBusWidth) / 4000};
 }
 
 /// Those of the current context.

@@ -2,8 +2,8 @@
 // too.
 #pragma once
 
-#include "core/gradients.hpp"
 #include "cuda/plans.hpp"
+#include "cuda/row_forms.hpp"
 
 namespace normkit::cuda {
 
@@ -77,10 +77,14 @@ constexpr Index shared_limit(const DeviceProperties& device) {
   return device.shared_bytes_per_multiprocessor - 8192;
 }
 
-constexpr std::uint32_t bit_of(int role) { return 1U << static_cast<unsigned>(role); }
-
 constexpr bool is_ramp(Activation activation) {
   return activation == Activation::relu || activation == Activation::leaky_relu;
+}
+
+/// Whether kernels have the activation in line, if there is one. A call would cost registers.
+inline bool is_inline(const Epilogue& form) {
+  return !form.has_activation() || form.activation == kInlinedActivation ||
+         is_ramp(form.activation);
 }
 
 // Rows in registers, with any neighbours.
@@ -91,13 +95,16 @@ inline constexpr int kMaxUnitTeam = 512;
 inline constexpr int kMaxUnits = 4;
 
 /// Of the forward kernel on one multiprocessor, which sets its registers.
-constexpr int resident_unit_threads(int units, bool is_quick, bool is_lean) {
-  return units == 1 ? kMaxBlock : is_lean ? 768 : is_quick ? 640 : kMaxUnitTeam;
+constexpr int resident_unit_threads(int units, bool is_quick) {
+  return units == 1 ? kMaxBlock : is_quick ? 640 : kMaxUnitTeam;
 }
 
-/// All that a lean kernel can have.
-inline constexpr std::uint32_t kLeanRoles =
-    ~(bit_of(kBias) | bit_of(kXScale) | bit_of(kYScale) | bit_of(kYShift) | bit_of(kCos));
+/// Where a tensor has each row, in bytes.
+struct RowTensor {
+  std::byte* data;
+  std::array<int, 3> strides;  ///< For each of `KeptDigits`.
+  int ahead;                   ///< To the row that L2 is asked for.
+};
 
 struct UnitPlan {
   int units;  ///< Of each thread.
@@ -107,15 +114,15 @@ struct UnitPlan {
   Index shared_bytes;
   std::uint32_t roles;   ///< A bit for each tensor that there is.
   std::uint32_t packed;  ///< Those whose every unit is aligned and whole.
-  /// A kernel needs no call for it, which would cost registers: each tensor is packed or an input
-  /// that is constant along the row, pairs fill units, and any activation is SiLU or a ramp.
+  std::uint32_t wide;    ///< Those of float32.
+  /// Those that have a contiguous row for each group, which L2 is asked for ahead of time.
+  std::uint32_t streams;
+  /// A kernel needs no call for it: `tensors` are set, each is packed or an input that is constant
+  /// along the row, pairs fill units, and each activation `is_inline`.
   bool is_quick;
-  bool is_lean;  ///< It quantizes an L2 or RMS norm of packed tensors of x's type, and no more.
-  bool has_digits;
+  /// Twice its place in `row_forms`, plus 1 for bfloat16; −1 if it has none.
+  int form;
   KeptDigits digits;
-  /// The tensors that have a contiguous row for each group, which L2 is asked for ahead of time.
-  int stream_count;
-  std::array<std::uint8_t, 6> streams;
   Index rows_ahead;
 
   // For gradients. Each block has some of a *segment*: rows that all add to the same sums.
@@ -126,6 +133,8 @@ struct UnitPlan {
   int sum_count;
   /// For each role, which of a block's sums is its own; −1 if none is.
   std::array<std::int8_t, kGradientRoles> sum_of;
+
+  std::array<RowTensor, kGradientRoles> tensors;
 };
 
 /// Plain gradients of aligned rows. A team takes every `teams`th row, the next of which is always
@@ -136,6 +145,7 @@ struct GradientRowPlan {
   int block;
   int streams;  ///< x, dy, and dsum if there is one.
   int dy_role;
+  bool has_uniform_dy;  ///< It is constant along each row.
   Index blocks;
   Index shared_bytes;
 };
@@ -144,6 +154,7 @@ inline constexpr int kMaxGradientTeam = 512;
 /// Rows of a team that shared memory holds. More in flight only make the stores wait.
 inline constexpr int kGradientBuffers = 2;
 /// A thread keeps a weight and two sums for each of this many elements, or half as many again.
+/// Without dbias it has room for twice as many.
 inline constexpr int kGradientElements = 16;
 
 // Tiles of any other layout: see kernels/tile.cuh.
@@ -213,13 +224,15 @@ struct TilePlan {
   };
 
   Parameters parameters;
-  bool
-      is_uniform;  ///< A pack lies within a cell, and neighbouring threads take neighbouring lines.
-  bool exchanges;  ///< A tile's blocks add up their sums, and so must all be resident.
+  /// A pack lies within a cell, and neighbouring threads take neighbouring lines.
+  bool is_uniform;
+  bool exchanges;   ///< A tile's blocks add up their sums, and so must all be resident.
+  bool in_cluster;  ///< Or else in a cooperative grid.
   bool streams_shift;
-  bool is_packed;  ///< All its inputs are.
+  bool streams_weight;  ///< The cells then have no parameters.
+  bool is_packed;       ///< All its inputs are.
   /// It has nothing that its loops would have to ask about, beside a weight and a bias for each
-  /// cell.
+  /// cell and an activation that `is_inline`.
   bool is_plain;
   int width;                 ///< Of a thread's pack.
   TileDivider slots;         ///< Threads across a line.

@@ -45,6 +45,8 @@ struct DeviceProperties {
   Index max_cluster;  ///< 1 without clusters.
   bool has_cooperative_launch;
   bool has_memory_pools;
+  Index l2_bytes;
+  Index bytes_per_microsecond;  ///< The memory's peak.
 };
 
 /// Divides by multiplying, which is exact while the dividend times the divisor is below 2³².

@@ -134,6 +134,7 @@ std::string describe_grid(const Geometry& grid, Phase phase = Phase::whole);
 /// For one reduced axis of at most `max_unit_row`.
 UnitPlan plan_fused_rows(const Fused& problem, const DeviceProperties& device);
 Index max_unit_row(DType dtype);
+std::string describe_units(const UnitPlan& plan);
 /// None if the outputs that are sums don't suit it. Puts first the kept axes that all of those
 /// ignore.
 std::optional<UnitPlan> plan_fused_gradient_rows(Gradients& problem, int dy_role,

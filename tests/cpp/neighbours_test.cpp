@@ -1,5 +1,6 @@
 // A norm's neighbours, their gradients, and saved and running statistics, against the oracles.
 #include <algorithm>
+#include <cmath>
 
 #include "normkit/explain.hpp"
 #include "operators/draw_backward.hpp"
@@ -39,6 +40,18 @@ Subjects on_each_device(const std::vector<DeviceKind>& kinds) {
   for (const Subject& subject : each_of(operators_with_saved_statistics(), first_of(kinds)))
     subjects.push_back(subject);
   return subjects;
+}
+
+/// Which NaN an operation gives is the hardware's choice.
+Results with_one_nan(Results results) {
+  for (const char* name : {"sum", "unquantized"}) {
+    if (!results.contains(name)) continue;
+    Array& values = results.at(name);
+    for (Index i = 0; i < values.size(); ++i) {
+      if (std::isnan(values[i])) values.set(i, kNan);
+    }
+  }
+  return results;
 }
 
 class WithNeighbours : public Fixture {
@@ -116,7 +129,8 @@ class WithNeighbours : public Fixture {
     std::erase_if(plain, [](const auto& result) { return result.first != "sum"; });
     if (pair.quantizing.outputs.contains("unquantized")) plain["unquantized"] = y;
     run(pair.quantizing, [&](Results results) {
-      if (testing::AssertionResult same = has_same_bits(results, plain); !same)
+      if (testing::AssertionResult same = has_same_bits(with_one_nan(results), with_one_nan(plain));
+          !same)
         return same << " with and without quantize, in " << to_string(pair.quantizing);
       const testing::AssertionResult verdict = is_quantized_from(y, pair.quantizing, results);
       if (!verdict || !results.contains("rstd")) return verdict;

@@ -54,7 +54,6 @@ LAYERS = {
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-@pytest.mark.parametrize("target", [("cpu", None), ("webgpu", "default")], ids=str, indirect=True)
 def test_a_models_layer_takes_one_pass(layer, target):
     plan = LAYERS[layer](partial(normkit.explain, **target))
     assert plan.passes == 1, plan

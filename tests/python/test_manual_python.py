@@ -292,6 +292,15 @@ def test_the_compilers_back_end(block, torch, capsys):
     assert f"# {capsys.readouterr().out}" in block.code
 
 
+@example("docs/pytorch.md", "x_scale=gate")
+def test_neighbours_in_pytorch(block, torch):
+    after = run(block)
+    normalized = torch.nn.functional.layer_norm(after.stream.double(), (64,))
+    expected = normalized * (1 + after.scale) + after.shift
+    torch.testing.assert_close(after.y, expected.float())
+    assert after.values.abs().amax(-1).eq(127).all()
+
+
 @example("docs/pytorch.md", "create_graph=True")
 def test_a_gradient_penalty(block, torch):
     x = run(block).x

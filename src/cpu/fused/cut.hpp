@@ -47,9 +47,10 @@ class Cut {
       groups_ = std::clamp<Index>(kElements / round_up(elements_, kLanes), 1,
                                   std::min(inner_groups_, kMaxLines));
     }
-    // Threads share only tiles, so a large call needs enough of them.
+    // Threads share only tiles, so a large call needs enough of them, unless it has nothing to sum.
+    const bool sums = problem.rule.statistic != Statistic::given || !std::is_same_v<Norm, Fused>;
     const Index fewest = columns_are_groups_ ? 2 * kLanes : ceil_div(2 * kLanes, elements_);
-    while (tiles() < kEnoughTiles && groups_ * problem.length > 16 * kElements &&
+    while (sums && tiles() < kEnoughTiles && groups_ * problem.length > 16 * kElements &&
            groups_ >= 2 * fewest)
       groups_ = columns_are_groups_ ? round_up(groups_ / 2, kLanes) : groups_ / 2;
     if (columns_are_groups_)

@@ -233,7 +233,7 @@ class GradientWalker : BlockWalker<C, Gradients> {
   void weigh(const Block& block, const BlockGroups<C>& groups) {
     const Buffered<C> s = this->normalized_input(block);
     const Modulation<C> by = this->modulation(block);
-    kernels_.normalize(block.shape, s, groups_, normalized_);
+    kernels_.normalize(this->computing(block), s, groups_, normalized_);
     if (rotated_ != nullptr) {
       kernels_.read(block.shape, Base::strided(problem_, kDy, block), rotated_);
       this->rotate(block, rotated_, -1);
@@ -241,10 +241,10 @@ class GradientWalker : BlockWalker<C, Gradients> {
     dy_ = rotated_ != nullptr ? buffered(rotated_) : input(kDy, block);
     if (slopes_ != nullptr) {
       const Epilogue& epilogue = problem_.epilogue;
-      kernels_.modulate(block.shape, s, groups_, by, true, work_);
+      kernels_.modulate(this->computing(block), s, groups_, by, true, work_);
       kernels_.activate(block.shape, work_, {epilogue.activation, epilogue.slope, 0}, slopes_);
     }
-    kernels_.weigh(block.shape, dy_, slopes_ != nullptr ? buffered(slopes_) : ones(), by,
+    kernels_.weigh(this->computing(block), dy_, slopes_ != nullptr ? buffered(slopes_) : ones(), by,
                    buffered(normalized_), groups, g_);
   }
 
@@ -266,7 +266,7 @@ class GradientWalker : BlockWalker<C, Gradients> {
       const Index pitch = input(operand, block).pitch;
       if (const C* const slopes = this->held_[operand].slopes) multiply_by({slopes, pitch});
     }
-    kernels_.write(block.shape, a, Base::strided(problem_, role, block));
+    kernels_.write(block.shape, a, this->streamed(role, block));
   }
 
   void pass_back_epilogue(const Block& block, const Sums& sums) {
@@ -287,7 +287,7 @@ class GradientWalker : BlockWalker<C, Gradients> {
     const Statistic statistic = problem_.rule.statistic;
     const bool takes_signs = statistic == Statistic::l1_norm ||
                              (statistic == Statistic::given && !problem_.has(kGxMean));
-    kernels_.differentiate(block.shape, g_,
+    kernels_.differentiate(this->computing(block), g_,
                            takes_signs ? this->normalized_input(block) : buffered(normalized_),
                            takes_signs, input(kDsum, block), groups_);
     emit(kDresidual, block, sums, buffered(g_), ones(), ones());

@@ -73,20 +73,22 @@ class ResultWalker : BlockWalker<C, Fused> {
   void add(const Block& block) {
     kernels_.multiply(block.shape, this->input(kAddend, block), this->input(kXScale, block),
                       this->input(kResidual, block), this->product_);
-    kernels_.write(block.shape, this->buffered(this->product_), Base::strided(problem_, kX, block));
+    kernels_.write(block.shape, this->buffered(this->product_), this->streamed(kX, block));
   }
 
   void apply(const Block& block) {
     const Buffered<C> s = this->normalized_input(block);
     const Modulation<C> by = this->modulation(block);
-    if (kernels_.modulate(block.shape, s, this->groups_, by, problem_.rule.centres(), results_))
+    if (kernels_.modulate(this->computing(block), s, this->groups_, by, problem_.rule.centres(),
+                          results_))
       mend(block, s, by);
     const Epilogue& epilogue = problem_.epilogue;
     if (epilogue.has_activation())
-      kernels_.activate(block.shape, results_, {epilogue.activation, epilogue.slope, 0}, nullptr);
+      kernels_.activate(this->computing(block), results_, {epilogue.activation, epilogue.slope, 0},
+                        nullptr);
     if (problem_.neighbours.pairs != 0) this->rotate(block, results_, 1);
     if (problem_.has(kY))
-      kernels_.write(block.shape, this->buffered(results_), Base::strided(problem_, kY, block));
+      kernels_.write(block.shape, this->buffered(results_), this->streamed(kY, block));
     if (!problem_.has(kValues)) return;
     kernels_.round(block.shape, results_, problem_.neighbours.y_dtype);
     quantize(block, this->buffered(results_));

@@ -46,6 +46,7 @@ class BlockWalker {
     C* values = nullptr;
     C* slopes = nullptr;  ///< Of an operand's activation, if they are wanted.
     std::array<Index, 3> key{};
+    std::uintptr_t last = 0;
   };
 
   C* take_buffer(Arena& arena) const { return arena.take<C>(cut_.buffer_elements()); }
@@ -62,11 +63,34 @@ class BlockWalker {
             across ? along_groups : along_elements};
   }
 
+  /// As `strided`, and expects the tensor to move as far again.
+  Strided streamed(int role, const Block& block) {
+    const Strided own = strided(problem_, role, block);
+    const auto here = reinterpret_cast<std::uintptr_t>(own.data);
+    const std::uintptr_t before = std::exchange(held_[role].last, here);
+    if (before == here || own.stride != 1 || (own.line_stride == 0 && block.shape.lines > 1) ||
+        upcoming_count_ == upcoming_.size())
+      return own;
+    const Index bytes = problem_.element_bytes(role);
+    // NOLINTNEXTLINE(*-no-int-to-ptr): it may lie outside the tensor, and is never read.
+    upcoming_[upcoming_count_++] = {reinterpret_cast<const void*>(here + (here - before)),
+                                    own.line_stride * bytes, bytes};
+    return own;
+  }
+
+  /// The block's shape for a stage that only computes, with some of what is still to be asked for.
+  BlockShape computing(const Block& block) {
+    BlockShape shape = block.shape;
+    for (Upcoming& own : shape.upcoming)
+      own = upcoming_count_ == 0 ? Upcoming{ones_} : upcoming_[--upcoming_count_];
+    return shape;
+  }
+
   /// With its offset and activation, or else the value that stands for an absent one.
   Buffered<C> input(int role, const Block& block) {
     if (!problem_.has(role))
       return {role == kWeight || role == kXScale || role == kYScale ? ones_ : zeros_, 0};
-    const Strided from = strided(problem_, role, block);
+    const Strided from = streamed(role, block);
     Epilogue form;
     if (role == kWeight) form = {Activation::none, 0, problem_.epilogue.offset};
     if (role >= kXScale && role <= kYShift) form = problem_.neighbours.form(role);
@@ -82,7 +106,7 @@ class BlockWalker {
                             shape.lines, shape.width};
     if (std::exchange(held.key, key) != key) {
       kernels_.read(shape, from, held.values);
-      if (has_form) kernels_.activate(shape, held.values, form, held.slopes);
+      if (has_form) kernels_.activate(computing({shape, 0, 0}), held.values, form, held.slopes);
     }
     return {held.values, from.line_stride == 0 ? 0 : shape.pitch};
   }
@@ -199,17 +223,21 @@ class BlockWalker {
   /// The block is whole rows.
   void rotate(const Block& block, C* values, C direction) {
     const Neighbours& neighbours = problem_.neighbours;
+    const std::array tables = {strided(problem_, kCos, {block.shape, block.group, 0}),
+                               strided(problem_, kSin, {block.shape, block.group, 0})};
+    Index position = 0;
     for (Index line = 0; line < block.shape.lines; ++line, values += block.shape.pitch) {
-      const Index position = position_of(problem_, block.group + line);
+      if (line == 0 || problem_.kept()[0].stride[kPositions] != 0)
+        position = position_of(problem_, block.group + line);
       if (position < 0) {
         std::fill_n(values, block.shape.width, std::numeric_limits<C>::quiet_NaN());
         continue;
       }
       for (const int table : {0, 1}) {
-        Strided from = strided(problem_, kCos + table, {block.shape, block.group + line, 0});
-        from.data =
-            static_cast<std::byte*>(from.data) +
-            (position * neighbours.position_stride[table] * problem_.element_bytes(kCos + table));
+        Strided from = tables[table];
+        from.data = static_cast<std::byte*>(from.data) +
+                    (((line * from.line_stride) + (position * neighbours.position_stride[table])) *
+                     problem_.element_bytes(kCos + table));
         if (std::exchange(place_of_angles_[table], from.data) != from.data)
           kernels_.read({1, neighbours.pairs, 0, false}, from, angles_[table]);
       }
@@ -233,7 +261,8 @@ class BlockWalker {
     for (double* const high : high_totals_) std::fill_n(high, groups, 0.0);
     for_each_block(tile, [&](const Block& block) {
       const Buffered<C> s = normalized_input(block);
-      BlockShape piece = block.shape;
+      BlockShape piece =
+          block.shape.width == Cut::summed_at_once(block.shape) ? computing(block) : block.shape;
       for (Index first = 0; first < block.shape.width; first += piece.width) {
         piece.width = std::min(Cut::summed_at_once(block.shape), block.shape.width - first);
         kernels_.sum_moments(piece, {s.data + first, s.pitch}, groups_, is_l1);
@@ -258,6 +287,8 @@ class BlockWalker {
     }
   }
 
+  std::array<Upcoming, 8> upcoming_;
+  std::size_t upcoming_count_ = 0;
   Summary<C>* summaries_;
   std::array<double*, 2> high_totals_{};
   C* zeros_;

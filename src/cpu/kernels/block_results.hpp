@@ -7,17 +7,27 @@
 
 NORMKIT_SIMD_BEGIN
 
+NORMKIT_INLINE void look_ahead(const std::array<Upcoming, 2>& upcoming, Index line, Index i) {
+  const auto& [one, other] = upcoming;
+  prefetch(one.data, (line * one.line_stride) + (i * one.stride));
+  prefetch(other.data, (line * other.line_stride) + (i * other.stride));
+}
+
 /// Calls `visit(line, i, own)` for each vector of a block. `own(array)` has its groups' entries.
 template <class C, class Visit>
 NORMKIT_INLINE void for_each_with_groups(const BlockShape& shape, const Visit& visit) {
-  const auto [lines, width, pitch, columns_are_groups] = shape;
+  const auto [lines, width, pitch, columns_are_groups, upcoming] = shape;
   for (Index line = 0; line < lines; ++line) {
     if (columns_are_groups) {
-      for (Index i = 0; i < width; i += kLanes<C>)
+      for (Index i = 0; i < width; i += kLanes<C>) {
+        look_ahead(upcoming, line, i);
         visit(line, i, [&](const C* array) NORMKIT_INLINE_LAMBDA { return load(array + i); });
+      }
     } else {
-      for (Index i = 0; i < width; i += kLanes<C>)
+      for (Index i = 0; i < width; i += kLanes<C>) {
+        look_ahead(upcoming, line, i);
         visit(line, i, [&](const C* array) NORMKIT_INLINE_LAMBDA { return splat(array[line]); });
+      }
     }
   }
 }
@@ -56,6 +66,7 @@ NORMKIT_INLINE void sum_block(const BlockShape& shape, bool sums_columns, double
   constexpr Index kChain = 8;
   const Tag<C> d;
   const Index width = shape.width;
+  const std::array upcoming = shape.upcoming;
   const Index steps = sums_columns ? shape.lines : ceil_div(width, kLanes<C>);
   const Index count = sums_columns ? ceil_div(width, kLanes<C>) : shape.lines;
   for (Index number = 0; number < count; ++number) {
@@ -81,6 +92,7 @@ NORMKIT_INLINE void sum_block(const BlockShape& shape, bool sums_columns, double
     if (sums_columns) {
       const Index i = number * kLanes<C>;
       walk([&](Index line) NORMKIT_INLINE_LAMBDA {
+        look_ahead(upcoming, line, i);
         return terms(line, i,
                      [&](const C* array) NORMKIT_INLINE_LAMBDA { return load(array + i); });
       });
@@ -90,6 +102,7 @@ NORMKIT_INLINE void sum_block(const BlockShape& shape, bool sums_columns, double
     }
     walk([&](Index step) NORMKIT_INLINE_LAMBDA {
       const Index i = step * kLanes<C>;
+      look_ahead(upcoming, number, i);
       auto term = terms(number, i,
                         [&](const C* array) NORMKIT_INLINE_LAMBDA { return splat(array[number]); });
       if (i + kLanes<C> > width) [[unlikely]] {
@@ -110,7 +123,7 @@ struct ResultStages {
 
   template <class T>
   static void read_as(const BlockShape& shape, const Strided& from, C* to) {
-    const auto [lines, width, pitch, unused] = shape;
+    const auto [lines, width, pitch, unused, upcoming] = shape;
     const Index stride = from.stride;
     const auto value = [](T element)
                            NORMKIT_INLINE_LAMBDA { return static_cast<C>(widen(element)); };
@@ -142,7 +155,7 @@ struct ResultStages {
 
   template <class T>
   static void write_as(const BlockShape& shape, Input from, const Strided& to) {
-    const auto [lines, width, pitch, unused] = shape;
+    const auto [lines, width, pitch, unused, upcoming] = shape;
     for (Index line = 0; line < lines; ++line) {
       const C* const values = from.line(line);
       T* const own = static_cast<T*>(to.data) + (line * to.line_stride);
@@ -167,10 +180,12 @@ struct ResultStages {
 
   template <class Change>
   static NORMKIT_INLINE void change_each(const BlockShape& shape, C* values, const Change& change) {
-    const auto [lines, width, pitch, unused] = shape;
-    for (Index first = 0; first < lines * pitch; first += pitch) {
-      for (Index i = first; i < first + width; i += kLanes<C>)
-        store(change(load(values + i), i), values + i);
+    const auto [lines, width, pitch, unused, upcoming] = shape;
+    for (Index line = 0; line < lines; ++line) {
+      for (Index i = 0, at = line * pitch; i < width; i += kLanes<C>, at += kLanes<C>) {
+        look_ahead(upcoming, line, i);
+        store(change(load(values + at), at), values + at);
+      }
     }
   }
 
@@ -218,7 +233,7 @@ struct ResultStages {
 
   static bool multiply(const BlockShape& shape, Input a, Input b, Input c, C* out) {
     const Tag<C> d;
-    const auto [lines, width, pitch, unused] = shape;
+    const auto [lines, width, pitch, unused, upcoming] = shape;
     auto has_underflowed = hn::FirstN(d, 0);
     for (Index line = 0; line < lines; ++line, out += pitch) {
       const C* const first = a.line(line);

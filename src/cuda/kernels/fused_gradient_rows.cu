@@ -46,10 +46,17 @@ class RowSumPlaces {
   int block_;
 };
 
-/// `adds` is set for a row that the quick path has left alone.
+struct Redoing {
+  bool is_needed = false;  ///< By any team that must keep in step.
+  bool adds = false;       ///< The quick path has left the row alone, and so its sums too.
+  int length = 0;          ///< 0 if this team's row is good.
+  Index row = 0;
+};
+
 template <class C, int kUnits>
-__device__ __noinline__ void redo_row(const Gradients& problem, const UnitPlan& plan, Index row,
-                                      int length, bool adds) {
+__device__ __noinline__ void redo_row(const Gradients& problem, const UnitPlan& plan,
+                                      const Redoing redoing) {
+  const auto [is_needed, adds, length, row] = redoing;
   WideCoefficients<C> coefficients;
   const Team team(plan.team);
   differentiate_carefully<C>(problem, row, length, team.size, !team.any(adds), &coefficients);
@@ -68,37 +75,28 @@ __device__ __noinline__ void redo_row(const Gradients& problem, const UnitPlan& 
 
 template <class C, int kUnits, class Tensors>
 class GradientRows {
-  using Row = UnitRow<C, Gradients, Tensors>;
+  using Row = UnitRow<C, Gradients, Tensors, kUnits>;
   using Unit = UnitOf<C>;
 
  public:
   NORMKIT_DEVICE GradientRows(const Gradients& problem, const UnitPlan& plan)
       : problem_(problem), plan_(plan), team_(plan.team), places_(plan) {}
 
-  NORMKIT_DEVICE void run(C* block_sums) {
+  /// Takes the teams' rows from `turn` on. If it meets one that must be done again, it stops after
+  /// that turn.
+  NORMKIT_DEVICE Redoing run(Index& turn, Index end) {
     const int teams = plan_.block / plan_.team;
-    const Index segment = quick_divide(blockIdx.x, plan_.pieces);
-    const Index within = (blockIdx.x - (segment * plan_.pieces)) * plan_.piece_rows;
-    const Index first = (segment * plan_.segment) + within;
-    const Index end = first + min(plan_.piece_rows, plan_.segment - within);
-    const auto row_at = [&](Index turn) {
-      return Row(problem_, plan_, turn + team_.index(), turn + team_.index() < end);
-    };
-    row_at(first).prefetch_streams(team_);
+    Redoing redoing;
 #pragma unroll 1
-    for (int sum = 0; sum < plan_.sum_count; ++sum) {
-#pragma unroll
-      for (int k = 0; k < kUnits; ++k) places_.add(sum, k, [](int, C) { return C{0}; });
+    for (; turn < end && !redoing.is_needed; turn += teams) {
+      const Index own = turn + team_.index();
+      Row row(problem_, plan_, own, own < end, column(0), team_.size * kUnit);
+      row.hold();
+      normalized_ = row.template load<kUnits>(kX, 0);
+      if (own + teams < end) row.prefetch_streams(team_, true);
+      redoing = run_row(row);
     }
-    await_earlier_kernels();
-#pragma unroll 1
-    for (Index turn = first; turn < end; turn += teams) {
-      Row row = row_at(turn);
-      normalized_ = row.template load<kUnits>(kX, [&](int k) { return column(k); });
-      row_at(turn + teams).prefetch_streams(team_);
-      run_row(row);
-    }
-    write_sums(block_sums, teams);
+    return redoing;
   }
 
  private:
@@ -108,10 +106,10 @@ class GradientRows {
 
   NORMKIT_DEVICE Summary<C> summarize(const Row& row) {
     bool has_lost_product = false;
-    if (problem_.neighbours.scales_x) {
+    if (row.scales_x()) {
 #pragma unroll
       for (int k = 0; k < kUnits; ++k) {
-        Unit factors = row.load(kXScale, column(k));
+        Unit factors = row.load(kXScale, k);
         row.shape(kXScale, factors);
         has_lost_product |= multiply_unit(normalized_[k], factors);
       }
@@ -120,13 +118,13 @@ class GradientRows {
     Summary<C> summary;
 #pragma unroll 1
     for (int pass = 0;; ++pass) {
-      const Sums<C> sums = with_statistic(rule.statistic, [&](auto statistic) {
+      const Sums<C> sums = with_statistic(row.statistic(), [&](auto statistic) {
         // A lost product is made to look like an overflow, which `needs_exact_products`.
         Sums<C> own = {0, has_lost_product ? std::numeric_limits<C>::infinity() : 0};
 #pragma unroll
         for (int k = 0; k < kUnits; ++k)
-          own = own + sum_unit<statistic(), 2>(normalized_[k], row.length - column(k),
-                                               summary.scale, summary.pivot);
+          own = own + sum_unit<statistic(), 2, Row::kIsQuick>(
+                          normalized_[k], row.length - column(k), summary.scale, summary.pivot);
         return sum_across<statistic()>(team_, own);
       });
       if (!team_.any(refine(summary, sums, inverse_length_, rule, pass) && row.length != 0))
@@ -134,15 +132,14 @@ class GradientRows {
     }
   }
 
-  NORMKIT_DEVICE void run_row(Row& row) {
+  NORMKIT_DEVICE Redoing run_row(Row& row) {
     const Summary<C> summary = summarize(row);
     const int length = row.length;
     const Rule& rule = problem_.rule;
     Coefficients<C> own = {{}, 0, 1};
     const bool is_plain = start_plainly(summary, rule, own);
     const bool is_left =
-        length != 0 &&
-        (!is_plain || (problem_.neighbours.scales_x && needs_exact_products(summary, rule)));
+        length != 0 && (!is_plain || (row.scales_x() && needs_exact_products(summary, rule)));
     if (is_left) row.length = 0;
     RowSums<C> sums;
 #pragma unroll
@@ -161,20 +158,18 @@ class GradientRows {
     }
     const bool is_spoiled =
         is_left || may_be_spoiled(measured, sums.magnitude, row.has(kXScale) ? own.gain : 1);
-    if (team_.any(is_spoiled)) [[unlikely]]
-      redo_row<C, kUnits>(problem_, plan_, row.number, is_spoiled ? length : 0, is_left);
+    return {team_.any(is_spoiled), is_left, is_spoiled ? length : 0, row.number};
   }
 
   [[nodiscard]] NORMKIT_DEVICE Unit rotated_dy(const Row& row, int k) const {
     const Index pairs = problem_.neighbours.pairs;
     if (!Row::kIsQuick && pairs % kUnit != 0)
-      return row.rotate_by_element(
-          column(k), row.position(), -1,
-          {row.address(kDy, row.offset(kDy)), problem_.operands[kDy].dtype}, row.stride(kDy));
-    Unit dy = row.load(plan_.dy_role, column(k));
-    if (pairs != 0)
+      return row.rotate_by_element(column(k), row.position(), -1,
+                                   {row.start(kDy), problem_.operands[kDy].dtype}, row.stride(kDy));
+    Unit dy = row.load(Row::kIsFormed ? kDy : plan_.dy_role, k);
+    if (row.rotates())
       row.rotate(dy, column(k), row.position(), -1,
-                 [&](int other) { return row.load(kDy, other); });
+                 [&](int other) { return row.load_column(kDy, other); });
     return dy;
   }
 
@@ -186,20 +181,20 @@ class GradientRows {
       return places_.add(sum, k, [&](int j, C total) { return fma(a[j], b[j], total); });
 #pragma unroll
     for (int j = 0; j < kUnit; ++j) a[j] *= b[j];
-    if (problem_.neighbours.form(role - kDxScale + kXScale).has_activation()) {
+    if (row.activates(role - kDxScale + kXScale)) {
 #pragma unroll
       for (int j = 0; j < kUnit; ++j) a[j] *= (*slopes)[j];
     }
-    row.store(role, a, column(k));
+    row.store(role, a, k);
   }
 
   /// Leaves a unit's x̂ and g, and gives the epilogue's gradients.
   NORMKIT_DEVICE RowSums<C> weigh(const Row& row, int k, const Transform<C>& transform) {
-    const bool has_activation = problem_.epilogue.has_activation();
+    const bool has_activation = row.activates();
     const Uniform<C> one = {1};
     const Unit dy = rotated_dy(row, k);
     Unit& normalized = normalized_[k];
-    Unit& g = g_[k] = row.has(kWeight) ? row.load(kWeight, column(k)) : filled_with<kUnit>(C{1});
+    Unit& g = g_[k] = row.has(kWeight) ? row.load(kWeight, k) : filled_with<kUnit>(C{1});
     row.shape(kWeight, g);
 #pragma unroll
     for (C& value : normalized)
@@ -210,13 +205,13 @@ class GradientRows {
         normalized[j] = column(k) + j < row.length ? normalized[j] : 0;
     }
     Unit dz = dy;
-    if (problem_.has_neighbours || has_activation) {
-      Unit n = row.has(kBias) ? row.load(kBias, column(k)) : Unit{};
+    if (Row::kIsFormed || problem_.has_neighbours || has_activation) {
+      Unit n = row.has(kBias) ? row.load(kBias, k) : Unit{};
 #pragma unroll
       for (int j = 0; j < kUnit; ++j) n[j] = fma(normalized[j], g[j], n[j]);
       Unit scale = filled_with<kUnit>(C{1});
       Unit slopes{};
-      if (row.has(kYScale)) row.shape(kYScale, scale = row.load(kYScale, column(k)), &slopes);
+      if (row.has(kYScale)) row.shape(kYScale, scale = row.load(kYScale, k), &slopes);
       if (has_activation || row.has(kDyShift)) pass_back_activation(row, k, n, scale, dz);
       if (row.has(kDyScale)) emit(row, kDyScale, k, dz, n, &slopes);
 #pragma unroll
@@ -240,11 +235,11 @@ class GradientRows {
   /// The slope goes into dz, and into the factors that dy has yet to be multiplied by.
   NORMKIT_DEVICE void pass_back_activation(const Row& row, int k, const Unit& n, const Unit& scale,
                                            Unit& dz) {
-    const bool has_activation = problem_.epilogue.has_activation();
+    const bool has_activation = row.activates();
     Unit z{};
     Unit slopes{};
-    if (row.has(kYShift) && (has_activation || problem_.neighbours.form(kYShift).has_activation()))
-      row.shape(kYShift, z = row.load(kYShift, column(k)), &slopes);
+    if (row.has(kYShift) && (has_activation || row.activates(kYShift)))
+      row.shape(kYShift, z = row.load(kYShift, k), &slopes);
     if (has_activation) {
 #pragma unroll
       for (int j = 0; j < kUnit; ++j) z[j] = fma(n[j], scale[j], z[j]);
@@ -260,50 +255,29 @@ class GradientRows {
 
   NORMKIT_DEVICE void differentiate(const Row& row, int k, const Coefficients<C>& own) {
     Unit& ds = normalized_[k];
-    if (problem_.rule.statistic == Statistic::l1_norm) {
-      ds = row.load(kX, column(k));
+    if (row.statistic() == Statistic::l1_norm) {
+      ds = row.load(kX, k);
 #pragma unroll
       for (C& value : ds) value = sign_of(value);
     }
 #pragma unroll
     for (int j = 0; j < kUnit; ++j) ds[j] = fma(ds[j], -own.b, g_[k][j] - own.a) * own.gain;
     if (row.has(kDsum)) {
-      const Unit dsum = row.load(kDsum, column(k));
+      const Unit dsum = row.load(kDsum, k);
 #pragma unroll
       for (int j = 0; j < kUnit; ++j) ds[j] += dsum[j];
     }
-    if (row.has(kDresidual)) row.store(kDresidual, ds, column(k));
+    if (row.has(kDresidual)) row.store(kDresidual, ds, k);
     if (row.has(kXScale)) {
-      Unit factors = row.load(kXScale, column(k));
+      Unit factors = row.load(kXScale, k);
       Unit slopes{};
       row.shape(kXScale, factors, &slopes);
       if (row.has(kDxScale))
-        emit(row, kDxScale, k, ds, row.load(problem_.neighbours.scales_x ? kX : kAddend, column(k)),
-             &slopes);
+        emit(row, kDxScale, k, ds, row.load(row.scales_x() ? kX : kAddend, k), &slopes);
 #pragma unroll
       for (int j = 0; j < kUnit; ++j) ds[j] *= factors[j];
     }
-    if (row.has(kDx)) row.store(kDx, ds, column(k));
-  }
-
-  /// Adds up the teams.
-  NORMKIT_DEVICE void write_sums(C* block_sums, int teams) const {
-    __syncthreads();
-    const auto length = static_cast<int>(problem_.length);
-#pragma unroll 1
-    for (int own = static_cast<int>(threadIdx.x); own < length; own += plan_.block) {
-      const int k = own / kUnit / team_.size;
-      const int lane = (own / kUnit) - (k * team_.size);
-#pragma unroll 1
-      for (int sum = 0; sum < plan_.sum_count; ++sum) {
-        CompensatedSum<C> total;
-#pragma unroll 2
-        for (int team = 0; team < teams; ++team)
-          total.add(*places_.at(sum, k, own % kUnit, (team * team_.size) + lane));
-        block_sums[(((static_cast<Index>(sum) * gridDim.x) + blockIdx.x) * length) + own] =
-            total.total;
-      }
-    }
+    if (row.has(kDx)) row.store(kDx, ds, k);
   }
 
   const Gradients& problem_;
@@ -315,21 +289,67 @@ class GradientRows {
   std::array<Unit, kUnits> g_;
 };
 
-template <class C, int kUnits, class Tensors>
+/// Adds up the teams.
+template <class C, int kUnits>
+NORMKIT_DEVICE void write_sums(const UnitPlan& plan, int length, C* block_sums) {
+  const RowSumPlaces<C, kUnits> places(plan);
+  __syncthreads();
+#pragma unroll 1
+  for (int own = static_cast<int>(threadIdx.x); own < length; own += plan.block) {
+    const int k = own / kUnit / plan.team;
+    const int lane = (own / kUnit) - (k * plan.team);
+#pragma unroll 1
+    for (int sum = 0; sum < plan.sum_count; ++sum) {
+      CompensatedSum<C> total;
+#pragma unroll 2
+      for (int thread = lane; thread < plan.block; thread += plan.team)
+        total.add(*places.at(sum, k, own % kUnit, thread));
+      block_sums[(((static_cast<Index>(sum) * gridDim.x) + blockIdx.x) * length) + own] =
+          total.total;
+    }
+  }
+}
+
+template <class C, int kUnits, bool kIsQuick, bool kHasForm>
 __global__ void __launch_bounds__(kMaxUnitTeam, 1)
     fused_gradient_rows(const __grid_constant__ UnitPlan plan, void* const block_sums,
                         const __grid_constant__ Gradients problem) {
-  GradientRows<C, kUnits, Tensors>(problem, plan).run(static_cast<C*>(block_sums));
+  const Index segment = quick_divide(blockIdx.x, plan.pieces);
+  const Index within = (blockIdx.x - (segment * plan.pieces)) * plan.piece_rows;
+  Index turn = (segment * plan.segment) + within;
+  const Index end = turn + min(plan.piece_rows, plan.segment - within);
+#pragma unroll 1
+  for (int sum = 0; sum < plan.sum_count; ++sum) {
+#pragma unroll
+    for (int k = 0; k < kUnits; ++k)
+      RowSumPlaces<C, kUnits>(plan).add(sum, k, [](int, C) { return C{0}; });
+  }
+  await_earlier_kernels();
+#pragma unroll 1
+  while (turn < end) {
+    Redoing redoing;
+    const auto run = [&]<class Tensors>(Tensors) {
+      redoing = GradientRows<C, kUnits, Tensors>(problem, plan).run(turn, end);
+    };
+    if constexpr (kHasForm) {
+      with_form<Gradients>(plan.form, run);
+    } else {
+      run(Unformed<kIsQuick>());
+    }
+    if (redoing.is_needed) [[unlikely]]
+      redo_row<C, kUnits>(problem, plan, redoing);
+  }
+  write_sums<C, kUnits>(plan, static_cast<int>(problem.length), static_cast<C*>(block_sums));
 }
 
 }  // namespace
 
 void launch_fused_gradient_rows(const Gradients& problem, const UnitPlan& plan, void* sums,
                                 const Queue& queue) {
-  launch(problem.dtype() == DType::float64 ? fused_gradient_rows<double, 1, AnyTensors>
-         : !plan.is_quick                  ? fused_gradient_rows<float, 2, AnyTensors>
-         : plan.units == 2                 ? fused_gradient_rows<float, 2, QuickTensors>
-                                           : fused_gradient_rows<float, kMaxUnits, QuickTensors>,
+  launch(plan.form >= 0                      ? fused_gradient_rows<float, 2, true, true>
+         : problem.dtype() == DType::float64 ? fused_gradient_rows<double, 1, false, false>
+         : plan.is_quick                     ? fused_gradient_rows<float, kMaxUnits, true, false>
+                                             : fused_gradient_rows<float, 2, false, false>,
          {.blocks = plan.blocks,
           .threads = plan.block,
           .shared_bytes = plan.shared_bytes,

@@ -117,7 +117,14 @@ class RowWalker {
     };
     if (row < problem_.groups) {
       copy(kX, kOfX);
-      copy(plan_.dy_role, kOfDy);
+      if (plan_.has_uniform_dy) {
+        const auto dy = filled_with<kWidth>(widen(*group_start<T>(problem_, kDy, row)));
+#pragma unroll
+        for (int pack = 0; pack < kPacks; ++pack)
+          Unit::of(dy.data()).store(slot(stage, kOfDy, pack));
+      } else {
+        copy(plan_.dy_role, kOfDy);
+      }
       if (plan_.streams > kOfDsum) copy(kDsum, kOfDsum);
     }
     end_copy_group();
@@ -195,7 +202,7 @@ class RowWalker {
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
         of_pack = {of_pack.plain + g[i], fmaf(g[i], normalized[i], of_pack.weighted)};
-        dbias_[pack][i] += dy[i];
+        if constexpr (kPacks * kWidth < 2 * kGradientElements) dbias_[pack][i] += dy[i];
         dweight_[pack][i] = fma(dy[i], normalized[i], dweight_[pack][i]);
       }
       sums = sums + of_pack;
@@ -290,9 +297,17 @@ void launch_gradient_rows(const Gradients& problem, const GradientRowPlan& plan,
   with_float_type(problem.dtype(), [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, double>) {
       constexpr int kFew = kGradientElements / kPackWidth<T>;
-      launch(
-          plan.packs_per_thread == kFew ? gradient_rows<T, kFew> : gradient_rows<T, kFew * 3 / 2>,
-          {plan.blocks, plan.block, plan.shared_bytes}, queue, plan, sums, problem);
+      auto kernel =
+          plan.packs_per_thread == kFew ? gradient_rows<T, kFew> : gradient_rows<T, kFew * 3 / 2>;
+      if constexpr (sizeof(T) == 2) {
+        if (plan.packs_per_thread == 2 * kFew) kernel = gradient_rows<T, 2 * kFew>;
+      }
+      launch(kernel,
+             {.blocks = plan.blocks,
+              .threads = plan.block,
+              .shared_bytes = plan.shared_bytes,
+              .shared_limit = shared_limit(queue.device)},
+             queue, plan, sums, problem);
     }
   });
 }

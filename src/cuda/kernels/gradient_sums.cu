@@ -75,7 +75,7 @@ __device__ __noinline__ double term_at(const Gradients& problem, const SumPlan& 
 }
 
 template <class C>
-__global__ void __launch_bounds__(kSumBlock, 1)
+__global__ void __launch_bounds__(kSumBlock, 2)
     add_up(const void* const source, const std::uint8_t* const marks,
            const __grid_constant__ SumPlan plan, const __grid_constant__ Gradients problem) {
   using enum SummedOutput::Track;
@@ -129,14 +129,14 @@ __global__ void __launch_bounds__(kSumBlock, 1)
     });
   } else if (plan.source == SumPlan::Source::elements && is_plain && std::is_same_v<C, float>) {
     add_in_batches(std::integral_constant<int, 4>(), [&](Index i) {
-      const std::array<Index, kTracks> at = place(i);
+      const auto at = [&](int track) { return first[track] + output.reduced().offset(track, i); };
       const auto read = [&](int role, int track) {
         return read_float<double>(problem.operands[role].data, problem.operands[role].dtype,
-                                  at[track]);
+                                  at(track));
       };
       if (output.role == kDbias) return read(kDy, kOfDy);
       const WideFrame<float>& frame =
-          static_cast<const WideCoefficients<float>*>(source)[at[kGroup]].frame;
+          static_cast<const WideCoefficients<float>*>(source)[at(kGroup)].frame;
       return read(kDy, kOfDy) * fma(read(kX, kOfX) - frame.pivot, frame.rstd, frame.shift);
     });
   } else {

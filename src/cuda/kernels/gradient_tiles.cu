@@ -96,7 +96,8 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
           tile, spread_role < 0 ? 1 : plan_.inputs,
           goes_by_line() && tile == sums_.band() ? static_cast<int>(plan_.lines) : 0, spread_role,
           [&](int i, const auto& pending) {
-            this->affine_of(i) = this->fold(pending, is_marked_);
+            this->affine_of(i) =
+                plan_.streams_weight ? WeightAndBias<C>{1, 0} : this->fold(pending, is_marked_);
             if (goes_by_line()) line_sums()[i] = {};
           },
           [&](int group, double mean, double spread) { start_from_known(group, mean, spread); });
@@ -206,6 +207,8 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
                                    : this->affine_of(static_cast<int>(line));
   }
 
+  /// Times the weight, if that is streamed.
+  template <bool kIsPlain>
   NORMKIT_DEVICE Values load_dy(const Place& own, Line line, unsigned place, bool notes,
                                 Extremes& seen) const {
     if (kWidth == 1 && plan_.inputs == 1) {
@@ -215,17 +218,27 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
     }
     const Unit dy = Ring::load(place, TilePlan::kOfSecond);
     if (notes) seen.dy.see(dy);
-    return dy.values();
+    Values values = dy.values();
+    if (kIsPlain || kColumns > 1 || !plan_.streams_weight) return values;
+    const Unit weights = Ring::load(place, TilePlan::kOfThird);
+#pragma unroll
+    for (int j = 0; j < kWidth; ++j) {
+      const C weight = add_offset(weights[j], problem_.epilogue);
+      if (notes) seen.see_weight(weight);
+      values[j] *= weight;
+    }
+    return values;
   }
 
   /// Replaces x̂ · weight + bias by the activation's slope.
+  template <bool kIsPlain>
   NORMKIT_DEVICE void find_slopes_with_shift(unsigned place, Values& z) const {
-    if (plan_.inputs > TilePlan::kOfThird) {
+    if (!kIsPlain && plan_.inputs > TilePlan::kOfThird) {
       const Unit shift = Ring::load(place, TilePlan::kOfThird);
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) z[j] += shift[j];
     }
-    find_slopes(problem_.epilogue, z);
+    find_slopes<kIsPlain>(problem_.epilogue, z);
   }
 
   template <Loop kLoop>
@@ -248,16 +261,16 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
         seen.see_weight(affine[0].weight);
       }
       const Unit x = Ring::load(place, TilePlan::kOfX);
-      const Values dy = load_dy(own, line, place, true, seen);
+      const Values dy = load_dy<kLoop == Loop::plain>(own, line, place, true, seen);
       Values dz = dy;
       Values factors;
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) factors[j] = normalized_value<C>(x[j], frames[column_of(j)]);
-      if (kLoop != Loop::plain && problem_.epilogue.has_activation()) {
+      if (problem_.epilogue.has_activation()) {
 #pragma unroll
         for (int j = 0; j < kWidth; ++j)
           dz[j] = fma(factors[j], affine[column_of(j)].weight, affine[column_of(j)].bias);
-        find_slopes_with_shift(place, dz);
+        find_slopes_with_shift<kLoop == Loop::plain>(place, dz);
         // A huge given x̂ would show what a tiny dy had lost in its product with the slope.
 #pragma unroll
         for (int j = 0; j < kWidth; ++j) {
@@ -364,12 +377,12 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
               by_line ? parameters_of_line(own, line) : WeightAndBias<C>{};
           if (by_line && notes) seen.see_weight(of_line.weight);
           const Unit x = Ring::load(place, TilePlan::kOfX);
-          Values dz = load_dy(own, line, place, notes, seen);
+          Values dz = load_dy<kIsPlain>(own, line, place, notes, seen);
           Values values;
 #pragma unroll
           for (int j = 0; j < kWidth; ++j)
             values[j] = (x[j] - columns[column_of(j)].pivot) * columns[column_of(j)].gain;
-          if (!kIsPlain && problem_.epilogue.has_activation()) {
+          if (problem_.epilogue.has_activation()) {
             Values slopes;
 #pragma unroll
             for (int j = 0; j < kWidth; ++j)
@@ -378,7 +391,7 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
 #pragma unroll
               for (C& z : slopes) z = fma(z, of_line.weight, of_line.bias);
             }
-            find_slopes_with_shift(place, slopes);
+            find_slopes_with_shift<kIsPlain>(place, slopes);
 #pragma unroll
             for (int j = 0; j < kWidth; ++j) dz[j] *= slopes[j];
           }
@@ -411,11 +424,12 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
 
   /// To the kernel that adds them up: the cells' sums, or else what it needs to find its own.
   NORMKIT_DEVICE void hand_on_sums() const {
-    this->for_each_of_block(ring_.goes_by_element() ? this->groups_ : 0, [&](int group) {
+    const bool has_no_cells = ring_.goes_by_element() || plan_.streams_weight;
+    this->for_each_of_block(has_no_cells ? this->groups_ : 0, [&](int group) {
       static_cast<WideCoefficients<C>*>(workspace_.sums)[first_group_ + group] = {
           WideFrame<C>::of(this->transform_of(group), 0)};
     });
-    this->for_each_of_block(goes_by_cell() ? this->cells() : 0, [&](int cell) {
+    this->for_each_of_block(goes_by_cell() && !has_no_cells ? this->cells() : 0, [&](int cell) {
       const Index first =
           first_group_ < plan_.tabled_groups ? first_group_ : Index{sums_.band()} * plan_.groups;
       Pair& own = static_cast<Pair*>(workspace_.sums)[(first * plan_.group_cells.divisor) + cell];

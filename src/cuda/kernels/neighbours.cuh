@@ -12,10 +12,10 @@
 namespace normkit::cuda {
 
 NORMKIT_DEVICE int bytes_of(DType dtype) {
-  return dtype == DType::float64    ? 8
-         : dtype == DType::float32  ? 4
-         : dtype <= DType::bfloat16 ? 2
-                                    : 1;
+  return dtype == DType::float64 || dtype == DType::int64   ? 8
+         : dtype == DType::float32 || dtype == DType::int32 ? 4
+         : dtype <= DType::bfloat16                         ? 2
+                                                            : 1;
 }
 
 /// As `activate`, with ReLU and leaky ReLU in line too. With kIsInline it is one of those, or SiLU.
@@ -39,23 +39,22 @@ __device__ __noinline__ std::array<C, kCount> any_slopes(std::array<C, kCount> z
   return z;
 }
 
+/// The first steps are those of SiLU itself, so the compiler takes them once for both.
+template <std::size_t kCount>
+NORMKIT_DEVICE void find_silu_slopes(std::array<float, kCount>& values) {
+#pragma unroll
+  for (float& z : values) {
+    const auto [bounded, power, sigmoid] = silu_steps(z);
+    asm("min.NaN.f32 %0, %1, %2;" : "=f"(z) : "f"(bounded), "f"(-kLeastExponent<float>));
+    z = sigmoid * fmaf(z, power * sigmoid, 1);
+  }
+}
+
 /// Replaces each value by the activation's slope there.
 template <bool kIsInline = false, class C, std::size_t kCount>
 NORMKIT_DEVICE void find_slopes(const Epilogue& form, std::array<C, kCount>& values) {
   if constexpr (std::is_same_v<C, float>) {
-    if (form.activation == Activation::silu) {
-#pragma unroll
-      for (float& z : values) {
-        float power;
-        float sigmoid;
-        asm("max.NaN.f32 %0, %0, %1;" : "+f"(z) : "f"(kLeastExponent<float>));
-        asm("min.NaN.f32 %0, %0, %1;" : "+f"(z) : "f"(-kLeastExponent<float>));
-        asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(z * -std::numbers::log2e_v<float>));
-        asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));
-        z = sigmoid * fmaf(z, power * sigmoid, 1);
-      }
-      return;
-    }
+    if (form.activation == Activation::silu) return find_silu_slopes(values);
   }
   if (kIsInline || is_ramp(form.activation)) {
     const C low = form.activation == Activation::relu ? 0 : form.slope_as<C>();

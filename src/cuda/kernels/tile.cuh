@@ -217,7 +217,7 @@ class Tile {
         take_group(i, statistics[0].value(problem_.operands[kMean], 0.0),
                    statistics[1].value(problem_.operands[spread_role], 0.0));
     }
-    if (tile == sums_.band() && plan_.exchanges) sums_.join_band();
+    if (tile == sums_.band() && plan_.exchanges && !plan_.in_cluster) sums_.join_band();
   }
 
   /// Keeps memory busy while this block exchanges and computes.
@@ -373,7 +373,8 @@ bool launch_tile_kernel(const Norm& problem, const TilePlan& plan, const TileWor
   const Geometry geometry = {.blocks = Index{plan.bands} * plan.pieces.divisor,
                              .threads = kTileBlock,
                              .shared_bytes = plan.memory.end,
-                             .is_cooperative = plan.exchanges,
+                             .cluster = plan.in_cluster ? plan.pieces.divisor : 1,
+                             .is_cooperative = plan.exchanges && !plan.in_cluster,
                              .shared_limit = shared_limit(queue.device)};
   const cudaError_t status = with_float_type(problem.dtype(), [&]<class T>(T) {
     constexpr int kFull = kPackWidth<T>;

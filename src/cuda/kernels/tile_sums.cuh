@@ -156,6 +156,7 @@ class TileSums {
   /// The count only grows, so this block's own arrival tells which multiple of the pieces to wait
   /// for.
   NORMKIT_DEVICE void await_band() const {
+    if (plan_.in_cluster) return Cluster<C>::deliver();
     __syncthreads();
     if (threadIdx.x == 0) {
       int count = 0;

@@ -171,8 +171,8 @@ class ResultTile : Tile<T, kWidth, kColumns, Fused> {
               stop = line;
               return;
             }
-            activate_quickly(problem_.epilogue, z);
           }
+          activate_quickly<kIsPlain>(problem_.epilogue, z);
           store_results<T, kWidth>({y + ring_.offset(TilePlan::kOfResult, line),
                                     kIsPlain ? kDTypeOf<T> : problem_.operands[kY].dtype},
                                    0, z.data());

@@ -16,6 +16,7 @@ struct TileView {
   int width;
   bool is_uniform;
   bool streams_shift = false;
+  bool streams_weight = false;
   Index run = 1;  ///< The columns of a cell.
   Index group_cells = 1;
   int cell_axis = 0;  ///< Among all the axes.
@@ -43,6 +44,10 @@ class TileViews {
         is_interleaved_(problem.groups_are_interleaved()) {
     if (is_plain() && !(has_plain_shift && varies_throughout(kYShift) && find_views(true)))
       find_views(false);
+    if (count_ == 0 && is_plain() && may_stream_weight()) {
+      streams_weight_ = true;
+      find_views(false);
+    }
     if (count_ != 0) return;
     TileView& view = views_[count_++] = {
         .parameters = Parameters::by_element,
@@ -89,7 +94,14 @@ class TileViews {
            (!has(kDyShift) || (is_native(kDyShift) && is_along(kDyShift, 0)));
   }
 
+  /// That of a long row, whose every element has its own.
+  [[nodiscard]] bool may_stream_weight() const {
+    return kIsBackward && !is_interleaved_ && !activates_ && has(kWeight) && is_native(kWeight) &&
+           !has(kYScale) && !has(kYShift) && !has(kDyScale) && !has(kDyShift);
+  }
+
   [[nodiscard]] bool has_parameters(const OwnAxis& axis, bool streams_shift) const {
+    if (streams_weight_) return false;
     return std::ranges::any_of(std::array{kWeight, kBias, kYScale, kDweight, kDbias, kDyScale},
                                [&](int role) { return varies(role, axis); }) ||
            (!streams_shift && (varies(kYShift, axis) || varies(kDyShift, axis)));
@@ -106,6 +118,7 @@ class TileViews {
                      .width = 1,
                      .is_uniform = false,
                      .streams_shift = streams_shift,
+                     .streams_weight = streams_weight_,
                      .contiguous_bytes = 0};
     view.cell_axis = problem_.kept_rank + std::max(cell_axis, 0);
     if (cell_axis >= 0 && is_interleaved_) {
@@ -129,7 +142,7 @@ class TileViews {
       if (width == 0 || count_ != 0) continue;
       view.width = static_cast<int>(width);
       if (has_run && (width == full || width == 1)) try_view(view, cell_axis, true, false);
-      try_view(view, cell_axis, false, has_run);
+      if (!streams_weight_) try_view(view, cell_axis, false, has_run);
     }
     return count_ != 0;
   }
@@ -179,6 +192,7 @@ class TileViews {
     const bool reads_shift = view.streams_shift && (!kIsBackward || activates_);
     if (add(TilePlan::kOfX, kX, true) && (!kIsBackward || add(view.inputs++, dy_role_, false)) &&
         (!reads_shift || add(view.inputs++, kYShift, false)) &&
+        (!streams_weight_ || add(view.inputs++, kWeight, false)) &&
         (!has(kResult) || add(TilePlan::kOfResult, kResult, true)) &&
         (!view.streams_shift || !has(kDyShift) || add(TilePlan::kOfDshift, kDyShift, true)))
       views_.at(count_++) = view;
@@ -226,6 +240,7 @@ class TileViews {
   bool activates_;
   Index size_;
   bool is_interleaved_;
+  bool streams_weight_ = false;
   std::array<TileView, 2> views_;
   std::size_t count_ = 0;
 };

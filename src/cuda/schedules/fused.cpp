@@ -34,6 +34,9 @@ bool PlanningBackend::quantizes_within(const Fused& problem) const {
 
 bool PlanningBackend::prefers_fused(const Problem& problem) const {
   const bool is_rows = problem.reduced_rank == 1 && !problem.groups_are_interleaved();
+  if (knob("K_FUSED", 1) == 3)
+    return is_rows && problem.has(kY) && problem.length <= 16384 && problem.length % 8 == 0 &&
+           problem.element_bytes(kX) == 2;
   return knob("K_FUSED", 1) != 0 && !is_rows && problem.has(kY) &&
          (problem.rule.statistic != Statistic::given || knob("K_FUSED", 1) == 2) &&
          problem.length >= 256 && suits_tiles(problem);
@@ -55,8 +58,8 @@ void Scheduler::describe(const Fused& problem, const FusedSchedule& schedule, Ke
   const UnitPlan& rows = schedule.rows;
   switch (schedule.kernel) {
     case FusedSchedule::Kernel::rows:
-      return list.push_back({"fused_rows", describe_grid({rows.blocks, rows.block}), 1,
-                             (rows.packed & bit_of(kX)) == 0});
+      return list.push_back(
+          {"fused_rows", describe_units(rows), 1, (rows.packed & bit_of(kX)) == 0});
     case FusedSchedule::Kernel::tiles:
       return list.push_back(describe_tiles("tiles", schedule.tiles,
                                            problem.rule.statistic == Statistic::given ? 1 : 2));

@@ -6,12 +6,10 @@
 #include "core/fail.hpp"
 #include "core/lrn_gradients.hpp"
 #include "cuda/schedules.hpp"
-#include "cuda/schedules/knob.hpp"
 
 namespace normkit::cuda {
 namespace {
 
-constexpr Index kMaxRowSharedBytes = Index{96} << 10;
 constexpr Index kResidentThreads = 512;
 /// A thread's sums for the parameters are float32 chains of this many terms at most.
 constexpr Index kMaxRowsPerTeam = 128;
@@ -27,16 +25,16 @@ bool has_plain_rows(const Gradients& problem) {
             std::none_of(problem.axes.begin(), problem.axes.begin() + problem.kept_rank, varies));
   };
   return !problem.has_neighbours && problem.dtype() != DType::float64 &&
-         !problem.epilogue.has_activation() && knob("K_PLAIN", 1) != 0 &&
-         problem.operands[kDy].dtype == problem.dtype() &&
+         !problem.epilogue.has_activation() && problem.operands[kDy].dtype == problem.dtype() &&
          std::ranges::all_of(std::array{kWeight, kDweight, kDbias}, is_common);
 }
 
 std::optional<GradientRowPlan> plan_gradient_rows(const Gradients& problem, int dy_role,
-                                                  int multiprocessors) {
+                                                  const DeviceProperties& device) {
   if (!has_plain_rows(problem)) return std::nullopt;
   const Index width = kPackBytes / static_cast<Index>(size_of(problem.dtype()));
-  for (const int role : std::array<int, 4>{kX, dy_role, kDx, kDsum}) {
+  const bool has_uniform_dy = problem.reduced()[0].stride[dy_role] == 0;
+  for (const int role : std::array<int, 4>{kX, has_uniform_dy ? kX : dy_role, kDx, kDsum}) {
     if (!lies_in_packs(problem, role, problem.reduced(), width)) return std::nullopt;
   }
   const auto team_for = [&](Index elements) {
@@ -48,24 +46,29 @@ std::optional<GradientRowPlan> plan_gradient_rows(const Gradients& problem, int 
   constexpr Index kMany = kFew * 3 / 2;
   const bool takes_many =
       team_for(kFew) > kMaxGradientTeam || team_for(kMany) * kMany < team_for(kFew) * kFew;
-  const Index elements = takes_many ? kMany : kFew;
+  const bool takes_most =
+      team_for(kMany) > kMaxGradientTeam && !problem.has(kDbias) && problem.element_bytes(kX) == 2;
+  const Index elements = takes_most ? 2 * kFew : takes_many ? kMany : kFew;
   const Index team = team_for(elements);
   const Index block = team > kWarp ? team : 128;
   const Index streams = problem.has(kDsum) ? 3 : 2;
   const Index shared_bytes = kGradientBuffers * block * (elements / width) * streams * kPackBytes;
   const Index resident = std::max<Index>(kResidentThreads / block, 1);
-  if (team > kMaxGradientTeam || shared_bytes > kMaxRowSharedBytes) return std::nullopt;
+  if (team > kMaxGradientTeam || shared_bytes > shared_limit(device)) return std::nullopt;
 
   const Index turns = ceil_div(problem.groups, block / team);
-  const Index wave = std::min(resident, 2 * kMaxRowSharedBytes / shared_bytes) * multiprocessors;
+  const Index wave =
+      std::min(resident, shared_limit(device) / shared_bytes) * device.multiprocessors;
   Index blocks = std::min(turns, wave * ceil_div(turns, wave * kMaxRowsPerTeam));
   if (problem.has_parameter_gradients())
-    blocks = std::min(blocks, std::max<Index>(problem.groups / kMinRowsPerBlock, multiprocessors));
+    blocks = std::min(blocks,
+                      std::max<Index>(problem.groups / kMinRowsPerBlock, device.multiprocessors));
   return GradientRowPlan{.packs_per_thread = static_cast<int>(elements / width),
                          .team = static_cast<int>(team),
                          .block = static_cast<int>(block),
                          .streams = static_cast<int>(streams),
                          .dy_role = dy_role,
+                         .has_uniform_dy = has_uniform_dy,
                          .blocks = blocks,
                          .shared_bytes = shared_bytes};
 }
@@ -130,6 +133,9 @@ class Planner {
       schedule_.kernel = Kernel::short_groups;
       return;
     }
+    // Only the careful path leaves a lone tiny element's x̂ at exactly 0.
+    if (problem_.length == 1 && problem_.rule.statistic == Statistic::moments)
+      return plan_carefully();
     schedule_.transposition = plan_transposition(problem_);
     dy_role_ = schedule_.transposition ? kDx : kDy;
     const bool needs_rows = problem_.has(kXScale) || problem_.neighbours.pairs != 0 ||
@@ -146,13 +152,16 @@ class Planner {
                          problem_.rule.statistic != Statistic::given &&
                          (needs_rows || (!problem_.groups_are_interleaved() && !has_cells));
     if (is_rows && (plan_plain_rows() || plan_rows())) return;
-    if (!needs_rows) return plan_tiles();
+    needs_rows ? plan_carefully() : plan_tiles();
+  }
+
+ private:
+  void plan_carefully() {
     schedule_.kernel = Kernel::careful;
     schedule_.transposition.reset();
     sum_elements();
   }
 
- private:
   void reserve(Index bytes) {
     if (schedule_.sums.count != 0) schedule_.workspace_bytes = schedule_.sums_offset + bytes;
   }
@@ -182,7 +191,7 @@ class Planner {
   }
 
   bool plan_plain_rows() {
-    const std::optional plan = plan_gradient_rows(problem_, dy_role_, device_.multiprocessors);
+    const std::optional plan = plan_gradient_rows(problem_, dy_role_, device_);
     if (!plan) return false;
     schedule_.kernel = Kernel::plain_rows;
     schedule_.plain_rows = *plan;
@@ -225,7 +234,8 @@ class Planner {
     schedule_.marks_offset = tile_exchange_bytes(plan, problem_.dtype());
     schedule_.workspace_bytes = schedule_.sums_offset =
         round_up<Index>(schedule_.marks_offset + (plan.tiles * plan.pieces.divisor), kLineBytes);
-    if (plan.parameters == TilePlan::Parameters::by_element) return sum_elements();
+    if (plan.parameters == TilePlan::Parameters::by_element || plan.streams_weight)
+      return sum_elements();
     if (plan.parameters == TilePlan::Parameters::by_line) return sum_partials(plan.bands);
 
     SumTable table;
@@ -270,8 +280,8 @@ void Scheduler::describe(const Gradients& problem, const GradientSchedule& sched
     list.push_back({"gradient_rows",
                     describe_grid({schedule.plain_rows.blocks, schedule.plain_rows.block}), 1});
   if (schedule.kernel == rows)
-    list.push_back({"fused_gradient_rows", describe_grid({units.blocks, units.block}), 1,
-                    (units.packed & bit_of(kX)) == 0});
+    list.push_back(
+        {"fused_gradient_rows", describe_units(units), 1, (units.packed & bit_of(kX)) == 0});
   if (schedule.kernel == tiles) {
     const bool sums = problem.rule.statistic != Statistic::given || schedule.tiles.exchanges ||
                       problem.has_parameter_gradients();

@@ -10,8 +10,10 @@ struct Model {
   DeviceProperties properties;
 };
 
-constexpr std::array<Model, 2> kModels = {{{"h100", {132, 233472, true, kMaxCluster, true, true}},
-                                           {"a100", {108, 167936, false, 1, true, true}}}};
+constexpr std::array<Model, 3> kModels = {
+    {{"h100", {132, 233472, true, kMaxCluster, true, true, 50 << 20, 3'352'000}},
+     {"h200", {132, 233472, true, kMaxCluster, true, true, 60 << 20, 4'814'000}},
+     {"a100", {108, 167936, false, 1, true, true, 40 << 20, 2'039'000}}}};
 
 Explanation::Kernel describe_rows(const Problem& problem, const RowPlan& plan,
                                   const Launch& launch) {

@@ -53,8 +53,13 @@ void add_summed_output(const Gradients& problem, int role, const SumTable* table
   const Index batch = plan.source == SumPlan::Source::partials ? 9
                       : plan.source == SumPlan::Source::cells  ? 1
                                                                : 4;
-  output.members = static_cast<int>(
-      std::min(ceil_to_power_of_two(ceil_div(output.length, batch)), kSumBlock / lanes));
+  // A thread's fixed work is that of dozens of terms, so more than fill the device only cost time.
+  constexpr Index kEnoughThreads = 65536;
+  output.members = static_cast<int>(std::min(
+      {ceil_to_power_of_two(ceil_div(output.length, batch)), kSumBlock / lanes,
+       std::max<Index>(
+           ceil_to_power_of_two(ceil_div(kEnoughThreads, std::max<Index>(output.groups, 1))),
+           output.has_adjacent_members ? kWarp : 1)}));
 }
 
 }  // namespace normkit::cuda

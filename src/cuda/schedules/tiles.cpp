@@ -15,25 +15,27 @@ constexpr Index kBlocksPerMultiprocessor = 2;
 /// A band's sums for the parameters are chains of this many terms at most.
 constexpr Index kMaxTilesPerBand = 128;
 
-/// In microseconds, and bytes in one, as an H100 has them.
+/// In microseconds, and bytes in one. They are fitted to the times of all the plans of some hundred
+/// layers on Hopper.
 struct Model {
-  float tile_latency = knob("K_TL", 3);
-  float exchange_latency = knob("K_XL", 2.5);
-  float cooperative_latency = knob("K_CL", 2);
-  float block_rate = knob("K_BR", 24000);
-  float multiprocessor_rate = 21000;
+  float tile_latency = knob("K_TL", 2.2);
+  float group_latency = knob("K_GL", 0.0046);
+  float exchange_latency = knob("K_XL", 4.2);
+  float cluster_latency = knob("K_UL", 2);
+  float entry_latency = knob("K_EL", 0.0002);  ///< For each pair of sums that a block reads.
+  float cooperative_latency = knob("K_CL", 0.84);
+  float block_rate = knob("K_BR", 14000);
+  float lone_block_gain = knob("K_LG", 1);  ///< With a multiprocessor to itself.
+  float refetching = knob("K_RF", 0.61);       ///< The work of a second read, beside a first one's.
+  float share_of_peak = knob("K_SP", 0.92);
+  float share_of_l2 = knob("K_L2", 0.29);  ///< That a second pass finds its input in.
+  float idle_bytes = knob("K_IB", 32);    ///< What each stretch of memory costs beyond its own.
   /// Of the shorter of a call's latencies and its memory traffic, the share that the other doesn't
   /// hide.
-  float unhidden = 0.35F;
+  float unhidden = knob("K_UH", 0.38);
 };
 
 Index number_bytes(DType dtype) { return dtype == DType::float64 ? 8 : 4; }
-
-/// The share of memory's rate that stretches of this many bytes reach.
-float efficiency(Index bytes) {
-  const auto size = static_cast<float>(bytes);
-  return size / (size + (bytes % 32 != 0 ? 32.0F : bytes < 64 ? 24.0F : 10.0F));
-}
 
 void set_pieces(TilePlan& plan, Index pieces, int batch) {
   const Index members = plan.members.divisor;
@@ -84,6 +86,7 @@ class Planner {
     plan.tabled_groups = request_.groups;
     plan.pieces = Divider(plan.pieces.divisor);
     plan.exchanges = plan.pieces.divisor > 1 && request_.sums;
+    plan.in_cluster = plan.exchanges && fits_cluster(plan);
     if (plan.parameters == TilePlan::Parameters::by_line)
       plan.bands = static_cast<int>(
           std::min(plan.tiles, blocks_ * ceil_div(plan.tiles, blocks_ * kMaxTilesPerBand)));
@@ -99,6 +102,10 @@ class Planner {
   }
 
  private:
+  [[nodiscard]] bool fits_cluster(const TilePlan& plan) const {
+    return plan.pieces.divisor <= std::min<Index>(device_.max_cluster, knob("K_CLU", 4));
+  }
+
   /// Returns false if tiles of so many groups are too wide for a block.
   bool consider(const TileView& view, Index groups) {
     const Index cells = groups * view.group_cells;
@@ -148,8 +155,9 @@ class Planner {
           exchanges ? ceil_div(plan.tiles, ceil_div(plan.tiles, blocks / plan.pieces.divisor))
                     : std::min(plan.tiles, kMaxDividend / plan.pieces.divisor));
       plan.stages = static_cast<int>(std::min<Index>(stages, plan.batches));
-      const float cost = cost_of(plan, cells * view.run * (view.is_uniform ? view.width : 1),
-                                 blocks, rate, slots * members);
+      float cost = cost_of(plan, cells * view.run * (view.is_uniform ? view.width : 1), blocks,
+                           rate, slots * members);
+      if (tried_++ == static_cast<int>(knob("K_PICK", -1))) cost = 0;
       if (cost >= best_cost_) return;
       best_cost_ = cost;
       best_ = plan;
@@ -173,6 +181,13 @@ class Planner {
       try_pieces(std::max(filling(resident), resident));
     if (resident > 1 && plan.tiles < blocks && (knob("K_MODE", 0) != 1 || resident > blocks))
       try_pieces(filling(1));
+    if (knob("K_PICK", -1) >= 0 && !request_.sums) {
+      try_pieces(2 * resident);
+      try_pieces(4 * resident);
+      try_pieces(ceil_div<Index>(resident, 4));
+    }
+    if (knob("K_PICK", -1) >= 0 && request_.sums && 2 * plan.tiles <= blocks && resident == 1)
+      try_pieces(filling(1) / 2);
     return true;
   }
 
@@ -193,30 +208,45 @@ class Planner {
     return end;
   }
 
+  /// The share of memory's rate that stretches of this many bytes reach.
+  [[nodiscard]] float efficiency(Index bytes) const {
+    const auto size = static_cast<float>(bytes);
+    return model_.share_of_peak * size /
+           (size + (model_.idle_bytes * (bytes % 32 != 0 || bytes < 64 ? 3.0F : 1.0F)));
+  }
+
   [[nodiscard]] float cost_of(const TilePlan& plan, Index columns, Index blocks, float efficiency,
                               Index threads) const {
     const auto real = [](Index number) { return static_cast<float>(number); };
-    const bool exchanges = plan.pieces.divisor > 1 && request_.sums;
-    const float streamed = request_.sums ? 1 - (real(plan.stages) / real(plan.batches)) : 0;
-    const float again = request_.is_backward ? real(plan.inputs) + (request_.measures ? 1 : 0) : 1;
-    const float moves = real(plan.inputs + request_.outputs) + (streamed * again);
+    const Index pieces = plan.pieces.divisor;
+    const bool exchanges = pieces > 1 && request_.sums;
     const float waves = real(exchanges ? ceil_div<Index>(plan.tiles, plan.bands)
-                                       : ceil_div(plan.tiles * plan.pieces.divisor, blocks));
-    const float rounds = request_.measures ? 2 : 1;
-    const float exchange =
-        exchanges ? model_.exchange_latency * rounds *
-                        (Index{plan.pieces.divisor} * plan.groups * plan.group_cells.divisor >
-                                 kMaxExchangedAtOnce
-                             ? 2
-                             : 1)
-                  : 0;
-    const float own_rate = model_.block_rate * real(threads) / kTileBlock;
-    const float latency = waves * (model_.tile_latency + exchange + (real(plan.groups) / 512) +
-                                   (moves * real(plan.piece_lines * columns * size_) / own_rate));
-    const float traffic = moves * real(request_.groups * request_.length * size_) /
-                          (model_.multiprocessor_rate * real(device_.multiprocessors) * efficiency);
+                                       : ceil_div(plan.tiles * pieces, blocks));
+    const float bytes = real(request_.groups * request_.length * size_);
+    const float streamed = request_.sums ? 1 - (real(plan.stages) / real(plan.batches)) : 0;
+    const float read_again =
+        streamed * (request_.is_backward ? real(plan.inputs) + (request_.measures ? 1 : 0) : 1);
+    const float moves = real(plan.inputs + request_.outputs);
+    const float missed =
+        std::max(read_again * bytes - (waves * model_.share_of_l2 * real(device_.l2_bytes)), 0.0F);
+    const float traffic =
+        ((moves * bytes) + missed) / (real(device_.bytes_per_microsecond) * efficiency);
+
+    const Index entries = pieces * plan.cells();
+    const float barrier = fits_cluster(plan) ? model_.cluster_latency : model_.exchange_latency;
+    const float exchange = !exchanges ? 0
+                           : entries > kMaxExchangedAtOnce
+                               ? 2 * barrier
+                               : barrier + (model_.entry_latency * real(entries));
+    const float rate =
+        model_.block_rate * real(threads) / kTileBlock *
+        (plan.tiles * pieces <= device_.multiprocessors ? model_.lone_block_gain : 1);
+    const float work = (moves + (model_.refetching * read_again)) *
+                       real(plan.piece_lines * columns * size_) / rate;
+    const float latency = waves * (model_.tile_latency + (exchange * (request_.measures ? 2 : 1)) +
+                                   (model_.group_latency * real(plan.cells())) + work);
     return std::max(latency, traffic) + (model_.unhidden * std::min(latency, traffic)) +
-           (exchanges ? model_.cooperative_latency : 0);
+           (exchanges && !fits_cluster(plan) ? model_.cooperative_latency : 0);
   }
 
   void complete(const TileView& view, Index slots, Index slot_entries) {
@@ -231,6 +261,7 @@ class Planner {
     best_.is_packed = std::all_of(view.streams.begin(), view.streams.begin() + view.inputs,
                                   [](const TileStream& own) { return own.is_packed; });
     best_.streams_shift = view.streams_shift;
+    best_.streams_weight = view.streams_weight;
     best_.streams = view.streams;
   }
 
@@ -243,6 +274,7 @@ class Planner {
   Index number_;
   Index blocks_;
   TilePlan best_{};
+  int tried_ = 0;
   float best_cost_ = kNever;
 };
 
@@ -261,7 +293,7 @@ void fold_samples(const Gradients& problem, const DeviceProperties& device, Tile
            (plan.streams_shift && (role == kYShift || role == kDyShift));
   };
   if (plan.parameters != TilePlan::Parameters::by_cell || plan.pieces.divisor > 1 ||
-      problem.length / plan.group_cells.divisor >= 256 ||
+      plan.streams_weight || problem.length / plan.group_cells.divisor >= 256 ||
       !std::ranges::all_of(
           std::array{kWeight, kBias, kYScale, kYShift, kDweight, kDbias, kDyScale, kDyShift},
           ignores_samples))
@@ -288,9 +320,8 @@ TilePlan plan_tiles(const Fused& problem, const DeviceProperties& device) {
                           device)
                       .plan();
   plan.digits = KeptDigits(problem);
-  plan.is_plain = problem.rule.statistic == Statistic::moments &&
-                  !problem.epilogue.has_activation() && !problem.has(kYScale) &&
-                  !problem.has(kYShift) && problem.has(kY) &&
+  plan.is_plain = problem.rule.statistic == Statistic::moments && is_inline(problem.epilogue) &&
+                  !problem.has(kYScale) && !problem.has(kYShift) && problem.has(kY) &&
                   problem.operands[kY].dtype == problem.dtype();
   return plan;
 }
@@ -309,8 +340,8 @@ TilePlan plan_tiles(const Gradients& problem, int dy_role, const DevicePropertie
                           device)
                       .plan();
   plan.digits = KeptDigits(problem);
-  plan.is_plain = plan.parameters == TilePlan::Parameters::by_cell &&
-                  !problem.epilogue.has_activation() && !writes_dshift && problem.has(kDx) &&
+  plan.is_plain = plan.parameters == TilePlan::Parameters::by_cell && is_inline(problem.epilogue) &&
+                  plan.inputs == 2 && !writes_dshift && problem.has(kDx) &&
                   (problem.rule.statistic == Statistic::moments ||
                    problem.rule.statistic == Statistic::l2_norm);
   fold_samples(problem, device, plan);

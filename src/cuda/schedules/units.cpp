@@ -1,6 +1,9 @@
 // The shapes of the kernels that keep rows with neighbours in registers.
 #include <algorithm>
+#include <bit>
+#include <utility>
 
+#include "core/fail.hpp"
 #include "cuda/schedules.hpp"
 #include "cuda/schedules/knob.hpp"
 #include "cuda/tuning.hpp"
@@ -35,57 +38,106 @@ bool has_own_rows(const Norm& problem, int role) {
                      [&](const auto& axis) { return axis.size == 1 || axis.stride[role] != 0; });
 }
 
+/// Those that a kernel moves a unit at a time.
+template <class Norm>
+std::uint32_t roles_in_units(const Norm& problem, const UnitPlan& plan) {
+  std::uint32_t roles =
+      ~bit_of(kMean, kVariance, kRstd, kPositions, kValues, kScales, kGivenScale, kDweight, kDbias);
+  if constexpr (std::is_same_v<Norm, Gradients>) {
+    for (const int role : {kDxScale, kDyScale, kDyShift}) {
+      if (!problem.is_whole(role)) roles &= ~bit_of(role);
+    }
+  }
+  return plan.roles & roles;
+}
+
+template <class Norm>
+bool has_form(const Norm& problem, const UnitPlan& plan, const RowForm& form, DType dtype) {
+  const bool centres = problem.rule.centres();
+  if ((plan.roles & form.needs) != form.needs || (plan.roles & ~form.roles()) != 0 ||
+      form.kind == (centres ? RowForm::Kind::uncentred : RowForm::Kind::centred) ||
+      problem.neighbours.scales_x != ((form.gates & bit_of(kXScale)) != 0) ||
+      (problem.has(kValues) && problem.neighbours.y_dtype != dtype))
+    return false;
+  for (const int role : {kXScale, kYScale, kYShift}) {
+    const Epilogue& own = problem.neighbours.form(role);
+    if ((form.gates & bit_of(role)) != 0 ? own.activation != Activation::silu || own.has_offset()
+                                         : own.has_activation())
+      return false;
+  }
+  for (std::uint32_t left = roles_in_units(problem, plan); left != 0; left &= left - 1) {
+    const int role = std::countr_zero(left);
+    const DType own = problem.operands[role].dtype;
+    const bool suits = own == DType::float32
+                           ? ((form.wide | form.loose_roles()) & bit_of(role)) != 0
+                           : own == dtype && (form.wide & bit_of(role)) == 0;
+    if (!suits) return false;
+  }
+  return true;
+}
+
+template <class Norm>
+int find_form(const Norm& problem, const UnitPlan& plan) {
+  if (!plan.is_quick || (roles_in_units(problem, plan) & ~plan.packed) != 0 ||
+      problem.epilogue.has_activation() || problem.rule.statistic == Statistic::l1_norm)
+    return -1;
+  // A float32 sum has a narrow addend, or that one's gradient.
+  const int narrow = problem.has(kAddend) ? kAddend : std::is_same_v<Norm, Fused> ? kX : kDx;
+  const DType dtype = problem.operands[narrow].dtype;
+  static constexpr auto kForms = row_forms<Norm>();
+  for (int i = 0; i < std::ssize(kForms) && size_of(dtype) == 2; ++i) {
+    if (has_form(problem, plan, kForms[i], dtype))
+      return (2 * i) + (dtype == DType::bfloat16 ? 1 : 0);
+  }
+  return -1;
+}
+
 template <class Norm>
 UnitPlan describe_tensors(const Norm& problem, int dy_role = kDy) {
   UnitPlan plan{};
+  plan.digits = KeptDigits(problem);
+  bool has_digits = KeptDigits::suit(problem);
   for (int role = 0; role < std::ssize(problem.operands); ++role) {
     if (!problem.has(role)) continue;
     plan.roles |= bit_of(role);
     if (is_packed(problem, role)) plan.packed |= bit_of(role);
+    if (problem.operands[role].dtype == DType::float32) plan.wide |= bit_of(role);
+    RowTensor& own = plan.tensors[role];
+    own.data = static_cast<std::byte*>(problem.operands[role].data);
+    for (int i = 0; i < problem.kept_rank && has_digits; ++i) {
+      const Index stride = problem.axes[i].stride[role] * problem.element_bytes(role);
+      has_digits = std::in_range<int>(stride);
+      own.strides[i] = static_cast<int>(stride);
+    }
   }
-  plan.has_digits = KeptDigits::suit(problem);
-  plan.digits = KeptDigits(problem);
-  const auto is_inline = [](const Epilogue& form) {
-    return !form.has_activation() || form.activation == kInlinedActivation ||
-           is_ramp(form.activation);
-  };
-  plan.is_quick = plan.has_digits && problem.dtype() != DType::float64 &&
-                  problem.length % kUnit == 0 && problem.neighbours.pairs % kUnit == 0 &&
-                  is_inline(problem.epilogue) &&
+  plan.is_quick = has_digits && problem.dtype() != DType::float64 && problem.length % kUnit == 0 &&
+                  problem.neighbours.pairs % kUnit == 0 && is_inline(problem.epilogue) &&
                   std::ranges::all_of(problem.neighbours.forms, is_inline);
-  for (const int role : {kX, kY, kAddend, kResidual, kValues, kDx, kDresidual, kCos, kSin})
-    plan.is_quick &= (plan.roles & ~plan.packed & bit_of(role)) == 0;
-  for (const int role : {kWeight, kBias, kXScale, kYScale, kYShift, kDsum, Role(dy_role)}) {
-    if ((plan.roles & ~plan.packed & bit_of(role)) != 0)
-      plan.is_quick &= problem.reduced()[0].stride[role] == 0;
+  std::uint32_t unpacked =
+      (roles_in_units(problem, plan) | (plan.roles & bit_of(kValues))) & ~plan.packed;
+  if (dy_role != kDy) unpacked &= ~bit_of(kDy);
+  for (const int role : {kWeight, kBias, kXScale, kYScale, kYShift, kDsum, kDy}) {
+    if ((unpacked & bit_of(role)) != 0 && problem.reduced()[0].stride[role] == 0)
+      unpacked &= ~bit_of(role);
   }
+  plan.is_quick &= unpacked == 0;
+  plan.streams = has_digits ? ~0U : 0;
+  plan.form = dy_role == kDy ? find_form(problem, plan) : -1;
   return plan;
 }
 
-/// What all rows share is in L2 already, unless they are few.
+/// Leaves those of the `roles` that are worth it. What all rows share is in L2 already, unless they
+/// are few.
 template <class Norm>
-void add_streams(const Norm& problem, std::initializer_list<int> roles, bool has_few_rows,
-                 UnitPlan& plan) {
-  for (const int role : roles) {
-    if (problem.has(role) && problem.reduced()[0].stride[role] == 1 &&
-        (has_few_rows || has_own_rows(problem, role)) &&
-        plan.stream_count < std::ssize(plan.streams))
-      plan.streams.at(plan.stream_count++) = static_cast<std::uint8_t>(role);
+void choose_streams(const Norm& problem, std::uint32_t roles, bool has_few_rows, UnitPlan& plan) {
+  for (std::uint32_t left = plan.streams &= plan.roles & roles; left != 0; left &= left - 1) {
+    const int role = std::countr_zero(left);
+    if (problem.reduced()[0].stride[role] != 1 || !(has_few_rows || has_own_rows(problem, role)))
+      plan.streams &= ~bit_of(role);
+    if (plan.rows_ahead >= problem.groups) continue;
+    const Index ahead = problem.kept().offset(role, plan.rows_ahead) * problem.element_bytes(role);
+    plan.tensors[role].ahead = std::abs(ahead) < kMaxDividend ? static_cast<int>(ahead) : 0;
   }
-}
-
-bool is_lean(const Fused& problem, const UnitPlan& plan) {
-  const auto is_native = [&](int role) {
-    return !problem.has(role) ||
-           ((plan.packed & bit_of(role)) != 0 &&
-            (role == kValues || problem.operands[role].dtype == problem.dtype()));
-  };
-  return plan.units == kMaxUnits && plan.is_quick && problem.element_bytes(kX) == 2 &&
-         (plan.roles & ~kLeanRoles) == 0 && !problem.only_quantizes &&
-         problem.neighbours.pairs == 0 && problem.rule.statistic == Statistic::l2_norm &&
-         !problem.epilogue.has_activation() && problem.neighbours.y_dtype == problem.dtype() &&
-         knob("K_LEAN", 1) != 0 &&
-         std::ranges::all_of(std::array{kX, kY, kWeight, kAddend, kResidual, kValues}, is_native);
 }
 
 }  // namespace
@@ -96,6 +148,7 @@ Index max_unit_row(DType dtype) {
 
 UnitPlan plan_fused_rows(const Fused& problem, const DeviceProperties& device) {
   UnitPlan plan = describe_tensors(problem);
+  if (problem.only_quantizes || knob("K_FORM", 1) == 0) plan.form = -1;
   const Index units = ceil_div<Index>(problem.length, kUnit);
   const int small_team = units <= Index{kMaxUnits} * kWarp
                              ? team_of_at_least(ceil_div<Index>(units, kMaxUnits))
@@ -106,7 +159,7 @@ UnitPlan plan_fused_rows(const Fused& problem, const DeviceProperties& device) {
   const bool are_few = units <= kMaxBlock &&
                        problem.groups * units <= device.multiprocessors * knob("K_FEW", kMaxBlock);
   const bool takes_one =
-      problem.dtype() == DType::float64 || (plan.is_quick && (small_team < least_team || are_few));
+      problem.dtype() == DType::float64 || (plan.form >= 0 && (small_team < least_team || are_few));
   plan.units = takes_one ? 1 : kMaxUnits;
   plan.team = takes_one ? team_of_at_least(units) : std::max(small_team, least_team);
   plan.block = plan.team > kWarp ? plan.team : static_cast<int>(kTuning.unit_block);
@@ -114,18 +167,17 @@ UnitPlan plan_fused_rows(const Fused& problem, const DeviceProperties& device) {
   if (problem.neighbours.pairs != 0)
     plan.shared_bytes = Index{plan.block} * plan.units * kUnit *
                         std::max<Index>(problem.element_bytes(kX), sizeof(float));
-  plan.is_lean = is_lean(problem, plan);
 
-  const Index resident =
-      device.multiprocessors *
-      std::max(resident_unit_threads(plan.units, plan.is_quick, plan.is_lean) / plan.team, 1);
-  plan.rows_ahead =
-      problem.groups <= resident ? 0 : std::max<Index>(resident * knob("K_AHEAD", 0.5), 1);
-  add_streams(
-      problem,
-      {problem.has(kResidual) ? kAddend : kX, kResidual, kXScale, kYScale, kYShift, kWeight, kBias},
-      problem.groups <= device.multiprocessors, plan);
-  if (knob("K_AHEAD", 0.5) == 0) plan.stream_count = plan.rows_ahead = 0;
+  const Index resident = device.multiprocessors *
+                         std::max(resident_unit_threads(plan.units, plan.is_quick) / plan.team, 1);
+  plan.rows_ahead = problem.groups <= resident
+                        ? problem.groups
+                        : std::max<Index>(resident * knob("K_AHEAD", 0.5), 1);
+  choose_streams(problem,
+                 bit_of(problem.has(kResidual) ? kAddend : kX, kResidual, kXScale, kYScale, kYShift,
+                        kWeight, kBias),
+                 problem.groups <= device.multiprocessors, plan);
+  if (knob("K_AHEAD", 0.5) == 0) plan.streams = 0;
   return plan;
 }
 
@@ -133,8 +185,6 @@ std::optional<UnitPlan> plan_fused_gradient_rows(Gradients& problem, int dy_role
                                                  const DeviceProperties& device) {
   const bool is_wide = problem.dtype() == DType::float64;
   const Index units = ceil_div<Index>(problem.length, kUnit);
-  const Index each = is_wide ? 1 : units <= Index{2} * kMaxUnitTeam ? 2 : kMaxUnits;
-  if (units > each * kMaxUnitTeam) return std::nullopt;
 
   const auto is_own_sum = [&](int role) {
     return problem.has(role) && (role < kDxScale || is_summed(problem, role));
@@ -152,9 +202,9 @@ std::optional<UnitPlan> plan_fused_gradient_rows(Gradients& problem, int dy_role
   }
 
   UnitPlan plan = describe_tensors(problem, dy_role);
-  for (const int role : {kDxScale, kDyScale, kDyShift})
-    plan.is_quick &= !problem.is_whole(role) || (plan.packed & bit_of(role)) != 0;
-  if (each == kMaxUnits && !plan.is_quick) return std::nullopt;
+  if (units > Index{2} * kMaxUnitTeam || knob("K_FORM", 1) == 0) plan.form = -1;
+  const Index each = is_wide ? 1 : plan.is_quick && plan.form < 0 ? kMaxUnits : 2;
+  if (units > each * kMaxUnitTeam) return std::nullopt;
   plan.units = static_cast<int>(each);
   plan.team = team_of_at_least(ceil_div(units, each));
   plan.block = plan.team > kWarp ? plan.team : static_cast<int>(kTuning.unit_gradient_block);
@@ -188,8 +238,15 @@ std::optional<UnitPlan> plan_fused_gradient_rows(Gradients& problem, int dy_role
   plan.piece_rows = round_up(ceil_div(segment, pieces), teams);
   plan.pieces = ceil_div(segment, plan.piece_rows);
   plan.blocks = segments * plan.pieces;
-  add_streams(problem, {kX, dy_role, kDsum, kAddend, kXScale, kYScale}, false, plan);
+  plan.rows_ahead = teams;
+  choose_streams(problem, bit_of(kX, dy_role, kDsum, kAddend, kXScale, kYScale), false, plan);
+  if (knob("K_AHEAD", 0.5) == 0) plan.streams = 0;
   return plan;
+}
+
+std::string describe_units(const UnitPlan& plan) {
+  return join(describe_grid({plan.blocks, plan.block}),
+              plan.form >= 0 ? ", compiled for these neighbours" : "");
 }
 
 }  // namespace normkit::cuda
