@@ -55,6 +55,7 @@ class Engine : public Scheduler {
     const Gradients& problem = schedule.reordered ? *schedule.reordered : step;
     std::byte* const sums = schedule.sums.count != 0 ? workspace + schedule.sums_offset : nullptr;
     if (schedule.transposition) launch_transposition(*schedule.transposition, queue_);
+    if (schedule.widening) launch_step(*schedule.widening, queue_);
     if (schedule.kernel == plain_rows)
       launch_gradient_rows(problem, schedule.plain_rows, reinterpret_cast<float*>(sums), queue_);
     if (schedule.kernel == rows) launch_fused_gradient_rows(problem, schedule.rows, sums, queue_);

@@ -19,8 +19,8 @@ void launch_carefully(const Fused& problem, const Queue& queue);
 /// Leaves each group's `WideCoefficients` in `coefficients`, unless that is null.
 void launch_carefully(const Gradients& problem, void* coefficients, const Queue& queue);
 
-/// Each block leaves its Σdy of each column in `sums`, unless that is null. After all of those come
-/// their Σdy·x̂.
+/// Unless `sums` is null, each block leaves there its Σdy of each column, if there is a dbias.
+/// After all of those come their Σdy·x̂.
 void launch_gradient_rows(const Gradients& problem, const GradientRowPlan& plan, float* sums,
                           const Queue& queue);
 /// `sums` has a row for each block, for each of the plan's sums in turn.

@@ -94,9 +94,11 @@ inline constexpr int kUnit = 8;
 inline constexpr int kMaxUnitTeam = 512;
 inline constexpr int kMaxUnits = 4;
 
+constexpr bool is_light(int form) { return form >= 0 && form < 2 * forms::kLight; }
+
 /// Of the forward kernel on one multiprocessor, which sets its registers.
-constexpr int resident_unit_threads(int units, bool is_quick) {
-  return units == 1 ? kMaxBlock : is_quick ? 640 : kMaxUnitTeam;
+constexpr int resident_unit_threads(int units, bool is_quick, int last_form) {
+  return units == 1 ? kMaxBlock : is_light(last_form) ? 768 : is_quick ? 640 : kMaxUnitTeam;
 }
 
 /// Where a tensor has each row, in bytes.
@@ -132,7 +134,7 @@ struct UnitPlan {
   Index piece_rows;
   int sum_count;
   /// For each role, which of a block's sums is its own; −1 if none is.
-  std::array<std::int8_t, kGradientRoles> sum_of;
+  std::array<std::int16_t, kGradientRoles> sum_of;
 
   std::array<RowTensor, kGradientRoles> tensors;
 };
@@ -229,6 +231,7 @@ struct TilePlan {
   bool exchanges;   ///< A tile's blocks add up their sums, and so must all be resident.
   bool in_cluster;  ///< Or else in a cooperative grid.
   bool streams_shift;
+  bool has_wide_dy;     ///< The third stream is then the second half of each of its packs.
   bool streams_weight;  ///< The cells then have no parameters.
   bool is_packed;       ///< All its inputs are.
   /// It has nothing that its loops would have to ask about, beside a weight and a bias for each

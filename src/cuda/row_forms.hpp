@@ -45,24 +45,19 @@ inline constexpr std::uint32_t kOfOperands = bit_of(kDxScale, kDyScale, kDyShift
 inline constexpr std::uint32_t kBackward = bit_of(kX, kDy, kDx);
 inline constexpr std::uint32_t kBehindAdd = bit_of(kAddend, kDsum, kDresidual, kBias, kDbias);
 
-inline constexpr std::array<RowForm, 12> kOfResults = {{
+/// The first so many need fewer registers, and have a kernel of their own.
+inline constexpr int kLight = 8;
+inline constexpr std::array<RowForm, 11> kOfResults = {{
     {uncentred, kForward},
     {uncentred, kForward | kAdd},
-    {centred, kForward, bit_of(kBias)},
     {uncentred, kQuantized, kBesideValues},
     {uncentred, kQuantized | kAdd, kBesideValues},
     {uncentred, kForward | bit_of(kCos, kSin), bit_of(kPositions), 0, bit_of(kY)},
-    {.kind = centred,
-     .needs = kForward | kModulation,
-     .may_have = bit_of(kBias),
-     .loose = kOperands},
-    {.kind = centred,
-     .needs = kForward | kModulation | kAdd,
-     .may_have = bit_of(kXScale, kBias),
-     .loose = kOperands},
     {.kind = uncentred, .needs = kForward | bit_of(kYScale), .gates = bit_of(kYScale)},
     {.kind = uncentred, .needs = kForward | bit_of(kXScale), .gates = bit_of(kXScale)},
     {uncentred, kForward | bit_of(kYShift)},
+    {centred, kForward | kModulation, bit_of(kBias), 0, kOperands},
+    {centred, kForward | kModulation | kAdd, bit_of(kXScale, kBias), 0, kOperands},
     {either, kForward | kAdd, bit_of(kBias), bit_of(kX, kResidual), bit_of(kY)},
 }};
 

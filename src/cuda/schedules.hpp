@@ -58,6 +58,8 @@ struct GradientSchedule : Schedule {
   enum class Kernel : std::uint8_t { none, short_groups, plain_rows, rows, tiles, careful };
   Kernel kernel;
   std::optional<Transposition> transposition;
+  /// Of a 16-bit dy into a float32 dx, as tiles take only tensors as wide as x.
+  std::optional<ElementwiseProblem> widening;
   /// The step's own with its kept axes in another order, if the kernel wants that.
   std::optional<Gradients> reordered;
   GradientRowPlan plain_rows;
@@ -135,7 +137,7 @@ std::string describe_grid(const Geometry& grid, Phase phase = Phase::whole);
 UnitPlan plan_fused_rows(const Fused& problem, const DeviceProperties& device);
 Index max_unit_row(DType dtype);
 std::string describe_units(const UnitPlan& plan);
-/// None if the outputs that are sums don't suit it. Puts first the kept axes that all of those
+/// None if a row or its sums are too long. Puts first the kept axes that all of those
 /// ignore.
 std::optional<UnitPlan> plan_fused_gradient_rows(Gradients& problem, int dy_role,
                                                  const DeviceProperties& device);

@@ -50,6 +50,14 @@ struct Tuning {
   Index unit_block = 128;  ///< Threads, where a block holds several rows.
   Index unit_gradient_block = 256;
 
+  // Plain norms that the kernels for neighbours do faster.
+  Index min_formed_rows = 128;
+  Index min_formed_row = 128;
+  Index max_formed_row = 8192;
+  Index min_tiled_length = 256;
+  Index max_tiled_columns = 8192;
+  Index max_tiled_run_bytes = 65536;  ///< Of a group that is one stretch of memory.
+
   // LRN.
   Index lrn_block = 128;
   Index unpacked_lrn_block = 256;               ///< Its ends share sectors with the next block's.

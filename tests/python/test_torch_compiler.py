@@ -244,20 +244,32 @@ def between_products(m, x):
     return F.layer_norm(x @ x.mT @ x + x, (WIDTH,)) @ x.mT
 
 
+def read_twice(m, x):
+    y = F.layer_norm(x, (WIDTH,))
+    return x @ y.mT, y @ x.mT
+
+
 @pytest.mark.usefixtures("as_on_a_gpu")
 @pytest.mark.parametrize(
-    ("formula", "mode", "reason"),
+    ("formula", "trains", "reason"),
     [
-        (between_products, "reduce-overhead", None),
-        (between_products, "default", "too small"),
-        (lambda m, x: rms(x, m.eps).view(-1).cos(), "reduce-overhead", "steps after it"),
-        (lambda m, x: rms(x.cos(), m.eps) @ x.mT, "reduce-overhead", "step before it"),
-        (lambda m, x: F.batch_norm(x, m.mean, m.var), "reduce-overhead", "given statistics"),
+        (between_products, False, None),
+        (between_products, True, None),
+        (between_products, False, "too small"),
+        (lambda m, x: rms(x, m.eps).view(-1).cos(), False, "steps after it"),
+        (lambda m, x: rms(x.cos(), m.eps) @ x.mT, False, "step before it"),
+        (lambda m, x: F.group_norm(x.cos(), 1) @ x.mT, False, None),
+        (lambda m, x: F.group_norm(x.cos(), 1) @ x.mT, True, "step before it"),
+        (read_twice, False, None),
+        (read_twice, True, "readers' gradients"),
+        (lambda m, x: F.batch_norm(x, m.mean, m.var), False, "given statistics"),
     ],
 )
-def test_inductor_keeps_a_norm_that_it_does_better(formula, mode, reason):
-    module, x = module_of(formula), torch.randn(SHAPE)
-    call, report = compiled(module, "inductor", mode=mode)
+def test_inductor_keeps_a_norm_that_it_does_better(formula, trains, reason, monkeypatch):
+    if reason != "too small":
+        monkeypatch.setattr(nt._inductor, "_FEWEST_ELEMENTS", 0)
+    module, x = module_of(formula), torch.randn(SHAPE, requires_grad=trains)
+    call, report = compiled(module, "inductor")
     torch.testing.assert_close(call(x), module(x), rtol=1e-5, atol=1e-5)
     assert len(report.replaced) == (reason is None)
     assert [reason in each for each in report.left.values()] == [True] * (reason is not None)
@@ -272,10 +284,11 @@ def test_inductor_keeps_a_norm_that_it_does_better(formula, mode, reason):
         lambda: nn.BatchNorm2d(WIDTH),
     ],
 )
-def test_inductor_gets_a_patched_modules_steps_and_keeps_the_centre(as_on_a_gpu, make):
+@pytest.mark.parametrize("backend", ["inductor", nt.CompilerBackend()], ids=["inductor", "normkit"])
+def test_inductor_gets_a_patched_modules_steps_and_keeps_the_centre(as_on_a_gpu, make, backend):
     module, exact, x = make(), make().double(), torch.randn(SHAPE) + 1e6
     nt.patch(module)
-    y, *others = observe(module, torch.compile(module, fullgraph=True), x)
+    y, *others = observe(module, torch.compile(module, fullgraph=True, backend=backend), x)
     assert "normkit" not in as_on_a_gpu[0].code
     expected = observe(exact, exact, x.double())
     torch.testing.assert_close([y, *others], expected, rtol=1e-5, atol=1e-5, check_dtype=False)

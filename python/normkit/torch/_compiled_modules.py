@@ -20,15 +20,19 @@ def _compiler_name() -> str:
 _compiler_name._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
+def _may_reach_inductor(x: Tensor) -> bool:
+    """Our own back end leaves some norms to it too."""
+    return _compiler_name() in ("inductor", "normkit") and x.device.type in DEVICES
+
+
 def is_left_to_compiler(module: nn.Module, x: Any) -> bool:
     """Whether Dynamo, which is tracing the call, should see PyTorch's own norm."""
     if not isinstance(x, Tensor) or isinstance(module, nn.LocalResponseNorm):
         return False
     if module.training and hasattr(module, "process_group"):
         return False
-    name = _compiler_name()
-    if name != "inductor" or x.device.type not in DEVICES:
-        return name == "normkit"  # It finds the norm again, with its neighbours.
+    if not _may_reach_inductor(x):
+        return _compiler_name() == "normkit"  # It finds the norm again, with its neighbours.
     # Only `BatchNorm`'s running mean at a fixed momentum can be moved back by the pivot.
     is_batch = isinstance(module, nn.modules.batchnorm._BatchNorm)
     return not _updates(module) or (is_batch and module.momentum is not None)
@@ -57,7 +61,7 @@ def record_steps(module: nn.Module, original: Callable[[Tensor], Tensor], x: Ten
 
     Its float32 arithmetic has bits enough for that if x has only 16.
     """
-    needs_pivot = x.dtype.itemsize > 2 and x.numel() > 0 and _compiler_name() == "inductor"
+    needs_pivot = x.dtype.itemsize > 2 and x.numel() > 0 and _may_reach_inductor(x)
     pivot = _pivot(module, x.detach()) if needs_pivot else None
     if pivot is None:
         return original(x)

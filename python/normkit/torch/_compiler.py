@@ -1,6 +1,5 @@
 """`torch.compile(model, backend="normkit")`: normkit takes the norms, and Inductor the rest."""
 
-import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -34,14 +33,13 @@ class CompilerBackend:
 
         objection = None
         if self.compiler == "inductor":
-            from torch._inductor import config, list_mode_options
+            from torch._inductor import list_mode_options
 
             mode, options = settings.pop("mode", None) or "default", settings.pop("options", {})
-            patches = settings["config_patches"] = list_mode_options(mode) | {
+            settings["config_patches"] = list_mode_options(mode) | {
                 name.replace("-", "_"): value for name, value in options.items()
             }
-            has_cuda_graphs = patches.get("triton.cudagraphs", config.triton.cudagraphs)
-            objection = functools.partial(why_inductor_wins, has_cuda_graphs=has_cuda_graphs)
+            objection = why_inductor_wins
         # The body of a checkpoint or of a branch is a graph of its own.
         for name, each in module.named_modules(prefix=str(CompileContext.current_compile_id())):
             if isinstance(each, fx.GraphModule):

@@ -17,8 +17,8 @@ from normkit.torch._recognition import Norm
 
 #: The kinds of device that this is about.
 DEVICES = ["cuda"]
-# Below this a kernel takes less time than an operator's call from Python, which is dearer than
-# Inductor's launch of its own kernel. A CUDA graph makes neither call.
+# Below this a kernel's time is nearly all its launch. An operator's is dearer than Inductor's own,
+# and even in a CUDA graph Inductor has fewer of them.
 _FEWEST_ELEMENTS = 1 << 22
 
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
@@ -91,7 +91,7 @@ def _is_computed_on_the_way(node: Any) -> bool:
     return _step(node) in _FUSIBLE
 
 
-def why_inductor_wins(norm: Norm, inputs: Sequence[Node], *, has_cuda_graphs: bool) -> str | None:
+def why_inductor_wins(norm: Norm, inputs: Sequence[Node]) -> str | None:
     """`inputs` are the tensors of x's size that normkit's call would normalize."""
     x = example(norm.x)
     if x.device.type not in DEVICES or norm.name == "local_response_norm":
@@ -100,13 +100,17 @@ def why_inductor_wins(norm: Norm, inputs: Sequence[Node], *, has_cuda_graphs: bo
     setting = has_own_statistics.get(norm.name)
     if setting and not norm.options.get(setting, norm.name == "instance_norm"):
         return "with given statistics it is elementwise, and Inductor fuses it"
-    if not has_cuda_graphs and _is_small(x):
-        return "it is too small to pay for a call outside a CUDA graph"
+    if _is_small(x):
+        return "it is too small to pay for a launch of its own"
     readers = [reader for reader, _ in _readers(norm.result)]
     if readers and all(_step(reader) in _FUSIBLE for reader in readers):
         return "Inductor fuses it with the steps after it"
-    # Over channels Inductor reads x twice, and so repeats a step before it.
+    trains = example(norm.result).requires_grad
+    if trains and len(readers) > 1:
+        return "Inductor adds up its readers' gradients in its backward pass"
+    # Over channels Inductor reads x twice, and so repeats a step before it. That step's backward
+    # pass it still fuses.
     is_of_rows = norm.name in ("layer_norm", "rms_norm", "normalize")
-    if is_of_rows and any(map(_is_computed_on_the_way, inputs)):
+    if (is_of_rows or trains) and any(map(_is_computed_on_the_way, inputs)):
         return "Inductor fuses it with the step before it"
     return None

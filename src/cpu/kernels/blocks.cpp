@@ -65,7 +65,7 @@ struct GradientStages {
 };
 
 template <class C>
-constexpr BlockKernels<C> stages() {
+constexpr BlockKernels<C> stages() noexcept {
   using Results = ResultStages<C>;
   BlockKernels<C> all = {Results::read,     Results::write,
                          Results::round,    Results::activate,

@@ -348,7 +348,8 @@ void launch_fused_gradient_rows(const Gradients& problem, const UnitPlan& plan, 
                                 const Queue& queue) {
   launch(plan.form >= 0                      ? fused_gradient_rows<float, 2, true, true>
          : problem.dtype() == DType::float64 ? fused_gradient_rows<double, 1, false, false>
-         : plan.is_quick                     ? fused_gradient_rows<float, kMaxUnits, true, false>
+         : plan.units == kMaxUnits           ? fused_gradient_rows<float, kMaxUnits, true, false>
+         : plan.is_quick                     ? fused_gradient_rows<float, 2, true, false>
                                              : fused_gradient_rows<float, 2, false, false>,
          {.blocks = plan.blocks,
           .threads = plan.block,

@@ -241,8 +241,9 @@ class FusedRow {
   NORMKIT_DEVICE bool modulate(const Transform<C>& transform) {
     constexpr C kLeast = std::numeric_limits<C>::min();
     bool is_suspect = false;
+    bool is_padding = false;
     if (guards_underflow() || (!centres() && row_.has(kYScale)))
-      is_suspect = may_underflow(transform);
+      is_suspect = may_underflow(transform, is_padding);
     if (!centres()) {
 #pragma unroll
       for (int first = 0; first < kUnits; first += kAtOnce)
@@ -278,10 +279,11 @@ class FusedRow {
       multiply_add(first, kWeight, kBias, false);
       multiply_add(first, kYScale, kYShift, true);
     }
-    return is_suspect;
+    return is_suspect && !is_padding;
   }
 
-  [[nodiscard]] NORMKIT_DEVICE bool may_underflow(const Transform<C>& transform) {
+  /// A thread's values are padding if they are all 0, which no scale can bring back.
+  [[nodiscard]] NORMKIT_DEVICE bool may_underflow(const Transform<C>& transform, bool& is_padding) {
     C least = std::numeric_limits<C>::max();
 #pragma unroll
     for (int first = 0; first < kUnits; first += kAtOnce)
@@ -295,6 +297,7 @@ class FusedRow {
 #pragma unroll
     for (int first = 0; first < kUnits; first += kAtOnce)
       for_each(first, [&](C& s, int, int) { least = s == 0 ? least : fmin(least, fabs(s)); });
+    is_padding = least == std::numeric_limits<C>::max();
     return is_tiny(least);
   }
 
@@ -413,8 +416,9 @@ class FusedRow {
   std::array<UnitOf<C>, kUnits> values_;
 };
 
-template <class C, int kUnits, bool kIsQuick, bool kHasForm>
-__global__ void __launch_bounds__(resident_unit_threads(kUnits, kIsQuick))
+/// It has the forms from kFirst to before kEnd, or else takes tensors that have none.
+template <class C, int kUnits, bool kIsQuick, int kFirst, int kEnd>
+__global__ void __launch_bounds__(resident_unit_threads(kUnits, kIsQuick, kEnd - 1))
     fused_rows(const __grid_constant__ UnitPlan plan, const __grid_constant__ Fused problem) {
   const Team team(plan.team);
   Summary<C> summary;
@@ -422,8 +426,8 @@ __global__ void __launch_bounds__(resident_unit_threads(kUnits, kIsQuick))
   const auto run = [&]<class Tensors>(Tensors) {
     left = FusedRow<C, kUnits, Tensors>(problem, plan, team, row_of(team)).run(summary);
   };
-  if constexpr (kHasForm) {
-    with_form<Fused>(plan.form, run);
+  if constexpr (kEnd != 0) {
+    with_form<Fused, kFirst, kEnd>(plan.form, run);
   } else {
     run(Unformed<kIsQuick>());
   }
@@ -432,9 +436,9 @@ __global__ void __launch_bounds__(resident_unit_threads(kUnits, kIsQuick))
     normalize_carefully<C>(problem, left, plan.team, summary);
 }
 
-template <class C, int kUnits, bool kIsQuick, bool kHasForm>
+template <class C, int kUnits, bool kIsQuick, int kFirst = 0, int kEnd = 0>
 void launch_rows_as(const Fused& problem, const UnitPlan& plan, const Queue& queue) {
-  launch(fused_rows<C, kUnits, kIsQuick, kHasForm>,
+  launch(fused_rows<C, kUnits, kIsQuick, kFirst, kEnd>,
          {.blocks = plan.blocks,
           .threads = plan.block,
           .shared_bytes = plan.shared_bytes,

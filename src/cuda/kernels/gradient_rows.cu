@@ -265,8 +265,8 @@ class RowWalker {
         }
         float* const to =
             block_sums + (static_cast<Index>(blockIdx.x) * length_) + (pack * columns) + own;
-        to[0] = plain.total;
-        to[static_cast<Index>(gridDim.x) * length_] = weighted.total;
+        if (problem_.has(kDbias)) to[0] = plain.total;
+        to[problem_.has(kDbias) ? static_cast<Index>(gridDim.x) * length_ : 0] = weighted.total;
       }
     }
   }

@@ -217,6 +217,15 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
       return filled_with<kWidth>(dy);
     }
     const Unit dy = Ring::load(place, TilePlan::kOfSecond);
+    if constexpr (!kIsPlain && kWidth == kUnit) {
+      if (plan_.has_wide_dy) {
+        const auto wide =
+            __builtin_bit_cast(Values, std::array{dy, Ring::load(place, TilePlan::kOfThird)});
+#pragma unroll
+        for (const C value : wide) seen.dy.see(value);
+        return wide;
+      }
+    }
     if (notes) seen.dy.see(dy);
     Values values = dy.values();
     if (kIsPlain || kColumns > 1 || !plan_.streams_weight) return values;
@@ -233,7 +242,7 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
   /// Replaces x̂ · weight + bias by the activation's slope.
   template <bool kIsPlain>
   NORMKIT_DEVICE void find_slopes_with_shift(unsigned place, Values& z) const {
-    if (!kIsPlain && plan_.inputs > TilePlan::kOfThird) {
+    if (!kIsPlain && plan_.streams_shift) {
       const Unit shift = Ring::load(place, TilePlan::kOfThird);
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) z[j] += shift[j];
@@ -269,7 +278,7 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
       if (problem_.epilogue.has_activation()) {
 #pragma unroll
         for (int j = 0; j < kWidth; ++j)
-          dz[j] = fma(factors[j], affine[column_of(j)].weight, affine[column_of(j)].bias);
+          dz[j] = std::fma(factors[j], affine[column_of(j)].weight, affine[column_of(j)].bias);
         find_slopes_with_shift<kLoop == Loop::plain>(place, dz);
         // A huge given x̂ would show what a tiny dy had lost in its product with the slope.
 #pragma unroll
@@ -281,12 +290,12 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
       Pair of_line = {dz[0], dy[0] * factors[0]};
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) {
-        if (j > 0) of_line = {of_line.plain + dz[j], fma(dy[j], factors[j], of_line.weighted)};
+        if (j > 0) of_line = {of_line.plain + dz[j], std::fma(dy[j], factors[j], of_line.weighted)};
         if (weighs) {
-          chains[j] = {fma(dz[j], affine[0].weight, chains[j].plain),
-                       fma(dy[j] * factors[j], affine[0].weight, chains[j].weighted)};
+          chains[j] = {std::fma(dz[j], affine[0].weight, chains[j].plain),
+                       std::fma(dy[j] * factors[j], affine[0].weight, chains[j].weighted)};
         } else if (kColumns > 1) {
-          chains[j] = {chains[j].plain + dz[j], fma(dy[j], factors[j], chains[j].weighted)};
+          chains[j] = {chains[j].plain + dz[j], std::fma(dy[j], factors[j], chains[j].weighted)};
         }
       }
       if (!weighs && kColumns == 1) chains[0] = chains[0] + of_line;
@@ -359,10 +368,10 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
       const auto [a, b] = this->finding_of(this->own_group(j));
       const WeightAndBias<C> affine =
           by_line ? WeightAndBias<C>{1, 0} : this->affine_of(this->own_cell(j));
-      columns[j] = {{affine.weight, fma(own.shift, affine.weight, affine.bias)},
+      columns[j] = {{affine.weight, std::fma(own.shift, affine.weight, affine.bias)},
                     own.pivot,
                     own.gain,
-                    signs ? a : fma(own.shift, b, a),
+                    signs ? a : std::fma(own.shift, b, a),
                     b};
       if (notes) seen.see_weight(affine.weight);
     }
@@ -386,10 +395,11 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
             Values slopes;
 #pragma unroll
             for (int j = 0; j < kWidth; ++j)
-              slopes[j] = fma(values[j], columns[column_of(j)].weight, columns[column_of(j)].bias);
+              slopes[j] =
+                  std::fma(values[j], columns[column_of(j)].weight, columns[column_of(j)].bias);
             if (by_line) {
 #pragma unroll
-              for (C& z : slopes) z = fma(z, of_line.weight, of_line.bias);
+              for (C& z : slopes) z = std::fma(z, of_line.weight, of_line.bias);
             }
             find_slopes_with_shift<kIsPlain>(place, slopes);
 #pragma unroll
@@ -410,8 +420,8 @@ class GradientTile : Tile<T, kWidth, kColumns, Gradients> {
 #pragma unroll
           for (int j = 0; j < kWidth; ++j) {
             const Column& column = columns[column_of(j)];
-            values[j] =
-                fma(values[j], -column.b, fma(dz[j], column.weight, -column.a)) * column.gain;
+            values[j] = std::fma(values[j], -column.b, std::fma(dz[j], column.weight, -column.a)) *
+                        column.gain;
           }
           if (ring_.goes_by_element() && problem_.has(kDsum))
             values[0] += static_cast<C>(problem_.read(kDsum, own.group, line));

@@ -56,7 +56,7 @@ NORMKIT_DEVICE void find_slopes(const Epilogue& form, std::array<C, kCount>& val
   if constexpr (std::is_same_v<C, float>) {
     if (form.activation == Activation::silu) return find_silu_slopes(values);
   }
-  if (kIsInline || is_ramp(form.activation)) {
+  if ((kIsInline && std::is_same_v<C, float>) || is_ramp(form.activation)) {
     const C low = form.activation == Activation::relu ? 0 : form.slope_as<C>();
 #pragma unroll
     for (C& z : values) z = z > 0 ? 1 : z <= 0 ? low : z;

@@ -193,6 +193,9 @@ class Tile {
 #pragma unroll
     for (int stream = 0; stream < Ring::kInputs; ++stream)
       ring_.starts[stream] = stream < plan_.inputs ? start_of(stream, own) : nullptr;
+    if constexpr (Ring::kInputs > TilePlan::kOfThird) {
+      if (plan_.has_wide_dy) ring_.starts[TilePlan::kOfThird] += kPackBytes;
+    }
     const bool by_cell = plan_.parameters == Parameters::by_cell;
     if (by_cell) tabled = cells();
     const int groups = spread_role < 0 ? 0 : groups_;

@@ -16,6 +16,7 @@ struct TileView {
   int width;
   bool is_uniform;
   bool streams_shift = false;
+  bool has_wide_dy = false;
   bool streams_weight = false;
   Index run = 1;  ///< The columns of a cell.
   Index group_cells = 1;
@@ -42,13 +43,14 @@ class TileViews {
         activates_(activates),
         size_(problem.element_bytes(kX)),
         is_interleaved_(problem.groups_are_interleaved()) {
-    if (is_plain() && !(has_plain_shift && varies_throughout(kYShift) && find_views(true)))
+    if (is_plain() &&
+        !(has_plain_shift && !has_wide_dy() && varies_throughout(kYShift) && find_views(true)))
       find_views(false);
     if (count_ == 0 && is_plain() && may_stream_weight()) {
       streams_weight_ = true;
       find_views(false);
     }
-    if (count_ != 0) return;
+    // The last is for any layout, and takes little shared memory.
     TileView& view = views_[count_++] = {
         .parameters = Parameters::by_element,
         .width = 1,
@@ -80,7 +82,11 @@ class TileViews {
 
   [[nodiscard]] bool is_plain() const {
     return problem_.length <= kMaxDividend && KeptDigits::suit(problem_) && !has(kDsum) &&
-           (!kIsBackward || is_native(dy_role_));
+           (!kIsBackward || is_native(dy_role_) || has_wide_dy());
+  }
+
+  [[nodiscard]] bool has_wide_dy() const {
+    return kIsBackward && size_ == 2 && problem_.operands[dy_role_].dtype == DType::float32;
   }
 
   /// Whether the shift is better streamed like x, and its gradient written like dx.
@@ -96,8 +102,8 @@ class TileViews {
 
   /// That of a long row, whose every element has its own.
   [[nodiscard]] bool may_stream_weight() const {
-    return kIsBackward && !is_interleaved_ && !activates_ && has(kWeight) && is_native(kWeight) &&
-           !has(kYScale) && !has(kYShift) && !has(kDyScale) && !has(kDyShift);
+    return kIsBackward && !has_wide_dy() && !is_interleaved_ && !activates_ && has(kWeight) &&
+           is_native(kWeight) && !has(kYScale) && !has(kYShift) && !has(kDyScale) && !has(kDyShift);
   }
 
   [[nodiscard]] bool has_parameters(const OwnAxis& axis, bool streams_shift) const {
@@ -118,6 +124,7 @@ class TileViews {
                      .width = 1,
                      .is_uniform = false,
                      .streams_shift = streams_shift,
+                     .has_wide_dy = has_wide_dy(),
                      .streams_weight = streams_weight_,
                      .contiguous_bytes = 0};
     view.cell_axis = problem_.kept_rank + std::max(cell_axis, 0);
@@ -139,7 +146,7 @@ class TileViews {
     const bool has_run = !is_interleaved_ && cell_axis != 0;
     const Index full = kPackBytes / size_;
     for (const Index width : {full, kIsBackward && size_ == 2 ? full / 2 : 0, Index{1}}) {
-      if (width == 0 || count_ != 0) continue;
+      if (width == 0 || count_ != 0 || (has_wide_dy() && width != full)) continue;
       view.width = static_cast<int>(width);
       if (has_run && (width == full || width == 1)) try_view(view, cell_axis, true, false);
       if (!streams_weight_) try_view(view, cell_axis, false, has_run);
@@ -188,11 +195,12 @@ class TileViews {
       if (own) view.streams[stream] = *own;
       return own && (own->is_packed || !must_be_packed);
     };
+    const auto add_input = [&](int role) { return add(view.inputs++, role, has_wide_dy()); };
     view.streams[TilePlan::kOfResult].role = kResult;
     const bool reads_shift = view.streams_shift && (!kIsBackward || activates_);
-    if (add(TilePlan::kOfX, kX, true) && (!kIsBackward || add(view.inputs++, dy_role_, false)) &&
-        (!reads_shift || add(view.inputs++, kYShift, false)) &&
-        (!streams_weight_ || add(view.inputs++, kWeight, false)) &&
+    if (add(TilePlan::kOfX, kX, true) && (!kIsBackward || add_input(dy_role_)) &&
+        (!reads_shift || add_input(kYShift)) && (!streams_weight_ || add_input(kWeight)) &&
+        (!has_wide_dy() || add_input(dy_role_)) &&
         (!has(kResult) || add(TilePlan::kOfResult, kResult, true)) &&
         (!view.streams_shift || !has(kDyShift) || add(TilePlan::kOfDshift, kDyShift, true)))
       views_.at(count_++) = view;
@@ -241,7 +249,7 @@ class TileViews {
   Index size_;
   bool is_interleaved_;
   bool streams_weight_ = false;
-  std::array<TileView, 2> views_;
+  std::array<TileView, 3> views_;
   std::size_t count_ = 0;
 };
 

@@ -1,7 +1,7 @@
 // Chooses the kernel for a norm with neighbours.
 #include "core/fail.hpp"
 #include "cuda/schedules.hpp"
-#include "cuda/schedules/knob.hpp"
+#include "cuda/tuning.hpp"
 
 namespace normkit::cuda {
 namespace {
@@ -20,6 +20,20 @@ FusedSchedule::Kernel choose_kernel(const Fused& problem) {
   return is_rows ? rows : tiles;
 }
 
+/// Both kernels give a row the same bits, so the batch may choose between them.
+bool prefers_form(const Problem& problem) {
+  const auto is_packed = [&](int role) {
+    return lies_in_packs(problem, role, problem.reduced(), kUnit);
+  };
+  const bool is_all_latency =
+      problem.groups < kTuning.min_formed_rows && problem.length > kMaxBlock;
+  return problem.rule.statistic == Statistic::l2_norm && problem.element_bytes(kX) == 2 &&
+         !is_all_latency && problem.length >= kTuning.min_formed_row &&
+         problem.length <= kTuning.max_formed_row && !problem.changes_type() &&
+         !problem.epilogue.has_activation() && KeptDigits::suit(problem) &&
+         std::ranges::all_of(std::array{kX, kY, kWeight, kAddend, kResidual}, is_packed);
+}
+
 }  // namespace
 
 bool PlanningBackend::quantizes_within(const Fused& problem) const {
@@ -33,13 +47,18 @@ bool PlanningBackend::quantizes_within(const Fused& problem) const {
 }
 
 bool PlanningBackend::prefers_fused(const Problem& problem) const {
-  const bool is_rows = problem.reduced_rank == 1 && !problem.groups_are_interleaved();
-  if (knob("K_FUSED", 1) == 3)
-    return is_rows && problem.has(kY) && problem.length <= 16384 && problem.length % 8 == 0 &&
-           problem.element_bytes(kX) == 2;
-  return knob("K_FUSED", 1) != 0 && !is_rows && problem.has(kY) &&
-         (problem.rule.statistic != Statistic::given || knob("K_FUSED", 1) == 2) &&
-         problem.length >= 256 && suits_tiles(problem);
+  if (!problem.has(kY)) return false;
+  if (problem.reduced_rank == 1 && !problem.groups_are_interleaved()) return prefers_form(problem);
+  if (!problem.rule.centres() || problem.length < kTuning.min_tiled_length) return false;
+  if (problem.rule.statistic != Statistic::given) {
+    const bool is_one_run = problem.reduced().linear_extent(kX) == problem.length;
+    if (problem.groups_are_interleaved()
+            ? problem.groups > kTuning.max_tiled_columns
+            : is_one_run &&
+                  problem.length * problem.element_bytes(kX) > kTuning.max_tiled_run_bytes)
+      return false;
+  }
+  return suits_tiles(problem);
 }
 
 FusedSchedule Scheduler::prepare(const Fused& problem) const {

@@ -107,6 +107,20 @@ std::optional<Transposition> plan_transposition(const Gradients& problem) {
   return copy;
 }
 
+std::optional<ElementwiseProblem> plan_widening(const Gradients& problem) {
+  if (!problem.has(kDx) || problem.dtype() != DType::float32 || problem.element_bytes(kDy) != 2)
+    return std::nullopt;
+  ElementwiseProblem copy;
+  copy.operands = {problem.operands[kDx], problem.operands[kDy]};
+  AxisTable<3> axes({}, 0);
+  for (int i = 0; i < problem.kept_rank + problem.reduced_rank; ++i) {
+    const Axis<kGradientRoles>& own = problem.axes[i];
+    if (own.size != 1) axes.axes.at(axes.rank++) = {own.size, {own.stride[kDx], own.stride[kDy]}};
+  }
+  copy.arrange(axes);
+  return copy;
+}
+
 class Planner {
   using Kernel = GradientSchedule::Kernel;
   using Source = SumPlan::Source;
@@ -166,17 +180,17 @@ class Planner {
     if (schedule_.sums.count != 0) schedule_.workspace_bytes = schedule_.sums_offset + bytes;
   }
 
-  /// Σdy and then Σdy·x̂, of each element of a group, from each of some blocks.
-  void sum_partials(Index blocks) {
+  /// Σdy, if it is kept, and then Σdy·x̂, of each element of a group, from each of some blocks.
+  void sum_partials(Index blocks, bool keeps_plain_sums) {
+    const Index plain = keeps_plain_sums ? blocks * problem_.length : 0;
     schedule_.sums.source = Source::partials;
     SumTable table = {.parts = blocks, .part_stride = problem_.length};
     table.strides[problem_.kept_rank] = 1;
     for (const int role : {kDweight, kDbias}) {
       if (problem_.has(role))
-        add_summed_output(problem_, role, &table, role == kDweight ? blocks * problem_.length : 0,
-                          schedule_.sums);
+        add_summed_output(problem_, role, &table, role == kDweight ? plain : 0, schedule_.sums);
     }
-    reserve(2 * blocks * problem_.length * number_bytes_);
+    reserve((plain + (blocks * problem_.length)) * number_bytes_);
   }
 
   void sum_elements() {
@@ -195,7 +209,7 @@ class Planner {
     if (!plan) return false;
     schedule_.kernel = Kernel::plain_rows;
     schedule_.plain_rows = *plan;
-    sum_partials(plan->blocks);
+    sum_partials(plan->blocks, problem_.has(kDbias));
     return true;
   }
 
@@ -225,6 +239,8 @@ class Planner {
 
   void plan_tiles() {
     schedule_.kernel = Kernel::tiles;
+    schedule_.widening = plan_widening(problem_);
+    if (schedule_.widening) dy_role_ = kDx;
     const TilePlan& plan = schedule_.tiles = cuda::plan_tiles(problem_, dy_role_, device_);
     SumPlan& sums = schedule_.sums;
     sums.mending_blocks =
@@ -236,7 +252,7 @@ class Planner {
         round_up<Index>(schedule_.marks_offset + (plan.tiles * plan.pieces.divisor), kLineBytes);
     if (plan.parameters == TilePlan::Parameters::by_element || plan.streams_weight)
       return sum_elements();
-    if (plan.parameters == TilePlan::Parameters::by_line) return sum_partials(plan.bands);
+    if (plan.parameters == TilePlan::Parameters::by_line) return sum_partials(plan.bands, true);
 
     SumTable table;
     Index entries = Index{2} * plan.group_cells.divisor;
@@ -274,6 +290,7 @@ void Scheduler::describe(const Gradients& problem, const GradientSchedule& sched
                          Kernels& list) {
   using enum GradientSchedule::Kernel;
   if (schedule.transposition) list.push_back({"transposition", "dy into dx", 1});
+  if (schedule.widening) list.push_back({"elementwise", "dy into dx", 1});
   const UnitPlan& units = schedule.rows;
   const bool is_known = problem.has(kRstd) || problem.has(kVariance);
   if (schedule.kernel == plain_rows)

@@ -6,7 +6,6 @@
 #include "core/fail.hpp"
 #include "cuda/schedules.hpp"
 #include "cuda/schedules/cells.hpp"
-#include "cuda/schedules/knob.hpp"
 
 namespace normkit::cuda {
 namespace {
@@ -15,25 +14,24 @@ constexpr Index kBlocksPerMultiprocessor = 2;
 /// A band's sums for the parameters are chains of this many terms at most.
 constexpr Index kMaxTilesPerBand = 128;
 
-/// In microseconds, and bytes in one. They are fitted to the times of all the plans of some hundred
-/// layers on Hopper.
-struct Model {
-  float tile_latency = knob("K_TL", 2.2);
-  float group_latency = knob("K_GL", 0.0046);
-  float exchange_latency = knob("K_XL", 4.2);
-  float cluster_latency = knob("K_UL", 2);
-  float entry_latency = knob("K_EL", 0.0002);  ///< For each pair of sums that a block reads.
-  float cooperative_latency = knob("K_CL", 0.84);
-  float block_rate = knob("K_BR", 14000);
-  float lone_block_gain = knob("K_LG", 1);  ///< With a multiprocessor to itself.
-  float refetching = knob("K_RF", 0.61);       ///< The work of a second read, beside a first one's.
-  float share_of_peak = knob("K_SP", 0.92);
-  float share_of_l2 = knob("K_L2", 0.29);  ///< That a second pass finds its input in.
-  float idle_bytes = knob("K_IB", 32);    ///< What each stretch of memory costs beyond its own.
-  /// Of the shorter of a call's latencies and its memory traffic, the share that the other doesn't
-  /// hide.
-  float unhidden = knob("K_UH", 0.38);
-};
+// In microseconds, and bytes in one. They are fitted to the times of every plan of about a hundred
+// layers on an H200.
+constexpr float kTileLatency = 2.2F;
+constexpr float kCellLatency = 0.0046F;
+constexpr float kExchangeLatency = 4.2F;
+constexpr float kClusterLatency = 2;
+constexpr float kEntryLatency = 0.0002F;  ///< For each pair of sums that a block reads.
+constexpr float kCooperativeLatency = 0.84F;
+constexpr float kBlockRate = 14000;
+constexpr float kRefetching = 0.61F;  ///< The work of a second read, beside a first one's.
+constexpr float kShareOfPeak = 0.92F;
+constexpr float kShareOfL2 = 0.29F;  ///< That a second pass finds its input in.
+constexpr float kIdleBytes = 32;     ///< What each stretch of memory costs beyond its own.
+/// Of the shorter of a call's latencies and its memory traffic, the share that the other doesn't
+/// hide.
+constexpr float kUnhidden = 0.38F;
+/// What L2 is asked for of a block's next tile.
+constexpr Index kBytesAhead = 32768;
 
 Index number_bytes(DType dtype) { return dtype == DType::float64 ? 8 : 4; }
 
@@ -65,11 +63,11 @@ class Planner {
         device_(device),
         size_(static_cast<Index>(size_of(request.dtype))),
         number_(number_bytes(request.dtype)),
-        blocks_(static_cast<Index>(knob("K_BPS", kBlocksPerMultiprocessor)) *
-                device.multiprocessors) {}
+        blocks_(kBlocksPerMultiprocessor * device.multiprocessors) {}
 
   TilePlan plan() {
     for (const TileView& view : request_.views) {
+      if (view.parameters == TilePlan::Parameters::by_element && best_cost_ < kNever) break;
       const Index columns = view.run * view.group_cells;
       const Index fewest = view.is_uniform ? 1 : std::lcm<Index>(columns, view.width) / columns;
       for (Index groups = fewest;
@@ -94,7 +92,7 @@ class Planner {
         plan.exchanges ? plan.bands : std::max<Index>(blocks_ / plan.pieces.divisor, 1));
     const Index line_bytes = plan.inputs * kTileBlock * plan.width * size_;
     if (plan.tiles > plan.tiles_ahead && plan.width > 1)
-      plan.lines_ahead = static_cast<int>(knob("K_PF", 32768) / line_bytes);
+      plan.lines_ahead = static_cast<int>(kBytesAhead / line_bytes);
     plan.share = number_ == 8 ? 1
                               : 1 / static_cast<float>(ceil_to_power_of_two(
                                         ceil_div(request_.length, kMaxFrameLength)));
@@ -103,7 +101,9 @@ class Planner {
 
  private:
   [[nodiscard]] bool fits_cluster(const TilePlan& plan) const {
-    return plan.pieces.divisor <= std::min<Index>(device_.max_cluster, knob("K_CLU", 4));
+    // Clusters of more than two leave some multiprocessors unused, and so can't fill the device.
+    const Index pieces = plan.pieces.divisor;
+    return pieces <= device_.max_cluster && (pieces <= 2 || 4 * pieces * plan.bands <= 3 * blocks_);
   }
 
   /// Returns false if tiles of so many groups are too wide for a block.
@@ -139,7 +139,7 @@ class Planner {
     const bool is_alone = room < (kBatchesInFlight + 1) * stage_bytes;
     const Index stages = is_alone ? kBatchesInFlight + 1 : room / stage_bytes;
     const Index blocks = is_alone ? device_.multiprocessors : blocks_;
-    if (fixed + (stages * stage_bytes) > shared_limit(device_) && best_cost_ < kNever) return false;
+    if (fixed + (stages * stage_bytes) > shared_limit(device_)) return false;
 
     const Index stretch =
         std::min(view.contiguous_bytes,
@@ -155,9 +155,8 @@ class Planner {
           exchanges ? ceil_div(plan.tiles, ceil_div(plan.tiles, blocks / plan.pieces.divisor))
                     : std::min(plan.tiles, kMaxDividend / plan.pieces.divisor));
       plan.stages = static_cast<int>(std::min<Index>(stages, plan.batches));
-      float cost = cost_of(plan, cells * view.run * (view.is_uniform ? view.width : 1), blocks,
-                           rate, slots * members);
-      if (tried_++ == static_cast<int>(knob("K_PICK", -1))) cost = 0;
+      const float cost = cost_of(plan, cells * view.run * (view.is_uniform ? view.width : 1),
+                                 blocks, rate, slots * members);
       if (cost >= best_cost_) return;
       best_cost_ = cost;
       best_ = plan;
@@ -169,25 +168,17 @@ class Planner {
     const bool may_cut = !by_line && (device_.has_cooperative_launch || !request_.sums);
     if (request_.is_lone_row || !request_.sums) try_pieces(may_cut ? resident : 1);
     if (request_.is_lone_row) return true;
-    if (request_.sums && (knob("K_MODE", 0) != 1 || !may_cut || resident == 1 || resident > blocks))
-      try_pieces(1);
+    if (request_.sums) try_pieces(1);
     if (!may_cut || view.lines < 4 * members) return true;
     // As many pieces as fill the device, in as few waves as leave them resident, and in one wave.
     const auto filling = [&](Index pieces) {
       return std::min(blocks / ceil_div(plan.tiles, ceil_div(plan.tiles, blocks / pieces)),
                       view.lines / (2 * members));
     };
-    if (resident <= blocks && knob("K_MODE", 0) != 2)
-      try_pieces(std::max(filling(resident), resident));
-    if (resident > 1 && plan.tiles < blocks && (knob("K_MODE", 0) != 1 || resident > blocks))
-      try_pieces(filling(1));
-    if (knob("K_PICK", -1) >= 0 && !request_.sums) {
-      try_pieces(2 * resident);
-      try_pieces(4 * resident);
-      try_pieces(ceil_div<Index>(resident, 4));
-    }
-    if (knob("K_PICK", -1) >= 0 && request_.sums && 2 * plan.tiles <= blocks && resident == 1)
-      try_pieces(filling(1) / 2);
+    if (resident <= blocks) try_pieces(std::max(filling(resident), resident));
+    // With nothing to exchange, many waves even out the multiprocessors' speeds.
+    const bool takes_waves = !request_.sums && plan.tiles * resident >= 16 * blocks;
+    if (resident > 1 && plan.tiles < blocks) try_pieces(takes_waves ? resident / 4 : filling(1));
     return true;
   }
 
@@ -209,10 +200,10 @@ class Planner {
   }
 
   /// The share of memory's rate that stretches of this many bytes reach.
-  [[nodiscard]] float efficiency(Index bytes) const {
+  static float efficiency(Index bytes) {
     const auto size = static_cast<float>(bytes);
-    return model_.share_of_peak * size /
-           (size + (model_.idle_bytes * (bytes % 32 != 0 || bytes < 64 ? 3.0F : 1.0F)));
+    return kShareOfPeak * size /
+           (size + (kIdleBytes * (bytes % 32 != 0 || bytes < 64 ? 3.0F : 1.0F)));
   }
 
   [[nodiscard]] float cost_of(const TilePlan& plan, Index columns, Index blocks, float efficiency,
@@ -228,25 +219,23 @@ class Planner {
         streamed * (request_.is_backward ? real(plan.inputs) + (request_.measures ? 1 : 0) : 1);
     const float moves = real(plan.inputs + request_.outputs);
     const float missed =
-        std::max(read_again * bytes - (waves * model_.share_of_l2 * real(device_.l2_bytes)), 0.0F);
+        std::max(read_again * bytes - (waves * kShareOfL2 * real(device_.l2_bytes)), 0.0F);
     const float traffic =
         ((moves * bytes) + missed) / (real(device_.bytes_per_microsecond) * efficiency);
 
     const Index entries = pieces * plan.cells();
-    const float barrier = fits_cluster(plan) ? model_.cluster_latency : model_.exchange_latency;
+    const float barrier = fits_cluster(plan) ? kClusterLatency : kExchangeLatency;
     const float exchange = !exchanges ? 0
                            : entries > kMaxExchangedAtOnce
                                ? 2 * barrier
-                               : barrier + (model_.entry_latency * real(entries));
-    const float rate =
-        model_.block_rate * real(threads) / kTileBlock *
-        (plan.tiles * pieces <= device_.multiprocessors ? model_.lone_block_gain : 1);
-    const float work = (moves + (model_.refetching * read_again)) *
-                       real(plan.piece_lines * columns * size_) / rate;
-    const float latency = waves * (model_.tile_latency + (exchange * (request_.measures ? 2 : 1)) +
-                                   (model_.group_latency * real(plan.cells())) + work);
-    return std::max(latency, traffic) + (model_.unhidden * std::min(latency, traffic)) +
-           (exchanges && !fits_cluster(plan) ? model_.cooperative_latency : 0);
+                               : barrier + (kEntryLatency * real(entries));
+    const float rate = kBlockRate * real(threads) / kTileBlock;
+    const float work =
+        (moves + (kRefetching * read_again)) * real(plan.piece_lines * columns * size_) / rate;
+    const float latency = waves * (kTileLatency + (exchange * (request_.measures ? 2 : 1)) +
+                                   (kCellLatency * real(plan.cells())) + work);
+    return std::max(latency, traffic) + (kUnhidden * std::min(latency, traffic)) +
+           (exchanges && !fits_cluster(plan) ? kCooperativeLatency : 0);
   }
 
   void complete(const TileView& view, Index slots, Index slot_entries) {
@@ -261,6 +250,7 @@ class Planner {
     best_.is_packed = std::all_of(view.streams.begin(), view.streams.begin() + view.inputs,
                                   [](const TileStream& own) { return own.is_packed; });
     best_.streams_shift = view.streams_shift;
+    best_.has_wide_dy = view.has_wide_dy;
     best_.streams_weight = view.streams_weight;
     best_.streams = view.streams;
   }
@@ -269,12 +259,10 @@ class Planner {
 
   const Request& request_;
   const DeviceProperties& device_;
-  Model model_;
   Index size_;
   Index number_;
   Index blocks_;
   TilePlan best_{};
-  int tried_ = 0;
   float best_cost_ = kNever;
 };
 

@@ -5,7 +5,6 @@
 
 #include "core/fail.hpp"
 #include "cuda/schedules.hpp"
-#include "cuda/schedules/knob.hpp"
 #include "cuda/tuning.hpp"
 
 namespace normkit::cuda {
@@ -148,7 +147,7 @@ Index max_unit_row(DType dtype) {
 
 UnitPlan plan_fused_rows(const Fused& problem, const DeviceProperties& device) {
   UnitPlan plan = describe_tensors(problem);
-  if (problem.only_quantizes || knob("K_FORM", 1) == 0) plan.form = -1;
+  if (problem.only_quantizes) plan.form = -1;
   const Index units = ceil_div<Index>(problem.length, kUnit);
   const int small_team = units <= Index{kMaxUnits} * kWarp
                              ? team_of_at_least(ceil_div<Index>(units, kMaxUnits))
@@ -156,8 +155,8 @@ UnitPlan plan_fused_rows(const Fused& problem, const DeviceProperties& device) {
   // Few rows are all latency. Lanes trade their units in fours, and a block's must be neighbours.
   const Index block = problem.neighbours.block;
   const int least_team = block < problem.length ? std::max(static_cast<int>(block) / kUnit, 4) : 4;
-  const bool are_few = units <= kMaxBlock &&
-                       problem.groups * units <= device.multiprocessors * knob("K_FEW", kMaxBlock);
+  const bool are_few =
+      units <= kMaxBlock && problem.groups * units <= device.multiprocessors * Index{kMaxBlock};
   const bool takes_one =
       problem.dtype() == DType::float64 || (plan.form >= 0 && (small_team < least_team || are_few));
   plan.units = takes_one ? 1 : kMaxUnits;
@@ -168,16 +167,14 @@ UnitPlan plan_fused_rows(const Fused& problem, const DeviceProperties& device) {
     plan.shared_bytes = Index{plan.block} * plan.units * kUnit *
                         std::max<Index>(problem.element_bytes(kX), sizeof(float));
 
-  const Index resident = device.multiprocessors *
-                         std::max(resident_unit_threads(plan.units, plan.is_quick) / plan.team, 1);
-  plan.rows_ahead = problem.groups <= resident
-                        ? problem.groups
-                        : std::max<Index>(resident * knob("K_AHEAD", 0.5), 1);
+  const Index resident =
+      device.multiprocessors *
+      std::max(resident_unit_threads(plan.units, plan.is_quick, plan.form) / plan.team, 1);
+  plan.rows_ahead = problem.groups <= resident ? problem.groups : std::max<Index>(resident / 2, 1);
   choose_streams(problem,
                  bit_of(problem.has(kResidual) ? kAddend : kX, kResidual, kXScale, kYScale, kYShift,
                         kWeight, kBias),
                  problem.groups <= device.multiprocessors, plan);
-  if (knob("K_AHEAD", 0.5) == 0) plan.streams = 0;
   return plan;
 }
 
@@ -202,8 +199,9 @@ std::optional<UnitPlan> plan_fused_gradient_rows(Gradients& problem, int dy_role
   }
 
   UnitPlan plan = describe_tensors(problem, dy_role);
-  if (units > Index{2} * kMaxUnitTeam || knob("K_FORM", 1) == 0) plan.form = -1;
-  const Index each = is_wide ? 1 : plan.is_quick && plan.form < 0 ? kMaxUnits : 2;
+  const bool is_long = units > Index{2} * kMaxUnitTeam;
+  if (is_long) plan.form = -1;
+  const Index each = is_wide ? 1 : plan.is_quick && is_long ? kMaxUnits : 2;
   if (units > each * kMaxUnitTeam) return std::nullopt;
   plan.units = static_cast<int>(each);
   plan.team = team_of_at_least(ceil_div(units, each));
@@ -212,17 +210,12 @@ std::optional<UnitPlan> plan_fused_gradient_rows(Gradients& problem, int dy_role
   plan.segment = segment;
   plan.sum_of.fill(-1);
   for (const int role : kSummedRoles) {
-    if (is_own_sum(role)) plan.sum_of.at(role) = static_cast<std::int8_t>(plan.sum_count++);
+    if (is_own_sum(role)) plan.sum_of.at(role) = static_cast<std::int16_t>(plan.sum_count++);
   }
   const Index number_bytes = is_wide ? sizeof(double) : sizeof(float);
   plan.shared_bytes = Index{plan.sum_count} * plan.block * each * kUnit * number_bytes;
   const Index segments = problem.groups / segment;
-  const Index block_bytes = plan.sum_count * problem.length * number_bytes;
-  const Index affordable =
-      std::max(problem.groups * problem.length * problem.element_bytes(kX) / 4, Index{1} << 20);
-  if (plan.shared_bytes > shared_limit(device) ||
-      (segments > 1 && segments * block_bytes > affordable))
-    return std::nullopt;
+  if (plan.shared_bytes > shared_limit(device)) return std::nullopt;
 
   const Index teams = plan.block / plan.team;
   const Index wave =
@@ -240,7 +233,6 @@ std::optional<UnitPlan> plan_fused_gradient_rows(Gradients& problem, int dy_role
   plan.blocks = segments * plan.pieces;
   plan.rows_ahead = teams;
   choose_streams(problem, bit_of(kX, dy_role, kDsum, kAddend, kXScale, kYScale), false, plan);
-  if (knob("K_AHEAD", 0.5) == 0) plan.streams = 0;
   return plan;
 }
 
