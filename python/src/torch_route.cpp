@@ -185,7 +185,9 @@ Layout layout_of(const Operator& op, const Values& values, const TensorView& x,
   }
   const bool is_small = element_count(x) <= kSmallElements;
   const bool can_turn = op.find(kResidual) == nullptr && is_permuted(x);
-  if (can_turn && !(is_cpu && is_small)) return Layout::contiguous;
+  // CUDA turns x within y, which must then have its type.
+  const bool keeps_type = !is_given(values[slot_of(Option::dtype)]);
+  if (can_turn && !is_small && (is_cpu || keeps_type)) return Layout::contiguous;
   return is_small ? Layout::needs_a_copy : Layout::left_to_python;
 }
 

@@ -61,6 +61,9 @@ class Backend {
   /// Whether it is quicker on this problem as a `Fused` step, although that has no neighbours.
   [[nodiscard]] virtual bool prefers_fused(const Problem& /*problem*/) const { return false; }
 
+  /// Whether it is quicker to copy x into y, which lies in another order, and to go on in place.
+  [[nodiscard]] virtual bool prefers_order_of_y(const Problem& /*problem*/) const { return false; }
+
   /// Fills in the context's explanation.
   virtual void explain(Plan& plan, const Job& job) const;
   virtual void execute(Plan& plan, const Job& job) const;

@@ -68,6 +68,20 @@ struct ElementwiseProblem : Layout<3> {
   }
 };
 
+/// From one of a layout's tensors to another.
+template <int kOperands>
+ElementwiseProblem copy_of(const Layout<kOperands>& layout, int from, int to) {
+  ElementwiseProblem copy;
+  copy.operands = {layout.operands[to], layout.operands[from]};
+  AxisTable<3> table({}, 0);
+  for (int i = 0; i < layout.kept_rank + layout.reduced_rank; ++i) {
+    const Axis<kOperands>& own = layout.axes[i];
+    if (own.size != 1) table.axes[table.rank++] = {own.size, {own.stride[to], own.stride[from]}};
+  }
+  copy.arrange(table);
+  return copy;
+}
+
 /// The first step of a problem with a residual, for when it can't be fused.
 ElementwiseProblem addition_of(const Problem& problem);
 

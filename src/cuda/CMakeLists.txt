@@ -9,6 +9,7 @@ target_sources(normkit PRIVATE
   schedules/scheduler.cpp
   schedules/sums.cpp
   schedules/tiles.cpp
+  schedules/transposition.cpp
   schedules/units.cpp)
 if(NOT NORMKIT_HAS_CUDA)
   return()

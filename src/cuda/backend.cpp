@@ -54,8 +54,7 @@ class Engine : public Scheduler {
     using enum GradientSchedule::Kernel;
     const Gradients& problem = schedule.reordered ? *schedule.reordered : step;
     std::byte* const sums = schedule.sums.count != 0 ? workspace + schedule.sums_offset : nullptr;
-    if (schedule.transposition) launch_transposition(*schedule.transposition, queue_);
-    if (schedule.widening) launch_step(*schedule.widening, queue_);
+    if (const auto& copy = schedule.copy_of_dy) run(*copy, prepare(*copy), nullptr);
     if (schedule.kernel == plain_rows)
       launch_gradient_rows(problem, schedule.plain_rows, reinterpret_cast<float*>(sums), queue_);
     if (schedule.kernel == rows) launch_fused_gradient_rows(problem, schedule.rows, sums, queue_);
@@ -79,9 +78,9 @@ class Engine : public Scheduler {
     launch_lrn_gradients(problem, schedule.shape, queue_);
   }
 
-  void run(const ElementwiseProblem& step, const Schedule& /*schedule*/,
+  void run(const ElementwiseProblem& step, const CopySchedule& schedule,
            std::byte* /*workspace*/) const {
-    launch_step(step, queue_);
+    schedule.shape ? launch_transposition(*schedule.shape, queue_) : launch_step(step, queue_);
   }
 
  private:

@@ -325,8 +325,8 @@ struct SumPlan {
 
 inline constexpr std::array kSummedRoles = {kDweight, kDbias, kDxScale, kDyScale, kDyShift};
 
-/// Copies dy, operand 1, to dx. The first reduced axis is the one along which dx is dense, and the
-/// second dy's.
+/// Copies operand 1 to operand 0. The first reduced axis is the one along which that is dense, and
+/// the second the source's.
 using Transposition = Layout<2>;
 
 struct LrnGradientPlan {

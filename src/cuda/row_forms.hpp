@@ -46,7 +46,7 @@ inline constexpr std::uint32_t kBackward = bit_of(kX, kDy, kDx);
 inline constexpr std::uint32_t kBehindAdd = bit_of(kAddend, kDsum, kDresidual, kBias, kDbias);
 
 /// The first so many need fewer registers, and have a kernel of their own.
-inline constexpr int kLight = 8;
+inline constexpr int kLight = 5;
 inline constexpr std::array<RowForm, 11> kOfResults = {{
     {uncentred, kForward},
     {uncentred, kForward | kAdd},

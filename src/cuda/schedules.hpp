@@ -47,6 +47,11 @@ struct NormSchedule : Schedule {
   }
 };
 
+using CopySchedule = Shaped<std::optional<Transposition>>;
+
+/// For a copy between tensors of one type that are dense along different axes, and those not short.
+std::optional<Transposition> plan_transposition(const ElementwiseProblem& copy);
+
 struct FusedSchedule : Schedule {
   enum class Kernel : std::uint8_t { rows, tiles, careful };
   Kernel kernel;
@@ -57,9 +62,8 @@ struct FusedSchedule : Schedule {
 struct GradientSchedule : Schedule {
   enum class Kernel : std::uint8_t { none, short_groups, plain_rows, rows, tiles, careful };
   Kernel kernel;
-  std::optional<Transposition> transposition;
-  /// Of a 16-bit dy into a float32 dx, as tiles take only tensors as wide as x.
-  std::optional<ElementwiseProblem> widening;
+  /// Into dx, where kernels then read it: each reads and writes an element in one thread.
+  std::optional<ElementwiseProblem> copy_of_dy;
   /// The step's own with its kept axes in another order, if the kernel wants that.
   std::optional<Gradients> reordered;
   GradientRowPlan plain_rows;
@@ -85,7 +89,9 @@ class Scheduler {
   [[nodiscard]] GradientSchedule prepare(const Gradients& problem) const;
   static Shaped<LrnGradientPlan> prepare(const LrnGradients& problem);
   static Schedule prepare(const MergeProblem& problem);
-  static Schedule prepare(const ElementwiseProblem& /*problem*/) { return {}; }
+  static CopySchedule prepare(const ElementwiseProblem& problem) {
+    return {{}, plan_transposition(problem)};
+  }
 
   static void describe(const Problem& problem, const NormSchedule& schedule, Kernels& list);
   static void describe(const LrnProblem& problem, const Shaped<LrnPlan>& schedule, Kernels& list);
@@ -93,7 +99,9 @@ class Scheduler {
   static void describe(const Gradients& problem, const GradientSchedule& schedule, Kernels& list);
   static void describe(const LrnGradients& problem, const Shaped<LrnGradientPlan>& schedule,
                        Kernels& list);
-  static void describe(const Step& step, const Schedule& schedule, Kernels& list);
+  static void describe(const ElementwiseProblem& problem, const CopySchedule& schedule,
+                       Kernels& list);
+  static void describe(const MergeProblem& problem, const Schedule& schedule, Kernels& list);
 
  private:
   const DeviceProperties& device_;
@@ -106,6 +114,7 @@ class PlanningBackend : public Backend {
   [[nodiscard]] BackendInfo describe() const override;
   [[nodiscard]] bool quantizes_within(const Fused& problem) const override;
   [[nodiscard]] bool prefers_fused(const Problem& problem) const override;
+  [[nodiscard]] bool prefers_order_of_y(const Problem& problem) const override;
   void explain(Plan& plan, const Job& job) const override;
 
  protected:

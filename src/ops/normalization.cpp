@@ -107,6 +107,14 @@ void split_last_step(const Backend& backend, Problem& problem, Plan& plan) {
     norm.drop(kResidual);
     norm.keep(0, 0);  // Merges the axes that only those two held apart.
     add_plain(backend, norm, plan);
+  } else if (backend.prefers_order_of_y(problem)) {
+    auto norm = plan.take_back<Problem>();
+    plan.add(copy_of(norm, kX, kY));
+    norm.operands[kX] = norm.operands[kY];
+    for (int i = 0; i < norm.kept_rank + norm.reduced_rank; ++i)
+      norm.axes[i].stride[kX] = norm.axes[i].stride[kY];
+    norm.keep(0, 0);
+    add_plain(backend, norm, plan);
   } else if (backend.prefers_fused(problem)) {
     Fused fused;
     fused.adopt(problem);

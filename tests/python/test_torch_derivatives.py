@@ -282,4 +282,7 @@ def test_an_exported_or_traced_model_has_them(torch_device):
     expected = [differentiate(model, [x]) for differentiate in ways]
     nt.patch(model)
     for graph in (torch.export.export(model, (x,)).module(), torch.jit._trace.trace(model, x)):
-        torch.testing.assert_close([differentiate(graph, [x]) for differentiate in ways], expected)
+        # On CUDA, TorchScript's fuser takes no tensor of torch.func's, whatever the model.
+        with torch.jit.optimized_execution(False):
+            found = [differentiate(graph, [x]) for differentiate in ways]
+        torch.testing.assert_close(found, expected)

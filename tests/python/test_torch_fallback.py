@@ -167,3 +167,13 @@ def test_unpatch_undoes_what_fsdp2_wrapped(mesh, is_patched_first):
     assert torch.equal(y, expected)
     assert not normkit_steps(y)
     y.sum().backward()
+
+
+def test_per_sample_gradients_of_expanded_weights():
+    from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
+
+    models, x = pair(nn.Sequential(nn.GroupNorm(2, 4), nn.LayerNorm(8))), torch.randn(3, 4, 8)
+    with pytest.warns(UserWarning, match="call_for_per_sample_grads"):
+        for model in models:
+            call_for_per_sample_grads(model)(x).sin().sum().backward()
+    torch.testing.assert_close(*([p.grad_sample for p in each.parameters()] for each in models))

@@ -269,14 +269,14 @@ def test_results_have_pytorchs_strides_on_either_route(torch_device, name):
 
 @pytest.mark.parametrize("name", ["layer_norm", "instance_norm", "group_norm", "batch_norm"])
 def test_a_large_permuted_input_is_not_copied(torch_device, name):
-    shape = (8, 6, 30, 32) if name.startswith(("layer", "inst")) else (8, 180, 32)
+    shape = (4, 24, 19, 40) if name.startswith(("layer", "inst")) else (8, 181, 40)
     stored = torch.randn(shape, device=torch_device)
     x = stored.movedim(*((1, -1) if name == "layer_norm" else (-1, 1))).requires_grad_()
 
     def call(f, x):
         if name == "batch_norm":
             return f.batch_norm(x, None, None, training=True)
-        return getattr(f, name)(x, *{"layer_norm": [(6,)], "group_norm": [2]}.get(name, []))
+        return getattr(f, name)(x, *{"layer_norm": [(24,)], "group_norm": [2]}.get(name, []))
 
     found = results_and_gradients(partial(call, nt), [x])
     assert found[0].is_contiguous()

@@ -78,7 +78,7 @@ FUSED = {
         (ROWS, ROWS, 16, (2, 1)),
     ),
     "rope-positions": Case(
-        lambda f, x, w: f.rms_norm(x, (16,), None, 1e-6, scale=w, rope=_by_position(x)),
+        lambda f, x, w: f.rms_norm(x, (16,), w, 1e-6, weight_offset=1.0, rope=_by_position(x)),
         (ROWS, (2, 16)),
     ),
     "rope-interleaved": Case(

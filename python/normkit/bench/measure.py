@@ -226,6 +226,8 @@ class _Race:
                 self._result.untimed[_label(name, contender.variant)] = explain(error)
 
     def run(self, seconds: float) -> Result:
+        if self._result.workload.neighbours.get("in_place"):  # The last check has left it blank.
+            self._rotation[0].outputs[0][...] = self._rotation[0].inputs[0]
         self._time(self._result, self._turns, self._rotation, seconds)
         if self._fits:
             self._result.fresh = Result(self._result.workload)

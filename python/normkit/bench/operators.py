@@ -75,7 +75,7 @@ def _channel_inputs(workload: Workload, device: Device) -> tuple[Array, ...]:
 
 
 def _batch_inputs(workload: Workload, device: Device) -> tuple[Array, ...]:
-    # Mixed precision keeps these in float32, and cuDNN takes no others.
+    # Mixed precision keeps these in float32: their gradients would overflow float16.
     dtype = _statistics_dtype(workload)
     return random_x(workload, device), *_parameters(device, workload.shape[1:2], dtype)
 
@@ -111,7 +111,7 @@ OPERATORS = {
     "group_norm": Operator(
         {"groups": 32, "activation": None}, _channel_inputs, keywords=("weight", "bias")
     ),
-    "instance_norm": Operator({}, _channel_inputs),
+    "instance_norm": Operator({}, _batch_inputs),
     "batch_norm": Operator({}, _batch_inputs_with_statistics),
     "batch_norm_training": Operator(
         {}, _batch_inputs, function="batch_norm", keywords=("weight", "bias")

@@ -40,8 +40,6 @@ def _with_neighbours(workload: Workload) -> Function:
         given: dict[str, Array] = {
             name: arrays[name] for name in ("weight", "bias") if name in arrays
         }
-        if workload.neighbours.get("weight") == "grouped":
-            given["scale"] = given.pop("weight")  # PyTorch's weight has the normalized shape.
         return function(*streams, *running, **given, **options, **keywords(workload, arrays))
 
     return layer

@@ -135,8 +135,12 @@ def trailing_axes(
     normalized_shape: int | Sequence[int],
     weight: Tensor | None,
     bias: Tensor | None = None,
+    may_be_grouped: bool = False,
 ) -> tuple[int, ...]:
-    """Return the axes that `normalized_shape` means, if x and the parameters agree with it."""
+    """Return the axes that `normalized_shape` means, if x and the parameters agree with it.
+
+    A grouped parameter has further axes of x, such as the heads.
+    """
     shape = (
         tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else (normalized_shape,)
     )
@@ -146,7 +150,10 @@ def trailing_axes(
             f"lengths of input {tuple(x.shape)}"
         )
     for name, parameter in (("weight", weight), ("bias", bias)):
-        if parameter is not None and parameter.shape != shape:
+        if parameter is None:
+            continue
+        is_grouped = may_be_grouped and parameter.dim() > len(shape)
+        if parameter.shape != (x.shape[-parameter.dim() :] if is_grouped else shape):
             raise ValueError(
                 f"{operation}: {name} has shape {tuple(parameter.shape)}, but normalized_shape "
                 f"is {shape}"

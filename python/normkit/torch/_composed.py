@@ -64,12 +64,16 @@ def _of_sum(operation: str, x: Tensor, given: dict[str, Any]) -> Tensor:
     else:  # A rounded product would lose the spread of a row with a large mean.
         x = _scaled(x, given, torch.float32 if x.dtype.itemsize == 2 else torch.float64)
     weight, bias = affine_parameters(x, given.get("weight"), given.get("bias"))
+    is_grouped = operation == "rms_norm" and weight is not None and weight.dim() > len(given["axis"])
+    if is_grouped:  # The plain operator's derivatives take none such.
+        grouped, weight = given["weight"].to(x.dtype) + given["weight_offset"], None
     plain = given | {"x": x, "weight": weight, "bias": bias, "activation": None, "dtype": None}
     operator = getattr(_forward, operation.removeprefix("add_"))
     if operation == "batch_norm" and given["mean"] is None:
         operator = _forward.batch_norm_with_moments
     n = operator(*[plain[name] for name in operator.names])
-    return after_norm(n[0] if isinstance(n, tuple) else n, given).to(dtype)
+    n = n[0] if isinstance(n, tuple) else n
+    return after_norm(n * grouped if is_grouped else n, given).to(dtype)
 
 
 def results(operation: str, given: dict[str, Any]) -> tuple[Tensor, ...]:

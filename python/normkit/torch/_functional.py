@@ -116,8 +116,9 @@ def rms_norm(
         return handle_torch_function(rms_norm, tensors, *arguments, **keywords)
     epilogue = read_epilogue("rms_norm", activation, negative_slope, dtype)
     require_tensors("rms_norm", input, weight=weight)
-    axes = trailing_axes("rms_norm", input, normalized_shape, weight)
-    if given := read_neighbours("rms_norm", input, keywords):
+    given = read_neighbours("rms_norm", input, keywords)
+    axes = trailing_axes("rms_norm", input, normalized_shape, weight, may_be_grouped=bool(given))
+    if given:
         given.update(weight=weight, axis=axes, eps=_rms_eps(input, eps))
         return fuse("rms_norm", input, epilogue, "rms_norm", weight_offset=weight_offset, **given)
     x = in_image_order(as_autocast_would(input, "rms_norm", dtype))

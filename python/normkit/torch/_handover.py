@@ -27,6 +27,8 @@ def norm_obstacle(input: Any, module: nn.Module) -> str | None:
     """As `obstacle`, for one of `torch.nn`'s norms."""
     # Only RMSNorm's original takes a weight of any type.
     kind = obstacle(input, module if isinstance(module, nn.RMSNorm) else None)
+    if type(module._parameters.get("weight")).__name__ == "ExpandedWeight":
+        return "a weight for `call_for_per_sample_grads`"
     if kind is None and is_dynamo_compiling() and is_left_to_compiler(module, input):
         return _COMPILER
     return kind

@@ -27,8 +27,11 @@ bool prefers_form(const Problem& problem) {
   };
   const bool is_all_latency =
       problem.groups < kTuning.min_formed_rows && problem.length > kMaxBlock;
+  const bool is_all_traffic = problem.groups * problem.length > kTuning.max_formed_elements &&
+                              problem.length > kMaxBlock && !problem.has(kResidual) &&
+                              !problem.epilogue.has_offset();
   return problem.rule.statistic == Statistic::l2_norm && problem.element_bytes(kX) == 2 &&
-         !is_all_latency && problem.length >= kTuning.min_formed_row &&
+         !is_all_traffic && !is_all_latency && problem.length >= kTuning.min_formed_row &&
          problem.length <= kTuning.max_formed_row && !problem.changes_type() &&
          !problem.epilogue.has_activation() && KeptDigits::suit(problem) &&
          std::ranges::all_of(std::array{kX, kY, kWeight, kAddend, kResidual}, is_packed);

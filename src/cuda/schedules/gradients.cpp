@@ -46,9 +46,13 @@ std::optional<GradientRowPlan> plan_gradient_rows(const Gradients& problem, int 
   constexpr Index kMany = kFew * 3 / 2;
   const bool takes_many =
       team_for(kFew) > kMaxGradientTeam || team_for(kMany) * kMany < team_for(kFew) * kFew;
-  const bool takes_most =
-      team_for(kMany) > kMaxGradientTeam && !problem.has(kDbias) && problem.element_bytes(kX) == 2;
-  const Index elements = takes_most ? 2 * kFew : takes_many ? kMany : kFew;
+  const Index fewer = takes_many ? kMany : kFew;
+  // A row's fixed work counts for half as much beside twice the elements.
+  const bool is_worth_most = problem.length >= Index{2} * kFew * kWarp && !problem.has(kDsum) &&
+                             team_for(2 * kFew) * 2 * kFew <= team_for(fewer) * fewer;
+  const bool takes_most = (is_worth_most || team_for(fewer) > kMaxGradientTeam) &&
+                          !problem.has(kDbias) && problem.element_bytes(kX) == 2;
+  const Index elements = takes_most ? 2 * kFew : fewer;
   const Index team = team_for(elements);
   const Index block = team > kWarp ? team : 128;
   const Index streams = problem.has(kDsum) ? 3 : 2;
@@ -71,54 +75,6 @@ std::optional<GradientRowPlan> plan_gradient_rows(const Gradients& problem, int 
                          .has_uniform_dy = has_uniform_dy,
                          .blocks = blocks,
                          .shared_bytes = shared_bytes};
-}
-
-/// A dy that is dense along another axis than dx first goes there, as kernels read and write each
-/// element in one thread.
-std::optional<Transposition> plan_transposition(const Gradients& problem) {
-  constexpr Index kMinSide = 16;
-  if (!problem.has(kDx) || problem.operands[kDy].dtype != problem.operands[kDx].dtype ||
-      problem.neighbours.pairs != 0)
-    return std::nullopt;
-  const int rank = problem.kept_rank + problem.reduced_rank;
-  const auto dense_axis = [&](int role) {
-    return std::find_if(
-               problem.axes.begin(), problem.axes.begin() + rank,
-               [&](const auto& axis) { return axis.size >= kMinSide && axis.stride[role] == 1; }) -
-           problem.axes.begin();
-  };
-  const auto written = dense_axis(kDx);
-  const auto read = dense_axis(kDy);
-  if (written == rank || read == rank || written == read || problem.axes[written].stride[kDy] == 0)
-    return std::nullopt;
-  Transposition copy;
-  copy.operands = {problem.operands[kDx], problem.operands[kDy]};
-  const auto axis_of = [&](auto i) -> Axis<2> {
-    return {problem.axes[i].size, {problem.axes[i].stride[kDx], problem.axes[i].stride[kDy]}};
-  };
-  AxisTable<2> others({}, 0);
-  for (int i = 0; i < rank; ++i) {
-    if (i != written && i != read) others.axes[others.rank++] = axis_of(i);
-  }
-  copy.arrange(others);
-  copy.axes[copy.kept_rank] = axis_of(written);
-  copy.axes[copy.kept_rank + 1] = axis_of(read);
-  copy.reduced_rank = 2;
-  return copy;
-}
-
-std::optional<ElementwiseProblem> plan_widening(const Gradients& problem) {
-  if (!problem.has(kDx) || problem.dtype() != DType::float32 || problem.element_bytes(kDy) != 2)
-    return std::nullopt;
-  ElementwiseProblem copy;
-  copy.operands = {problem.operands[kDx], problem.operands[kDy]};
-  AxisTable<3> axes({}, 0);
-  for (int i = 0; i < problem.kept_rank + problem.reduced_rank; ++i) {
-    const Axis<kGradientRoles>& own = problem.axes[i];
-    if (own.size != 1) axes.axes.at(axes.rank++) = {own.size, {own.stride[kDx], own.stride[kDy]}};
-  }
-  copy.arrange(axes);
-  return copy;
 }
 
 class Planner {
@@ -150,8 +106,9 @@ class Planner {
     // Only the careful path leaves a lone tiny element's x̂ at exactly 0.
     if (problem_.length == 1 && problem_.rule.statistic == Statistic::moments)
       return plan_carefully();
-    schedule_.transposition = plan_transposition(problem_);
-    dy_role_ = schedule_.transposition ? kDx : kDy;
+    if (problem_.has(kDx) && problem_.neighbours.pairs == 0 &&
+        plan_transposition(copy_of(problem_, kDy, kDx)))
+      copy_dy();
     const bool needs_rows = problem_.has(kXScale) || problem_.neighbours.pairs != 0 ||
                             problem_.has(kDresidual) ||
                             (problem_.has(kDx) && problem_.operands[kDx].dtype != problem_.dtype());
@@ -170,9 +127,14 @@ class Planner {
   }
 
  private:
+  void copy_dy() {
+    schedule_.copy_of_dy = copy_of(problem_, kDy, kDx);
+    dy_role_ = kDx;
+  }
+
   void plan_carefully() {
     schedule_.kernel = Kernel::careful;
-    schedule_.transposition.reset();
+    schedule_.copy_of_dy.reset();
     sum_elements();
   }
 
@@ -239,8 +201,9 @@ class Planner {
 
   void plan_tiles() {
     schedule_.kernel = Kernel::tiles;
-    schedule_.widening = plan_widening(problem_);
-    if (schedule_.widening) dy_role_ = kDx;
+    // Tiles take no tensor that is narrower than x.
+    if (problem_.has(kDx) && problem_.element_bytes(kDy) == 2 && problem_.dtype() == DType::float32)
+      copy_dy();
     const TilePlan& plan = schedule_.tiles = cuda::plan_tiles(problem_, dy_role_, device_);
     SumPlan& sums = schedule_.sums;
     sums.mending_blocks =
@@ -289,8 +252,7 @@ GradientSchedule Scheduler::prepare(const Gradients& problem) const {
 void Scheduler::describe(const Gradients& problem, const GradientSchedule& schedule,
                          Kernels& list) {
   using enum GradientSchedule::Kernel;
-  if (schedule.transposition) list.push_back({"transposition", "dy into dx", 1});
-  if (schedule.widening) list.push_back({"elementwise", "dy into dx", 1});
+  if (const auto& copy = schedule.copy_of_dy) describe(*copy, prepare(*copy), list);
   const UnitPlan& units = schedule.rows;
   const bool is_known = problem.has(kRstd) || problem.has(kVariance);
   if (schedule.kernel == plain_rows)

@@ -134,11 +134,9 @@ void Scheduler::describe(const LrnProblem& /*problem*/, const Shaped<LrnPlan>& s
                   plan.kernel == LrnPlan::Kernel::direct});
 }
 
-void Scheduler::describe(const Step& step, const Schedule& /*schedule*/, Kernels& list) {
-  if (std::holds_alternative<ElementwiseProblem>(step))
-    list.push_back({"elementwise", "a pack to a thread", 1});
-  if (std::holds_alternative<MergeProblem>(step))
-    list.push_back({"merge_moments", "a team to a group", 1});
+void Scheduler::describe(const MergeProblem& /*problem*/, const Schedule& /*schedule*/,
+                         Kernels& list) {
+  list.push_back({"merge_moments", "a team to a group", 1});
 }
 
 const Support& PlanningBackend::support(Device /*device*/) const {
