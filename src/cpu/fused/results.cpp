@@ -14,8 +14,21 @@ Cut cut_of(const Fused& problem) {
   return {problem, problem.neighbours.pairs != 0 || problem.has(kValues)};
 }
 
+bool has_plain_rows(const Fused& problem) {
+  Problem rows = plain_problem(problem);
+  rows.axes[1] = rows.reduced()[0];
+  rows.kept_rank = 1;
+  // What is rotated goes to a buffer first.
+  if (problem.neighbours.pairs != 0) rows.drop(kY);
+  return is_one_tile(rows);
+}
+
+/// It is several times as quick as the stages, and gives the very y that a call has without values.
 bool takes_plain_kernel(const Fused& problem) {
-  return problem.has(kValues) && problem.has_plain_y() && !problem.only_quantizes;
+  if (problem.only_quantizes) return false;
+  if (problem.neighbours.pairs == 0) return problem.has(kValues) && problem.has_plain_y();
+  return !problem.has(kXScale) && !problem.has(kYScale) && !problem.has(kYShift) &&
+         !problem.epilogue.has_activation() && has_plain_rows(problem);
 }
 
 template <class C>
@@ -36,7 +49,11 @@ class ResultWalker : BlockWalker<C, Fused> {
   void run(Index tile, Index first_block, Index end_block) {
     const Block first = cut_.block(tile, first_block);
     if (problem_.only_quantizes) return quantize(first, this->input(kX, first));
-    if (takes_plain_kernel(problem_)) return quantize(first, run_plain_kernel(first));
+    if (plain_y_ != nullptr) {
+      run_plain_kernel(first);
+      return problem_.neighbours.pairs != 0 ? store(first)
+                                            : quantize(first, this->buffered(results_));
+    }
     if (problem_.has(kResidual))
       this->for_each_block(tile, [&](const Block& block) { add(block); });
     this->summarize(tile);
@@ -86,6 +103,10 @@ class ResultWalker : BlockWalker<C, Fused> {
     if (epilogue.has_activation())
       kernels_.activate(this->computing(block), results_, {epilogue.activation, epilogue.slope, 0},
                         nullptr);
+    store(block);
+  }
+
+  void store(const Block& block) {
     if (problem_.neighbours.pairs != 0) this->rotate(block, results_, 1);
     if (problem_.has(kY))
       kernels_.write(block.shape, this->buffered(results_), this->streamed(kY, block));
@@ -110,8 +131,8 @@ class ResultWalker : BlockWalker<C, Fused> {
     }
   }
 
-  /// So that the values are those of the very y that the call has without them.
-  Buffered<C> run_plain_kernel(const Block& block) {
+  /// Leaves y in the results, or what is to be rotated.
+  void run_plain_kernel(const Block& block) {
     Tile tile = {block.shape.lines,
                  block.shape.width,
                  block.shape.width,
@@ -130,10 +151,11 @@ class ResultWalker : BlockWalker<C, Fused> {
       tile.operands[role] = {own.data, own.dtype, own.line_stride, own.stride};
     }
     TileOperand& y = tile.operands[kY];
+    const bool rotates = problem_.neighbours.pairs != 0;
+    if (rotates) y = {results_, kDTypeOf<C>, block.shape.pitch, 1};
     if (y.data == nullptr) y = {plain_y_, problem_.neighbours.y_dtype, block.shape.width, 1};
     kernels().rows[problem_.dtype()](tile);
-    kernels_.read(block.shape, {y.data, y.dtype, y.group_stride, 1}, results_);
-    return this->buffered(results_);
+    if (!rotates) kernels_.read(block.shape, {y.data, y.dtype, y.group_stride, 1}, results_);
   }
 
   void quantize(const Block& block, Buffered<C> y) const {
@@ -206,10 +228,7 @@ bool quantizes_within(const Fused& problem) {
   // Without the values, interleaved groups are summed as columns, which gives y other bits.
   if (!problem.has_plain_y())
     return problem.neighbours.pairs != 0 || !problem.groups_are_interleaved();
-  Problem rows = plain_problem(problem);
-  rows.kept_rank = 1;
-  rows.axes[1] = plain_problem(problem).reduced()[0];
-  return is_one_tile(rows);
+  return has_plain_rows(problem);
 }
 
 Schedule schedule(const Fused& problem, Threads& threads) {

@@ -196,10 +196,11 @@ class BlockWalker {
   [[nodiscard]] Outcome<C> outcome(Index slot, Index group) const {
     const Summary<double> summary = wide_summary(slot, group);
     const double divisor = detail::divisor_of(summary, problem_.rule);
-    if (summary.scale != 1 || !is_ordinary_divisor(divisor) || summary.variance <= 0 ||
-        problem_.rule.statistic == Statistic::given)
+    if (summary.scale != 1 || !is_ordinary_divisor(divisor) || summary.variance <= 0)
       return finish_carefully<C>(summary, problem_.rule);
     const double rstd = 1 / divisor;
+    if (problem_.rule.statistic == Statistic::given)
+      return {transform_for<C>(summary.pivot, divisor), {summary.pivot, summary.variance, rstd}};
     return {{1, static_cast<C>(summary.pivot), static_cast<C>(rstd),
              -static_cast<C>(summary.offset * rstd)},
             {summary.pivot + summary.offset, summary.variance, rstd}};
@@ -225,6 +226,7 @@ class BlockWalker {
     const Neighbours& neighbours = problem_.neighbours;
     const std::array tables = {strided(problem_, kCos, {block.shape, block.group, 0}),
                                strided(problem_, kSin, {block.shape, block.group, 0})};
+    const std::array bytes = {problem_.element_bytes(kCos), problem_.element_bytes(kSin)};
     Index position = 0;
     for (Index line = 0; line < block.shape.lines; ++line, values += block.shape.pitch) {
       if (line == 0 || problem_.kept()[0].stride[kPositions] != 0)
@@ -237,7 +239,7 @@ class BlockWalker {
         Strided from = tables[table];
         from.data = static_cast<std::byte*>(from.data) +
                     (((line * from.line_stride) + (position * neighbours.position_stride[table])) *
-                     problem_.element_bytes(kCos + table));
+                     bytes[table]);
         if (std::exchange(place_of_angles_[table], from.data) != from.data)
           kernels_.read({1, neighbours.pairs, 0, false}, from, angles_[table]);
       }

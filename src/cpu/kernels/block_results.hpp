@@ -277,13 +277,15 @@ struct ResultStages {
   }
 
   static bool modulate(const BlockShape& shape, Input s, const BlockGroups<C>& all,
-                       const Modulation<C>& given, bool centres, C* z) {
+                       const Modulation<C>& given, bool centres, C* __restrict z) {
     const Tag<C> d;
     const BlockGroups<C> groups = all;
     const Modulation<C> by = given;
     const Index pitch = shape.pitch;
     const V least = splat(std::numeric_limits<C>::min());
-    auto are_finite = hn::FirstN(d, kLanes<C>);
+    // As integers, magnitudes keep their order, and a NaN is the largest.
+    const hn::RebindToSigned<Tag<C>> di;
+    auto largest = hn::Zero(di);
     auto may_have_lost = hn::FirstN(d, 0);
     for_each_with_groups<C>(shape, [&](Index line, Index i, const auto& own) NORMKIT_INLINE_LAMBDA {
       const V value = load(s.line(line) + i);
@@ -293,8 +295,7 @@ struct ResultStages {
       const V n = hn::MulAdd(normalized, weight, load(by.bias.line(line) + i));
       const V result = hn::MulAdd(n, scale, load(by.shift.line(line) + i));
       store(result, z + (line * pitch) + i);
-      are_finite =
-          hn::And(are_finite, hn::Le(hn::Abs(result), splat(std::numeric_limits<C>::max())));
+      largest = hn::Max(largest, hn::BitCast(di, hn::Abs(result)));
       const auto is_tiny = hn::Lt(hn::Min(hn::Abs(normalized), hn::Abs(n)), least);
       if (hn::AllFalse(d, is_tiny)) [[likely]]
         return;
@@ -303,7 +304,8 @@ struct ResultStages {
       const auto counts = centres ? is_tiny : hn::AndNot(hn::Eq(value, hn::Zero(d)), is_tiny);
       may_have_lost = hn::Or(may_have_lost, hn::And(counts, magnifies));
     });
-    return !hn::AllTrue(d, are_finite) || !hn::AllFalse(d, may_have_lost);
+    return !std::isfinite(std::bit_cast<C>(hn::GetLane(hn::MaxOfLanes(di, largest)))) ||
+           !hn::AllFalse(d, may_have_lost);
   }
 
   static void rotate(C* line, const C* cos, const C* sin, Index pairs, bool is_interleaved,
@@ -338,7 +340,6 @@ struct ResultStages {
     });
   }
 
-  // As integers, magnitudes keep their order, and a NaN is the largest.
   static C largest_magnitude(const C* values, Index count) {
     const hn::RebindToSigned<Tag<C>> di;
     auto largest = hn::Zero(di);
