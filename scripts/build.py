@@ -77,6 +77,9 @@ def _with_python(name: str, nvcc: Path | None, options: Mapping[str, str], *, te
     if nvcc:
         settings["CMAKE_CUDA_COMPILER"] = str(nvcc)
         settings["CMAKE_CUDA_ARCHITECTURES"] = cuda_toolkit.architectures()
+        # Optimizing is three quarters of the kernels' time to compile, and here none would run.
+        only_checks = IN_CI and not cuda_toolkit.gpu_architecture()
+        settings["CMAKE_CUDA_FLAGS"] = "--Ofast-compile=max" if only_checks else ""
     if settings["NORMKIT_WEBGPU"] != "OFF":
         environment.require(environment.WGPU)
     return _configure_native(name, settings, tests=tests)

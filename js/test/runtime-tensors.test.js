@@ -46,7 +46,7 @@ for (const [library, wrap] of [
     const gone = threeAndFour();
     gone.dispose();
     await rejects(call(gone), "invalid_value", "lp_normalize: x has been disposed of");
-    await rejects(call(new Tensor("uint8", [1], [1])), "invalid_type", /x.data is an? Uint8Array/);
+    await rejects(call(new Tensor("uint8", [1], [1])), "invalid_type", /x.dtype is 'uint8'/);
     const onGpu = Tensor.fromGpuBuffer({ mapAsync() {}, size: 4 }, { dims: [1] });
     await rejects(call(onGpu), "invalid_value", /x is a GPUBuffer, but the back end is wasm$/);
     const texture = Tensor.fromTexture({}, { width: 1, height: 1 });

@@ -72,7 +72,7 @@ struct ElementwiseProblem : Layout<3> {
 template <int kOperands>
 ElementwiseProblem copy_of(const Layout<kOperands>& layout, int from, int to) {
   ElementwiseProblem copy;
-  copy.operands = {layout.operands[to], layout.operands[from]};
+  copy.operands = {layout.operands[to], layout.operands[from], Operand()};
   AxisTable<3> table({}, 0);
   for (int i = 0; i < layout.kept_rank + layout.reduced_rank; ++i) {
     const Axis<kOperands>& own = layout.axes[i];

@@ -54,7 +54,7 @@ struct Tuning {
   Index min_formed_rows = 128;
   Index min_formed_row = 128;
   Index max_formed_row = 8192;
-  Index max_formed_elements = 16777216;  ///< Of long rows with neither a residual nor an offset.
+  Index max_formed_elements = 33554432;  ///< Of long rows with neither a residual nor an offset.
   Index min_tiled_length = 256;
   Index max_tiled_columns = 8192;
   Index max_tiled_run_bytes = 65536;  ///< Of a group that is one stretch of memory.

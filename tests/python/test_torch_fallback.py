@@ -173,7 +173,8 @@ def test_per_sample_gradients_of_expanded_weights():
     from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
 
     models, x = pair(nn.Sequential(nn.GroupNorm(2, 4), nn.LayerNorm(8))), torch.randn(3, 4, 8)
+    results = [call_for_per_sample_grads(models[0])(x)]
     with pytest.warns(UserWarning, match="call_for_per_sample_grads"):
-        for model in models:
-            call_for_per_sample_grads(model)(x).sin().sum().backward()
+        results.append(call_for_per_sample_grads(models[1])(x))
+    torch.stack(results).sin().sum().backward()
     torch.testing.assert_close(*([p.grad_sample for p in each.parameters()] for each in models))

@@ -317,3 +317,14 @@ def test_quantizing_says_that_it_has_no_gradient():
 def test_a_bad_keyword_is_refused_by_name(keywords, error, message):
     with pytest.raises(error, match=message):
         nt.layer_norm(torch.ones(2, 8), (8,), **keywords)
+
+
+@pytest.mark.parametrize("name", ["layer_norm", "batch_norm"])
+def test_float64_sums_keep_their_bound_over_many_equal_terms(torch_device, name):
+    x = torch.randn(200_000, 16, dtype=torch.float64, device=torch_device, requires_grad=True)
+    weight, bias = (x.new_ones(16).requires_grad_() for _ in range(2))
+    arguments = [(16,), weight, bias] if name == "layer_norm" else [None, None, weight, bias, True]
+    getattr(nt, name)(x, *arguments, scale=x.new_full((), 2)).backward(torch.full_like(x, 0.1))
+    torch.testing.assert_close(bias.grad, torch.full_like(bias, 40_000), rtol=2e-15, atol=0)
+    if name == "batch_norm":  # Equal terms cancel against their mean.
+        assert x.grad.abs().max() < 2e-15

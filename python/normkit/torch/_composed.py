@@ -64,7 +64,9 @@ def _of_sum(operation: str, x: Tensor, given: dict[str, Any]) -> Tensor:
     else:  # A rounded product would lose the spread of a row with a large mean.
         x = _scaled(x, given, torch.float32 if x.dtype.itemsize == 2 else torch.float64)
     weight, bias = affine_parameters(x, given.get("weight"), given.get("bias"))
-    is_grouped = operation == "rms_norm" and weight is not None and weight.dim() > len(given["axis"])
+    is_grouped = (
+        operation == "rms_norm" and weight is not None and weight.dim() > len(given["axis"])
+    )
     if is_grouped:  # The plain operator's derivatives take none such.
         grouped, weight = given["weight"].to(x.dtype) + given["weight_offset"], None
     plain = given | {"x": x, "weight": weight, "bias": bias, "activation": None, "dtype": None}

@@ -2,7 +2,7 @@
 // groups' Σg and Σg·x̂, and then gives dx. A tile of one block is read once.
 //
 // An output that is a sum has a float64 table in each *band*, a fixed range of tiles that one
-// thread takes in order.
+// thread takes in order. For float64 input a second table follows, into which the first is carried.
 #include "core/careful_gradients.hpp"
 #include "core/fail.hpp"
 #include "core/underflow.hpp"
@@ -28,18 +28,19 @@ class Tables {
   Layout<kGradientRoles> layout;
   Index bands;
 
-  Tables(const Gradients& problem, const Cut& cut, Arena& arena) : layout(problem), cut_(cut) {
+  Tables(const Gradients& problem, const Cut& cut, Arena& arena)
+      : layout(problem), cut_(cut), parts_(problem.dtype() == DType::float64 ? 2 : 1) {
     for (const Role role : kSummed) {
       if (is_summed(problem, role)) number_densely(role);
     }
     const Index budget =
         std::max(problem.groups * problem.length * problem.element_bytes(kX) / 25, Index{1} << 20);
     bands = problem.length == 0 ? 0 : std::min(cut.tiles(), kMaxBands);
-    while (bands > 1 && entries() * Index{sizeof(double)} > budget) bands /= 2;
+    while (bands > 1 && parts_ * entries() * Index{sizeof(double)} > budget) bands /= 2;
     for (const Role role : kSummed) {
       for (Index band = 0; band < bands && sizes_[role] != 0; ++band) {
         const auto [first, end] = range(role, band);
-        tables_[role - kDweight][band] = arena.take<double>(end - first);
+        tables_[role - kDweight][band] = arena.take<double>(parts_ * (end - first));
       }
     }
   }
@@ -53,7 +54,7 @@ class Tables {
       if (sizes_[role] == 0) continue;
       const auto [first, end] = range(role, band);
       double* const table = tables_[role - kDweight][band];
-      std::fill_n(table, end - first, 0.0);
+      std::fill_n(table, parts_ * (end - first), 0.0);
       // Only the band's own range of this is ever used.
       const std::uintptr_t origin = reinterpret_cast<std::uintptr_t>(table) -
                                     (static_cast<std::uintptr_t>(first) * sizeof(double));
@@ -61,6 +62,19 @@ class Tables {
                             DType::float64};  // NOLINT(*-no-int-to-ptr)
     }
     return own;
+  }
+
+  /// Returns how many entries it has gone through.
+  Index carry(Index band) const {
+    Index count = 0;
+    for (const Role role : kSummed) {
+      if (sizes_[role] == 0) continue;
+      const auto [first, end] = range(role, band);
+      double* const low = tables_[role - kDweight][band];
+      carry_into(low + (end - first), low, end - first);
+      count += end - first;
+    }
+    return count;
   }
 
   void write(const Gradients& problem, Role role, const Workers& workers) const {
@@ -84,12 +98,14 @@ class Tables {
     const auto [data, dtype] = problem.operands[role];
     workers.for_each_in_tasks(elements.groups, 2048, [&](Index number) {
       const std::array<Index, 4> at = elements.kept().offsets(number);
-      double sum = 0;
+      CompensatedSum<double> total;
       for (Index band = 0; band < bands; ++band) {
         const auto [first, end] = ranges[band];
-        if (at[kEntry] >= first && at[kEntry] < end)
-          sum += tables_[role - kDweight][band][at[kEntry] - first];
+        if (at[kEntry] < first || at[kEntry] >= end) continue;
+        const double* const own = tables_[role - kDweight][band] + (at[kEntry] - first);
+        total.add(parts_ == 1 ? own[0] : own[0] + own[end - first]);
       }
+      double sum = total.total;
       if (bands != 0) sum *= slope_of_operand<double>(problem, role, at[kGroup], at[kElement]);
       write_float(data, dtype, at[kOutput], sum);
     });
@@ -129,6 +145,7 @@ class Tables {
   }
 
   const Cut& cut_;
+  Index parts_;
   std::array<Index, kGradientRoles> sizes_{};
   std::array<std::array<double*, kMaxBands>, kDyShift - kDweight + 1> tables_{};
 };
@@ -159,7 +176,21 @@ class GradientWalker : BlockWalker<C, Gradients> {
     }
   }
 
-  void run(Index tile, const Sums& sums) {
+  void run_band(const Tables& tables, Index band) {
+    const Sums sums = tables.open(band);
+    Index due = 0;
+    const auto carry = [&] {
+      // After a few additions to each entry, and never for more work than those were.
+      due -= cut_.buffer_elements();
+      if (std::is_same_v<C, double> && due < 0) due = 4 * tables.carry(band);
+    };
+    for (Index tile = tables.first_tile(band); tile < tables.first_tile(band + 1); ++tile)
+      run(tile, sums, carry);
+  }
+
+ private:
+  template <class Carry>
+  void run(Index tile, const Sums& sums, const Carry& carry) {
     const Block first = cut_.block(tile, 0);
     const bool is_given = problem_.rule.statistic == Statistic::given;
     this->summarize(tile);
@@ -175,7 +206,10 @@ class GradientWalker : BlockWalker<C, Gradients> {
       weigh(block, groups_);
       pass_back_epilogue(block, sums);
       if (is_given) differentiate(block, sums);
+      this->carry_totals(first.groups());
+      carry();
     });
+    this->gather_totals(first.groups());
     for (Index slot = 0; slot < first.groups(); ++slot) finish(slot, first.group + slot);
     if (!is_given) {
       BlockGroups<C> without_totals = groups_;
@@ -183,6 +217,7 @@ class GradientWalker : BlockWalker<C, Gradients> {
       this->for_each_block(tile, [&](const Block& block) {
         if (cut_.blocks() > 1) weigh(block, without_totals);
         differentiate(block, sums);
+        carry();
       });
     }
     for (Index slot = 0; slot < first.groups(); ++slot) {
@@ -193,7 +228,6 @@ class GradientWalker : BlockWalker<C, Gradients> {
     }
   }
 
- private:
   [[nodiscard]] Coefficients<C> start(Index slot, Index group) const {
     const Rule& rule = problem_.rule;
     const Summary<double> summary = this->wide_summary(slot, group);
@@ -329,11 +363,8 @@ Index walk(const Gradients& problem, const Workers& workers, std::byte* workspac
   const Walkers<GradientWalker<C>> walkers(count, arena, problem, cut);
   if (workspace == nullptr) return arena.used();
   if (tables.bands != 0) {
-    workers.for_each(tables.bands, [&](Index band, int worker) {
-      const Layout<kGradientRoles> sums = tables.open(band);
-      for (Index tile = tables.first_tile(band); tile < tables.first_tile(band + 1); ++tile)
-        walkers[worker].run(tile, sums);
-    });
+    workers.for_each(tables.bands,
+                     [&](Index band, int worker) { walkers[worker].run_band(tables, band); });
   }
   for (const Role role : {kGSum, kGxSum}) {
     if (problem.length != 0 || !problem.has(role)) continue;

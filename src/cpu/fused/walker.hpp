@@ -10,6 +10,15 @@
 
 namespace normkit::cpu {
 
+/// Leaves in each low part what its high part can't hold, which compensates a sum over many blocks.
+inline void carry_into(double* high, double* low, Index count) {
+  for (Index i = 0; i < count; ++i) {
+    const double next = high[i] + low[i];
+    low[i] = std::isfinite(next) ? low[i] - (next - high[i]) : 0;
+    high[i] = next;
+  }
+}
+
 template <class C, class Norm>
 class BlockWalker {
  public:
@@ -143,6 +152,20 @@ class BlockWalker {
 
   void clear_totals(Index groups) const {
     for (double* const totals : groups_.totals) std::fill_n(totals, groups, 0.0);
+    for (double* const high : high_totals_) std::fill_n(high, groups, 0.0);
+  }
+
+  void carry_totals(Index groups) const {
+    if constexpr (std::is_same_v<C, double>) {
+      for (const int sum : {0, 1}) carry_into(high_totals_[sum], groups_.totals[sum], groups);
+    }
+  }
+
+  void gather_totals(Index groups) const {
+    for (const int sum : {0, 1}) {
+      for (Index slot = 0; slot < groups; ++slot)
+        groups_.totals[sum][slot] += high_totals_[sum][slot];
+    }
   }
 
   /// Finds the summaries of a tile's groups, and which of them `is_careful_`.
@@ -260,7 +283,6 @@ class BlockWalker {
 
  private:
   void sum_moments(Index tile, Index groups, bool is_l1) {
-    for (double* const high : high_totals_) std::fill_n(high, groups, 0.0);
     for_each_block(tile, [&](const Block& block) {
       const Buffered<C> s = normalized_input(block);
       BlockShape piece =
@@ -268,25 +290,10 @@ class BlockWalker {
       for (Index first = 0; first < block.shape.width; first += piece.width) {
         piece.width = std::min(Cut::summed_at_once(block.shape), block.shape.width - first);
         kernels_.sum_moments(piece, {s.data + first, s.pitch}, groups_, is_l1);
-        if constexpr (std::is_same_v<C, double>) carry_totals(groups);
+        carry_totals(groups);
       }
     });
-    for (const int sum : {0, 1}) {
-      for (Index slot = 0; slot < groups; ++slot)
-        groups_.totals[sum][slot] += high_totals_[sum][slot];
-    }
-  }
-
-  /// Leaves in each total what its high part can't hold, which compensates a sum over many blocks.
-  void carry_totals(Index groups) const {
-    for (const int sum : {0, 1}) {
-      for (Index slot = 0; slot < groups; ++slot) {
-        double& low = groups_.totals[sum][slot];
-        double& high = high_totals_[sum][slot];
-        const double next = high + low;
-        low -= next - std::exchange(high, next);
-      }
-    }
+    gather_totals(groups);
   }
 
   std::array<Upcoming, 8> upcoming_;

@@ -46,13 +46,9 @@ std::optional<GradientRowPlan> plan_gradient_rows(const Gradients& problem, int 
   constexpr Index kMany = kFew * 3 / 2;
   const bool takes_many =
       team_for(kFew) > kMaxGradientTeam || team_for(kMany) * kMany < team_for(kFew) * kFew;
-  const Index fewer = takes_many ? kMany : kFew;
-  // A row's fixed work counts for half as much beside twice the elements.
-  const bool is_worth_most = problem.length >= Index{2} * kFew * kWarp && !problem.has(kDsum) &&
-                             team_for(2 * kFew) * 2 * kFew <= team_for(fewer) * fewer;
-  const bool takes_most = (is_worth_most || team_for(fewer) > kMaxGradientTeam) &&
-                          !problem.has(kDbias) && problem.element_bytes(kX) == 2;
-  const Index elements = takes_most ? 2 * kFew : fewer;
+  const bool takes_most =
+      team_for(kMany) > kMaxGradientTeam && !problem.has(kDbias) && problem.element_bytes(kX) == 2;
+  const Index elements = takes_most ? 2 * kFew : takes_many ? kMany : kFew;
   const Index team = team_for(elements);
   const Index block = team > kWarp ? team : 128;
   const Index streams = problem.has(kDsum) ? 3 : 2;
