@@ -223,7 +223,7 @@ def check_extreme_products(name, split, dtype, device):
             assert_within_bound(shard.grad, *[each[:, own] for each in exact], tolerance)
 
 
-def check_a_weight_enlarges_only_the_underflow(split, dtype, device):
+def check_a_weight_brings_back_an_underflow(split, dtype, device):
     tiny, huge = (1e-170, 1e160) if dtype == torch.float64 else (1e-30, 1e20)
     x = torch.logspace(np.log10(tiny), np.log10(huge), 12, dtype=torch.float64).to(dtype)[None]
     shard = own_part(x, split, 1, device)
@@ -233,9 +233,7 @@ def check_a_weight_enlarges_only_the_underflow(split, dtype, device):
     with localcontext(prec=100):
         rows, weight = as_decimals(x), Decimal(x.new_tensor(huge).item())
         exact = exact_rows(rows, rows, 0, False)[0][0][:, own]
-        lost = (exact < Decimal(torch.finfo(dtype).tiny)) * Decimal(torch.finfo(dtype).tiny)
-        scale = (exact + lost / Decimal(tolerance)) * weight
-        assert_within_bound(y, exact * weight, scale, tolerance)
+        assert_within_bound(y, exact * weight, exact * weight, tolerance)
 
 
 def check_running_statistics(device):
@@ -294,7 +292,7 @@ def main(store, device, rank):
             for name in ("sharded_layer_norm", "sharded_rms_norm", "sync_batch_norm"):
                 check_extremes(name, split, *options, device)
         for dtype in (torch.float64, torch.float32):
-            check_a_weight_enlarges_only_the_underflow(split, dtype, device)
+            check_a_weight_brings_back_an_underflow(split, dtype, device)
             for name in ("sharded_layer_norm", "sharded_rms_norm", "sync_batch_norm"):
                 check_extreme_products(name, split, dtype, device)
     check_higher_derivatives((9, 3), torch.float32, 1e7, device)

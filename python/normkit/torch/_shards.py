@@ -14,7 +14,8 @@ from torch.compiler import is_dynamo_compiling
 from normkit.torch import _backward, _forward, _frames
 from normkit.torch._checks import Epilogue
 from normkit.torch._derivatives import Norm
-from normkit.torch._jacobians import Groups
+from normkit.torch._functional import rms_norm
+from normkit.torch._jacobians import Groups, wide_dtype
 
 
 class Split(NamedTuple):
@@ -90,8 +91,10 @@ def normalize_shard(
         whole = Whole(counts.sum(), centre, frame.variance, frame.scale)
         frame = frame if split.is_centred else _frames.about_zero(frame)
         pivot, scale, mean, variance = _frames.reframe(frame, split.eps)
+        own = None
     else:
-        parts, counts = _gather(_forward.moments(x.detach(), split.axes), own_count, split.group)
+        own = _forward.moments(x.detach(), split.axes)
+        parts, counts = _gather(own, own_count, split.group)
         mean, variance = _forward.merge_moments(*parts, counts)
         whole = Whole(counts.sum(), mean, variance)
         pivot = scale = None
@@ -100,7 +103,7 @@ def normalize_shard(
     if _is_transformed():
         return _composed(x, weight, bias, whole.length, split).value(), whole
     statistics = (mean, variance, whole.length, pivot, scale)
-    return _NormalizeShard.apply(x, weight, bias, *statistics, split), whole
+    return _NormalizeShard.apply(x, weight, bias, *statistics, split, own), whole
 
 
 def _composed(
@@ -145,6 +148,27 @@ def _shard_of(tensors: Sequence[Any], split: Split) -> _Shard:
         x = _frames.in_frame(x, pivot, scale)
     eps = split.eps if scale is None else 0.0
     return _Shard(x, weight, bias, mean, variance, split.axes, eps, split.epilogue)
+
+
+def _weigh_without_underflow(x: Tensor, shard: _Shard, scale: Tensor | None, own: Any) -> Tensor:
+    """RMSNorm's y, of which `normalize` would lose what underflows before the weight is applied.
+
+    `rms_norm` brings that back, but takes no statistics. So x is scaled by about its rstd, and y by
+    what makes up for the rest, and for the divisor of this part with an eps of 1. `own` is the
+    part's moments, unless it has a frame.
+    """
+    mean, variance = own or _forward.moments(shard.x, shard.axes)
+    dtype, total = wide_dtype(x), shard.variance + shard.eps
+    rstd = total.rsqrt().masked_fill(total == 0, 0.0)
+    factor: Any = 1.0
+    if scale is None:
+        scale = rstd.clamp(torch.finfo(dtype).tiny, torch.finfo(dtype).max).to(dtype)
+        factor = scale.double()
+    rest = rstd / factor * (1 + variance.addcmul(mean, mean) * factor * factor).sqrt()
+    epilogue: Any = dict(zip(("activation", "negative_slope"), shard.epilogue, strict=False))
+    epilogue["dtype"] = (*shard.epilogue[2:], None)[0] or x.dtype
+    shape = x.shape[-len(shard.axes) :]
+    return rms_norm(x, shape, shard.weight, 1.0, x_scale=scale, scale=rest.to(dtype), **epilogue)
 
 
 def _narrow_gradients(
@@ -199,11 +223,15 @@ class _NormalizeShard(torch.autograd.Function):
         pivot: Tensor | None,
         scale: Tensor | None,
         split: Split,
+        own: tuple[Tensor, Tensor] | None,
     ) -> Tensor:
         tensors = (x, weight, bias, mean, variance, length, pivot, scale)
         ctx.save_for_backward(*tensors)
         ctx.split = split
-        return _shard_of(tensors, split).y()
+        shard = _shard_of(tensors, split)
+        if split.is_centred or weight is None or x.dtype == torch.float16 or x.numel() == 0:
+            return shard.y()
+        return _weigh_without_underflow(x, shard, scale, own)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
@@ -225,4 +253,4 @@ class _NormalizeShard(torch.autograd.Function):
             if is_flat is not None and found[0] is not None:
                 found[0].masked_fill_(is_flat, 0.0)
         kept = [each if is_needed else None for each, is_needed in zip(found, needed, strict=True)]
-        return (*kept, *[None] * 6)
+        return (*kept, *[None] * 7)
