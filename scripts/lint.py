@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -117,9 +118,18 @@ def _flags_from_build(sources: Sequence[str]) -> dict[str, list[str]]:
     folder = build.release(nvcc, tests=True).folder
     # A file that is newer than the last configuration would have no command.
     capture("cmake", "--build", folder, "--target", "build.ninja")
-    recorded = ["-p", str(folder)]
+    recorded = ["-p", str(_one_command_each(folder))]
     cuda = ["--", *_clang_cuda_flags(nvcc)] if nvcc else []
     return {source: cuda if source.endswith(".cu") else recorded for source in sources}
+
+
+def _one_command_each(folder: Path) -> Path:
+    """clang-tidy would check a kernel once for each instruction set. The widest is listed first."""
+    name, kept = "compile_commands.json", folder / "clang-tidy"
+    commands = {entry["file"]: entry for entry in json.loads((folder / name).read_text())[::-1]}
+    kept.mkdir(exist_ok=True)
+    (kept / name).write_text(json.dumps(list(commands.values())))
+    return kept
 
 
 def _clang_cuda_flags(nvcc: Path) -> list[str]:
