@@ -140,6 +140,9 @@ Lookahead plan_lookahead(const Problem& problem, const Geometry& grid,
 
 LrnPlan plan_lrn(const LrnProblem& problem, const DeviceProperties& device);
 
+/// Of the type in which kernels compute.
+constexpr Index number_bytes(DType dtype) { return dtype == DType::float64 ? 8 : 4; }
+
 std::string describe_grid(const Geometry& grid, Phase phase = Phase::whole);
 
 /// For one reduced axis of at most `max_unit_row`.

@@ -100,12 +100,7 @@ bool launch_grid_rows(const Problem& problem, const RowPlan& plan, void* exchang
         std::clamp(resident * queue.device.multiprocessors, plan.pieces.count, geometry.blocks);
     status = try_launch(kernel, geometry, queue, plan, exchange_buffer, problem);
   });
-  if (status == cudaErrorCooperativeLaunchTooLarge) {
-    cudaGetLastError();
-    return false;
-  }
-  check(status, queue.operation);
-  return true;
+  return was_accepted(status, queue);
 }
 
 }  // namespace normkit::cuda

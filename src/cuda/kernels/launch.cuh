@@ -67,6 +67,16 @@ cudaError_t try_launch(void (*kernel)(Parameters...), const Geometry& geometry, 
   return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
+/// False if the context is too small for a cooperative grid. Throws for any other failure.
+inline bool was_accepted(cudaError_t status, const Queue& queue) {
+  if (status == cudaErrorCooperativeLaunchTooLarge) {
+    cudaGetLastError();
+    return false;
+  }
+  check(status, queue.operation);
+  return true;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const Geometry& geometry, const Queue& queue,
             const Arguments&... arguments) {

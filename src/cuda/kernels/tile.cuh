@@ -389,12 +389,7 @@ bool launch_tile_kernel(const Norm& problem, const TilePlan& plan, const TileWor
     }
     return try_launch(chosen, geometry, queue, plan, workspace, problem);
   });
-  if (status == cudaErrorCooperativeLaunchTooLarge) {
-    cudaGetLastError();
-    return false;
-  }
-  check(status, queue.operation);
-  return true;
+  return was_accepted(status, queue);
 }
 
 }  // namespace normkit::cuda

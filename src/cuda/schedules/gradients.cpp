@@ -82,7 +82,7 @@ class Planner {
       : problem_(problem),
         device_(device),
         schedule_(schedule),
-        number_bytes_(problem.dtype() == DType::float64 ? 8 : 4) {}
+        number_bytes_(number_bytes(problem.dtype())) {}
 
   void plan() {
     if (problem_.groups * problem_.length == 0) {

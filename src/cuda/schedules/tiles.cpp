@@ -33,8 +33,6 @@ constexpr float kUnhidden = 0.38F;
 /// What L2 is asked for of a block's next tile.
 constexpr Index kBytesAhead = 32768;
 
-Index number_bytes(DType dtype) { return dtype == DType::float64 ? 8 : 4; }
-
 void set_pieces(TilePlan& plan, Index pieces, int batch) {
   const Index members = plan.members.divisor;
   plan.piece_lines = round_up(ceil_div(plan.lines, pieces), members);

@@ -212,8 +212,8 @@ std::optional<UnitPlan> plan_fused_gradient_rows(Gradients& problem, int dy_role
   for (const int role : kSummedRoles) {
     if (is_own_sum(role)) plan.sum_of.at(role) = static_cast<std::int16_t>(plan.sum_count++);
   }
-  const Index number_bytes = is_wide ? sizeof(double) : sizeof(float);
-  plan.shared_bytes = Index{plan.sum_count} * plan.block * each * kUnit * number_bytes;
+  plan.shared_bytes =
+      Index{plan.sum_count} * plan.block * each * kUnit * number_bytes(problem.dtype());
   const Index segments = problem.groups / segment;
   if (plan.shared_bytes > shared_limit(device)) return std::nullopt;
 
