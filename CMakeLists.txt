@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
-project(normkit VERSION 0.1.0 LANGUAGES C CXX
+project(normkit VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "Fast and accurate normalization operators for neural networks")
 
 set(NORMKIT_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (if nvcc is found), ON or OFF")

@@ -18,7 +18,7 @@ extern "C" {
 
 /** This header's release. normkit_version gives the library's. */
 #define NORMKIT_VERSION_MAJOR 0
-#define NORMKIT_VERSION_MINOR 1
+#define NORMKIT_VERSION_MINOR 2
 #define NORMKIT_VERSION_PATCH 0
 #define NORMKIT_VERSION_AT_LEAST(major, minor, patch)                                            \
   ((NORMKIT_VERSION_MAJOR * 1000000) + (NORMKIT_VERSION_MINOR * 1000) + NORMKIT_VERSION_PATCH >= \
@@ -789,7 +789,7 @@ NORMKIT_API normkit_status normkit_synchronize(normkit_device_kind device_kind,
  *
  * The strings given out here last as long as the library stays loaded. */
 
-/** The library's, such as "0.1.0". */
+/** The library's, such as "0.2.0". */
 NORMKIT_API const char* normkit_version(void);
 
 /** Limits CPU calls to `n` threads, the caller's among them. The default is

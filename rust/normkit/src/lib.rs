@@ -29,7 +29,7 @@ pub use tensor::{DType, Element, F8E4M3, F8E5M2, F8E8M0, Layout, Tensor, TensorM
 pub use threads::CurrentRayonPool;
 pub use threads::{ThreadPool, num_threads, set_num_threads};
 
-/// The version of the library that is linked, such as "0.1.0".
+/// The version of the library that is linked, such as "0.2.0".
 pub fn version() -> String {
     // SAFETY: the library gives a string that lasts.
     unsafe { std::ffi::CStr::from_ptr(normkit_sys::normkit_version()) }.to_string_lossy().into()
