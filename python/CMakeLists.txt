@@ -1,4 +1,6 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+# A wheel for Python 3.12 or newer has the stable ABI, which nanobind uses if it has this component.
+find_package(Python 3.10 REQUIRED
+             COMPONENTS Interpreter Development.Module NumPy ${SKBUILD_SABI_COMPONENT})
 if(NOT nanobind_ROOT AND NOT nanobind_DIR)
   execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
@@ -8,7 +10,8 @@ if(NOT nanobind_FOUND)
   message(FATAL_ERROR "The Python package needs: ${Python_EXECUTABLE} -m pip install nanobind")
 endif()
 
-nanobind_add_module(normkit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN normkit
+nanobind_add_module(normkit_python
+  STABLE_ABI NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN normkit
   src/adapted_library.cpp
   src/argument.cpp
   src/array.cpp
@@ -35,9 +38,12 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_
   # GCC copies a view with `rep movsq`, which is slow enough to start that a small call shows it.
   target_compile_options(normkit_python PRIVATE -mmemcpy-strategy=libcall:-1:noalign)
 endif()
-target_link_libraries(normkit_python PRIVATE normkit::normkit Python::NumPy ${CMAKE_DL_LIBS})
+# Python::NumPy would link one version's Python library on Windows.
+target_include_directories(normkit_python SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
+target_link_libraries(normkit_python PRIVATE normkit::normkit ${CMAKE_DL_LIBS})
 
 # Another copy of normkit, Highway or the CUDA runtime in the process must never bind to this one.
+# Windows exports only what is marked.
 if(APPLE)
   target_link_options(normkit_python PRIVATE "LINKER:-exported_symbol,_PyInit__native")
 elseif(UNIX)

@@ -35,8 +35,9 @@ _loading = threading.Lock()
 
 def library_path() -> Path:
     """Return the plug-in's shared library, which hosts in other languages can load too."""
-    path = Path(__file__).with_name("libnormkit_onnxruntime.so")
-    if not path.exists():
+    # The name has "lib" and ".so", but on Windows ".dll", and "lib" only from MinGW.
+    path = next(Path(__file__).parent.glob("*normkit_onnxruntime.*"), None)
+    if path is None:
         raise RuntimeError(
             "normkit was built without its ONNX Runtime plug-in, which needs the headers of ONNX "
             "Runtime 1.24 or newer. Install conda-forge's onnxruntime-cpp, or unpack a release of "

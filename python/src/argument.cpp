@@ -140,13 +140,15 @@ void* read_stream(const Argument& argument) {
 std::optional<DType> find_dtype(nb::handle spelled) {
   // Asking Python would double a small call's time, so each spelling is asked for once.
   static const nb::handle known = immortal(nb::dict());
+  static nb::handle torch_dtype;
   // NumPy also takes any object that has a `dtype`, which may change.
   const bool is_constant = PyUnicode_Check(spelled.ptr()) || PyType_Check(spelled.ptr()) ||
-                           std::string_view(Py_TYPE(spelled.ptr())->tp_name) == "torch.dtype" ||
-                           is_numpy_dtype(spelled);
+                           spelled.type().is(torch_dtype) || is_numpy_dtype(spelled);
   if (PyObject* number = is_constant ? PyDict_GetItem(known.ptr(), spelled.ptr()) : nullptr) {
     return static_cast<DType>(PyLong_AsLong(number));
   }
+  if (!is_constant && name_of_type(spelled) == "torch.dtype")
+    torch_dtype = immortal(nb::borrow(spelled.type()));
   const nb::str name(nb::module_::import_("normkit._arguments").attr("dtype_name")(spelled));
   const auto* found =
       std::ranges::find(kDTypeTable, std::string_view(name.c_str()), &DTypeInfo::name);
@@ -182,7 +184,7 @@ Device device_named(std::string_view kind, int index) {
 nb::object to_tuple(const Dims& dims) {
   nb::object tuple = checked(PyTuple_New(dims.size()));
   for (int i = 0; i < dims.size(); ++i) {
-    PyTuple_SET_ITEM(tuple.ptr(), i, checked(PyLong_FromLongLong(dims[i])).release().ptr());
+    set_item(tuple, i, checked(PyLong_FromLongLong(dims[i])));
   }
   return tuple;
 }
@@ -194,6 +196,14 @@ void set_python_error(const Error& error) {
 nb::object checked(PyObject* new_reference) {
   if (new_reference == nullptr) throw nb::python_error();
   return nb::steal(new_reference);
+}
+
+std::string name_of_type(nb::handle value) {
+  const nb::handle type = value.type();
+  std::string name = nb::str(type.attr("__name__")).c_str();
+  if (PyType_HasFeature(Py_TYPE(value.ptr()), Py_TPFLAGS_HEAPTYPE) != 0) return name;
+  const std::string module = nb::str(type.attr("__module__")).c_str();
+  return module == "builtins" ? name : module + "." + name;
 }
 
 nb::handle import_member(const char* module, const char* name) {

@@ -69,6 +69,20 @@ void set_python_error(const Error& error);
 /// Takes over a new reference from the C API, where null means that an exception is set.
 nb::object checked(PyObject* new_reference);
 
+/// `PyObject_CallOneArg`, which the stable ABI lacks. Null means that an exception is set.
+inline PyObject* call_with(nb::handle function, nb::handle argument) {
+  PyObject* const only = argument.ptr();
+  return PyObject_Vectorcall(function.ptr(), &only, 1, nullptr);
+}
+
+/// Fills a place of a new tuple.
+inline void set_item(nb::handle tuple, Py_ssize_t index, nb::object item) {
+  NB_TUPLE_SET_ITEM(tuple.ptr(), index, item.release().ptr());
+}
+
+/// The name of a value's type, as Python's own messages give it: "list", "numpy.ndarray".
+std::string name_of_type(nb::handle value);
+
 /// Keeps an object for the life of the process: a static destructor would run after Python's end.
 inline nb::handle immortal(nb::object object) { return object.release(); }
 

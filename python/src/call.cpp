@@ -144,7 +144,7 @@ nb::object Call::finish() {
   if (count == 1) return std::move(results_[0].array);
   nb::object tuple = checked(PyTuple_New(count));
   for (int i = 0; i < count; ++i) {
-    PyTuple_SET_ITEM(tuple.ptr(), i, results_[i].array.release().ptr());
+    set_item(tuple, i, std::move(results_[i].array));
   }
   return tuple;
 }

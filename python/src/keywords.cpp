@@ -22,13 +22,12 @@ class Bundle {
 
   /// The first member must not be None. The tuple keeps them all alive.
   void unpack(const Argument& given, std::initializer_list<int> slots, Values& values) {
-    if (!has(given.value) || PyTuple_GET_SIZE(given.value.ptr()) != std::ssize(slots)) {
-      given.refuse(ErrorCode::invalid_type, std::string("has type ") +
-                                                Py_TYPE(given.value.ptr())->tp_name +
+    if (!has(given.value) || NB_TUPLE_GET_SIZE(given.value.ptr()) != std::ssize(slots)) {
+      given.refuse(ErrorCode::invalid_type, "has type " + name_of_type(given.value) +
                                                 ", but must be a normkit." + name_ + " or None");
     }
     Py_ssize_t member = 0;
-    for (const int slot : slots) values[slot] = PyTuple_GET_ITEM(given.value.ptr(), member++);
+    for (const int slot : slots) values[slot] = NB_TUPLE_GET_ITEM(given.value.ptr(), member++);
     if (values[*slots.begin()].is_none()) {
       const nb::str first(given.value.attr("_fields")[0]);
       given.refuse(ErrorCode::invalid_type, std::string("has None as its ") + first.c_str());
@@ -96,12 +95,12 @@ nb::object with_quantized(nb::handle results, nb::handle out) {
   bool is_out = !out.is_none();
   for (Py_ssize_t i = 0; is_out && i < kMembers; ++i) is_out = results[i].is(out[i]);
   // As `Quantized._make` does, without its Python frame.
+  static const auto new_tuple = reinterpret_cast<newfunc>(PyType_GetSlot(&PyTuple_Type, Py_tp_new));
   const nb::object members = checked(PyTuple_GetSlice(results.ptr(), 0, kMembers));
-  nb::object quantized = is_out
-                             ? nb::borrow(out)
-                             : checked(PyTuple_Type.tp_new(quantized_bundle.type(),
-                                                           nb::make_tuple(members).ptr(), nullptr));
-  const Py_ssize_t count = PyTuple_GET_SIZE(results.ptr());
+  nb::object quantized =
+      is_out ? nb::borrow(out)
+             : checked(new_tuple(quantized_bundle.type(), nb::make_tuple(members).ptr(), nullptr));
+  const Py_ssize_t count = NB_TUPLE_GET_SIZE(results.ptr());
   if (count == kMembers) return quantized;
   return nb::make_tuple(quantized) + checked(PyTuple_GetSlice(results.ptr(), kMembers, count));
 }

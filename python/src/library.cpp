@@ -1,6 +1,9 @@
 #include "library.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,12 +23,17 @@ std::vector<std::unique_ptr<AdaptedLibrary>> loaded_libraries;
 
 std::size_t ResultLayout::bytes(const char* operation) const {
   if (std::find(shape.begin(), shape.end(), 0) != shape.end()) return 0;
-  auto total = static_cast<std::ptrdiff_t>(size_of(dtype));
+  constexpr std::int64_t kMost = std::numeric_limits<std::ptrdiff_t>::max();
+  constexpr std::int64_t kSafeFactor = std::int64_t{1}
+                                       << (std::bit_width<std::uint64_t>(kMost) / 2);
+  auto total = static_cast<std::int64_t>(size_of(dtype));
   for (const std::int64_t length : shape) {
-    if (__builtin_mul_overflow(total, length, &total)) {
+    // A division would show in a small call.
+    if (std::max(total, length) >= kSafeFactor && total > kMost / length) {
       throw Error(ErrorCode::out_of_memory, std::string(operation) + ": a result of shape " +
                                                 to_string(shape) + " exceeds the address space");
     }
+    total *= length;
   }
   return static_cast<std::size_t>(total);
 }
@@ -78,7 +86,7 @@ Library& library_of(const Argument& array) {
   Library* const library = find_library(array.value);
   if (library == nullptr) {
     array.refuse(ErrorCode::invalid_type,
-                 std::string("has type ") + Py_TYPE(array.value.ptr())->tp_name +
+                 "has type " + name_of_type(array.value) +
                      ", but must be a NumPy, PyTorch, CuPy, JAX or normkit array");
   }
   return *library;

@@ -8,7 +8,6 @@
 #include <bit>
 #include <cstdint>
 #include <memory>
-#include <string_view>
 
 namespace normkit::python {
 namespace {
@@ -27,14 +26,19 @@ std::optional<DType> known_type(PyArray_Descr* description) {
   if (number == NPY_FLOAT32) return DType::float32;
   if (number == NPY_FLOAT64) return DType::float64;
   if (number == NPY_FLOAT16) return DType::float16;
-  if (number == NPY_INT32) return DType::int32;
+  if (number == NPY_INT32 || number == NPY_INT) return DType::int32;
   if (number == NPY_INT64 || number == NPY_LONGLONG) return DType::int64;
   if (number == NPY_INT8) return DType::int8;
-  constexpr std::string_view kPackage = "ml_dtypes.";
-  std::string_view name = description->typeobj->tp_name;
-  if (name.starts_with(kPackage)) name.remove_prefix(kPackage.size());
+  if (!PyTypeNum_ISUSERDEF(number)) return std::nullopt;
   for (const DType dtype : kDTypes) {
-    if (info_of(dtype).name != name) continue;
+    const nb::handle added = added_dtypes[static_cast<std::size_t>(dtype)];
+    if (added.is_valid() && reinterpret_cast<PyArray_Descr*>(added.ptr())->type_num == number) {
+      return dtype;
+    }
+  }
+  const nb::str name(nb::handle(description->typeobj).attr("__name__"));
+  for (const DType dtype : kDTypes) {
+    if (info_of(dtype).name != name.c_str()) continue;
     nb::handle& remembered = added_dtypes[static_cast<std::size_t>(dtype)];
     if (!remembered.is_valid())
       remembered = immortal(nb::borrow(reinterpret_cast<PyObject*>(description)));

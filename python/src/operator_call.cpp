@@ -62,8 +62,7 @@ MutableTensorView readable(MutableTensorView counts) {
 void require_pair(const Argument& out) {
   constexpr const char* kExpected = ", but must be a pair of arrays, for y and the sum";
   if (!is_list_or_tuple(out.value)) {
-    out.refuse(ErrorCode::invalid_type,
-               std::string("has type ") + Py_TYPE(out.value.ptr())->tp_name + kExpected);
+    out.refuse(ErrorCode::invalid_type, "has type " + name_of_type(out.value) + kExpected);
   }
   if (nb::len(out.value) != 2) {
     out.refuse(ErrorCode::invalid_value,
@@ -201,8 +200,7 @@ void OperatorCall::read_forward_outputs() {
 
 void OperatorCall::read_quantized(const Argument& out) {
   if (!out.value.is_none() && !is_quantized(out.value)) {
-    out.refuse(ErrorCode::invalid_type, std::string("has type ") +
-                                            Py_TYPE(out.value.ptr())->tp_name +
+    out.refuse(ErrorCode::invalid_type, "has type " + name_of_type(out.value) +
                                             ", but with quantize must be a normkit.Quantized");
   }
   quantized_out_ = nb::borrow(out.value);

@@ -88,8 +88,8 @@ struct Function {
     }
     Values values = fixed;
     for (std::size_t i = 0; i < count; ++i) values[parameters[i].slot] = given[i];
-    for (Py_ssize_t i = 0; keywords != nullptr && i < PyTuple_GET_SIZE(keywords); ++i) {
-      const nb::handle name = PyTuple_GET_ITEM(keywords, i);
+    for (Py_ssize_t i = 0; keywords != nullptr && i < NB_TUPLE_GET_SIZE(keywords); ++i) {
+      const nb::handle name = NB_TUPLE_GET_ITEM(keywords, i);
       nb::handle& value = values[slot_of_keyword(name)];
       if (value.is_valid()) refuse(std::string(" has two values for ") + nb::repr(name).c_str());
       value = given[count + i];

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <string_view>
+#include <utility>
 #include <variant>
 
 namespace normkit::python {
@@ -57,12 +58,12 @@ nb::object AutogradRecorder::record(const Values& values, const Settings& settin
                                     nb::handle results, nb::handle statistics) const {
   const nb::object arguments =
       checked(PyTuple_New(std::ssize(slots_) + (statistics.is_valid() ? 1 : 0)));
-  if (statistics.is_valid())
-    PyTuple_SET_ITEM(arguments.ptr(), slots_.size(), statistics.inc_ref().ptr());
+  if (statistics.is_valid()) set_item(arguments, std::ssize(slots_), nb::borrow(statistics));
   std::array<PyObject*, kSlotCount + 1> given{};
   for (std::size_t i = 0; i < slots_.size(); ++i) {
-    given.at(i) = argument_at(slots_[i], values, settings).release().ptr();
-    PyTuple_SET_ITEM(arguments.ptr(), i, given[i]);
+    nb::object argument = argument_at(slots_[i], values, settings);
+    given.at(i) = argument.ptr();
+    set_item(arguments, static_cast<Py_ssize_t>(i), std::move(argument));
   }
   const nb::object call = nb::make_tuple(arguments, results);
   given.at(shown_count_) = call.ptr();

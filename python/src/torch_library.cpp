@@ -160,7 +160,7 @@ class TorchLibrary final : public AdaptedLibrary {
   bool describe(nb::handle array, Scope& scope, dlpack::Tensor& tensor) const {
     if (exchange_ != nullptr) {
       if (exchange_->describe(array.ptr(), &tensor) == 0) return tensor.data != nullptr;
-    } else if (PyObject* capsule = PyObject_CallOneArg(to_dlpack_.ptr(), array.ptr())) {
+    } else if (PyObject* capsule = call_with(to_dlpack_, array)) {
       tensor = dlpack::tensor_in(scope.owners.emplace_back(nb::steal(capsule)));
       return tensor.data != nullptr;
     }
@@ -170,18 +170,18 @@ class TorchLibrary final : public AdaptedLibrary {
 
   // What a finished `torch.func` transform leaves behind may have none, although DLPack takes it.
   [[nodiscard]] std::optional<std::size_t> storage_size(nb::handle array) const {
-    const nb::object storage = nb::steal(PyObject_CallOneArg(untyped_storage_.ptr(), array.ptr()));
+    const nb::object storage = nb::steal(call_with(untyped_storage_, array));
     if (!storage.is_valid()) {
       PyErr_Clear();
       return std::nullopt;
     }
-    return nb::cast<std::size_t>(checked(PyObject_CallOneArg(storage_bytes_.ptr(), storage.ptr())));
+    return nb::cast<std::size_t>(checked(call_with(storage_bytes_, storage)));
   }
 
   // A storage can be shrunk or freed under its tensors, and DLPack says nothing of that.
   [[nodiscard]] bool is_within_storage(nb::handle array, const dlpack::Tensor& tensor) const {
     const std::optional<std::size_t> bytes = storage_size(array);
-    const nb::object offset = checked(PyObject_CallOneArg(storage_offset_.ptr(), array.ptr()));
+    const nb::object offset = checked(call_with(storage_offset_, array));
     const std::size_t elements = nb::cast<std::size_t>(offset) + elements_spanned(tensor);
     return bytes && elements * element_size(tensor) <= *bytes;
   }
@@ -196,7 +196,7 @@ class TorchLibrary final : public AdaptedLibrary {
   }
 
   [[nodiscard]] bool is_negated(nb::handle tensor) const {
-    return checked(PyObject_CallOneArg(is_neg_.ptr(), tensor.ptr())).is(Py_True);
+    return checked(call_with(is_neg_, tensor)).is(Py_True);
   }
 
   [[nodiscard]] bool requires_grad(nb::handle tensor) const {
@@ -215,7 +215,7 @@ class TorchLibrary final : public AdaptedLibrary {
   [[nodiscard]] nb::object try_allocate(nb::handle first, const ResultLayout& layout) const {
     PyObject* result = nullptr;
     if (layout.is_like_first) {
-      result = PyObject_CallOneArg(empty_like_.ptr(), first.ptr());
+      result = call_with(empty_like_, first);
     } else if (const nb::handle dtype = dtypes_[static_cast<std::size_t>(layout.dtype)];
                !dtype.is_none()) {
       const nb::object shape = to_tuple(layout.shape);
