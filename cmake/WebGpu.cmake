@@ -3,16 +3,9 @@
 set(has_webgpu OFF)
 if(NORMKIT_WEBGPU AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   # The wgpu package for Python carries them.
-  set(hints)
-  if(Python_EXECUTABLE)
-    execute_process(COMMAND ${Python_EXECUTABLE} -c
-      "from importlib.util import find_spec; print(*find_spec('wgpu').submodule_search_locations)"
-      OUTPUT_VARIABLE package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-    if(package)
-      set(hints ${package}/resources)
-    endif()
-  endif()
-  find_path(NORMKIT_WGPU_INCLUDE_DIR wgpu.h HINTS ${hints} PATH_SUFFIXES webgpu
+  include(${CMAKE_CURRENT_LIST_DIR}/Headers.cmake)
+  normkit_find_python_package(wgpu package)
+  find_path(NORMKIT_WGPU_INCLUDE_DIR wgpu.h HINTS "${package}/resources" PATH_SUFFIXES webgpu
             DOC "The folder that holds wgpu-native's wgpu.h and webgpu.h")
   if(NORMKIT_WGPU_INCLUDE_DIR)
     # The headers name no version. Of those from 27 on, only 27 has this type.

@@ -32,6 +32,7 @@ nanobind_add_module(normkit_python
   src/torch_route.cpp
   src/torch_running.cpp
   src/torch_threads.cpp
+  src/tracing.cpp
   src/webgpu.cpp)
 normkit_compile_options(normkit_python)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -42,8 +43,14 @@ endif()
 target_include_directories(normkit_python SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_link_libraries(normkit_python PRIVATE normkit::normkit ${CMAKE_DL_LIBS})
 
-# Another copy of normkit, Highway or the CUDA runtime in the process must never bind to this one.
-# Windows exports only what is marked.
+include(${PROJECT_SOURCE_DIR}/cmake/Xla.cmake)
+if(NORMKIT_HAS_JAX)
+  target_sources(normkit_python PRIVATE src/xla.cpp)
+  set_source_files_properties(src/module.cpp PROPERTIES COMPILE_DEFINITIONS NORMKIT_HAS_JAX)
+  target_include_directories(normkit_python SYSTEM PRIVATE ${NORMKIT_XLA_INCLUDE_DIR})
+endif()
+
+# Nothing else in the process may bind to the module's own code. Windows exports only what is marked.
 if(APPLE)
   target_link_options(normkit_python PRIVATE "LINKER:-exported_symbol,_PyInit__native")
 elseif(UNIX)
@@ -58,7 +65,16 @@ set_target_properties(normkit_python PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>")
 
 if(SKBUILD)
-  install(TARGETS normkit_python LIBRARY DESTINATION normkit COMPONENT python)
+  # A wheel can't hold the links of a versioned library. The name keeps it apart from a system's.
+  set_property(TARGET normkit PROPERTY VERSION)
+  set_property(TARGET normkit PROPERTY SOVERSION)
+  set_target_properties(normkit PROPERTIES OUTPUT_NAME normkit_core)
+  set_target_properties(normkit_python PROPERTIES
+    INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+  # An import library is of another component, and so stays out of the wheel.
+  install(TARGETS normkit normkit_python
+          LIBRARY DESTINATION normkit COMPONENT python
+          RUNTIME DESTINATION normkit COMPONENT python)
 else()
   # Links to the sources make <build>/python importable, with edits live.
   file(MAKE_DIRECTORY "${package}")

@@ -58,6 +58,7 @@ def partial(chosen: Sequence[str], *, tests: bool) -> Build:
 def demo(nvcc: Path | None) -> Build:
     options = {
         **_CPU_ONLY,
+        "NORMKIT_JAX": "OFF",
         **parts.kernel_options(parts.runnable_instruction_sets()[:1]),
         # This halves the time to compile all but the kernels, which set their own level.
         "CMAKE_CXX_FLAGS_RELEASE": "-O1 -DNDEBUG",
@@ -67,6 +68,7 @@ def demo(nvcc: Path | None) -> Build:
 
 def _with_python(name: str, nvcc: Path | None, options: Mapping[str, str], *, tests: bool) -> Build:
     settings = {
+        "NORMKIT_JAX": os.environ.get("NORMKIT_JAX", "ON"),
         **options,
         "NORMKIT_BUILD_PYTHON": "ON",
         "Python_EXECUTABLE": str(environment.PYTHON),
@@ -82,6 +84,8 @@ def _with_python(name: str, nvcc: Path | None, options: Mapping[str, str], *, te
         settings["CMAKE_CUDA_FLAGS"] = "--Ofast-compile=max" if only_checks else ""
     if settings["NORMKIT_WEBGPU"] != "OFF":
         environment.require(environment.WGPU)
+    if settings["NORMKIT_JAX"] == "ON":
+        environment.require("jaxlib")
     return _configure_native(name, settings, tests=tests)
 
 

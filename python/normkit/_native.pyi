@@ -81,6 +81,13 @@ OPERATORS: dict[str, tuple[dict[str, Any], dict[str, Any], dict[str, Any]]]
 #: `quantize` each stand for several. A gradient's extra results come after its others.
 EXTRAS: dict[str, tuple[dict[str, Any], dict[str, Any], dict[str, Any]]]
 
+#: Each takes its operator's arguments, with an `Explainer` as the stream, and checks them. It
+#: returns the options as they were read, and each result's shape and dtype.
+DESCRIBERS: dict[str, Callable[..., tuple[dict[str, Any], dict[str, tuple[tuple[int, ...], str]]]]]
+
+#: A capsule for each of XLA's platforms. It is missing from a build without jaxlib.
+XLA_HANDLERS: dict[str, object]
+
 #: As `return_stats`: float64 statistics.
 IN_FLOAT64: object
 

@@ -11,6 +11,7 @@
 #include "signature.hpp"
 #include "torch_route.hpp"
 #include "webgpu.hpp"
+#include "xla.hpp"
 
 namespace normkit::python {
 namespace {
@@ -69,4 +70,7 @@ NB_MODULE(_native, module) {
   bind_onnx(module);
   bind_runtime(module);
   bind_webgpu(module);
+#ifdef NORMKIT_HAS_JAX
+  bind_xla(module);
+#endif
 }

@@ -12,16 +12,10 @@
 
 #include "keywords.hpp"
 #include "operator_call.hpp"
+#include "tracing.hpp"
 
 namespace normkit::python {
-namespace {
 
-struct Named {
-  nb::handle name;
-  int slot;
-};
-
-/// An operator's own order: inputs, options, what asks for results, the stream, and its extras.
 std::vector<Named> parameters_of(const Operator& op) {
   std::vector<Named> all;
   const auto add = [&](const char* name, int slot) { all.push_back({interned(name), slot}); };
@@ -51,6 +45,22 @@ std::vector<Named> parameters_of(const Operator& op) {
   }
   return all;
 }
+
+nb::object option_value(Option option, const Settings& settings) {
+  const OptionInfo& info = info_of(option);
+  if (const auto* real = std::get_if<double Settings::*>(&info.member)) {
+    return nb::float_(settings.**real);
+  }
+  if (const auto* list = std::get_if<Dims Settings::*>(&info.member)) {
+    return to_tuple(settings.**list);
+  }
+  const std::int64_t number = settings.*std::get<std::int64_t Settings::*>(info.member);
+  if (info.choices.empty()) return nb::int_(number);
+  const std::string_view choice = info.choices[number];
+  return choice.empty() ? nb::none() : nb::cast(choice);
+}
+
+namespace {
 
 int find_slot(const Operator& op, const std::vector<Named>& parameters, nb::handle name) {
   const auto found = std::ranges::find_if(parameters, [&](auto& p) { return p.name.equal(name); });
@@ -144,18 +154,8 @@ nb::object default_of(const Operator& op, Option option) {
   if (is_required(option)) return nb::ellipsis();
   if (option == Option::values_dtype) return nb::none();  // Any other turns quantizing on.
   const Settings settings = Arguments(op).settings;
-  const OptionInfo& info = info_of(option);
-  if (const auto* real = std::get_if<double Settings::*>(&info.member)) {
-    return nb::float_(settings.**real);
-  }
-  if (const auto* list = std::get_if<Dims Settings::*>(&info.member)) {
-    const Dims& dims = settings.**list;
-    return dims.size() == 1 ? nb::int_(dims[0]) : to_tuple(dims);
-  }
-  const std::int64_t number = settings.*std::get<std::int64_t Settings::*>(info.member);
-  if (info.choices.empty()) return nb::int_(number);
-  const std::string_view choice = info.choices[number];
-  return choice.empty() ? nb::none() : nb::cast(choice);
+  if (option == Option::axes && settings.axes.size() == 1) return nb::int_(settings.axes[0]);
+  return option_value(option, settings);
 }
 
 /// The inputs, the options and the outputs, each with its default, or `...` if it has none.
@@ -174,9 +174,15 @@ nb::tuple describe(const Operator& op, bool of_extras) {
 }
 
 nb::object run_operator(const Operator& op, Values& values) {
-  OperatorCall call(op, values);
-  call.read_inputs();
-  return call.run();
+  try {
+    OperatorCall call(op, values);
+    call.read_inputs();
+    return call.run();
+  } catch (const nb::python_error& error) {
+    nb::object staged = stage_call(op, values, error);
+    if (!staged.is_valid()) throw;
+    return staged;
+  }
 }
 
 }  // namespace
@@ -208,16 +214,19 @@ nb::object make_function(const char* operation, const nb::iterable& names, const
 void bind_operators(nb::module_& module) {
   nb::dict described;
   nb::dict extras;
+  nb::dict describers;
   for (const Operator& op : table::kOperators) {
     nb::list names;
     for (const Named& parameter : parameters_of(op)) names.append(parameter.name);
     const char* name = op.name.data();  // NOLINT(*-stringview-data-usage): it is terminated.
     module.attr(name) = make_function(name, nb::borrow<nb::iterable>(names), {}, run_operator);
+    describers[name] = make_function(name, nb::borrow<nb::iterable>(names), {}, describe_call);
     described[name] = describe(op, false);
     extras[name] = describe(op, true);
   }
   module.attr("OPERATORS") = described;
   module.attr("EXTRAS") = extras;
+  module.attr("DESCRIBERS") = describers;
   module.attr("IN_FLOAT64") = in_float64();
   module.def("bind", [](const char* operation, const nb::iterable& names, const nb::dict& fixed) {
     return make_function(operation, names, fixed, run_operator);

@@ -8,6 +8,7 @@
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "argument.hpp"
 #include "normkit/table.hpp"
@@ -59,6 +60,17 @@ void for_each_option_of(Role extra, const Visit& visit) {
   }
 }
 
+struct Named {
+  nb::handle name;
+  int slot;
+};
+
+/// An operator's own order: inputs, options, what asks for results, the stream, and its extras.
+std::vector<Named> parameters_of(const Operator& op);
+
+/// An option as Python would give it. Axes are a tuple, and a choice is its name.
+nb::object option_value(Option option, const Settings& settings);
+
 using Route = std::function<nb::object(const Operator&, Values&)>;
 
 /// What Python checks and shows of a function.
@@ -73,8 +85,8 @@ struct Declaration {
 nb::object make_function(const char* operation, const nb::iterable& names, const nb::dict& fixed,
                          Route route, Declaration declaration = {});
 
-/// Adds a function for each operator, `OPERATORS` and `EXTRAS`, which describe them, `bind` and
-/// `publish`.
+/// Adds a function for each operator, `OPERATORS` and `EXTRAS`, which describe them, `DESCRIBERS`,
+/// `bind` and `publish`.
 void bind_operators(nb::module_& module);
 
 }  // namespace normkit::python

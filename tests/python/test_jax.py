@@ -1,4 +1,4 @@
-"""JAX's arrays are immutable, and work only outside its transformations."""
+"""JAX's concrete arrays. Its tracers are in test_jax_transformations.py."""
 
 import numpy as np
 import pytest
@@ -20,11 +20,9 @@ def test_out_is_refused():
     assert immutable.tolist() == [1.0] * 4
 
 
-@pytest.mark.parametrize("transform", ["jit", "grad", "vmap"])
-def test_tracers_are_refused(transform):
-    transformed = getattr(jax, transform)(lambda x: normkit.layer_norm(x).sum())
-    with pytest.raises(TypeError, match="layer_norm: x is a JAX tracer"):
-        transformed(jax.numpy.ones((2, 4)))
+def test_only_operators_take_tracers():
+    with pytest.raises(TypeError, match="asarray: a is a JAX tracer"):
+        jax.jit(lambda x: normkit.asarray(x, device="cpu"))(jax.numpy.ones(4))
 
 
 def test_a_concrete_array_works_inside_jit():
@@ -43,7 +41,7 @@ def test_random_keys_are_refused():
         normkit.layer_norm(jax.random.key(0))
 
 
-def test_narrowed_results_and_sharded_input_are_refused():
+def test_results_are_not_narrowed():
     run_script("""
         import os
         os.environ["JAX_PLATFORMS"] = "cpu"
@@ -56,9 +54,7 @@ def test_narrowed_results_and_sharded_input_are_refused():
         assert normkit.moments(x)[0].dtype == np.float32
         with pytest.raises(TypeError, match="moments: .* set jax_enable_x64"):
             normkit.moments(x, dtype="float64")
-
-        mesh = jax.sharding.Mesh(np.array(jax.devices()), ("rows",))
-        rows = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("rows"))
-        with pytest.raises(ValueError, match="layer_norm: x lies on 2 devices"):
-            normkit.layer_norm(jax.device_put(x, rows))
+        assert jax.jit(normkit.moments)(x)[0].dtype == np.float32
+        with pytest.raises(TypeError, match="moments: .* set jax_enable_x64"):
+            jax.jit(lambda x: normkit.moments(x, dtype="float64"))(x)
     """)

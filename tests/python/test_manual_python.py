@@ -250,6 +250,19 @@ def test_an_array_on_webgpu(block):
     np.testing.assert_array_equal(y.numpy(), np.zeros((8, 768), np.float16), strict=True)
 
 
+@example("docs/jax.md", "jax.grad")
+def test_jax(block):
+    require_package("jax")
+    after = run(block)
+    x, weight = np.asarray(after.x), np.asarray(after.weight)
+    y = oracle.rms_norm(x, weight, activation="silu")[0]
+    y.gradients(np.ones_like(x))[1].check(np.asarray(after.dweight))
+    assert after.per_sample.shape == x.shape
+    oracle.rms_norm(x[0], weight, activation="silu")[0].gradients(np.ones_like(x[0]))[1].check(
+        np.asarray(after.per_sample[0])
+    )
+
+
 @example("docs/onnx.md", "run_node")
 def test_an_onnx_node(block):
     require_package("onnx")

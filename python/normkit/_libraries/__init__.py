@@ -10,6 +10,7 @@ in the extension module stands in for one:
     Whether `out=` is refused, and whether a call has to wait for its CUDA work.
 `export(subject, array)`
     A DLPack capsule of the array, or an error that starts with `subject` ("layer_norm: x").
+    If the error has a function `stage(operation, given)`, an operator returns what that does.
 `empty(operation, like, shape, strides, dtype, stream)`
     A new array on the device of `like`. Strides count elements, and `dtype` is a name. `stream` is
     the handle of the stream that will write it, or None for the library's current one.

@@ -1,6 +1,7 @@
 """The JAX adapter. JAX has no current stream, so a call waits for its inputs and for its result."""
 
 import math
+from typing import Any
 
 import jax
 import jax.core
@@ -12,20 +13,45 @@ from normkit import _native
 ARRAY_TYPE = jax.Array
 IS_IMMUTABLE = True
 MUST_WAIT = True
+_OLDEST_TRACING = (0, 10)
 
 
 def export(subject: str, array: jax.Array) -> object:
     """Return a DLPack capsule of the finished array, which keeps its memory from being donated."""
-    if isinstance(array, jax.core.Tracer):
-        raise TypeError(
-            f"{subject} is a JAX tracer, but must be a concrete array; "
-            "normkit can't run under jit, grad or vmap"
-        )
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended):
         raise TypeError(f"{subject} has dtype {array.dtype}, but must have a float type")
-    if len(array.devices()) != 1:
-        raise ValueError(f"{subject} lies on {len(array.devices())} devices, but must be on one")
+    if isinstance(array, jax.core.Tracer):
+        raise _with_stage(TypeError(f"{subject} is a JAX tracer, but must be a concrete array"))
+    if (count := len(array.sharding.device_set)) != 1:
+        raise _with_stage(ValueError(f"{subject} lies on {count} devices, but must be on one"))
     return array.block_until_ready().__dlpack__()
+
+
+def _with_stage(error: Exception) -> Exception:
+    vars(error)["stage"] = _stage
+    return error
+
+
+def _stage(operation: str, given: dict[str, Any]) -> Any:
+    if not hasattr(_native, "XLA_HANDLERS"):
+        raise RuntimeError(
+            f"{operation}: normkit was built without jaxlib, and so takes neither JAX's tracers "
+            "nor its sharded arrays. Install it again with NORMKIT_JAX=ON."
+        )
+    if jax.__version_info__ < _OLDEST_TRACING:
+        raise RuntimeError(f"{operation}: tracing needs JAX 0.10 or newer, not {jax.__version__}")
+    from normkit._jax import stage
+
+    return stage(operation, given)
+
+
+def require_unnarrowed(operation: str, dtype: str) -> None:
+    """Refuse a result that JAX can't hold at present."""
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise TypeError(
+            f"{operation}: the result has dtype {dtype}, but JAX would narrow it; "
+            "set jax_enable_x64"
+        )
 
 
 def empty(
@@ -37,11 +63,7 @@ def empty(
     _stream: int | None,
 ) -> jax.Array:
     """Return a new array, in JAX's own layout, that may be written while nobody else has it."""
-    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-        raise TypeError(
-            f"{operation}: the result has dtype {dtype}, but JAX would narrow it; "
-            "set jax_enable_x64"
-        )
+    require_unnarrowed(operation, dtype)
     (device,) = like.devices()
     with jax.ensure_compile_time_eval():  # A concrete x may be used inside a traced function.
         if device.platform == "cpu":
