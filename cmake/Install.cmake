@@ -19,7 +19,10 @@ if(is_static)
     cmake_path(GET nvcc_dir PARENT_PATH cuda_root)
     get_target_property(cuda_runtime CUDA::cudart_static IMPORTED_LOCATION)
     cmake_path(GET cuda_runtime PARENT_PATH cuda_library_dir)
-    list(APPEND pkg_config_libraries -L${cuda_library_dir} -lcudart_static -lrt)
+    list(APPEND pkg_config_libraries -L${cuda_library_dir} -lcudart_static)
+    if(UNIX)
+      list(APPEND pkg_config_libraries -lrt)
+    endif()
   endif()
 
   # What the C++ compiler links by itself, and a C compiler doesn't.

@@ -24,7 +24,7 @@ target_link_libraries(normkit_onnxruntime PRIVATE normkit::normkit)
 target_include_directories(normkit_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 # Its own vector loops are compiled just as each of the library's sets of kernels is.
-foreach(set avx512 avx2 neon baseline)
+foreach(set baseline neon avx2 avx512)
   if(NOT TARGET normkit_kernels_${set})
     continue()
   endif()
@@ -35,6 +35,9 @@ foreach(set avx512 avx2 neon baseline)
     set_property(TARGET ${target} PROPERTY ${property}
                  $<TARGET_PROPERTY:normkit_kernels_${set},${property}>)
   endforeach()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC" AND set STREQUAL "avx2")
+    target_compile_options(${target} PRIVATE /arch:AVX2)
+  endif()
   target_include_directories(${target} SYSTEM PRIVATE ${NORMKIT_HIGHWAY_INCLUDE_DIR})
   target_sources(normkit_onnxruntime PRIVATE $<TARGET_OBJECTS:${target}>)
   string(TOUPPER ${set} name)
@@ -46,7 +49,7 @@ if(APPLE)
   target_link_options(normkit_onnxruntime PRIVATE
     "LINKER:-exported_symbol,_CreateEpFactories" "LINKER:-exported_symbol,_ReleaseEpFactory")
   set_target_properties(normkit_onnxruntime PROPERTIES INSTALL_RPATH "@loader_path")
-else()
+elseif(UNIX)
   target_link_options(normkit_onnxruntime PRIVATE
     "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:-z,nodelete)
   set_target_properties(normkit_onnxruntime PROPERTIES INSTALL_RPATH "$ORIGIN")

@@ -72,13 +72,19 @@ class Factory : public OrtEpFactory {
 }  // namespace
 }  // namespace normkit::ort
 
+#ifdef _WIN32
+#define NORMKIT_ENTRY_POINT __declspec(dllexport)
+#else
+#define NORMKIT_ENTRY_POINT [[gnu::visibility("default")]]
+#endif
+
 extern "C" {
 
-[[gnu::visibility("default")]] OrtStatus* CreateEpFactories(const char* /*registered_name*/,
-                                                            const OrtApiBase* base,
-                                                            const OrtLogger* /*logger*/,
-                                                            OrtEpFactory** factories,
-                                                            std::size_t room, std::size_t* count) {
+NORMKIT_ENTRY_POINT OrtStatus* CreateEpFactories(const char* /*registered_name*/,
+                                                 const OrtApiBase* base,
+                                                 const OrtLogger* /*logger*/,
+                                                 OrtEpFactory** factories, std::size_t room,
+                                                 std::size_t* count) {
   using namespace normkit::ort;
   if (OrtStatus* refusal = connect(*base)) return refusal;
   return guarded([&] {
@@ -88,7 +94,7 @@ extern "C" {
   });
 }
 
-[[gnu::visibility("default")]] OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
+NORMKIT_ENTRY_POINT OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
   delete static_cast<normkit::ort::Factory*>(factory);
   return nullptr;
 }

@@ -160,8 +160,8 @@ void Provider::choose_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* choice
 void Provider::log_left(const Node& node, const char* reason) const {
   const std::string message =
       "normkit leaves node '" + std::string(node.name()) + "' to the runtime: " + reason;
-  check(api().Logger_LogMessage(logger_, ORT_LOGGING_LEVEL_INFO, message.c_str(), "provider.cpp",
-                                __LINE__, "log_left"));
+  check(api().Logger_LogMessage(logger_, ORT_LOGGING_LEVEL_INFO, message.c_str(),
+                                ORT_TSTR("provider.cpp"), __LINE__, "log_left"));
 }
 
 OrtNodeComputeInfo* Provider::compile(const Node& fused) {

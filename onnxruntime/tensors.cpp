@@ -2,13 +2,14 @@
 
 #include <string>
 
+#include "core/intrinsics.hpp"
 #include "normkit/error.hpp"
 
 namespace normkit::ort {
 std::int64_t element_count(const Dims& shape) {
   std::int64_t count = 1;
   for (const std::int64_t length : shape) {
-    if (__builtin_mul_overflow(count, length, &count)) {
+    if (multiply_overflows(count, length, count)) {
       throw Error(ErrorCode::out_of_memory, "normkit: shape " + to_string(shape) + " is too large");
     }
   }

@@ -2,7 +2,10 @@
 #ifndef NORMKIT_EXPORT_H
 #define NORMKIT_EXPORT_H
 
-#if defined(__GNUC__) && !defined(NORMKIT_STATIC)
+/* A DLL's users need no dllimport, since normkit exports only functions. */
+#if defined(_WIN32) && defined(normkit_EXPORTS)
+#define NORMKIT_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32) && !defined(NORMKIT_STATIC)
 #define NORMKIT_API __attribute__((visibility("default")))
 #else
 #define NORMKIT_API

@@ -3,7 +3,9 @@
 
 #include <cstdint>
 
-#ifdef __x86_64__
+#include "core/intrinsics.hpp"
+
+#ifdef NORMKIT_X86_64
 #include <xmmintrin.h>
 #endif
 
@@ -22,7 +24,7 @@ class DefaultFloatMode {
   }
 
  private:
-#if defined(__x86_64__)
+#if defined(NORMKIT_X86_64)
   static constexpr std::uint64_t kControl = 0xFFC0;
   static constexpr std::uint64_t kDefault = 0x1F80;
   static std::uint64_t read() { return _mm_getcsr(); }

@@ -10,6 +10,10 @@
 #define NORMKIT_HD_COLD __host__ __device__ __forceinline__
 #define NORMKIT_HD __host__ __device__ __forceinline__
 #define NORMKIT_HD_RARE inline __host__ __device__ __noinline__
+#elif defined(_MSC_VER)
+#define NORMKIT_HD __forceinline
+#define NORMKIT_HD_RARE inline __declspec(noinline)
+#define NORMKIT_HD_COLD NORMKIT_HD_RARE
 #else
 #define NORMKIT_HD inline __attribute__((always_inline))
 #define NORMKIT_HD_RARE inline __attribute__((noinline))

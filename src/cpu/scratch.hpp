@@ -18,7 +18,7 @@ class Scratch {
       return;
     }
     std::size_t space = size + Plan::kAlignment;
-    owned_ = std::make_unique_for_overwrite<std::byte[]>(space);  // NOLINT(*-avoid-c-arrays)
+    owned_.reset(new std::byte[space]);  // NOLINT(modernize-make-unique): that would zero it.
     void* start = owned_.get();
     data_ = static_cast<std::byte*>(std::align(Plan::kAlignment, size, start, space));
   }

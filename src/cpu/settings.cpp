@@ -1,4 +1,5 @@
 // The process-wide choice of thread count and instruction set.
+#include <array>
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
@@ -9,10 +10,7 @@
 #include "cpu/gradient_kernels.hpp"
 #include "normkit/runtime.hpp"
 #include "platform/machine.hpp"
-
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
+#include "platform/x86.hpp"
 
 namespace normkit {
 namespace {
@@ -24,24 +22,6 @@ struct InstructionSet {
 };
 
 [[maybe_unused]] bool always() { return true; }
-
-#ifdef __x86_64__
-// Every feature that Highway enables for its target of this name.
-bool has_avx2() {
-  unsigned unused = 0;
-  unsigned features = 0;
-  __builtin_cpu_init();
-  return __get_cpuid(1, &unused, &unused, &features, &unused) != 0 && (features & bit_F16C) != 0 &&
-         __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-         __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
-}
-
-[[maybe_unused]] bool has_avx512() {
-  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512cd");
-}
-#endif
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `set` names a namespace.
 #define NORMKIT_SET_OF(set, is_supported)                               \

@@ -1,8 +1,8 @@
 #include "cpu/workers.hpp"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
+#include <new>
 
 #include "core/float_mode.hpp"
 #include "cpu/kernels.hpp"
@@ -21,9 +21,7 @@ class TaskQueue {
   TaskQueue(Index tasks, int workers, bool backwards, const void* body, Workers::Invoke invoke)
       : count_(std::min(workers, kMaxShares)), backwards_(backwards), body_(body), invoke_(invoke) {
     for (int i = 0; i < count_; ++i) {
-      shares_[i].begin = tasks * i / count_;
-      shares_[i].end = tasks * (i + 1) / count_;
-      shares_[i].claimed = 0;
+      new (&shares_[i]) Share{0, tasks * i / count_, tasks * (i + 1) / count_};
     }
   }
 
@@ -31,10 +29,9 @@ class TaskQueue {
     const DefaultFloatMode float_mode;
     for (int i = 0; i < count_; ++i) {
       Share& share = shares_[(worker + i) % count_];
-      const std::atomic_ref claimed(share.claimed);
       const Index size = share.end - share.begin;
-      while (claimed.load(std::memory_order_relaxed) < size) {
-        const Index turn = claimed.fetch_add(1, std::memory_order_relaxed);
+      while (share.claimed.load(std::memory_order_relaxed) < size) {
+        const Index turn = share.claimed.fetch_add(1, std::memory_order_relaxed);
         if (turn >= size) break;
         invoke_(body_, backwards_ ? share.end - 1 - turn : share.begin + turn, worker);
       }
@@ -45,12 +42,14 @@ class TaskQueue {
   static constexpr int kMaxShares = 64;
 
   struct alignas(2 * kCacheLine) Share {
-    Index claimed;
+    std::atomic<Index> claimed;
     Index begin;
     Index end;
   };
 
-  std::array<Share, kMaxShares> shares_;
+  union {  // So that only those in use are constructed, and their cache lines touched.
+    Share shares_[kMaxShares];
+  };
   int count_;
   bool backwards_;
   const void* body_;

@@ -2,6 +2,7 @@
 #include <array>
 #include <utility>
 
+#include "core/intrinsics.hpp"
 #include "normkit/operators.hpp"
 #include "onnx/operator.hpp"
 #include "onnx/runtime_nodes.hpp"
@@ -21,7 +22,7 @@ Dims axes_from(std::int64_t first, int rank) {
 bool is_flattened(const Dims& shape, const Dims& original) {
   std::int64_t count = 1;
   for (const std::int64_t length : original) {
-    if (__builtin_mul_overflow(count, length, &count)) return false;
+    if (multiply_overflows(count, length, count)) return false;
   }
   return shape == Dims{count};
 }

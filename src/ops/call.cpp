@@ -3,6 +3,8 @@
 #include <cmath>
 #include <utility>
 
+#include "core/intrinsics.hpp"
+
 namespace normkit {
 namespace {
 
@@ -10,7 +12,7 @@ namespace {
 constexpr Index kMaxExtent = Index{1} << 57;
 
 bool exceeds_limit(Index a, Index b, Index& product) {
-  return __builtin_mul_overflow(a, b, &product) || product > kMaxExtent || product < -kMaxExtent;
+  return multiply_overflows(a, b, product) || product > kMaxExtent || product < -kMaxExtent;
 }
 
 }  // namespace

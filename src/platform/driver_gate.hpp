@@ -1,13 +1,16 @@
 // When a driver may be used: its threads and locks don't survive fork(), nor its statics exit().
 #pragma once
 
-#include <pthread.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <chrono>
 #include <thread>
+
+#include "platform/process.hpp"
+
+#ifdef __GLIBC__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 namespace normkit {
 
@@ -81,7 +84,7 @@ class DriverGate {
   std::atomic<bool> has_been_closed_ = false;
 };
 
-inline const int kCountsForks = pthread_atfork(nullptr, nullptr, DriverGate::note_fork);
+inline const bool kCountsForks = call_in_forked_child(DriverGate::note_fork);
 
 #ifdef __GLIBC__
 /// No handler from `atexit` comes before the statics that a driver has made since, as one does

@@ -1,8 +1,5 @@
 #include "platform/thread_pool.hpp"
 
-#include <dlfcn.h>
-#include <pthread.h>
-
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -11,8 +8,11 @@
 #include <thread>
 #include <utility>
 
+#include "core/intrinsics.hpp"
 #include "cpu/kernels.hpp"
+#include "platform/loader.hpp"
 #include "platform/machine.hpp"
+#include "platform/process.hpp"
 
 namespace normkit {
 namespace {
@@ -21,7 +21,9 @@ namespace {
 constexpr auto kSpinTime = std::chrono::microseconds(50);
 
 void pause() {
-#if defined(__x86_64__)
+#if defined(NORMKIT_MSVC)
+  _mm_pause();
+#elif defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
   asm volatile("yield");
@@ -60,7 +62,7 @@ class alignas(2 * cpu::kCacheLine) Worker {
 
   void wake() { worker_bell_.ring(); }
 
-  void prefetch_state() const { __builtin_prefetch(&state_); }
+  void prefetch_state() const { prefetch_line(&state_); }
 
   void dismiss() {
     State state = state_;
@@ -118,23 +120,15 @@ class alignas(2 * cpu::kCacheLine) Worker {
   int index_ = 0;
 };
 
-/// The workers outlive `dlclose`, and so must their code, whichever library it is linked into.
-void stay_loaded() {
-  static std::atomic<bool> is_pinned = false;
-  if (is_pinned.exchange(true)) return;
-  Dl_info own{};
-  if (dladdr(&is_pinned, &own) == 0) return;
-  // This fails in a main program, and leaves a message that is not the caller's to find.
-  if (dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) == nullptr) dlerror();
-}
-
 /// Never destroyed: other threads may still be calling while the process exits.
 class Pool {
  public:
   static Pool& instance() {
     Pool* pool = current_;
     if (pool != nullptr) return *pool;
-    stay_loaded();
+    // The workers outlive `dlclose`, and so must their code, whichever library it is linked into.
+    static std::atomic<bool> is_pinned = false;
+    if (!is_pinned.exchange(true)) keep_loaded(&is_pinned);
     auto fresh = std::make_unique<Pool>();
     return current_.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
   }
@@ -169,7 +163,7 @@ class Pool {
 
 // The child of a fork has none of the threads, so it starts afresh. Registering on first use would
 // race with a fork on another thread.
-[[maybe_unused]] const int kWatchesForForks = pthread_atfork(nullptr, nullptr, Pool::forget);
+[[maybe_unused]] const bool kWatchesForForks = call_in_forked_child(Pool::forget);
 
 }  // namespace
 

@@ -22,7 +22,7 @@ void release_host(void* data, std::size_t /*bytes*/) noexcept {
   std::free(data);  // NOLINT(*-no-malloc)
 }
 
-Index last_level_cache_bytes() { return Index{16} << 20; }
+Index reported_cache_bytes() { return 0; }
 
 std::string processor_name() { return "WebAssembly"; }
 

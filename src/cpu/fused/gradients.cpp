@@ -95,7 +95,7 @@ class Tables {
     elements.arrange(axes);
     std::array<std::pair<Index, Index>, kMaxBands> ranges;
     for (Index band = 0; band < bands; ++band) ranges[band] = range(role, band);
-    const auto [data, dtype] = problem.operands[role];
+    const auto output = problem.operands[role];
     workers.for_each_in_tasks(elements.groups, 2048, [&](Index number) {
       const std::array<Index, 4> at = elements.kept().offsets(number);
       CompensatedSum<double> total;
@@ -107,7 +107,7 @@ class Tables {
       }
       double sum = total.total;
       if (bands != 0) sum *= slope_of_operand<double>(problem, role, at[kGroup], at[kElement]);
-      write_float(data, dtype, at[kOutput], sum);
+      write_float(output.data, output.dtype, at[kOutput], sum);
     });
   }
 

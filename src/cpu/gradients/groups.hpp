@@ -6,7 +6,9 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <memory>
 #include <optional>
 
 #include "core/careful_gradients.hpp"
@@ -24,7 +26,7 @@ template <class C>
 class Groups {
  public:
   Groups(const Gradients& problem, const Grid& grid, Arena& arena)
-      : has_magnified_dy(arena.take<bool>(1)),
+      : has_magnified_dy(arena.take<std::atomic<bool>>(1)),
         problem_(problem),
         grid_(grid),
         kernels_((*kernels().gradients)[problem.dtype()]),
@@ -48,14 +50,15 @@ class Groups {
 
   std::array<C*, kCoefficients> coefficients;
   Totals totals;
-  bool has_scales = false;  ///< Other than 1.
-  bool needs_sums = false;  ///< Of x̂, for `take_sums`.
-  bool* has_magnified_dy;   ///< As `GradientKernels::activate` tells any thread.
+  bool has_scales = false;              ///< Other than 1.
+  bool needs_sums = false;              ///< Of x̂, for `take_sums`.
+  std::atomic<bool>* has_magnified_dy;  ///< As `GradientKernels::activate` tells any thread.
 
   /// Gives each group the frame in which d is x, or else the caller's statistics.
   void start(const Place& tile) {
     tile_ = tile;
-    *has_magnified_dy = has_scales = false;
+    std::construct_at(has_magnified_dy, false);
+    has_scales = false;
     std::fill_n(states_, tile.groups, State::plain);
     reset(kScale, kPivot);
     reset(kGain, kShift);

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <type_traits>
 
+#include "core/intrinsics.hpp"
+
 namespace normkit::cpu {
 namespace {
 
@@ -34,7 +36,7 @@ void pair_up(const Paths::Tensor& tensor, Index offset, const Place& place, std:
   if (count >= 4 && width > 1 && lines[1] != 0 && std::abs(lines[1]) < std::abs(columns[1])) {
     constexpr Index kAhead = 16;
     for (Index i = 0; i < width; ++i) {
-      __builtin_prefetch(data + columns[std::min(i + kAhead, width - 1)] + lines[count - 1]);
+      prefetch_line(data + columns[std::min(i + kAhead, width - 1)] + lines[count - 1]);
       std::byte* const column = data + columns[i];
 #pragma GCC unroll 4
       for (Index j = 0; j < count; ++j) copy(own(column + lines[j]), staged[(j * pitch) + i]);

@@ -92,7 +92,7 @@ class Walker {
     const Lines dy = block_.dy;
     activate(place, was_summed);
     if (block_.is_given && totals[kWeighted] != nullptr &&
-        std::atomic_ref(*has_magnified_dy_).load(std::memory_order_relaxed))
+        has_magnified_dy_->load(std::memory_order_relaxed))
       add_what_underflowed(place, dy, totals[kWeighted] + place.offset[kEntryTrack]);
     block_.dsum = input(kDsumTrack, place);
     const Paths::Tensor& dx = paths_.tensors[kDxTrack];
@@ -179,7 +179,7 @@ class Walker {
     if (!waits_in_dx || !was_summed) {
       block_.bias = parameter(kBiasTrack, paths_.bias, place, bias_);
       if (kernels_.activate(block_, problem_.epilogue, activated))
-        std::atomic_ref(*has_magnified_dy_).store(true, std::memory_order_relaxed);
+        has_magnified_dy_->store(true, std::memory_order_relaxed);
     }
     block_.dy = activated;
     block_.has_wide_dy = problem_.dtype() != kDTypeOf<C>;
@@ -217,7 +217,7 @@ class Walker {
   const GradientKernels& kernels_;
   GradientBlock block_;
   std::byte* activated_ = nullptr;
-  bool* has_magnified_dy_ = nullptr;
+  std::atomic<bool>* has_magnified_dy_ = nullptr;
   bool has_scales_ = false;
   std::array<Index, kTensorTracks> ahead_{};
   Held<C> weight_;

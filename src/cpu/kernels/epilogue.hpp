@@ -18,8 +18,9 @@ struct Owners {
 
 /// Recomputes the lanes of y that are not finite.
 template <class V>
-HWY_NOINLINE __attribute__((cold)) V mend_given(const Tile& tile, Index first, Index element,
-                                                Index share, V x, V weight, V bias, V y) {
+HWY_NOINLINE NORMKIT_ATTRIBUTE(cold)
+V mend_given(const Tile& tile, Index first, Index element, Index share, V x, V weight, V bias,
+             V y) {
   using C = hn::TFromV<V>;
   std::array<std::array<C, kLanes<C>>, 4> lanes;
   auto& [xs, weights, biases, ys] = lanes;
@@ -38,8 +39,8 @@ HWY_NOINLINE __attribute__((cold)) V mend_given(const Tile& tile, Index first, I
 
 /// Recomputes the lanes of y whose weight brings back an x̂ that has underflowed.
 template <class V>
-HWY_NOINLINE __attribute__((cold)) V mend_underflow(double eps, V x, V scale, V gain, V weight,
-                                                    V y) {
+HWY_NOINLINE NORMKIT_ATTRIBUTE(cold)
+V mend_underflow(double eps, V x, V scale, V gain, V weight, V y) {
   using C = hn::TFromV<V>;
   std::array<std::array<C, kLanes<C>>, 5> lanes;
   auto& [xs, scales, gains, weights, ys] = lanes;

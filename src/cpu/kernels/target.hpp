@@ -11,6 +11,7 @@
 #include <limits>
 #include <numbers>
 
+#include "core/intrinsics.hpp"
 #include "cpu/kernels.hpp"
 
 // The inner namespace is unnamed because two builds may get the same Highway target.
@@ -35,7 +36,7 @@
 #define NORMKIT_INLINE_LAMBDA HWY_ATTR
 #else
 #define NORMKIT_INLINE HWY_INLINE
-#define NORMKIT_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+#define NORMKIT_INLINE_LAMBDA HWY_ATTR NORMKIT_ATTRIBUTE(always_inline)
 #endif
 
 NORMKIT_SIMD_BEGIN
@@ -78,7 +79,7 @@ NORMKIT_INLINE const char* displaced(const void* base, Index bytes) {
 }
 
 NORMKIT_INLINE void prefetch(const void* base, Index bytes) {
-  __builtin_prefetch(displaced(base, bytes));
+  prefetch_line(displaced(base, bytes));
 }
 
 NORMKIT_SIMD_END

@@ -1,12 +1,11 @@
 #include "webgpu/native/api.hpp"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 #include <mutex>
 
 #include "core/fail.hpp"
 #include "normkit/webgpu.hpp"
+#include "platform/loader.hpp"
 
 namespace normkit::webgpu {
 namespace {
@@ -14,8 +13,10 @@ namespace {
 /// Its webgpu.h differs from that of every other.
 constexpr unsigned kMajorVersion = 27;
 
-#ifdef __APPLE__
+#if defined(__APPLE__)
 constexpr const char* kSystemLibrary = "libwgpu_native.dylib";
+#elif defined(_WIN32)
+constexpr const char* kSystemLibrary = "wgpu_native.dll";
 #else
 constexpr const char* kSystemLibrary = "libwgpu_native.so";
 #endif
@@ -36,7 +37,7 @@ Library& library() {
 std::string find_functions(void* handle, const std::string& name, Api& functions) {
   const char* missing = nullptr;
   const auto find = [&]<class Function>(Function& function, const char* symbol) {
-    function = reinterpret_cast<Function>(dlsym(handle, symbol));
+    function = reinterpret_cast<Function>(find_symbol(handle, symbol));
     if (function == nullptr) missing = symbol;
   };
 #define NORMKIT_FIND(function) find(functions.function, "wgpu" #function);
@@ -63,18 +64,18 @@ std::string load_library() {
   if (own.is_loaded) return {};
   const char* const named = std::getenv("NORMKIT_WGPU_LIBRARY");  // NOLINT(concurrency-mt-unsafe)
   std::string path = named != nullptr && *named != '\0' ? named : own.path;
-  const bool is_linked = path.empty() && dlsym(RTLD_DEFAULT, "wgpuGetVersion") != nullptr;
+  void* handle = path.empty() ? open_program_with("wgpuGetVersion") : nullptr;
   if (path.empty()) path = kSystemLibrary;
-  void* const handle = dlopen(is_linked ? nullptr : path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) handle = open_library(path);
   if (handle == nullptr) {
     return join(
         "wgpu-native ", kMajorVersion,
         " was not found; pip install \"normkit[webgpu]\", or name it in NORMKIT_WGPU_LIBRARY (",
-        dlerror(), ")");  // NOLINT(concurrency-mt-unsafe)
+        loader_error(), ")");
   }
   std::string obstacle = find_functions(handle, path, own.functions);
   own.is_loaded = obstacle.empty();
-  if (!own.is_loaded) dlclose(handle);
+  if (!own.is_loaded) close_library(handle);
   return obstacle;
 }
 

@@ -85,7 +85,9 @@ std::string find_adapter(Devices& own) {
   api().InstanceRelease(instance);
   settle_at_exit();  // Again, to come before the handlers of the drivers just loaded.
   own.adapter = answer.handle;
-  return own.adapter != nullptr ? "" : "no adapter was found; it needs a Vulkan or Metal driver";
+  return own.adapter != nullptr
+             ? ""
+             : "no adapter was found; it needs a Vulkan, Metal or Direct3D 12 driver";
 }
 
 std::string name_of(WGPUAdapter adapter) {
@@ -219,7 +221,7 @@ BackendInfo describe_devices() {
   return {"webgpu", {{Device::webgpu(), name_of(own.adapter)}}, ""};
 }
 
-void settle_at_exit() { (void)std::atexit(settle); }
+void settle_at_exit() { call_at_exit(settle); }
 
 Device open_device(const DeviceOptions& options) {
   const DriverUse use("open_device");

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -35,7 +36,12 @@ struct Traits {
   Activation activation = Activation::none;
   bool has_offset = false;
 
-  auto operator<=>(const Traits&) const = default;
+  // Here and in `Program`, not defaulted: Xcode 15 has no <=> for an optional or a vector.
+  [[nodiscard]] auto key() const {
+    return std::tuple(dtype ? static_cast<int>(*dtype) : -1, form, activation, has_offset);
+  }
+  auto operator<=>(const Traits& other) const { return key() <=> other.key(); }
+  bool operator==(const Traits&) const = default;
 };
 
 /// The slot of an absent tensor that has no binding. It reads as zeros.
@@ -62,7 +68,10 @@ struct Program {
   /// To spare buffers, so that one pipeline serves with and without them.
   bool binds_absent = true;
 
-  auto operator<=>(const Program&) const = default;
+  [[nodiscard]] auto key() const {
+    return std::tie(files, constants, accesses, slots, binds_absent);
+  }
+  bool operator<(const Program& other) const { return key() < other.key(); }
 
   /// WGSL, with the entry point `main`. Constants are declared, and also serve these directives:
   ///

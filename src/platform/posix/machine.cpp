@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <fstream>
 #include <sstream>
@@ -62,15 +61,12 @@ int cores_in_cgroups() {
 
 int usable_cores() { return std::max(1, std::min(cores_in_affinity_mask(), cores_in_cgroups())); }
 
-Index last_level_cache_bytes() {
-  // Not a static's initializer, whose lock the child of a fork could find held.
-  static std::atomic<Index> known = 0;
-  if (const Index bytes = known.load(std::memory_order_relaxed)) return bytes;
-  Index reported = 0;
+Index reported_cache_bytes() {
 #ifdef _SC_LEVEL3_CACHE_SIZE
-  reported = std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE));
+  return std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE));
+#else
+  return 0;
 #endif
-  return known = reported > 0 ? reported : Index{16} << 20;
 }
 
 std::string processor_name() {
