@@ -132,7 +132,7 @@ NORMKIT_HD T narrow_number(Compute<T> value) {
   if constexpr (sizeof(T) > 2) {
     return value;
   } else {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
     T rounded;
     if constexpr (std::is_same_v<T, Float16>) {
       asm("cvt.rn.f16.f32 %0, %1;" : "=h"(rounded.bits) : "f"(value));

@@ -12,10 +12,9 @@ namespace {
 
 // Sizes of blocks count the compute type, and sizes of tiles x's own.
 constexpr Index kBlockBytes = Index{64} << 10;
-/// With a group in each column, nine arrays are as wide as the block, and the next block is fetched
-/// into what they leave of L1. Lines below a page lose more than that gains.
+/// With a group in each column, nine arrays are as wide as the block, and have to stay in L1. Lines
+/// below a page lose more than that gains.
 constexpr Index kWidthBytesOfGroups = 4096;
-constexpr Index kBlockBytesOfGroups = Index{16} << 10;
 /// Columns that are not evenly spaced are listed.
 constexpr Index kMaxListedWidth = 2048;
 constexpr Index kMaxLines = 512;
@@ -28,11 +27,14 @@ constexpr Index kTinyPlane = 32;
 constexpr Index kMinWidth = 5;
 constexpr Index kMinBlock = 128;
 constexpr Index kFewRows = 256;
-constexpr Index kRowsOfSharedTile = 8;
+/// Threads meet twice for each such tile.
+constexpr Index kMinRowsOfSharedTile = 8;
 /// Sums for each column pay once they have this many terms.
 constexpr Index kMinSummedLines = 4;
 
 constexpr Index kMaxTasks = 64;
+constexpr Index kFewTasks = 16;
+constexpr Index kMinLinesOfTask = 32;
 constexpr Index kMinTaskBytes = Index{48} << 10;
 
 /// An extent that cuts `size` evenly, and is at most `most`.
@@ -133,7 +135,10 @@ std::size_t Grid::add_run_to_columns() {
   // Parameters' sums stay with their columns, so a long row is shared by its columns, as are rows
   // too few to share.
   shares_blocks = first.has_parameters && first.size > (groups_ < kFewRows ? most / 4 : most);
-  if (shares_blocks) most /= std::min(groups_, kRowsOfSharedTile);
+  if (shares_blocks) {
+    most /= std::min(groups_,
+                     std::clamp(kCachedTileBytes / group_bytes_, kMinRowsOfSharedTile, kMaxChain));
+  }
   add(columns, 0, even_extent(first.size, most, kWholeVectors));
   // Tiny planes are better spelled out, with a parameter for each column, if samples can be lines.
   const bool has_samples = size_along(true, false) >= 2 * kMinSummedLines;
@@ -186,12 +191,11 @@ void Grid::choose_lines(const Gradients& problem) {
     return problem.has(role) && !has_step(columns, track, problem.element_bytes(role)) &&
            !has_step(columns, track, 0);
   });
-  const Index block_target = columns.has_groups && !runs_across ? kBlockBytesOfGroups : kBlockBytes;
   const Index tile_target = shares_blocks ? kCachedTileBytes
                             : runs_across ? kL2TileBytes
                                           : kL1TileBytes;
   const bool sums_columns = columns.has_groups || columns.has_parameters;
-  const Index most = std::clamp<Index>(block_target / compute_bytes_ / columns.count, 1,
+  const Index most = std::clamp<Index>(kBlockBytes / compute_bytes_ / columns.count, 1,
                                        sums_columns ? kMaxChain : kMaxLines);
   Index bytes = group_bytes_;
   for (const bool is_kept : {false, true}) {
@@ -225,9 +229,14 @@ void Grid::share() {
   shares_blocks |= tile_bytes > std::max<Index>(tiles.count(), 2) * (kL2TileBytes / 2);
   const Index bytes = groups_ * group_bytes_;
   const Index shared_bytes = shares_blocks ? tile_bytes : bytes;
-  // A task that shares a tile has sums for each of its groups.
-  const Index least = std::max(kMinTaskBytes, shares_blocks ? slots * 1024 : 0);
-  const Index tasks = std::clamp<Index>(shared_bytes / least, 1, kMaxTasks);
+  Index tasks = std::clamp<Index>(shared_bytes / kMinTaskBytes, 1, kMaxTasks);
+  if (shares_blocks && columns.has_groups) {
+    // Each task has coefficients and sums for all the columns, which only many lines repay.
+    const Index all_lines = shared_bytes / element_bytes_ / columns.count;
+    tasks = std::min(tasks,
+                     std::max({all_lines * element_bytes_ / 1024,
+                               std::min<Index>(all_lines / kMinLinesOfTask, kFewTasks), Index{1}}));
+  }
   // Each band has a copy of the table, which must be small beside x unless few threads would work.
   const Index table_bytes = entries * 2 * Index{sizeof(double)};
   const Index copies = std::max({bytes / 32 / table_bytes, (Index{512} << 10) / table_bytes,

@@ -78,6 +78,9 @@ class Backward {
   }
 
  private:
+  /// Sums that other cores have written come slowly, so few of them are worth a task.
+  static constexpr Index kSumsPerTask = 4096;
+
   struct Worker {
     Worker(const Backward& call, Arena& arena)
         : groups(call.problem_, call.grid_, arena),
@@ -124,7 +127,7 @@ class Backward {
   /// Keeps memory busy in both passes.
   void look_ahead(Walker<C>& walker, const Share& share, Track left_to_other_pass,
                   const Place& block, const Place& next) const {
-    constexpr Index kStreamDistance = 2048;
+    constexpr Index kStreamDistance = 4096;
     if (grid_.wanted == Wanted::further_on) return walker.look_ahead(kStreamDistance);
     if (grid_.wanted == Wanted::next_block) return walker.look_ahead(block, next);
     walker.look_ahead(share.tile, share.next_tile, left_to_other_pass);
@@ -135,7 +138,8 @@ class Backward {
     for (double* const array : totals) std::fill_n(array, share.tile.groups, 0.0);
     walker.take(groups);
     for_each_block(share, [&](const Place& block, const Place& next) {
-      look_ahead(walker, share, kDyTrack, block, next);
+      // An activation reads dy for the last time in its own pass.
+      look_ahead(walker, share, summed == Summed::in_frame ? kDyTrack : kXTrack, block, next);
       walker.sum(block, summed, totals);
     });
     walker.group_sums.flush();
@@ -227,12 +231,18 @@ class Backward {
           sum(own.walker, groups, {tile, tile, task}, summed,
               {partial(task, 0), partial(task, 1), partial(task, 2), partial(task, 3)});
         });
-        for (int sum = 0; sum < kGroupSums; ++sum) {
-          double* const total = groups.totals[sum];
-          std::copy_n(partial(0, sum), tile.groups, total);
+        const Workers adders = tasks * tile.groups < kSumsPerTask ? Workers() : workers_;
+        const Index each = round_up<Index>(ceil_div(kSumsPerTask, tasks), 8);
+        adders.for_each(kGroupSums * ceil_div(tile.groups, each), [&](Index number,
+                                                                      int /*worker*/) {
+          const auto sum = static_cast<int>(number % kGroupSums);
+          const Index first = number / kGroupSums * each;
+          const Index count = std::min(each, tile.groups - first);
+          double* const total = groups.totals[sum] + first;
+          std::copy_n(partial(0, sum) + first, count, total);
           for (Index task = 1; task < tasks; ++task)
-            std::transform(total, total + tile.groups, partial(task, sum), total, std::plus());
-        }
+            std::transform(total, total + count, partial(task, sum) + first, total, std::plus());
+        });
         leader.walker.forget();
       };
       const auto apply_task = [&](Index task, int number) {
@@ -250,13 +260,13 @@ class Backward {
 
   /// Into the first.
   void add_bands() const {
-    constexpr Index kPerTask = 2048;
     const Index size = kParameterSums * grid_.entries;
     const Index bands = grid_.shared().bands;
     if (bands == 1) return;
-    workers_.for_each(ceil_div(size, kPerTask), [&](Index task, int /*worker*/) {
-      double* const first = tables_ + (task * kPerTask);
-      double* const end = std::min(first + kPerTask, tables_ + size);
+    const Index each = round_up<Index>(ceil_div(kSumsPerTask, bands), 8);
+    workers_.for_each(ceil_div(size, each), [&](Index task, int /*worker*/) {
+      double* const first = tables_ + (task * each);
+      double* const end = std::min(first + each, tables_ + size);
       for (Index band = 1; band < bands; ++band)
         std::transform(first, end, first + (band * size), first, std::plus());
     });

@@ -50,16 +50,16 @@ class Walker {
     has_scales_ = groups.has_scales;
     const Path slot = paths_.slot;
     const Index count = paths_.of_groups.count;
-    for (int number = 0; number < kCoefficients; ++number) {
-      C* const from = groups.coefficients[number];
-      C* const to = coefficients_[number];
-      block_.coefficients[number] = to != nullptr ? to : from;
-      if (to == nullptr) continue;
-      if (slot.is_even) {
-        std::fill_n(to, count, from[0]);
-      } else {
-        for (Index i = 0; i < count; ++i) to[i] = from[slot.listed[i]];
-      }
+    const std::array from = groups.coefficients;
+    const std::array to = coefficients_;
+    std::ranges::copy(to[0] != nullptr ? to : from, block_.coefficients.begin());
+    if (to[0] == nullptr) return;
+    // Neighbours often have the same slot.
+    for (Index begin = 0, end = 0; begin < count; begin = end) {
+      const Index own = slot[begin];
+      while (end < count && slot[end] == own) ++end;
+      for (int number = 0; number < kCoefficients; ++number)
+        std::fill(to[number] + begin, to[number] + end, from[number][own]);
     }
   }
 
@@ -151,8 +151,14 @@ class Walker {
     }
     with_float_type(from.dtype, [&]<class W>(W) {
       const W* const own = static_cast<const W*>(from.data) + offset;
-      for (Index i = 0; i < count; ++i)
-        values[i] = (static_cast<C>(widen(own[path[i]])) + added[0]) + added[1];
+      const auto convert = [=](W value) {
+        return (static_cast<C>(widen(value)) + added[0]) + added[1];
+      };
+      if (path.has_step(1)) {
+        std::transform(own, own + count, values, convert);
+      } else {
+        for (Index i = 0; i < count; ++i) values[i] = convert(own[path[i]]);
+      }
     });
     return values;
   }

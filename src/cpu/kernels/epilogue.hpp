@@ -95,7 +95,7 @@ NORMKIT_INLINE Vector<C> transform_lanes(Vector<C> x, const Transform<Vector<C>>
       hn::MulAdd(in_frame<kForm.has_frame>(x, transform.scale, transform.pivot), transform.gain,
                  transform.shift);
   Vector<C> y = normalized;
-  if constexpr (kForm.affine == Affine::weight) {
+  if constexpr (is_lone_weight(kForm.affine)) {
     y = hn::Mul(y, weight);
   } else if constexpr (kForm.affine != Affine::none) {
     y = hn::MulAdd(y, weight, bias);

@@ -11,11 +11,16 @@ namespace normkit::cpu {
 enum class Affine : std::uint8_t {
   none,
   weight,    ///< The weight varies and has x's type, and there is no bias.
+  offset,    ///< The same, and an offset is added to it.
   dense,     ///< Both vary and have x's type.
   constant,  ///< Each is constant or absent.
   widened,   ///< Both wait in buffers of the compute type.
   any,
 };
+
+constexpr bool is_lone_weight(Affine affine) {
+  return affine == Affine::weight || affine == Affine::offset;
+}
 
 struct Form {
   Affine affine;
@@ -72,23 +77,44 @@ NORMKIT_INLINE Affine affine_of(const Tile& tile, Index TileOperand::* along_lin
   const TileOperand& weight = tile.operands[kWeight];
   const TileOperand& bias = tile.operands[kBias];
   if (weight.data == nullptr && bias.data == nullptr) return Affine::none;
-  if (tile.epilogue.has_offset()) return Affine::any;
   const auto is_dense = [&](const TileOperand& operand) {
     return operand.data != nullptr && operand.dtype == kDTypeOf<T> && operand.*along_line == 1;
   };
-  if (is_dense(weight) && bias.data == nullptr) return Affine::weight;
+  const bool has_offset = tile.epilogue.has_offset();
+  if (is_dense(weight) && bias.data == nullptr) return has_offset ? Affine::offset : Affine::weight;
+  if (has_offset) return Affine::any;
   if (is_dense(weight) && is_dense(bias)) return Affine::dense;
   return tile.parameters_ignore(along_line) ? Affine::constant : Affine::any;
 }
 
 template <class C, class W>
 NORMKIT_INLINE C largest_magnitude(const W* values, Index count) {
-  Vector<C> largest = splat<C>(0);
-  for_each_vector<C>(0, count, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-    // With a NaN as its first operand, Max keeps the second on x86; elsewhere it stays a NaN.
-    largest = hn::Max(hn::Abs(load_as<C>(values + i, extent)), largest);
+  // Chains side by side, as each step waits for the one before.
+  Vector<C> largest[4];  // NOLINT(*-avoid-c-arrays): std::array would drop the alignment.
+  for (Vector<C>& chain : largest) chain = splat<C>(0);
+  // With a NaN as its first operand, Max keeps the second on x86; elsewhere it stays a NaN.
+  const auto take = [&](int chain, Vector<C> value) NORMKIT_INLINE_LAMBDA {
+    largest[chain] = hn::Max(hn::Abs(value), largest[chain]);
+  };
+  Index begin = 0;
+  for (; !kSavesCode && begin + (4 * kLanes<C>) <= count; begin += 4 * kLanes<C>) {
+#pragma GCC unroll 2
+    for (int chain = 0; chain < 4; chain += 2) {
+      const W* const two = values + begin + (chain * kLanes<C>);
+      if constexpr (kHasHalves<W>) {
+        take(chain, load(two, Evens()));
+        take(chain + 1, load(two, Odds()));
+      } else {
+        take(chain, load_as<C>(two, Whole()));
+        take(chain + 1, load_as<C>(two + kLanes<C>, Whole()));
+      }
+    }
+  }
+  for_each_vector<C>(begin, count, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+    take(0, load_as<C>(values + i, extent));
   });
-  return hn::GetLane(hn::MaxOfLanes(Tag<C>(), largest));
+  return hn::GetLane(hn::MaxOfLanes(
+      Tag<C>(), hn::Max(hn::Max(largest[0], largest[1]), hn::Max(largest[2], largest[3]))));
 }
 
 /// One look at a weight that all groups share costs less than a test of every x̂.

@@ -13,13 +13,24 @@ NORMKIT_INLINE auto load_dy(const std::byte* line, bool is_wide, Index i, Extent
                                    : load(reinterpret_cast<const T*>(line) + i, extent);
 }
 
-/// Entry i of a line is `array[i]` or, for all of the line, `array[line]`.
-template <class C, class Extent>
-NORMKIT_INLINE Vector<C> entry(const void* array, bool by_column, Index line, Index i,
-                               Extent extent) {
-  const auto* const entries = static_cast<const C*>(array);
-  return by_column ? load(entries + i, extent) : splat(entries[line]);
-}
+/// What belongs to the groups or the parameters, as one line sees it.
+template <class C, bool kByColumn>
+class Entries {
+ public:
+  NORMKIT_INLINE Entries(const void* array, Index line) : array_(static_cast<const C*>(array)) {
+    if constexpr (!kByColumn) own_ = splat(array_[line]);
+  }
+
+  template <class Extent>
+  NORMKIT_INLINE Vector<C> operator()(Index i, Extent extent) const {
+    if constexpr (kByColumn) return load(array_ + i, extent);
+    return own_;
+  }
+
+ private:
+  const C* array_;
+  Vector<C> own_;
+};
 
 template <class C>
 NORMKIT_INLINE auto is_tiny(Vector<C> magnitude) {
@@ -50,36 +61,57 @@ bool activate(const GradientBlock& given, const Epilogue& epilogue, const Lines&
       block.is_given ||
       !(largest_magnitude<C>(static_cast<const C*>(block.weight), weights) <= kMagnifyingWeight);
   auto found = first_lanes<C>(0);
-  for (Index line = 0; line < block.lines; ++line) {
-    const T* const x = block.x.at<T>(line);
-    const std::byte* const dy = block.dy.at<std::byte>(line);
-    C* const to = activated.at<C>(line);
+  // Short lines share a chunk, since a few slopes would take as long as each one's chain of steps.
+  const Index pitch = std::min(round_up(block.width, kLanes<C>), kChunk);
+  const Index together = kChunk / pitch;
+  for (Index first = 0; first < block.lines; first += together) {
+    const Index last = std::min(block.lines, first + together);
     for (Index begin = 0; begin < block.width; begin += kChunk) {
       const Index end = std::min(block.width, begin + kChunk);
-      for_each_vector<C>(begin, end, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-        const auto of_group = [&](Coefficient number) NORMKIT_INLINE_LAMBDA {
-          return entry<C>(block.coefficients[number], block.columns_are_groups, line, i, extent);
+      for (Index line = first; line < last; ++line) {
+        C* const own = slopes.data() + ((line - first) * pitch);
+        const auto find = [&](auto groups_by_column,
+                              auto parameters_by_column) NORMKIT_INLINE_LAMBDA {
+          using OfGroups = Entries<C, groups_by_column()>;
+          using OfParameters = Entries<C, parameters_by_column()>;
+          const OfGroups scale(block.coefficients[kScale], line);
+          const OfGroups pivot(block.coefficients[kPivot], line);
+          const OfGroups gain(block.coefficients[kGain], line);
+          const OfGroups shift(block.coefficients[kShift], line);
+          const OfParameters weight(block.weight, line);
+          const OfParameters bias(block.bias, line);
+          const T* const x = block.x.at<T>(line);
+          for_each_vector<C>(begin, end, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+            prefetch(x + i, block.x.ahead);
+            const auto d = hn::MulSub(load(x + i, extent), scale(i, extent), pivot(i, extent));
+            store(hn::MulAdd(hn::MulAdd(d, gain(i, extent), shift(i, extent)), weight(i, extent),
+                             bias(i, extent)),
+                  own + (i - begin));
+          });
         };
-        const auto parameter = [&](const void* array) NORMKIT_INLINE_LAMBDA {
-          return entry<C>(array, block.columns_are_parameters, line, i, extent);
+        const auto find_with = [&](auto groups_by_column) NORMKIT_INLINE_LAMBDA {
+          block.columns_are_parameters ? find(groups_by_column, std::true_type())
+                                       : find(groups_by_column, std::false_type());
         };
-        prefetch(to + i, activated.ahead);
-        prefetch(x + i, block.x.ahead);
-        prefetch(dy, block.dy.ahead + (i * Index(block.has_wide_dy ? sizeof(C) : sizeof(T))));
-        const auto d = hn::MulSub(load(x + i, extent), of_group(kScale), of_group(kPivot));
-        store(hn::MulAdd(hn::MulAdd(d, of_group(kGain), of_group(kShift)), parameter(block.weight),
-                         parameter(block.bias)),
-              &slopes[i - begin]);
-      });
-      take_slopes(epilogue, slopes.data(), end - begin);
-      for_each_vector<C>(begin, end, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-        const auto own = load_dy<T>(dy, block.has_wide_dy, i, extent);
-        found = hn::Or(found, hn::AndNot(hn::Eq(own, splat<C>(0)), is_tiny<C>(hn::Abs(own))));
-        store(hn::Mul(own, load(&slopes[i - begin])), to + i, extent);
-      });
+        block.columns_are_groups ? find_with(std::true_type()) : find_with(std::false_type());
+      }
+      take_slopes(epilogue, slopes.data(), ((last - first - 1) * pitch) + end - begin);
+      for (Index line = first; line < last; ++line) {
+        const C* const own = slopes.data() + ((line - first) * pitch);
+        const std::byte* const dy = block.dy.at<std::byte>(line);
+        C* const to = activated.at<C>(line);
+        for_each_vector<C>(begin, end, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+          prefetch(to + i, activated.ahead);
+          prefetch(dy, block.dy.ahead + (i * Index(block.has_wide_dy ? sizeof(C) : sizeof(T))));
+          const auto term = load_dy<T>(dy, block.has_wide_dy, i, extent);
+          if (magnifies)
+            found = hn::Or(found, hn::AndNot(hn::Eq(term, splat<C>(0)), is_tiny<C>(hn::Abs(term))));
+          store(hn::Mul(term, load(own + (i - begin))), to + i, extent);
+        });
+      }
     }
   }
-  return magnifies && !hn::AllFalse(Tag<C>(), found);
+  return !hn::AllFalse(Tag<C>(), found);
 }
 
 template <class T>
@@ -91,7 +123,8 @@ bool has_tiny_terms(const GradientBlock& block) {
       const auto dy =
           hn::Abs(load_dy<T>(block.dy.at<std::byte>(line), block.has_wide_dy, i, extent));
       const auto weight =
-          hn::Abs(entry<C>(block.weight, block.columns_are_parameters, line, i, extent));
+          hn::Abs(block.columns_are_parameters ? Entries<C, true>(block.weight, line)(i, extent)
+                                               : Entries<C, false>(block.weight, line)(i, extent));
       found = hn::Or(found, hn::And(is_tiny<C>(hn::Min(dy, hn::Mul(dy, weight))),
                                     hn::Gt(hn::Min(dy, weight), splat<C>(0))));
     });

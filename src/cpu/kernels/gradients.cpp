@@ -8,25 +8,6 @@
 
 NORMKIT_SIMD_BEGIN
 
-/// What belongs to the groups or the parameters, as one line sees it.
-template <class C, bool kByColumn>
-class Entries {
- public:
-  NORMKIT_INLINE Entries(const void* array, Index line) : array_(static_cast<const C*>(array)) {
-    if constexpr (!kByColumn) own_ = splat(array_[line]);
-  }
-
-  template <class Extent>
-  NORMKIT_INLINE Vector<C> operator()(Index i, Extent extent) const {
-    if constexpr (kByColumn) return load(array_ + i, extent);
-    return own_;
-  }
-
- private:
-  const C* array_;
-  Vector<C> own_;
-};
-
 template <class C, int kCount>
 struct Running {
   Vector<C> of[kCount];  // NOLINT(*-avoid-c-arrays): std::array would drop the alignment.

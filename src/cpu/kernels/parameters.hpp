@@ -26,7 +26,7 @@ class Parameter {
       : constant_(splat<C>(role == kWeight ? 1 : -0.0F)) {
     const TileOperand& operand = tile.operands[role];
     const auto [group, element, run] = place;
-    if constexpr (kAffine == Affine::weight || kAffine == Affine::dense) {
+    if constexpr (is_lone_weight(kAffine) || kAffine == Affine::dense) {
       if (kAffine == Affine::dense || role == kWeight) native_ = operand.at<T>(group, element);
     } else if (kAffine != Affine::none && operand.data != nullptr) {
       const bool is_native = operand.dtype == kDTypeOf<T>;
@@ -43,7 +43,7 @@ class Parameter {
 
   template <class Extent>
   NORMKIT_INLINE Vector<C> at(Index i, Extent extent) const {
-    if constexpr (kAffine == Affine::weight || kAffine == Affine::dense)
+    if constexpr (is_lone_weight(kAffine) || kAffine == Affine::dense)
       return load(native_ + i, extent);
     if constexpr (kAffine == Affine::any) {
       if (native_ != nullptr) return load(native_ + i, extent);
@@ -81,7 +81,7 @@ class LineParameters {
   template <class Extent>
   NORMKIT_INLINE WeightAndBias<C> at(Index i, Extent extent) const {
     Vector<C> weight = weight_.at(i, extent);
-    if (kAffine == Affine::any && epilogue_.has_offset()) {
+    if (kAffine == Affine::offset || (kAffine == Affine::any && epilogue_.has_offset())) {
       const auto [head, tail] = epilogue_.offset_as<C>();
       weight = hn::Add(hn::Add(weight, splat(head)), splat(tail));
     }
@@ -91,7 +91,7 @@ class LineParameters {
  private:
   const Epilogue& epilogue_;
   Parameter<T, kAffine> weight_;
-  Parameter<T, kAffine == Affine::weight ? Affine::none : kAffine> bias_;
+  Parameter<T, is_lone_weight(kAffine) ? Affine::none : kAffine> bias_;
 };
 
 /// Both in the compute type, for up to kCapacity elements of a line.

@@ -10,11 +10,11 @@ template <class T>
 HWY_NOINLINE void add_line(const T* a, const T* b, T* sum, Index n) {
   constexpr Index kAhead = 2048;
   with_line_kind<Compute<T>>(n, kMaxShortLine<T>, [&](auto kind) NORMKIT_INLINE_LAMBDA {
-    write_line<kind(), Habits{}>(sum, n, {a, kAhead, kAhead, false},
-                                 [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
-                                   prefetch(b + i, kAhead);
-                                   return hn::Add(load(a + i, extent), load(b + i, extent));
-                                 });
+    write_line<kind(), Habits{.takes_halves = kHasHalves<T>}>(
+        sum, n, {a, kAhead, kAhead, false}, [&](Index i, auto extent) NORMKIT_INLINE_LAMBDA {
+          prefetch(b + i, kAhead);
+          return hn::Add(load(a + i, extent), load(b + i, extent));
+        });
   });
 }
 

@@ -62,9 +62,10 @@ class Rows {
                 Form{dense, true}, checked(constant), buffered(any)>(wanted, apply_rest);
     } else {
       with_form<T, Form{none, false}, Form{none, true}, Form{weight, false}, Form{weight, true},
-                checked(weight), Form{dense, false}, Form{dense, true}, checked(dense),
-                Form{constant, true}, activated(constant), checked(constant), checked(any),
-                buffered(dense), buffered(constant), buffered(any)>(wanted, apply_rest);
+                checked(weight), Form{offset, false}, checked(offset), Form{dense, false},
+                Form{dense, true}, checked(dense), Form{constant, true}, activated(constant),
+                checked(constant), checked(any), buffered(dense), buffered(constant),
+                buffered(any)>(wanted, apply_rest);
     }
   }
 
@@ -74,11 +75,11 @@ class Rows {
     if constexpr (kForm.has_frame) batch.make_frames();
     // The next batch is fetched while this one is written.
     const bool was_summed = tile_.transforms == nullptr && tile_.rule.statistic != Statistic::given;
-    const Traffic traffic = {nullptr, was_summed ? bytes_to_next_batch(batch, kX) : kStreamDistance,
-                             was_summed ? bytes_to_next_batch(batch, kY) : kStreamDistance,
-                             tile_.streams};
     constexpr bool kHasRuns = kForm.affine >= Affine::constant;
     const Index line = kHasRuns ? tile_.run : tile_.length;
+    const Traffic traffic = {nullptr, was_summed ? bytes_to_next_batch(batch, kX) : kStreamDistance,
+                             was_summed ? bytes_to_next_batch(batch, kY) : kStreamDistance,
+                             streams(line)};
     with_line_kind_of<kForm, T>(line, [&](auto kind) NORMKIT_INLINE_LAMBDA {
       const Writer writer(tile_, wanted);
       for (const Index first = batch.first, count = batch.count; lane < count; ++lane) {
@@ -94,6 +95,11 @@ class Rows {
     });
   }
 
+  /// A cache line that two lines share is not streamed, and the stores behind it wait for memory.
+  [[nodiscard]] NORMKIT_INLINE bool streams(Index line) const {
+    return tile_.streams && (line * kSize % kCacheLine == 0 || line * kSize >= kStreamDistance);
+  }
+
   [[nodiscard]] NORMKIT_INLINE Index bytes_to_next_batch(const Batch<C>& batch, int operand) const {
     return (tile_.groups == 1 ? tile_.length : batch.count * tile_.operands[operand].group_stride) *
            kSize;
@@ -103,7 +109,7 @@ class Rows {
   /// y, or else further x.
   [[nodiscard]] NORMKIT_INLINE TileOperand wanted_next(const Batch<C>& batch) const {
     const bool has_y = tile_.operands[kY].data != nullptr;
-    const bool fetches_y = has_y && !(tile_.streams && tile_.run > kMaxShortLine<T>);
+    const bool fetches_y = has_y && !(streams(tile_.run) && tile_.run > kMaxShortLine<T>);
     TileOperand rows = tile_.operands[fetches_y ? kY : kX];
     const Index ahead = fetches_y ? 0 : has_y ? bytes_to_next_batch(batch, kX) : kStreamDistance;
     rows.data =
