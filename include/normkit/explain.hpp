@@ -21,8 +21,8 @@ struct Explanation {
     bool is_slow = false;
   };
 
-  /// The kind of GPU that the plan is for: "h100", "h200" or "a100" on CUDA, and "default" (the
-  /// limits that every device has) or "desktop" on WebGPU. Left empty, it is the tensors' own
+  /// The kind of GPU that the plan is for: "h100", "h200", "a100" or "t4" on CUDA, and "default"
+  /// (the limits that every device has) or "desktop" on WebGPU. Left empty, it is the tensors' own
   /// device if that is present, and otherwise becomes the first of those.
   std::string model;
   std::vector<Kernel> kernels = {};  ///< In the order in which they run.

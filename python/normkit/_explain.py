@@ -84,8 +84,8 @@ def explain(
         arguments: Its arguments. Any array may be a `Spec`.
         device: Where the arrays are taken to be: "cpu", "cuda", "cuda:N" or "webgpu". It needn't be
             present. The default is the first array's device, or the CPU for a `Spec`.
-        model: The kind of GPU: "h100", "h200" or "a100" on CUDA, and "default" (the limits that
-            every device has) or "desktop" on WebGPU. The default is the device itself if it is
+        model: The kind of GPU: "h100", "h200", "a100" or "t4" on CUDA, and "default" (the limits
+            that every device has) or "desktop" on WebGPU. The default is the device itself if it is
             present, and otherwise the first of those.
         keywords: Its keywords, but for `stream`.
 

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--dtype", default="float32", help="x's type (default: float32)")
     parser.add_argument("--device", default="cpu", help="cpu, cuda or webgpu, present or not")
-    parser.add_argument("--model", help="h100, h200 or a100; on WebGPU default or desktop")
+    parser.add_argument("--model", help="h100, h200, a100 or t4; on WebGPU default or desktop")
     parser.add_argument("--channels-last", action="store_true", help="axis 1 is last in memory")
     parser.add_argument("--json", action="store_true", help="print JSON")
 

@@ -9,10 +9,20 @@
 namespace normkit {
 
 #ifdef __CUDACC__
+/// The larger, or a NaN if either is one.
+__device__ __forceinline__ float max_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a > b || isnan(a) ? a : b;
+#endif
+}
+
 /// y held above the least exponent, e^−y, and the sigmoid.
 __device__ __forceinline__ float3 silu_steps(float y) {
   float3 steps;
-  asm("max.NaN.f32 %0, %1, %2;" : "=f"(steps.x) : "f"(y), "f"(kLeastExponent<float>));
+  steps.x = max_or_nan(y, kLeastExponent<float>);
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(steps.y) : "f"(steps.x * -std::numbers::log2e_v<float>));
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(steps.z) : "f"(1 + steps.y));
   return steps;

@@ -2,9 +2,11 @@
 target_sources(normkit PRIVATE
   schedules/columns.cpp
   schedules/fused.cpp
+  schedules/given.cpp
   schedules/gradients.cpp
   schedules/lookahead.cpp
   schedules/lrn.cpp
+  schedules/quick_rows.cpp
   schedules/rows.cpp
   schedules/scheduler.cpp
   schedules/sums.cpp
@@ -40,6 +42,8 @@ add_library(normkit_kernels_cuda OBJECT
   kernels/merge.cu
   kernels/packed_rows.cu
   kernels/probe.cu
+  kernels/given.cu
+  kernels/quick_rows.cu
   kernels/ragged_rows.cu
   kernels/register_rows.cu
   kernels/short_groups.cu)

@@ -46,6 +46,8 @@ class Engine : public Scheduler {
   void run(const Fused& problem, const FusedSchedule& schedule, std::byte* workspace) const {
     if (schedule.kernel == FusedSchedule::Kernel::rows)
       return launch_fused_rows(problem, schedule.rows, queue_);
+    if (schedule.kernel == FusedSchedule::Kernel::stream)
+      return launch_given(problem, schedule.stream, queue_);
     if (schedule.kernel == FusedSchedule::Kernel::careful) return launch_carefully(problem, queue_);
     run_tiles(problem, schedule.tiles, workspace, nullptr, nullptr);
   }
@@ -90,7 +92,8 @@ class Engine : public Scheduler {
                 void* sums) const {
     const TileWorkspace memory = {reinterpret_cast<unsigned*>(workspace),
                                   workspace + arrival_bytes(plan), marks, sums};
-    while (!launch_tiles(problem, plan, memory, queue_)) halve_blocks(plan, problem.dtype());
+    while (!launch_tiles(problem, plan, memory, queue_))
+      halve_blocks(plan, problem.dtype(), queue_.device);
     return plan.pieces.divisor;
   }
 
@@ -108,6 +111,9 @@ class Engine : public Scheduler {
         break;
       case Kernel::short_groups:
         launch_short_groups(problem, schedule.short_groups, queue_);
+        break;
+      case Kernel::quick_rows:
+        launch_quick_rows(problem, schedule.quick_rows, queue_);
         break;
       case Kernel::rows:
         rows.in_registers ? launch_register_rows(problem, rows, queue_)

@@ -51,6 +51,8 @@ int attribute(std::string_view operation, cudaDeviceAttr which, int index) {
   return value;
 }
 
+bool is_too_old(int major, int minor) { return (10 * major) + minor < 75; }
+
 void require_usable(std::string_view operation, Device device) {
   int count = 0;
   if (const std::string reason = count_devices(count); !reason.empty()) {
@@ -60,8 +62,9 @@ void require_usable(std::string_view operation, Device device) {
     fail(ErrorCode::invalid_value, operation, "the device is ", device, ", but the last one is ",
          Device::cuda(std::min(count, kMaxDevices) - 1));
   }
-  if (attribute(operation, cudaDevAttrComputeCapabilityMajor, device.index) < 8) {
-    fail(ErrorCode::unavailable, operation, device, " is unavailable: it is older than sm_80");
+  if (is_too_old(attribute(operation, cudaDevAttrComputeCapabilityMajor, device.index),
+                 attribute(operation, cudaDevAttrComputeCapabilityMinor, device.index))) {
+    fail(ErrorCode::unavailable, operation, device, " is unavailable: it is older than sm_75");
   }
 }
 
@@ -91,10 +94,14 @@ DeviceProperties ask_properties(const Queue& queue, int index) {
   const auto has = [&](cudaDeviceAttr feature) {
     return (setting == nullptr || std::string_view(setting) != "1") && ask(feature) != 0;
   };
-  const bool has_hopper_features = compiled_architecture(queue.operation) >= 90;
+  const int architecture = compiled_architecture(queue.operation);
+  const bool has_hopper_features = architecture >= 90;
+  const int shared_bytes = ask(cudaDevAttrMaxSharedMemoryPerMultiprocessor);
   return {.multiprocessors =
               multiprocessors_of_context(queue.operation, ask(cudaDevAttrMultiProcessorCount)),
-          .shared_bytes_per_multiprocessor = ask(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+          // Turing's code gets Turing's plans, so that any GPU can test them.
+          .shared_bytes_per_multiprocessor =
+              architecture < 80 ? std::min(shared_bytes, 65536) : shared_bytes,
           .has_hopper_features = has_hopper_features,
           // Some of the kernels' blocks have a multiprocessor to themselves.
           .max_cluster =
@@ -107,7 +114,8 @@ DeviceProperties ask_properties(const Queue& queue, int index) {
           .l2_bytes = ask(cudaDevAttrL2CacheSize),
           // The clock is in kHz, and has two transfers to a cycle.
           .bytes_per_microsecond =
-              Index{ask(cudaDevAttrMemoryClockRate)} * ask(cudaDevAttrGlobalMemoryBusWidth) / 4000};
+              Index{ask(cudaDevAttrMemoryClockRate)} * ask(cudaDevAttrGlobalMemoryBusWidth) / 4000,
+          .has_asynchronous_copies = architecture >= 80};
 }
 
 /// Those of the current context.
@@ -158,14 +166,14 @@ BackendInfo describe_devices() {
   for (int index = 0; index < std::min(count, kMaxDevices); ++index) {
     cudaDeviceProp device{};
     check(cudaGetDeviceProperties(&device, index), "backends");
-    if (device.major < 8) continue;
+    if (is_too_old(device.major, device.minor)) continue;
     info.devices.push_back(
         {Device::cuda(index),
          join(static_cast<const char*>(device.name), " (sm_", device.major, device.minor, ")"),
          device.totalGlobalMem});
   }
   if (count > 0 && info.devices.empty())
-    info.unavailable_reason = "every device is older than sm_80";
+    info.unavailable_reason = "every device is older than sm_75";
   return info;
 }
 

@@ -8,6 +8,7 @@ namespace normkit::cuda {
 
 void launch_fused_rows(const Fused& problem, const UnitPlan& plan, const Queue& queue);
 void launch_formed_rows(const Fused& problem, const UnitPlan& plan, const Queue& queue);
+void launch_given(const Fused& problem, const GivenPlan& plan, const Queue& queue);
 
 // These two return false, with nothing written, if the context is too small to hold all the blocks.
 bool launch_tiles(const Fused& problem, const TilePlan& plan, const TileWorkspace& workspace,

@@ -72,11 +72,6 @@ class KeptDigits {
   std::array<Divider, 2> dividers_;
 };
 
-/// The most shared memory that one of these kernels can ask for, beside its own variables.
-constexpr Index shared_limit(const DeviceProperties& device) {
-  return device.shared_bytes_per_multiprocessor - 8192;
-}
-
 constexpr bool is_ramp(Activation activation) {
   return activation == Activation::relu || activation == Activation::leaky_relu;
 }
@@ -107,6 +102,19 @@ struct RowTensor {
   std::array<int, 3> strides;  ///< For each of `KeptDigits`.
   int ahead;                   ///< To the row that L2 is asked for.
 };
+
+/// False if the layout has no digits, or a stride is too long.
+template <int kOperands>
+bool find_rows(const Layout<kOperands>& layout, int role, RowTensor& tensor) {
+  tensor.data = static_cast<std::byte*>(layout.operands[role].data);
+  if (!KeptDigits::suit(layout)) return false;
+  for (int i = 0; i < layout.kept_rank; ++i) {
+    const Index stride = layout.axes[i].stride[role] * layout.element_bytes(role);
+    if (std::abs(stride) > kMaxDividend) return false;
+    tensor.strides[i] = static_cast<int>(stride);
+  }
+  return true;
+}
 
 struct UnitPlan {
   int units;  ///< Of each thread.
@@ -142,11 +150,15 @@ struct UnitPlan {
 /// Plain gradients of aligned rows. A team takes every `teams`th row, the next of which is always
 /// on its way to shared memory.
 struct GradientRowPlan {
+  /// All but the last pass through shared memory.
+  enum Stream : std::uint8_t { kOfX, kOfDy, kOfDsum, kOfDx, kStreams };
+
+  std::array<RowTensor, kStreams> tensors;
+  KeptDigits digits;
   int packs_per_thread;
   int team;
   int block;
-  int streams;  ///< x, dy, and dsum if there is one.
-  int dy_role;
+  int streams;          ///< x, dy, and dsum if there is one.
   bool has_uniform_dy;  ///< It is constant along each row.
   Index blocks;
   Index shared_bytes;
@@ -158,6 +170,23 @@ inline constexpr int kGradientBuffers = 2;
 /// A thread keeps a weight and two sums for each of this many elements, or half as many again.
 /// Without dbias it has room for twice as many.
 inline constexpr int kGradientElements = 16;
+
+// Given statistics, on tensors that are dense and lie alike.
+
+inline constexpr int kGivenBlock = 256;
+inline constexpr int kMaxGivenPacks = 4;
+
+struct GivenPlan {
+  Index packs;  ///< Of x.
+  Index channels;
+  Divider plane;  ///< The neighbouring elements of one channel.
+  int packs_per_thread;
+  // For planes of one element.
+  Divider lanes;   ///< Threads across a line.
+  Divider strips;  ///< Blocks across a line.
+  Index lines;
+  Geometry geometry;
+};
 
 // Tiles of any other layout: see kernels/tile.cuh.
 
@@ -308,16 +337,36 @@ struct SummedOutput : Layout<6> {
   }
 };
 
+/// The commonest of them: float32 parts at equal steps, for a weight or a bias of one axis.
+struct PlainSums {
+  struct Output {
+    void* data;
+    int stride;
+    int first;
+  };
+  std::array<Output, 2> outputs;
+  DType dtype;
+  int blocks_of_output = 0;  ///< 0 if the sums are not such.
+  int blocks = 0;
+  int count;  ///< The elements of each output.
+  int parts;
+  int stride;  ///< From an element's first part to the next element's.
+  int part_stride;
+  int lane_bits;  ///< A block has 2 to this power of the elements.
+};
+
 struct SumPlan {
   enum class Source : std::uint8_t {
     partials,  ///< Parts of each output's own sums.
     cells,     ///< Each cell's Σdz and Σdz·x̂, as neighbours, which a scale has yet to multiply.
     elements,  ///< The tensors, by each group's `WideCoefficients`.
   };
+  PlainSums plain;
   Source source;
   int count = 0;
   /// After the outputs' blocks, this many do again the groups of the tiles that have marks.
   int mending_blocks = 0;
+  Index mended_groups;  ///< Of each.
   int groups_of_tile;
   int marks_of_tile;
   std::array<SummedOutput, 5> outputs;
@@ -327,7 +376,10 @@ inline constexpr std::array kSummedRoles = {kDweight, kDbias, kDxScale, kDyScale
 
 /// Copies operand 1 to operand 0. The first reduced axis is the one along which that is dense, and
 /// the second the source's.
-using Transposition = Layout<2>;
+struct Transposition : Layout<2> {
+  int width;  ///< Of a thread's square; 1 if a block shares one.
+  int lanes;  ///< Of a block's 256 squares, those along the first axis.
+};
 
 struct LrnGradientPlan {
   bool is_careful;  ///< The window is too long for a tile.

@@ -6,6 +6,7 @@
 
 namespace normkit::cuda {
 
+void launch_quick_rows(const Problem& problem, const QuickRowPlan& plan, const Queue& queue);
 void launch_register_rows(const Problem& problem, const RowPlan& plan, const Queue& queue);
 void launch_packed_rows(const Problem& problem, const RowPlan& plan, const Split& split,
                         const Queue& queue);

@@ -47,7 +47,14 @@ struct DeviceProperties {
   bool has_memory_pools;
   Index l2_bytes;
   Index bytes_per_microsecond;  ///< The memory's peak.
+  /// Turing's copies to shared memory pass through registers, and are over at once.
+  bool has_asynchronous_copies = true;
 };
+
+/// The most shared memory that a kernel can ask for, beside its own variables.
+constexpr Index shared_limit(const DeviceProperties& device) {
+  return device.shared_bytes_per_multiprocessor - 8192;
+}
 
 /// Divides by multiplying, which is exact while the dividend times the divisor is below 2³².
 class SmallDivisor {
@@ -69,9 +76,7 @@ struct Geometry {
   Index shared_bytes = 0;
   Index cluster = 1;
   bool is_cooperative = false;  ///< All blocks must be resident at once.
-  /// Of `shared_bytes`. It is the same for all of a kernel's launches, which threads may make at
-  /// once.
-  Index shared_limit = Index{97} << 10;
+  int layers = 1;               ///< The block's second dimension.
 };
 
 /// What is known about weight and bias when a loop over a row is compiled. All forms give the same
@@ -113,6 +118,37 @@ struct Lookahead {
   Index bytes_per_block = 0;
   bool is_early = false;  ///< A block asks at its start, and otherwise once it has its own x.
 };
+
+/// All that the kernel reads for an ordinary row, so that it waits for few lines of constants.
+struct QuickRowPlan {
+  struct Rows {
+    void* first;
+    int stride;
+  };
+  Rows x;  ///< Or the addend.
+  Rows y;
+  Rows residual;
+  Rows sum;
+  const void* weight;
+  const void* bias;
+  int rows;
+  int length;
+  int packs_per_thread;
+  int team;
+  int rows_per_block;
+  int prefetched_rows;  ///< L2 is asked for these while the kernel before still runs.
+  float inverse_length;
+  bool has_offset;
+  Rule rule;
+
+  [[nodiscard]] Geometry geometry() const {
+    return {.blocks = ceil_div<Index>(rows, rows_per_block),
+            .threads = team * rows_per_block,
+            .layers = rows_per_block};
+  }
+};
+
+inline constexpr int kMaxQuickTeam = 8 * kWarp;
 
 struct RowPlan {
   Pieces pieces;

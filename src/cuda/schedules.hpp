@@ -14,6 +14,7 @@ namespace normkit::cuda {
 enum class Kernel : std::uint8_t {
   elementwise,
   short_groups,
+  quick_rows,
   rows,
   grid_rows,
   columns,
@@ -39,6 +40,7 @@ struct NormSchedule : Schedule {
   int launch_count = 0;
   Pieces pieces;
   ShortGroups short_groups;
+  QuickRowPlan quick_rows;
   RowPlan rows;
   std::array<ColumnPlan, 2> columns;  ///< The second is for `Phase::apply`.
 
@@ -53,8 +55,9 @@ using CopySchedule = Shaped<std::optional<Transposition>>;
 std::optional<Transposition> plan_transposition(const ElementwiseProblem& copy);
 
 struct FusedSchedule : Schedule {
-  enum class Kernel : std::uint8_t { rows, tiles, careful };
+  enum class Kernel : std::uint8_t { rows, stream, tiles, careful };
   Kernel kernel;
+  GivenPlan stream;
   UnitPlan rows;
   TilePlan tiles;
 };
@@ -128,6 +131,14 @@ Index exchange_bytes(const Problem& problem, const RowPlan& plan);
 
 ShortGroups classify_short_groups(const Problem& problem);
 
+/// A power of two within a warp, or else whole warps.
+inline int team_of_at_least(Index threads) {
+  return static_cast<int>(threads <= kWarp ? ceil_to_power_of_two(threads)
+                                           : round_up<Index>(threads, kWarp));
+}
+
+bool suits_quick_rows(const Problem& problem);
+QuickRowPlan plan_quick_rows(const Problem& problem, const DeviceProperties& device);
 RowPlan plan_rows(const Problem& problem, const DeviceProperties& device);
 
 /// If the plan for `Phase::whole` has pieces that need merging, it is the one that summarizes.
@@ -149,10 +160,21 @@ std::string describe_grid(const Geometry& grid, Phase phase = Phase::whole);
 UnitPlan plan_fused_rows(const Fused& problem, const DeviceProperties& device);
 Index max_unit_row(DType dtype);
 std::string describe_units(const UnitPlan& plan);
+/// A thread's sums for the parameters are chains of this many terms at most.
+inline constexpr Index kMaxRowsPerTeam = 128;
+/// With fewer than 8 rows each, the blocks' sums would be a large part of the traffic.
+inline Index max_summing_blocks(const Gradients& problem, const DeviceProperties& device) {
+  return std::max<Index>(problem.groups / 8, device.multiprocessors);
+}
 /// None if a row or its sums are too long. Puts first the kept axes that all of those
 /// ignore.
 std::optional<UnitPlan> plan_fused_gradient_rows(Gradients& problem, int dy_role,
                                                  const DeviceProperties& device);
+
+/// Whether it has given statistics, and tensors that are dense and lie alike.
+bool suits_stream(const Problem& problem);
+bool suits_stream(const Fused& problem);
+GivenPlan plan_given(const Fused& problem, const DeviceProperties& device);
 
 /// For any problem without a prologue, a rotation or quantizing. dy is read from `dy_role`.
 TilePlan plan_tiles(const Fused& problem, const DeviceProperties& device);
@@ -160,7 +182,7 @@ TilePlan plan_tiles(const Gradients& problem, int dy_role, const DevicePropertie
 /// Whether tiles would take it in whole packs, with its parameters in registers.
 bool suits_tiles(const Problem& problem);
 /// Gives a plan fewer blocks, which need no more workspace.
-void halve_blocks(TilePlan& plan, DType dtype);
+void halve_blocks(TilePlan& plan, DType dtype, const DeviceProperties& device);
 Index tile_exchange_bytes(const TilePlan& plan, DType dtype);
 /// What comes before the sums that a band's blocks exchange.
 inline Index arrival_bytes(const TilePlan& plan) {
@@ -184,6 +206,9 @@ struct SumTable {
 /// With no table, every element is a term.
 void add_summed_output(const Gradients& problem, int role, const SumTable* table, Index first,
                        SumPlan& plan);
+
+/// Once all outputs have been added.
+void find_plain_sums(const Gradients& problem, SumPlan& plan);
 
 /// Whether every `width` elements along `line`, some of the layout's axes, are one aligned
 /// access.

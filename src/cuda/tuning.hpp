@@ -1,7 +1,9 @@
 // The numbers that choose a schedule and its shape, measured on an H100.
 #pragma once
 
-#include "core/portable.hpp"
+#include <algorithm>
+
+#include "cuda/plans.hpp"
 
 namespace normkit::cuda {
 
@@ -10,6 +12,13 @@ struct Tuning {
   Index max_lone_register_packs = 8;  ///< Rows this short stay there however many there are.
   Index register_threads_per_multiprocessor = 1024;
   Index register_block = 128;
+
+  // Quick rows.
+  Index max_quick_packs = 2097152;  ///< Of a call with a residual, or with rows below the next.
+  Index min_packs_of_many_quick_rows = 48;
+  Index max_packs_of_lone_warp = 160;  ///< A second warp would be mostly idle.
+  Index max_short_quick_rows = 2048;
+  Index quick_threads_per_multiprocessor = 512;
 
   // Rows in shared memory. A thread needs this many packs to pay for its fixed work.
   Index min_packs_per_thread = 6;
@@ -23,7 +32,7 @@ struct Tuning {
   Index tile_bytes_per_thread = 128;
   Index cluster_piece_bytes = 65536;
   Index split_piece_bytes = 32768;
-  Index max_resident_bytes = 90112;          ///< Fits every supported device, and twice on most.
+  Index max_resident_bytes = 90112;          ///< Fits twice on most devices.
   Index grid_pieces_per_multiprocessor = 3;  ///< Of one row, so that two rows overlap.
   Index grid_blocks_per_multiprocessor = 6;
 
@@ -45,6 +54,10 @@ struct Tuning {
   Index lookahead_percent = 40;  ///< Of the bytes that the resident blocks hold.
   Index cluster_lookahead_bytes = 1572864;
   Index max_interleaved_lookahead_bytes = 8388608;
+
+  // Given statistics.
+  Index given_threads_per_multiprocessor = 512;
+  Index given_lanes = 32;
 
   // Rows with neighbours.
   Index unit_block = 128;  ///< Threads, where a block holds several rows.
@@ -70,5 +83,12 @@ struct Tuning {
 };
 
 inline constexpr Tuning kTuning;
+
+constexpr Index max_resident_bytes(const DeviceProperties& device) {
+  return std::min(kTuning.max_resident_bytes, shared_limit(device) - 4096);
+}
+constexpr Index max_shared_bytes(const DeviceProperties& device) {
+  return std::min(kTuning.max_shared_bytes, shared_limit(device));
+}
 
 }  // namespace normkit::cuda

@@ -81,5 +81,22 @@ TEST_P(EachChannel, LargePlanes) {
   });
 }
 
+NORMKIT_SUITE(LargeGivenStatistics,
+              each_dtype(each_of({&kBatchNorm}, each_backend(DeviceKind::cuda))));
+
+TEST_P(LargeGivenStatistics, PlanesThatEndWithinAPack) {
+  static const std::vector<Dims> shapes = {
+      {9, 1000, 3, 3}, {40, 520, 7, 7}, {5, 24, 14, 14}, {24, 264, 14, 14}, {1, 8, 251, 251}};
+  for_each_case(2 * std::ssize(shapes), [](Index i, Random& random) {
+    check(draw_in_any_dtype(
+        {.shape = shapes[i / 2],
+         .channels_last = i % 2 == 1,
+         .given_statistics = true,
+         .activation = random.pick({Activation::none, Activation::relu, Activation::silu}),
+         .changes_dtype = false},
+        random));
+  });
+}
+
 }  // namespace
 }  // namespace normkit::test

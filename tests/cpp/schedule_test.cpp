@@ -98,6 +98,34 @@ TEST_P(Rows, HeadsOfAWiderTensor) {
   });
 }
 
+// As a served model has them: parameters of x's type, and no statistics.
+NORMKIT_SUITE(LargeServedRows,
+              each_dtype(each_of({&kLayerNorm, &kRmsNorm, &kAddLayerNorm, &kAddRmsNorm},
+                                 each_backend(DeviceKind::cuda))));
+
+TEST_P(LargeServedRows, HaveTheBitsOfACallWithStatistics) {
+  static const std::vector<Index> widths = {8, 264, 520, 1152, 2304, 4104, 8192, 12'288, 16'384};
+  for_each_case(2 * std::ssize(widths), [](Index i, Random& random) {
+    const Index width = widths[i / 2];
+    const Dims shape = {
+        i % 2 == 0 ? 5 : 1 + (random.pick({600'000, 2'400'000}) / std::max<Index>(width, 1000)),
+        width};
+    Call call = draw_in_any_dtype(
+        {.shape = shape, .activation = Activation::none, .changes_dtype = false}, random);
+    for (const char* name : {"weight", "bias"}) {
+      if (call.inputs.contains(name))
+        call.set_input(name, random_parameter(call.input("x").dtype, {width}, random));
+    }
+    for (const char* name : {"mean", "rstd"}) call.outputs.erase(name);
+    const Results results = execute(call, device());
+    EXPECT_TRUE(is_accurate(call, results, backend())) << to_string(call);
+    call.set_output("rstd", statistics_dtype(call.input("x").dtype), {shape[0], 1});
+    Results with_statistics = execute(call, device());
+    with_statistics.erase("rstd");
+    EXPECT_TRUE(has_same_bits(with_statistics, results)) << to_string(call);
+  });
+}
+
 NORMKIT_SUITE(LargePaddedRows, each_backend());
 
 TEST_P(LargePaddedRows, TwoMillionPairsAtAPitchOfFour) {

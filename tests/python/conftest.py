@@ -16,7 +16,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 MUTABLE_LIBRARIES = ["numpy-cpu", "normkit-cpu", "torch-cpu"]
 MUTABLE_LIBRARIES += ["normkit-cuda", "torch-cuda", "cupy-cuda"]
-MODELS = {"cpu": [None], "cuda": ["h100", "a100"], "webgpu": ["default", "desktop"]}
+MODELS = {"cpu": [None], "cuda": ["h100", "a100", "t4"], "webgpu": ["default", "desktop"]}
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

@@ -21,11 +21,11 @@ using StoreOf = std::integral_constant<Store, kStore>;
 template <class C, class Term>
 NORMKIT_DEVICE Sums<C> sum_of_many(int count, const Term& term) {
   if (count <= 8) [[likely]]
-    return sum_of_eight<C>(count, term);
+    return sum_of_eight<Sums<C>>(count, term);
   LongSums<Statistic::moments, C> total;
 #pragma unroll 1
   for (int first = 0; first < count; first += 8)
-    total.add(sum_of_eight<C>(count - first, [&](int i) { return term(first + i); }));
+    total.add(sum_of_eight<Sums<C>>(count - first, [&](int i) { return term(first + i); }));
   return total.total();
 }
 

@@ -104,6 +104,18 @@ struct alignas(sizeof(T) * kWidth < kPackBytes ? sizeof(T) * kWidth : kPackBytes
     }
   }
 
+  /// To global memory, where the compiler would take `store` apart.
+  NORMKIT_DEVICE void store_whole(T* to) const {
+    if constexpr (sizeof(words) == kPackBytes) {
+      const auto bits = __builtin_bit_cast(uint4, words);
+      asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(bits.x), "r"(bits.y),
+                   "r"(bits.z), "r"(bits.w));
+    } else {
+      const auto bits = __builtin_bit_cast(uint2, words);
+      asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(to), "r"(bits.x), "r"(bits.y));
+    }
+  }
+
   NORMKIT_DEVICE void store(T* to) const {
 #pragma unroll
     for (int i = 0; i < kAccesses; ++i) {
@@ -122,9 +134,23 @@ NORMKIT_DEVICE std::array<C, kWidth> filled_with(C value) {
   return values;
 }
 
+/// Keeps an address in its registers, where the compiler would work it out again for each use.
+NORMKIT_DEVICE unsigned pinned(unsigned address) {
+  asm("" : "+r"(address));
+  return address;
+}
+
+template <class T>
+NORMKIT_DEVICE T* pinned(T* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 /// Starts copying 4, 8 or 16 aligned bytes from global to shared memory, past the registers.
 template <int kBytes>
 NORMKIT_DEVICE void start_copy(void* shared, const void* global) {
+#if __CUDA_ARCH__ >= 800
   const auto to = static_cast<unsigned>(__cvta_generic_to_shared(shared));
   if constexpr (kBytes == kPackBytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(global) : "memory");
@@ -132,18 +158,33 @@ NORMKIT_DEVICE void start_copy(void* shared, const void* global) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(global), "n"(kBytes)
                  : "memory");
   }
+#else
+  using Words = Pack<float, kBytes / 4>;
+  Words::load(static_cast<const float*>(global)).store(static_cast<float*>(shared));
+#endif
 }
 
-NORMKIT_DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// Turing's copies need no wait, but the compiler must still keep them before what follows one.
+#if __CUDA_ARCH__ >= 800
+#define NORMKIT_OF_COPIES(instruction) instruction
+#else
+#define NORMKIT_OF_COPIES(instruction) "// " instruction
+#endif
+
+NORMKIT_DEVICE void end_copy_group() {
+  asm volatile(NORMKIT_OF_COPIES("cp.async.commit_group;")::: "memory");
+}
 
 /// Waits for all but this thread's latest kPending groups of copies.
 template <int kPending>
 NORMKIT_DEVICE void await_copy_groups() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  asm volatile(NORMKIT_OF_COPIES("cp.async.wait_group %0;")::"n"(kPending) : "memory");
 }
 
 /// Waits for this thread's copies.
-NORMKIT_DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+NORMKIT_DEVICE void finish_copies() {
+  asm volatile(NORMKIT_OF_COPIES("cp.async.wait_all;")::: "memory");
+}
 
 /// Asks L2 for the memory around an address. It may come before `await_earlier_kernels`, since
 /// their stores go through L2 too.

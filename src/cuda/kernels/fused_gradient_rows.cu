@@ -351,11 +351,7 @@ void launch_fused_gradient_rows(const Gradients& problem, const UnitPlan& plan, 
          : plan.units == kMaxUnits           ? fused_gradient_rows<float, kMaxUnits, true, false>
          : plan.is_quick                     ? fused_gradient_rows<float, 2, true, false>
                                              : fused_gradient_rows<float, 2, false, false>,
-         {.blocks = plan.blocks,
-          .threads = plan.block,
-          .shared_bytes = plan.shared_bytes,
-          .shared_limit = shared_limit(queue.device)},
-         queue, plan, sums, problem);
+         {plan.blocks, plan.block, plan.shared_bytes}, queue, plan, sums, problem);
 }
 
 }  // namespace normkit::cuda

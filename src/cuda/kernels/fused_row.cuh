@@ -151,31 +151,9 @@ class FusedRow {
     return has_lost_product;
   }
 
-  /// Each of four lanes gets the sum of their units k, where k is its own place among them.
   template <class Value>
-  NORMKIT_DEVICE Value trade_units(const std::array<Value, kMaxUnits>& of_unit) const {
-    const auto trade = [&](Value low, Value high, int distance) {
-      const bool is_high = (team_.lane & distance) != 0;
-      return (is_high ? high : low) + exchange(is_high ? low : high, distance);
-    };
-    return trade(trade(of_unit[0], of_unit[1], 1), trade(of_unit[2], of_unit[3], 1), 2);
-  }
-
-  /// The tree's levels over a warp's lanes come before those over k.
-  template <class Value>
-  NORMKIT_DEVICE Value sum_tree(std::array<Value, kMaxUnits> of_unit) {
-    Value sum = trade_units(of_unit);
-#pragma unroll
-    for (int distance = 4; distance < kWarp; distance *= 2) {
-      if (distance < team_.size) sum = sum + exchange(sum, distance);
-    }
-    sum = sum + exchange(sum, 1);
-    return team_.sum_warps(sum + exchange(sum, 2));
-  }
-
-  template <class Value>
-  NORMKIT_DEVICE Value sum_tree(std::array<Value, 1> of_unit) {
-    return team_.sum(of_unit[0]);
+  NORMKIT_DEVICE Value sum_tree(const std::array<Value, kUnits>& of_unit) {
+    return team_.sum_warps(sum_stretches(of_unit, team_.lane, team_.size));
   }
 
   template <Statistic kStatistic>
@@ -391,7 +369,7 @@ class FusedRow {
         own = largest[0] + exchange(largest[0], 1);
         own = own + exchange(own, 2);
       } else {
-        own = trade_units(largest);
+        own = trade(largest, team_.lane);
       }
       if (lanes > 4) own = own + exchange(own, 4);
       if (lanes > 8) own = own + exchange(own, 8);
@@ -439,11 +417,7 @@ __global__ void __launch_bounds__(resident_unit_threads(kUnits, kIsQuick, kEnd -
 template <class C, int kUnits, bool kIsQuick, int kFirst = 0, int kEnd = 0>
 void launch_rows_as(const Fused& problem, const UnitPlan& plan, const Queue& queue) {
   launch(fused_rows<C, kUnits, kIsQuick, kFirst, kEnd>,
-         {.blocks = plan.blocks,
-          .threads = plan.block,
-          .shared_bytes = plan.shared_bytes,
-          .shared_limit = shared_limit(queue.device)},
-         queue, plan, problem);
+         {plan.blocks, plan.block, plan.shared_bytes}, queue, plan, problem);
 }
 
 }  // namespace normkit::cuda

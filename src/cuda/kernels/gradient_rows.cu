@@ -7,17 +7,12 @@
 namespace normkit::cuda {
 namespace {
 
-/// Keeps an address in its registers, where the compiler would work it out again for each use.
-NORMKIT_DEVICE unsigned pinned(unsigned address) {
-  asm("" : "+r"(address));
-  return address;
-}
+/// Under a larger gain, g · x might lose to underflow what g · x̂ would keep.
+constexpr float kMaxOrdinaryGain = 0x1p20F;
 
-template <class T>
-NORMKIT_DEVICE T* pinned(T* address) {
-  asm("" : "+l"(address));
-  __builtin_assume(__isGlobal(address));
-  return address;
+/// Rows are taken from the end, which the kernel that wrote dy has left in L2.
+NORMKIT_DEVICE int from_end(const Gradients& problem, Index turn) {
+  return static_cast<int>(problem.groups) - 1 - static_cast<int>(turn);
 }
 
 /// Does again those of a block's rows that have a term which underflow may have cost digits.
@@ -27,10 +22,11 @@ __device__ __noinline__ void mend_rows(const Gradients& problem, const GradientR
 #pragma unroll 1
   for (Index turn = static_cast<Index>(blockIdx.x) * teams; turn < problem.groups;
        turn += static_cast<Index>(gridDim.x) * teams) {
-    const Index row = min(turn + team.index(), problem.groups - 1);
+    const Index row = from_end(problem, min(turn + team.index(), problem.groups - 1));
     float found = 0;
 #pragma unroll 1
-    for (Index i = team.lane; i < problem.length && row == turn + team.index(); i += team.size) {
+    for (Index i = team.lane; i < problem.length && turn + team.index() < problem.groups;
+         i += team.size) {
       const auto weight =
           static_cast<float>(problem.read(kWeight, row, i, 1) + problem.epilogue.offset);
       found += is_tiny_term(static_cast<float>(problem.read(kDy, row, i)), weight) ? 1 : 0;
@@ -46,10 +42,13 @@ class RowWalker {
   static constexpr int kWidth = kPackWidth<T>;
   using Unit = Pack<T, kWidth>;
   using Columns = std::array<std::array<float, kWidth>, kPacks>;
-  enum Stream : std::uint8_t { kOfX, kOfDy, kOfDsum };
+  using Stream = GradientRowPlan::Stream;
+  static constexpr Stream kOfX = Stream::kOfX;
+  static constexpr Stream kOfDy = Stream::kOfDy;
+  static constexpr Stream kOfDsum = Stream::kOfDsum;
   static constexpr unsigned kWarpBytes = kWarp * kPackBytes;
-  /// Whether there are registers to keep x̂ and g in, from the sums until dx.
-  static constexpr bool kKeepsTerms = kPacks * kWidth <= kGradientElements;
+
+  static constexpr bool kSumsBias = kPacks * kWidth < 2 * kGradientElements;
 
   struct Terms {
     std::array<float, kWidth> normalized;
@@ -73,8 +72,8 @@ class RowWalker {
  private:
   NORMKIT_DEVICE void walk() {
     const int teams = plan_.block / plan_.team;
-    const Index step = static_cast<Index>(gridDim.x) * teams;
-    const Index first = static_cast<Index>(blockIdx.x) * teams;
+    const int step = static_cast<int>(gridDim.x) * teams;
+    const int first = static_cast<int>(blockIdx.x) * teams;
     const auto warp_bytes = static_cast<unsigned>(plan_.streams * kPacks) * kWarpBytes;
     unsigned stage =
         pinned(static_cast<unsigned>(__cvta_generic_to_shared(dynamic_shared_memory())) +
@@ -84,14 +83,30 @@ class RowWalker {
     fetch(first + team_.index(), stage);
     load_weights();
 #pragma unroll 1
-    for (Index turn = first; turn < problem_.groups; turn += step) {
-      const Index row = turn + team_.index();
+    for (int turn = first; turn < rows(); turn += step) {
+      const int row = turn + team_.index();
       fetch(row + step, next_stage);
       await_copy_groups<1>();
       // Spare teams stay for the shuffles, with nothing to read or write.
-      run_row(row, stage, row < problem_.groups ? length_ : 0);
+      const int length = row < rows() ? length_ : 0;
+      const Statistic statistic = problem_.rule.statistic;
+      const bool is_done = statistic == Statistic::l2_norm
+                               ? run_ordinary_row<false>(row, stage, length)
+                               : kSumsBias && statistic == Statistic::moments &&
+                                     run_ordinary_row<true>(row, stage, length);
+      if (!is_done) run_any_row(row, stage, length);
       std::swap(stage, next_stage);
     }
+  }
+
+  [[nodiscard]] NORMKIT_DEVICE int rows() const { return static_cast<int>(problem_.groups); }
+  [[nodiscard]] NORMKIT_DEVICE KeptDigits::Digits digits_of(int turn) const {
+    return plan_.digits.of(problem_, from_end(problem_, turn));
+  }
+
+  /// One of this thread's packs.
+  [[nodiscard]] NORMKIT_DEVICE T* pack_of(std::byte* row, int pack) const {
+    return reinterpret_cast<T*>(stepped(row, column(pack), sizeof(T)));
   }
 
   [[nodiscard]] NORMKIT_DEVICE int column(int pack) const {
@@ -105,27 +120,26 @@ class RowWalker {
         __cvta_shared_to_generic(stage + (((stream * kPacks) + pack) * kWarpBytes)));
   }
 
-  NORMKIT_DEVICE void fetch(Index row, unsigned stage) const {
-    const auto copy = [&](int role, Stream stream) {
-      const T* const from = pinned(group_start<T>(problem_, role, row));
-#pragma unroll
-      for (int pack = 0; pack < kPacks; ++pack) {
-        if (column(pack) < length_)
-          start_copy<kPackBytes>(slot(stage, stream, pack),
-                                 from + static_cast<unsigned>(column(pack)));
-      }
+  NORMKIT_DEVICE void fetch(int row, unsigned stage) const {
+    const KeptDigits::Digits digits = digits_of(row);
+    const auto start = [&](Stream stream) { return start_of_row(plan_.tensors[stream], digits); };
+    const auto copy = [&](Stream stream) {
+      std::byte* const from = start(stream);
+      for_each_pack(length_, [&](int pack) {
+        start_copy<kPackBytes>(slot(stage, stream, pack), pack_of(from, pack));
+      });
     };
-    if (row < problem_.groups) {
-      copy(kX, kOfX);
+    if (row < rows()) {
+      copy(kOfX);
       if (plan_.has_uniform_dy) {
-        const auto dy = filled_with<kWidth>(widen(*group_start<T>(problem_, kDy, row)));
+        const auto dy = filled_with<kWidth>(widen(*reinterpret_cast<const T*>(start(kOfDy))));
 #pragma unroll
         for (int pack = 0; pack < kPacks; ++pack)
           Unit::of(dy.data()).store(slot(stage, kOfDy, pack));
       } else {
-        copy(plan_.dy_role, kOfDy);
+        copy(kOfDy);
       }
-      if (plan_.streams > kOfDsum) copy(kDsum, kOfDsum);
+      if (plan_.streams > kOfDsum) copy(kOfDsum);
     }
     end_copy_group();
   }
@@ -191,30 +205,86 @@ class RowWalker {
     return terms;
   }
 
-  NORMKIT_DEVICE void run_row(Index row, unsigned stage, int length) {
+  /// Of x, and of g and g · x.
+  struct JointSums {
+    Sums<float> of_x;
+    GradientSums<float> of_g;
+
+    friend NORMKIT_DEVICE JointSums operator+(const JointSums& a, const JointSums& b) {
+      return {a.of_x + b.of_x, a.of_g + b.of_g};
+    }
+  };
+
+  /// A row that is centred and of a usual size has Σg·x̂ from Σg·x, and so needs only one exchange.
+  /// For any other among the teams that keep in step, it does nothing and returns false.
+  template <bool kCentres>
+  NORMKIT_DEVICE bool run_ordinary_row(int row, unsigned stage, int length) {
+    constexpr Statistic kStatistic = kCentres ? Statistic::moments : Statistic::l2_norm;
+    JointSums sums;
+    for_each_pack(length, [&](int pack) {
+      const Unit x = Unit::load(slot(stage, kOfX, pack));
+      const Unit dy = Unit::load(slot(stage, kOfDy, pack));
+      JointSums own;
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) {
+        const float g = dy[i] * weights_[pack][i];
+        add_term<kStatistic>(own.of_x, x[i]);
+        own.of_g = {kCentres ? own.of_g.plain + g : 0, fmaf(g, x[i], own.of_g.weighted)};
+      }
+      sums = sums + own;
+    });
+    if constexpr (kCentres) {
+      sums = team_.sum(sums);
+    } else {
+      const GradientSums<float> both =
+          team_.sum(GradientSums<float>{sums.of_x.sum_of_squares, sums.of_g.weighted});
+      sums = {{0, both.plain}, {0, both.weighted}};
+    }
+    Rule rule = problem_.rule;
+    rule.statistic = kStatistic;
+    if (kCentres || rule.divisor != Divisor::norm) rule.divisor = Divisor::eps_under_root;
+    Summary<float> summary;
+    Coefficients<float> own = {{}, 0, 1};
+    const bool is_ordinary = !refine(summary, sums.of_x, inverse_length_, rule, 0) &&
+                             start_plainly(summary, rule, own) && own.gain < kMaxOrdinaryGain &&
+                             isfinite(sums.of_g.weighted);
+    if (team_.any(!is_ordinary && length > 0)) return false;
+
+    sums.of_g.weighted = fmaf(sums.of_g.weighted, own.gain, sums.of_g.plain * own.shift);
+    finish_coefficients(rule, sums.of_g, inverse_length_, own);
+    store_row(row, stage, length, own, [&](int pack) {
+      const Unit x = Unit::load(slot(stage, kOfX, pack));
+      const Unit dy = Unit::load(slot(stage, kOfDy, pack));
+      std::array<float, kWidth> dx;
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) {
+        const float normalized = kCentres ? fmaf(x[i], own.gain, own.shift) : x[i] * own.gain;
+        add_to_parameters(pack, i, dy[i], normalized, kCentres);
+        dx[i] = fmaf(normalized, -own.b, fmaf(dy[i], weights_[pack][i], -own.a)) * own.gain;
+      }
+      return dx;
+    });
+    return true;
+  }
+
+  NORMKIT_DEVICE void run_any_row(int row, unsigned stage, int length) {
     Coefficients<float> own = start(summarize(stage, length), problem_.rule);
-    std::array<Terms, kPacks> kept;
     GradientSums<float> sums;
     for_each_pack(length, [&](int pack) {
       const Unit dy = Unit::load(slot(stage, kOfDy, pack));
-      const auto& [normalized, g] = kept[pack] = terms_of(own, stage, pack);
+      const auto [normalized, g] = terms_of(own, stage, pack);
       GradientSums<float> of_pack;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
         of_pack = {of_pack.plain + g[i], fmaf(g[i], normalized[i], of_pack.weighted)};
-        if constexpr (kPacks * kWidth < 2 * kGradientElements) dbias_[pack][i] += dy[i];
-        dweight_[pack][i] = fma(dy[i], normalized[i], dweight_[pack][i]);
+        add_to_parameters(pack, i, dy[i], normalized[i], kSumsBias);
       }
       sums = sums + of_pack;
     });
-    if (!problem_.has(kDx)) return;
-
     finish_coefficients(problem_.rule, team_.sum(sums), inverse_length_, own);
-    T* const dx = pinned(group_start<T>(problem_, kDx, length > 0 ? row : 0));
-    const bool signs = problem_.rule.statistic == Statistic::l1_norm;
-    for_each_pack(length, [&](int pack) {
-      auto [values, g] = kKeepsTerms ? kept[pack] : terms_of(own, stage, pack);
-      if (signs) {
+    store_row(row, stage, length, own, [&](int pack) {
+      auto [values, g] = terms_of(own, stage, pack);
+      if (problem_.rule.statistic == Statistic::l1_norm) {
         const Unit x = Unit::load(slot(stage, kOfX, pack));
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) values[i] = sign_of(x[i]);
@@ -222,14 +292,31 @@ class RowWalker {
 #pragma unroll
       for (int i = 0; i < kWidth; ++i)
         values[i] = fma(values[i], -own.b, g[i] - own.a) * own.gain * own.scale;
+      return values;
+    });
+  }
+
+  NORMKIT_DEVICE void add_to_parameters(int pack, int i, float dy, float normalized,
+                                        bool has_bias) {
+    if (has_bias) dbias_[pack][i] += dy;
+    dweight_[pack][i] = fmaf(dy, normalized, dweight_[pack][i]);
+  }
+
+  /// `gradient_of(pack)` gives dx but for dsum, and is called even if there is no dx.
+  template <class GradientOf>
+  NORMKIT_DEVICE void store_row(int row, unsigned stage, int length, const Coefficients<float>& own,
+                                const GradientOf& gradient_of) {
+    std::byte* const dx = start_of_row(plan_.tensors[Stream::kOfDx], digits_of(row));
+    for_each_pack(length, [&](int pack) {
+      std::array<float, kWidth> values = gradient_of(pack);
       if (plan_.streams > kOfDsum) {
         const Unit dsum = Unit::load(slot(stage, kOfDsum, pack));
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) values[i] += dsum[i];
       }
-      Unit::of(values.data()).store(dx + static_cast<unsigned>(column(pack)));
+      if (problem_.has(kDx)) Unit::of(values.data()).store(pack_of(dx, pack));
     });
-    if (has_tiny_sums(own)) [[unlikely]] {
+    if (has_tiny_sums(own) && problem_.has(kDx)) [[unlikely]] {
       // Most such rows are padding, with a dy of zeros.
       for_each_pack(length, [&](int pack) {
         has_suspect_row_ |= least_magnitude(std::array{Unit::load(slot(stage, kOfDy, pack))}) != 0;
@@ -302,12 +389,7 @@ void launch_gradient_rows(const Gradients& problem, const GradientRowPlan& plan,
       if constexpr (sizeof(T) == 2) {
         if (plan.packs_per_thread == 2 * kFew) kernel = gradient_rows<T, 2 * kFew>;
       }
-      launch(kernel,
-             {.blocks = plan.blocks,
-              .threads = plan.block,
-              .shared_bytes = plan.shared_bytes,
-              .shared_limit = shared_limit(queue.device)},
-             queue, plan, sums, problem);
+      launch(kernel, {plan.blocks, plan.block, plan.shared_bytes}, queue, plan, sums, problem);
     }
   });
 }

@@ -29,33 +29,87 @@ NORMKIT_DEVICE double term_of_cell(const Gradients& problem, int role, Index gro
   return (role == kDweight ? weighted : plain) * cell.operand(kYScale, element);
 }
 
-/// Takes a share of the groups, and does again those of any tile that has a mark.
+NORMKIT_DEVICE bool has_marks(const std::uint8_t* marks, Index begin, Index end, int lane,
+                              int lanes) {
+  bool found = false;
+#pragma unroll 4
+  for (Index i = begin + lane; i < end; i += lanes) found |= marks[i] != 0;
+  return found;
+}
+
+/// Does again those of some groups whose tile has a mark.
 template <class C>
-NORMKIT_DEVICE void mend_marked(const Gradients& problem, const SumPlan& plan,
-                                const std::uint8_t* marks, Index block) {
-  const Index share = ceil_div<Index>(problem.groups, plan.mending_blocks);
-  const Index end = min((block + 1) * share, problem.groups);
-  const auto has_marks = [&](Index first_group, Index last_group, int lane, int lanes) {
-    bool found = false;
-#pragma unroll 1
-    for (Index i = (quick_divide(first_group, plan.groups_of_tile) * plan.marks_of_tile) + lane;
-         i < (quick_divide(last_group, plan.groups_of_tile) + 1) * plan.marks_of_tile; i += lanes)
-      found |= marks[i] != 0;
-    return found;
-  };
-  await_earlier_kernels();
-  if (block * share >= end ||
-      __syncthreads_or(has_marks(block * share, end - 1, static_cast<int>(threadIdx.x),
-                                 kSumBlock)) == 0) [[likely]]
-    return;
+__device__ __noinline__ void mend_groups(const Gradients& problem, const SumPlan& plan,
+                                         const std::uint8_t* marks, Index begin, Index end) {
   const Team team(problem.length > kSumBlock ? kSumBlock : kWarp);
 #pragma unroll 1
-  for (Index group = (block * share) + team.index(); group < end; group += kSumBlock / team.size) {
+  for (Index group = begin + team.index(); group < end; group += kSumBlock / team.size) {
+    const Index first = quick_divide(group, plan.groups_of_tile) * plan.marks_of_tile;
     // From the elements, the other blocks write even the operands' gradients that are no sums.
-    if (team.has_any(has_marks(group, group, team.lane, team.size)))
+    if (team.has_any(has_marks(marks, first, first + plan.marks_of_tile, team.lane, team.size)))
       differentiate_carefully<C>(problem, group, problem.length, team.size, false, nullptr,
                                  plan.source == SumPlan::Source::elements ? kDx : kDyShift);
   }
+}
+
+/// Takes a share of the groups.
+template <class C>
+NORMKIT_DEVICE void mend_marked(const Gradients& problem, const SumPlan& plan,
+                                const std::uint8_t* marks, Index block) {
+  const Index begin = block * plan.mended_groups;
+  const Index end = min(begin + plan.mended_groups, problem.groups);
+  const Index first_mark = quick_divide(begin, plan.groups_of_tile) * plan.marks_of_tile;
+  const Index end_mark = (quick_divide(end - 1, plan.groups_of_tile) + 1) * plan.marks_of_tile;
+  await_earlier_kernels();
+  if (__syncthreads_or(has_marks(marks, first_mark, end_mark, static_cast<int>(threadIdx.x),
+                                 kSumBlock)) != 0) [[unlikely]]
+    mend_groups<C>(problem, plan, marks, begin, end);
+}
+
+/// The kernel's instructions and constants are cold by now, and each line of them costs a trip to
+/// memory. So the commonest sums have a short way of their own.
+__global__ void __launch_bounds__(kSumBlock, 2)
+    add_up_plainly(const float* const source, const std::uint8_t* const marks,
+                   const __grid_constant__ SumPlan plan,
+                   const __grid_constant__ Gradients problem) {
+  constexpr int kBatch = 9;
+  __shared__ double of_member[kSumBlock];  // NOLINT(*-avoid-c-arrays)
+  const PlainSums& sums = plan.plain;
+  auto block = static_cast<int>(blockIdx.x);
+  if (block >= sums.blocks) return mend_marked<float>(problem, plan, marks, block - sums.blocks);
+  const bool is_second = block >= sums.blocks_of_output;
+  const PlainSums::Output output = is_second ? sums.outputs[1] : sums.outputs[0];
+  block -= is_second ? sums.blocks_of_output : 0;
+  const auto thread = static_cast<int>(threadIdx.x);
+  const int lanes = 1 << sums.lane_bits;
+  const int members = kSumBlock >> sums.lane_bits;
+  const int own = (block * lanes) + (thread & (lanes - 1));
+  const int parts = own < sums.count ? sums.parts : 0;
+  const float* const first = source + output.first + (own * sums.stride);
+
+  await_earlier_kernels();
+  double total = 0;
+#pragma unroll 1
+  for (int start = thread >> sums.lane_bits; start < parts; start += kBatch * members) {
+    std::array<float, kBatch> terms{};
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) {
+      if (const int i = start + (k * members); i < parts) terms[k] = first[i * sums.part_stride];
+    }
+#pragma unroll
+    for (const float term : terms) total += term;
+  }
+  if (members > 1) {
+#pragma unroll 1
+    for (int distance = lanes; distance < kWarp; distance *= 2) total += exchange(total, distance);
+    of_member[thread] = total;
+    __syncthreads();
+    if (thread >= lanes) return;
+#pragma unroll 4
+    for (int i = thread + max(lanes, kWarp); i < kSumBlock; i += max(lanes, kWarp))
+      total += of_member[i];
+  }
+  if (own < sums.count) write_float(output.data, sums.dtype, Index{own} * output.stride, total);
 }
 
 template <class C>
@@ -159,6 +213,9 @@ __global__ void __launch_bounds__(kSumBlock, 2)
 void launch_sums(const Gradients& problem, const SumPlan& plan, const void* source,
                  const std::uint8_t* marks, const Queue& queue) {
   Index blocks = plan.mending_blocks;
+  if (plan.plain.blocks != 0 || (plan.count == 0 && problem.dtype() != DType::float64))
+    return launch(add_up_plainly, {blocks + plan.plain.blocks, kSumBlock}, queue,
+                  static_cast<const float*>(source), marks, plan, problem);
   for (const SummedOutput& output : std::span(plan.outputs).first(plan.count))
     blocks += output.blocks();
   launch(problem.dtype() == DType::float64 ? add_up<double> : add_up<float>, {blocks, kSumBlock},

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <array>
 #include <limits>
 
@@ -10,6 +11,14 @@
 #include "cuda/launchers.hpp"
 
 namespace normkit::cuda {
+
+/// For `__launch_bounds__`: as many of the `wanted` blocks as a multiprocessor has threads for.
+constexpr int blocks_that_fit([[maybe_unused]] int threads, int wanted) {
+#if __CUDA_ARCH__ == 750
+  wanted = std::min(wanted, 1024 / threads);
+#endif
+  return wanted;
+}
 
 /// Every dependent launch's kernel calls this before it touches global memory.
 __device__ __forceinline__ void await_earlier_kernels() {
@@ -22,8 +31,9 @@ __device__ __forceinline__ void await_earlier_kernels() {
 template <class Kernel>
 void allow_shared_memory(Kernel* kernel, const Geometry& geometry, const Queue& queue) {
   if (geometry.shared_bytes <= Index{40} << 10) return;
+  // The same for all of a kernel's launches, which threads may make at once.
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             static_cast<int>(geometry.shared_limit)),
+                             static_cast<int>(shared_limit(queue.device))),
         queue.operation);
 }
 
@@ -54,7 +64,8 @@ cudaError_t try_launch(void (*kernel)(Parameters...), const Geometry& geometry, 
 
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(geometry.blocks));
-  config.blockDim = dim3(static_cast<unsigned>(geometry.threads));
+  config.blockDim = dim3(static_cast<unsigned>(geometry.threads / geometry.layers),
+                         static_cast<unsigned>(geometry.layers));
   config.dynamicSmemBytes = static_cast<std::size_t>(geometry.shared_bytes);
   config.stream = queue.stream;
   config.attrs = attributes.data();

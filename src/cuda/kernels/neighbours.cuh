@@ -18,6 +18,54 @@ NORMKIT_DEVICE int bytes_of(DType dtype) {
                                                             : 1;
 }
 
+/// In one instruction. The compiler would widen both numbers first, and then need four.
+NORMKIT_DEVICE std::byte* stepped(std::byte* from, int count, int bytes) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(from) : "r"(count), "r"(bytes));
+  __builtin_assume(__isGlobal(from));
+  return from;
+}
+
+NORMKIT_DEVICE std::byte* start_of_row(const RowTensor& tensor, const KeptDigits::Digits& digits) {
+  std::byte* at = tensor.data;
+#pragma unroll
+  for (int i = 0; i < 3; ++i) at = stepped(at, digits[i], tensor.strides[i]);
+  return at;
+}
+
+/// An element that has been asked for. Nothing waits for it until its value is taken.
+class PendingNumber {
+ public:
+  PendingNumber() = default;
+  NORMKIT_DEVICE PendingNumber(const Operand& from, Index at) {
+    if (from.dtype == DType::float64) bits_ = static_cast<const uint2*>(from.data)[at];
+    if (from.dtype == DType::float32) bits_.x = static_cast<const unsigned*>(from.data)[at];
+    if (from.dtype < DType::float32) bits_.x = static_cast<const std::uint16_t*>(from.data)[at];
+  }
+
+  template <class C>
+  [[nodiscard]] NORMKIT_DEVICE C value(const Operand& from, C absent) const {
+    if (from.data == nullptr) return absent;
+    if (from.dtype == DType::float64)
+      return static_cast<C>(__hiloint2double(static_cast<int>(bits_.y), static_cast<int>(bits_.x)));
+    const auto half = static_cast<std::uint16_t>(bits_.x);
+    return from.dtype == DType::float32   ? __uint_as_float(bits_.x)
+           : from.dtype == DType::float16 ? widen(Float16{half})
+                                          : widen(BFloat16{half});
+  }
+
+ private:
+  uint2 bits_{};
+};
+
+template <class C>
+__device__ __noinline__ void store_carefully(const Fused& problem, Index group, Index element,
+                                             const Transform<C> transform) {
+  const Epilogue& epilogue = problem.epilogue;
+  const C z = preactivate_carefully(problem, group, element, transform);
+  CarefulGroup<C, Fused>(problem, group)
+      .write(kY, element, value_at(z, epilogue.activation, epilogue.slope_as<C>()));
+}
+
 /// As `activate`, with ReLU and leaky ReLU in line too. With kIsInline it is one of those, or SiLU.
 template <bool kIsInline = false, class C, std::size_t kCount>
 NORMKIT_DEVICE void activate_quickly(const Epilogue& form, std::array<C, kCount>& values) {
@@ -45,8 +93,7 @@ NORMKIT_DEVICE void find_silu_slopes(std::array<float, kCount>& values) {
 #pragma unroll
   for (float& z : values) {
     const auto [bounded, power, sigmoid] = silu_steps(z);
-    asm("min.NaN.f32 %0, %1, %2;" : "=f"(z) : "f"(bounded), "f"(-kLeastExponent<float>));
-    z = sigmoid * fmaf(z, power * sigmoid, 1);
+    z = sigmoid * fmaf(-max_or_nan(-bounded, kLeastExponent<float>), power * sigmoid, 1);
   }
 }
 

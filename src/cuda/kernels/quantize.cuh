@@ -23,8 +23,7 @@ struct LargestBits {
     if constexpr (std::is_same_v<C, float>) {
       float largest = 0;
 #pragma unroll
-      for (const C value : values)
-        asm("max.NaN.f32 %0, %0, %1;" : "+f"(largest) : "f"(fabsf(value)));
+      for (const C value : values) largest = max_or_nan(largest, fabsf(value));
       return {__float_as_uint(largest)};
     } else {
       LargestBits largest;

@@ -9,7 +9,7 @@ constexpr int kBlock = 256;
 constexpr int kGroups = 2;
 
 template <class T>
-__global__ void __launch_bounds__(kBlock, sizeof(T) == 8 ? 2 : 5)
+__global__ void __launch_bounds__(kBlock, blocks_that_fit(kBlock, sizeof(T) == 8 ? 2 : 5))
     short_gradients(const KeptDigits digits, const __grid_constant__ Gradients problem) {
   using C = Compute<T>;
   using Elements = std::array<C, kMaxShortGradient>;

@@ -128,9 +128,9 @@ NORMKIT_DEVICE Sums<C> sum_group(const Groups& groups, int j, const Summary<C>& 
 }
 
 template <class T, class Groups>
-__global__ void __launch_bounds__(kBlock,
-                                  sizeof(T) == 8 || Groups::kMaxLines > 4 || Groups::kWidth > 4 ? 4
-                                                                                                : 5)
+__global__ void __launch_bounds__(
+    kBlock,
+    blocks_that_fit(kBlock, sizeof(T) == 8 || Groups::kMaxLines > 4 || Groups::kWidth > 4 ? 4 : 5))
     normalize_short_groups(const __grid_constant__ Problem problem) {
   using C = Compute<T>;
   constexpr int kWidth = Groups::kWidth;

@@ -17,11 +17,20 @@ NORMKIT_DEVICE auto with_statistic(Statistic statistic, const Function& function
 }
 
 template <Statistic kStatistic, class C>
-NORMKIT_DEVICE void accumulate(Sums<C>& sums, C x, C scale, C pivot) {
-  const C d = kStatistic == Statistic::moments ? fma(x, scale, -pivot) : x * scale;
+NORMKIT_DEVICE C in_frame(C x, const Summary<C>& frame) {
+  return kStatistic == Statistic::moments ? fma(x, frame.scale, -frame.pivot) : x * frame.scale;
+}
+
+template <Statistic kStatistic, class C>
+NORMKIT_DEVICE void add_term(Sums<C>& sums, C d) {
   if constexpr (kStatistic == Statistic::moments) sums.sum += d;
   sums.sum_of_squares = kStatistic == Statistic::l1_norm ? sums.sum_of_squares + fabs(d)
                                                          : fma(d, d, sums.sum_of_squares);
+}
+
+template <Statistic kStatistic, class C>
+NORMKIT_DEVICE void accumulate(Sums<C>& sums, C x, C scale, C pivot) {
+  add_term<kStatistic>(sums, in_frame<kStatistic, C>(x, {scale, pivot}));
 }
 
 template <Statistic kStatistic, class T, int kWidth, class C>

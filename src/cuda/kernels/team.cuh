@@ -16,9 +16,9 @@ NORMKIT_DEVICE Sums<C> operator+(const Sums<C>& a, const Sums<C>& b) {
 }
 
 /// `term(0)` to `term(count - 1)`, at most eight, added as a tree.
-template <class C, class Term>
-NORMKIT_DEVICE Sums<C> sum_of_eight(int count, const Term& term) {
-  const auto at = [&](int i) { return i < count ? term(i) : Sums<C>{}; };
+template <class Value, class Term>
+NORMKIT_DEVICE Value sum_of_eight(int count, const Term& term) {
+  const auto at = [&](int i) { return i < count ? term(i) : Value{}; };
   return ((at(0) + at(1)) + (at(2) + at(3))) + ((at(4) + at(5)) + (at(6) + at(7)));
 }
 
@@ -30,6 +30,54 @@ NORMKIT_DEVICE Value exchange(Value value, int distance) {
   for (int& word : words) word = __shfl_xor_sync(kWholeWarp, word, distance);
   memcpy(static_cast<void*>(&value), &words, sizeof value);
   return value;
+}
+
+/// A word at a time. Between two structs the compiler would choose an address, in local memory.
+template <class Value>
+NORMKIT_DEVICE Value choose(bool condition, Value if_so, Value otherwise) {
+  using Words = std::array<int, sizeof(Value) / sizeof(int)>;
+  Words words = __builtin_bit_cast(Words, if_so);
+  const Words others = __builtin_bit_cast(Words, otherwise);
+#pragma unroll
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const int other = others[i];
+    if (!condition) words[i] = other;
+  }
+  return __builtin_bit_cast(Value, words);
+}
+
+/// Of kCount neighbouring lanes, each gets the sum of their `terms[k]`, where k is its own place
+/// among them.
+template <class Value, std::size_t kCount>
+NORMKIT_DEVICE Value trade(const std::array<Value, kCount>& terms, int lane, int distance = 1) {
+  if constexpr (kCount == 1) {
+    return terms[0];
+  } else {
+    const bool is_high = (lane & distance) != 0;
+    std::array<Value, kCount / 2> sums;
+#pragma unroll
+    for (std::size_t k = 0; k < kCount / 2; ++k) {
+      const Value& low = terms[2 * k];
+      const Value& high = terms[(2 * k) + 1];
+      sums[k] = choose(is_high, high, low) + exchange(choose(is_high, low, high), distance);
+    }
+    return trade(sums, lane, 2 * distance);
+  }
+}
+
+/// The total of kCount stretches that follow one another, in each of which every one of `lanes` has
+/// a term. They are added as one binary tree. `lanes` is a power of two, and at least kCount.
+template <class Value, std::size_t kCount>
+NORMKIT_DEVICE Value sum_stretches(const std::array<Value, kCount>& terms, int lane, int lanes) {
+  Value sum = trade(terms, lane);
+#pragma unroll
+  for (int distance = kCount; distance < kWarp; distance *= 2) {
+    if (distance < lanes) sum = sum + exchange(sum, distance);
+  }
+#pragma unroll
+  for (int distance = 1; distance < static_cast<int>(kCount); distance *= 2)
+    sum = sum + exchange(sum, distance);
+  return sum;
 }
 
 /// Part of a warp, if `size` is a power of two up to 32; otherwise the whole block. All threads of
@@ -154,7 +202,7 @@ class Cluster {
 
   [[nodiscard]] NORMKIT_DEVICE Sums<C> total(int slot) const {
     static_assert(kMaxCluster == 8);
-    return sum_of_eight<C>(blocks_, [&](int block) { return *exchange_slot(block, slot); });
+    return sum_of_eight<Sums<C>>(blocks_, [&](int block) { return *exchange_slot(block, slot); });
   }
 
  private:

@@ -17,31 +17,6 @@
 
 namespace normkit::cuda {
 
-/// An element that has been asked for. Nothing waits for it until its value is taken.
-class PendingNumber {
- public:
-  PendingNumber() = default;
-  NORMKIT_DEVICE PendingNumber(const Operand& from, Index at) {
-    if (from.dtype == DType::float64) bits_ = static_cast<const uint2*>(from.data)[at];
-    if (from.dtype == DType::float32) bits_.x = static_cast<const unsigned*>(from.data)[at];
-    if (from.dtype < DType::float32) bits_.x = static_cast<const std::uint16_t*>(from.data)[at];
-  }
-
-  template <class C>
-  [[nodiscard]] NORMKIT_DEVICE C value(const Operand& from, C absent) const {
-    if (from.data == nullptr) return absent;
-    if (from.dtype == DType::float64)
-      return static_cast<C>(__hiloint2double(static_cast<int>(bits_.y), static_cast<int>(bits_.x)));
-    const auto half = static_cast<std::uint16_t>(bits_.x);
-    return from.dtype == DType::float32   ? __uint_as_float(bits_.x)
-           : from.dtype == DType::float16 ? widen(Float16{half})
-                                          : widen(BFloat16{half});
-  }
-
- private:
-  uint2 bits_{};
-};
-
 /// kColumns is kWidth, or 1 if a pack lies within a cell.
 template <class T, int kWidth, int kColumns, class Norm>
 class Tile {
@@ -377,8 +352,7 @@ bool launch_tile_kernel(const Norm& problem, const TilePlan& plan, const TileWor
                              .threads = kTileBlock,
                              .shared_bytes = plan.memory.end,
                              .cluster = plan.in_cluster ? plan.pieces.divisor : 1,
-                             .is_cooperative = plan.exchanges && !plan.in_cluster,
-                             .shared_limit = shared_limit(queue.device)};
+                             .is_cooperative = plan.exchanges && !plan.in_cluster};
   const cudaError_t status = with_float_type(problem.dtype(), [&]<class T>(T) {
     constexpr int kFull = kPackWidth<T>;
     auto chosen = plan.width == 1   ? kernel(TileShape<T, 1, 1>())

@@ -34,15 +34,6 @@ __device__ __noinline__ Transform<C> finish_extreme(const Fused& problem, Index 
   return outcome.transform;
 }
 
-template <class C>
-__device__ __noinline__ void store_carefully(const Fused& problem, Index group, Index element,
-                                             const Transform<C> transform) {
-  const Epilogue& epilogue = problem.epilogue;
-  const C z = preactivate_carefully(problem, group, element, transform);
-  CarefulGroup<C, Fused>(problem, group)
-      .write(kY, element, value_at(z, epilogue.activation, epilogue.slope_as<C>()));
-}
-
 template <class T, int kWidth, int kColumns>
 class ResultTile : Tile<T, kWidth, kColumns, Fused> {
   using Base = Tile<T, kWidth, kColumns, Fused>;

@@ -64,13 +64,6 @@ __device__ __noinline__ C rotate_element(const Rotation rotation, int column, C 
              read(0, partner) * (partner < column ? direction : -direction) * read(2, pair));
 }
 
-/// In one instruction. The compiler would widen both numbers first, and then need four.
-NORMKIT_DEVICE std::byte* stepped(std::byte* from, int count, int bytes) {
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(from) : "r"(count), "r"(bytes));
-  __builtin_assume(__isGlobal(from));
-  return from;
-}
-
 /// What a kernel knows of its tensors when it is compiled.
 template <bool kQuick>
 struct Unformed {
@@ -377,11 +370,7 @@ class UnitRow {
   }
 
   [[nodiscard]] NORMKIT_DEVICE std::byte* start_by_digits(int role) const {
-    const RowTensor& own = plan_.tensors[role];
-    std::byte* at = own.data;
-#pragma unroll
-    for (int i = 0; i < 3; ++i) at = stepped(at, digits_[i], own.strides[i]);
-    return at;
+    return start_of_row(plan_.tensors[role], digits_);
   }
   [[nodiscard]] NORMKIT_DEVICE std::byte* start_of_angles(int role, Index position) const {
     return moved(start(role), role, position * problem_.neighbours.position_stride[role - kCos]);

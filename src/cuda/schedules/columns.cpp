@@ -141,7 +141,7 @@ class Planner {
         set_lanes(plan_.lanes);
       }
       lay_out_memory();
-      if (plan_.memory.end <= kTuning.max_shared_bytes) return true;
+      if (plan_.memory.end <= max_shared_bytes(device_)) return true;
       plan_.block = static_cast<int>(kTuning.column_block);
     }
     plan_.is_resident = false;

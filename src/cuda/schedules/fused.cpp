@@ -17,7 +17,7 @@ FusedSchedule::Kernel choose_kernel(const Fused& problem) {
   const bool is_rows = fits_rows && !problem.groups_are_interleaved() &&
                        problem.rule.statistic != Statistic::given &&
                        problem.running.operands[0].data == nullptr;
-  return is_rows ? rows : tiles;
+  return is_rows ? rows : suits_stream(problem) ? stream : tiles;
 }
 
 /// Both kernels give a row the same bits, so the batch may choose between them.
@@ -41,7 +41,8 @@ bool prefers_form(const Problem& problem) {
 
 bool PlanningBackend::quantizes_within(const Fused& problem) const {
   const FusedSchedule::Kernel kernel = choose_kernel(problem);
-  if (!problem.has_plain_y()) return kernel != FusedSchedule::Kernel::tiles;
+  if (!problem.has_plain_y())
+    return kernel == FusedSchedule::Kernel::rows || kernel == FusedSchedule::Kernel::careful;
   // Only rows of whole packs are summed by the plain kernels as they are here.
   return kernel == FusedSchedule::Kernel::rows && problem.reduced()[0].stride[kX] == 1 &&
          problem.length > kMaxShortRow &&
@@ -51,7 +52,9 @@ bool PlanningBackend::quantizes_within(const Fused& problem) const {
 
 bool PlanningBackend::prefers_fused(const Problem& problem) const {
   if (!problem.has(kY)) return false;
-  if (problem.reduced_rank == 1 && !problem.groups_are_interleaved()) return prefers_form(problem);
+  if (suits_stream(problem)) return true;
+  if (problem.reduced_rank == 1 && !problem.groups_are_interleaved())
+    return prefers_form(problem) && !suits_quick_rows(problem);
   if (!problem.rule.centres() || problem.length < kTuning.min_tiled_length) return false;
   if (problem.rule.statistic != Statistic::given) {
     const bool is_one_run = problem.reduced().linear_extent(kX) == problem.length;
@@ -67,8 +70,13 @@ bool PlanningBackend::prefers_fused(const Problem& problem) const {
 FusedSchedule Scheduler::prepare(const Fused& problem) const {
   FusedSchedule schedule;
   schedule.kernel = choose_kernel(problem);
-  if (schedule.kernel == FusedSchedule::Kernel::rows)
+  if (schedule.kernel == FusedSchedule::Kernel::rows) {
     schedule.rows = plan_fused_rows(problem, device_);
+    if (schedule.rows.shared_bytes > shared_limit(device_))
+      schedule.kernel = FusedSchedule::Kernel::careful;
+  }
+  if (schedule.kernel == FusedSchedule::Kernel::stream)
+    schedule.stream = plan_given(problem, device_);
   if (schedule.kernel == FusedSchedule::Kernel::tiles) {
     schedule.tiles = plan_tiles(problem, device_);
     schedule.workspace_bytes = tile_exchange_bytes(schedule.tiles, problem.dtype());
@@ -82,6 +90,8 @@ void Scheduler::describe(const Fused& problem, const FusedSchedule& schedule, Ke
     case FusedSchedule::Kernel::rows:
       return list.push_back(
           {"fused_rows", describe_units(rows), 1, (rows.packed & bit_of(kX)) == 0});
+    case FusedSchedule::Kernel::stream:
+      return list.push_back({"given", describe_grid(schedule.stream.geometry), 1});
     case FusedSchedule::Kernel::tiles:
       return list.push_back(describe_tiles("tiles", schedule.tiles,
                                            problem.rule.statistic == Statistic::given ? 1 : 2));

@@ -11,10 +11,6 @@ namespace normkit::cuda {
 namespace {
 
 constexpr Index kResidentThreads = 512;
-/// A thread's sums for the parameters are float32 chains of this many terms at most.
-constexpr Index kMaxRowsPerTeam = 128;
-/// With fewer, the blocks' sums would be a large part of the traffic.
-constexpr Index kMinRowsPerBlock = 8;
 
 /// Rows of a narrow type that all have the same parameters, and whose dy is that of a plain store.
 bool has_plain_rows(const Gradients& problem) {
@@ -31,15 +27,20 @@ bool has_plain_rows(const Gradients& problem) {
 
 std::optional<GradientRowPlan> plan_gradient_rows(const Gradients& problem, int dy_role,
                                                   const DeviceProperties& device) {
-  if (!has_plain_rows(problem)) return std::nullopt;
+  // A row's number may run a grid's worth past the last.
+  if (!has_plain_rows(problem) || problem.groups > kMaxDividend / 2) return std::nullopt;
   const Index width = kPackBytes / static_cast<Index>(size_of(problem.dtype()));
   const bool has_uniform_dy = problem.reduced()[0].stride[dy_role] == 0;
   for (const int role : std::array<int, 4>{kX, has_uniform_dy ? kX : dy_role, kDx, kDsum}) {
     if (!lies_in_packs(problem, role, problem.reduced(), width)) return std::nullopt;
   }
+  const std::array<int, GradientRowPlan::kStreams> roles = {kX, dy_role, kDsum, kDx};
+  std::array<RowTensor, GradientRowPlan::kStreams> tensors{};
+  for (std::size_t i = 0; i < roles.size(); ++i) {
+    if (!find_rows(problem, roles[i], tensors[i])) return std::nullopt;
+  }
   const auto team_for = [&](Index elements) {
-    const Index threads = ceil_div(problem.length, elements);
-    return threads <= kWarp ? ceil_to_power_of_two(threads) : round_up<Index>(threads, kWarp);
+    return team_of_at_least(ceil_div(problem.length, elements));
   };
   // Whichever leaves fewer places empty.
   constexpr Index kFew = kGradientElements;
@@ -61,13 +62,13 @@ std::optional<GradientRowPlan> plan_gradient_rows(const Gradients& problem, int 
       std::min(resident, shared_limit(device) / shared_bytes) * device.multiprocessors;
   Index blocks = std::min(turns, wave * ceil_div(turns, wave * kMaxRowsPerTeam));
   if (problem.has_parameter_gradients())
-    blocks = std::min(blocks,
-                      std::max<Index>(problem.groups / kMinRowsPerBlock, device.multiprocessors));
-  return GradientRowPlan{.packs_per_thread = static_cast<int>(elements / width),
+    blocks = std::min(blocks, max_summing_blocks(problem, device));
+  return GradientRowPlan{.tensors = tensors,
+                         .digits = KeptDigits(problem),
+                         .packs_per_thread = static_cast<int>(elements / width),
                          .team = static_cast<int>(team),
                          .block = static_cast<int>(block),
                          .streams = static_cast<int>(streams),
-                         .dy_role = dy_role,
                          .has_uniform_dy = has_uniform_dy,
                          .blocks = blocks,
                          .shared_bytes = shared_bytes};
@@ -202,8 +203,8 @@ class Planner {
       copy_dy();
     const TilePlan& plan = schedule_.tiles = cuda::plan_tiles(problem_, dy_role_, device_);
     SumPlan& sums = schedule_.sums;
-    sums.mending_blocks =
-        static_cast<int>(std::min<Index>(problem_.groups, ceil_div(device_.multiprocessors, 2)));
+    sums.mended_groups = ceil_div<Index>(problem_.groups, ceil_div(device_.multiprocessors, 2));
+    sums.mending_blocks = static_cast<int>(ceil_div(problem_.groups, sums.mended_groups));
     sums.groups_of_tile = plan.groups;
     sums.marks_of_tile = plan.pieces.divisor;
     schedule_.marks_offset = tile_exchange_bytes(plan, problem_.dtype());
@@ -242,6 +243,7 @@ class Planner {
 GradientSchedule Scheduler::prepare(const Gradients& problem) const {
   GradientSchedule schedule;
   Planner(problem, device_, schedule).plan();
+  find_plain_sums(problem, schedule.sums);
   return schedule;
 }
 

@@ -9,11 +9,6 @@
 namespace normkit::cuda {
 namespace {
 
-int team_of_at_least(Index threads) {
-  if (threads > kWarp) return static_cast<int>(round_up<Index>(threads, kWarp));
-  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(threads)));
-}
-
 /// Whether all of a row's pieces can wait in shared memory, and gain by it.
 bool fits_grid(const Problem& problem, Index pieces, const DeviceProperties& device) {
   // A piece's table can be as large as the piece.
@@ -30,7 +25,7 @@ bool fits_grid(const Problem& problem, Index pieces, const DeviceProperties& dev
 Pieces cut_row(const Problem& problem, Index size, bool is_packed, const DeviceProperties& device) {
   const Index bytes = problem.length * size;
   const bool is_given = problem.rule.statistic == Statistic::given;
-  if (bytes <= (is_given ? kTuning.split_piece_bytes : kTuning.max_resident_bytes))
+  if (bytes <= (is_given ? kTuning.split_piece_bytes : max_resident_bytes(device)))
     return {1, problem.length, false};
   const auto into = [&](Index count, bool form_cluster) {
     // Pieces start on multiples of 512 bytes, which whole warps read.
@@ -39,7 +34,7 @@ Pieces cut_row(const Problem& problem, Index size, bool is_packed, const DeviceP
                   !form_cluster && !is_given};
   };
 
-  if (!is_given && bytes <= device.max_cluster * kTuning.max_resident_bytes) {
+  if (!is_given && bytes <= device.max_cluster * max_resident_bytes(device)) {
     return into(
         std::clamp<Index>(ceil_div(bytes, kTuning.cluster_piece_bytes), 2, device.max_cluster),
         true);
@@ -241,7 +236,7 @@ class Planner {
     const Index runs =
         has_runs() ? ceil_div(plan_.pieces.length, run()) + (plan_.pieces.count > 1 ? 1 : 0) : 1;
     const Index bytes = runs * plan_.rows_per_block * 2 * std::max<Index>(size_, sizeof(float));
-    if (plan_.tile_bytes + bytes > kTuning.max_shared_bytes) return;
+    if (plan_.tile_bytes + bytes > max_shared_bytes(device_)) return;
     plan_.tabled_runs = static_cast<int>(runs);
     plan_.table_bytes = static_cast<int>(bytes);
   }

@@ -10,10 +10,11 @@ struct Model {
   DeviceProperties properties;
 };
 
-constexpr std::array<Model, 3> kModels = {
+constexpr std::array<Model, 4> kModels = {
     {{"h100", {132, 233472, true, kMaxCluster, true, true, 50 << 20, 3'352'000}},
      {"h200", {132, 233472, true, kMaxCluster, true, true, 60 << 20, 4'814'000}},
-     {"a100", {108, 167936, false, 1, true, true, 40 << 20, 2'039'000}}}};
+     {"a100", {108, 167936, false, 1, true, true, 40 << 20, 2'039'000}},
+     {"t4", {40, 65536, false, 1, true, true, 4 << 20, 320'000, false}}}};
 
 Explanation::Kernel describe_rows(const Problem& problem, const RowPlan& plan,
                                   const Launch& launch) {
@@ -65,6 +66,11 @@ NormSchedule Scheduler::prepare(const Problem& problem) const {
     add(Kernel::short_groups);
     return schedule;
   }
+  if (suits_quick_rows(problem)) {
+    schedule.quick_rows = plan_quick_rows(problem, device_);
+    add(Kernel::quick_rows);
+    return schedule;
+  }
   const Kernel kernel = problem.has_columns() ? Kernel::columns : Kernel::rows;
   Pieces& pieces = schedule.pieces;
   if (kernel == Kernel::columns) {
@@ -110,6 +116,9 @@ void Scheduler::describe(const Problem& problem, const NormSchedule& schedule, K
         break;
       case Kernel::short_groups:
         list.push_back({"short_groups", "several groups to a thread", 1});
+        break;
+      case Kernel::quick_rows:
+        list.push_back({"quick_rows", describe_grid(schedule.quick_rows.geometry()), 1});
         break;
       case Kernel::rows:
       case Kernel::grid_rows:

@@ -1,5 +1,6 @@
 // Lays out the terms of an output that is a sum.
 #include <algorithm>
+#include <bit>
 
 #include "cuda/schedules.hpp"
 
@@ -60,6 +61,43 @@ void add_summed_output(const Gradients& problem, int role, const SumTable* table
        std::max<Index>(
            ceil_to_power_of_two(ceil_div(kEnoughThreads, std::max<Index>(output.groups, 1))),
            output.has_adjacent_members ? kWarp : 1)}));
+}
+
+void find_plain_sums(const Gradients& problem, SumPlan& plan) {
+  using enum SummedOutput::Track;
+  if (plan.count == 0 || plan.source != SumPlan::Source::partials ||
+      problem.dtype() == DType::float64)
+    return;
+  const SummedOutput& one = plan.outputs[0];
+  const Axis<kTracks>& elements = one.axes[0];
+  const Axis<kTracks>& parts = one.axes[1];
+  PlainSums plain;
+  for (int i = 0; i < plan.count; ++i) {
+    const SummedOutput& own = plan.outputs[i];
+    const Index output_stride = own.axes[0].stride[kOutput];
+    const bool is_plain =
+        (own.role == kDweight || own.role == kDbias) && own.kept_rank == 1 &&
+        own.reduced_rank == 1 && own.groups == one.groups && own.length == one.length &&
+        own.axes[0].stride[kEntry] == elements.stride[kEntry] &&
+        own.axes[1].stride[kEntry] == parts.stride[kEntry] &&
+        own.operands[kOutput].dtype == one.operands[kOutput].dtype &&
+        std::abs(output_stride) <= kMaxDividend &&
+        own.first + (own.groups * elements.stride[kEntry]) + (own.length * parts.stride[kEntry]) <=
+            kMaxDividend / 2;
+    if (!is_plain) return;
+    plain.outputs.at(i) = {own.operands[kOutput].data, static_cast<int>(output_stride),
+                           static_cast<int>(own.first)};
+  }
+  const Index lanes = kSumBlock / std::min<Index>(one.members, kSumBlock / 8);
+  plain.dtype = one.operands[kOutput].dtype;
+  plain.blocks_of_output = static_cast<int>(ceil_div(one.groups, lanes));
+  plain.blocks = plan.count * plain.blocks_of_output;
+  plain.count = static_cast<int>(one.groups);
+  plain.parts = static_cast<int>(one.length);
+  plain.stride = static_cast<int>(elements.stride[kEntry]);
+  plain.part_stride = static_cast<int>(parts.stride[kEntry]);
+  plain.lane_bits = std::countr_zero(static_cast<std::uint64_t>(lanes));
+  plan.plain = plain;
 }
 
 }  // namespace normkit::cuda

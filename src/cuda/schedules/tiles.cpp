@@ -33,6 +33,10 @@ constexpr float kUnhidden = 0.38F;
 /// What L2 is asked for of a block's next tile.
 constexpr Index kBytesAhead = 32768;
 
+int least_stages(const DeviceProperties& device) {
+  return device.has_asynchronous_copies ? kBatchesInFlight + 1 : 1;
+}
+
 void set_pieces(TilePlan& plan, Index pieces, int batch) {
   const Index members = plan.members.divisor;
   plan.piece_lines = round_up(ceil_div(plan.lines, pieces), members);
@@ -134,8 +138,8 @@ class Planner {
     const Index room =
         (device_.shared_bytes_per_multiprocessor * device_.multiprocessors / blocks_) - 2048 -
         fixed;
-    const bool is_alone = room < (kBatchesInFlight + 1) * stage_bytes;
-    const Index stages = is_alone ? kBatchesInFlight + 1 : room / stage_bytes;
+    const bool is_alone = room < least_stages(device_) * stage_bytes;
+    const Index stages = is_alone ? least_stages(device_) : room / stage_bytes;
     const Index blocks = is_alone ? device_.multiprocessors : blocks_;
     if (fixed + (stages * stage_bytes) > shared_limit(device_)) return false;
 
@@ -338,7 +342,7 @@ bool suits_tiles(const Problem& problem) {
   return TileViews(problem, kY, false, false).all()[0].width > 1;
 }
 
-void halve_blocks(TilePlan& plan, DType dtype) {
+void halve_blocks(TilePlan& plan, DType dtype, const DeviceProperties& device) {
   if (plan.bands > 1) {
     plan.tiles_ahead = plan.bands /= 2;
     return;
@@ -348,9 +352,8 @@ void halve_blocks(TilePlan& plan, DType dtype) {
   plan.pieces = Divider(plan.pieces.divisor);
   plan.exchanges = plan.pieces.divisor > 1;
   // Lines that were resident may now stream.
-  const auto growth =
-      static_cast<int>(std::max(kBatchesInFlight + 1 - plan.stages, 0) * plan.stage_bytes);
-  plan.stages = std::max(plan.stages, kBatchesInFlight + 1);
+  const int growth = std::max(least_stages(device) - plan.stages, 0) * plan.stage_bytes;
+  plan.stages = std::max(plan.stages, least_stages(device));
   for (int* const offset :
        {&plan.memory.scratch, &plan.memory.totals, &plan.memory.frames, &plan.memory.findings,
         &plan.memory.parameters, &plan.memory.line_sums, &plan.memory.end})

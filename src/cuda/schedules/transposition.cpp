@@ -1,8 +1,29 @@
-// Finds the copies that must turn their elements through shared memory.
+// Finds the copies that must turn their elements.
 #include "cuda/schedules.hpp"
 #include "cuda/tuning.hpp"
 
 namespace normkit::cuda {
+namespace {
+
+void choose_squares(Transposition& turn) {
+  const Index bytes = turn.element_bytes(0);
+  const auto has_packs = [&](Index width) {
+    return width * bytes <= kPackBytes && lies_in_packs(turn, 0, {&turn.reduced()[0], 1}, width) &&
+           lies_in_packs(turn, 1, {&turn.reduced()[1], 1}, width);
+  };
+  turn.width = has_packs(8) ? 8 : has_packs(4) ? 4 : 1;
+  // The shape that leaves the fewest threads idle, and of those the squarest.
+  Index fewest = std::numeric_limits<Index>::max();
+  for (const Index lanes : {16, 8, 32, 4, 64}) {
+    const Index blocks = ceil_div(turn.reduced()[0].size, lanes * turn.width) *
+                         ceil_div(turn.reduced()[1].size, 256 / lanes * turn.width);
+    if (blocks >= fewest - (fewest / 8)) continue;
+    fewest = blocks;
+    turn.lanes = static_cast<int>(lanes);
+  }
+}
+
+}  // namespace
 
 std::optional<Transposition> plan_transposition(const ElementwiseProblem& copy) {
   using enum ElementwiseProblem::Role;
@@ -33,6 +54,7 @@ std::optional<Transposition> plan_transposition(const ElementwiseProblem& copy) 
   turn.axes[turn.kept_rank] = axis_of(written);
   turn.axes[turn.kept_rank + 1] = axis_of(read);
   turn.reduced_rank = 2;
+  choose_squares(turn);
   return turn;
 }
 
@@ -46,7 +68,9 @@ bool PlanningBackend::prefers_order_of_y(const Problem& problem) const {
 
 void Scheduler::describe(const ElementwiseProblem& /*problem*/, const CopySchedule& schedule,
                          Kernels& list) {
-  if (schedule.shape) return list.push_back({"transposition", "a square to a block", 1});
+  if (const auto& turn = schedule.shape)
+    return list.push_back(
+        {"transposition", turn->width > 1 ? "a square to a thread" : "a square to a block", 1});
   list.push_back({"elementwise", "a pack to a thread", 1});
 }
 

@@ -10,16 +10,6 @@
 namespace normkit::cuda {
 namespace {
 
-/// A thread's sums for the parameters are chains of this many terms at most.
-constexpr Index kMaxRowsPerTeam = 128;
-/// With fewer, the blocks' sums would be a large part of the traffic.
-constexpr Index kMinRowsPerBlock = 8;
-
-int team_of_at_least(Index threads) {
-  return static_cast<int>(threads <= kWarp ? ceil_to_power_of_two(threads)
-                                           : round_up<Index>(threads, kWarp));
-}
-
 template <class Norm>
 bool is_packed(const Norm& problem, int role) {
   const bool is_wide = problem.operands[role].dtype == DType::float64;
@@ -95,19 +85,13 @@ template <class Norm>
 UnitPlan describe_tensors(const Norm& problem, int dy_role = kDy) {
   UnitPlan plan{};
   plan.digits = KeptDigits(problem);
-  bool has_digits = KeptDigits::suit(problem);
+  bool has_digits = true;
   for (int role = 0; role < std::ssize(problem.operands); ++role) {
     if (!problem.has(role)) continue;
     plan.roles |= bit_of(role);
     if (is_packed(problem, role)) plan.packed |= bit_of(role);
     if (problem.operands[role].dtype == DType::float32) plan.wide |= bit_of(role);
-    RowTensor& own = plan.tensors[role];
-    own.data = static_cast<std::byte*>(problem.operands[role].data);
-    for (int i = 0; i < problem.kept_rank && has_digits; ++i) {
-      const Index stride = problem.axes[i].stride[role] * problem.element_bytes(role);
-      has_digits = std::in_range<int>(stride);
-      own.strides[i] = static_cast<int>(stride);
-    }
+    has_digits &= find_rows(problem, role, plan.tensors[role]);
   }
   plan.is_quick = has_digits && problem.dtype() != DType::float64 && problem.length % kUnit == 0 &&
                   problem.neighbours.pairs % kUnit == 0 && is_inline(problem.epilogue) &&
@@ -223,9 +207,7 @@ std::optional<UnitPlan> plan_fused_gradient_rows(Gradients& problem, int dy_role
       std::clamp<Index>(device.shared_bytes_per_multiprocessor / (plan.shared_bytes + 4096), 1,
                         kMaxUnitTeam / plan.block);
   Index blocks = wave * ceil_div(problem.groups, wave * teams * kMaxRowsPerTeam);
-  if (plan.sum_count != 0)
-    blocks = std::min(blocks,
-                      std::max<Index>(problem.groups / kMinRowsPerBlock, device.multiprocessors));
+  if (plan.sum_count != 0) blocks = std::min(blocks, max_summing_blocks(problem, device));
   const Index pieces =
       std::max({blocks / segments, ceil_div(segment, 2 * teams * kMaxRowsPerTeam), Index{1}});
   plan.piece_rows = round_up(ceil_div(segment, pieces), teams);
