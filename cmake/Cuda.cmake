@@ -16,14 +16,20 @@ if(NORMKIT_CUDA)
       set(chooses_architectures ON)
     endif()
     enable_language(CUDA)
+    # Any other device compiles the sm_90 source when it first loads it, which takes a driver as
+    # new as nvcc.
+    set(architectures 75-real 80-real 90)
     if(chooses_architectures)
-      # Any other device compiles the sm_90 source when it first loads it, which takes a driver as
-      # new as nvcc.
-      set(architectures 80-real 90)
-      if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
-        list(APPEND architectures 100-real 120-real)
-      endif()
       set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "CUDA architectures" FORCE)
+    endif()
+    if(CMAKE_CUDA_ARCHITECTURES STREQUAL architectures
+       AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+      # No kernel uses anything newer than sm_90, so one pass of the front end serves these too.
+      add_compile_options(
+        "$<$<COMPILE_LANGUAGE:CUDA>:--generate-code=arch=compute_90,code=[sm_100,sm_120]>")
+    endif()
+    if(SKBUILD AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13.0)
+      add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--compress-mode=size>)
     endif()
     if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.0)
       message(FATAL_ERROR "normkit needs nvcc 12.0 or newer, but found "

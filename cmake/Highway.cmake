@@ -1,14 +1,12 @@
 # Sets NORMKIT_HIGHWAY_INCLUDE_DIR. Only Highway's headers are used, so nothing built here depends
 # on its shared library.
+include(${CMAKE_CURRENT_LIST_DIR}/Headers.cmake)
 set(carried ${PROJECT_SOURCE_DIR}/third_party/highway)  # Only in a source archive.
 find_path(NORMKIT_HIGHWAY_INCLUDE_DIR hwy/highway.h PATHS ${carried}
           DOC "The folder that holds hwy/highway.h")
 
 if(NOT NORMKIT_HIGHWAY_INCLUDE_DIR AND SKBUILD)
-  execute_process(COMMAND ${Python_EXECUTABLE} -B -m scripts.highway
-                  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE printed
-                  ECHO_OUTPUT_VARIABLE OUTPUT_STRIP_TRAILING_WHITESPACE)
-  string(REGEX MATCH "[^\n]*$" prefix "${printed}")
+  normkit_unpack_package(HIGHWAY prefix)
   find_path(NORMKIT_HIGHWAY_INCLUDE_DIR hwy/highway.h PATHS "${prefix}/include")
 endif()
 
@@ -17,14 +15,9 @@ if(NOT NORMKIT_HIGHWAY_INCLUDE_DIR)
   set(checksum e72241ac9524bb653ae52ced768b508045d4438726a303f10181a38f764a453c)
   set(folder ${PROJECT_BINARY_DIR}/highway)
   message(STATUS "Highway is not installed; downloading ${version}")
-  file(DOWNLOAD https://github.com/google/highway/archive/refs/tags/${version}.tar.gz
-       ${folder}/source.tar.gz STATUS status INACTIVITY_TIMEOUT 30 TLS_VERIFY ON)
-  list(POP_FRONT status code reason)
-  if(code EQUAL 0)
-    file(SHA256 ${folder}/source.tar.gz found)
-    set(reason "its checksum is wrong")
-  endif()
-  if(NOT code EQUAL 0 OR NOT found STREQUAL checksum)
+  normkit_download(https://github.com/google/highway/archive/refs/tags/${version}.tar.gz
+                   ${checksum} ${folder}/source.tar.gz reason)
+  if(reason)
     message(FATAL_ERROR
       "normkit needs Highway 1.0.3 or newer, and could not download it (${reason}). Install "
       "libhwy-dev (Debian, Ubuntu), highway-devel (Fedora), highway (Homebrew) or libhwy "

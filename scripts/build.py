@@ -130,7 +130,7 @@ def ported(
     name: str, compilers: toolchains.Compilers, highway: Path, emulator: Sequence[str | Path]
 ) -> Build:
     """The CPU back end, with warnings as errors. Given an emulator, its tests too."""
-    _use_ccache()
+    use_ccache()
     options = {"NORMKIT_HIGHWAY_INCLUDE_DIR": str(highway), "NORMKIT_WERROR": "ON"}
     if emulator:
         options |= {
@@ -170,11 +170,11 @@ def _configure_native(name: str, options: Mapping[str, str], *, tests: bool) -> 
     if tests:
         native_packages.provide(native_packages.GOOGLETEST)
         settings["NORMKIT_BUILD_TESTS"] = "ON"
-    _use_ccache()
+    use_ccache()
     return _configure(name, settings, {})
 
 
-def _use_ccache() -> None:
+def use_ccache() -> None:
     if shutil.which("ccache"):
         # Through the environment, so that the builds that tests start use it too.
         for language in ("C", "CXX", "CUDA"):

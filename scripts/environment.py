@@ -18,7 +18,9 @@ PEERS = ("ml_dtypes", "onnx", "onnxruntime", "torch")
 MODELS = ("accelerate", "diffusers", "onnxscript", "timm", "transformers")
 TEST = ("pytest", "pytest-xdist", "hypothesis", "jax", "pandas", "pyarrow", *DEMO, *PEERS, *MODELS)
 JS_TEST = ("ml_dtypes", "onnx")
-PACK = ("build",)
+BUILD_FRONT_END = "build>=1.6"
+AUDIT = ("abi3audit", "auditwheel", "patchelf")
+CIBUILDWHEEL = "cibuildwheel>=2.23"
 GPU_TEST = ("cupy-cuda13x", "jax[cuda13]")
 # Pinned, because each release finds or formats something differently.
 LINT = ("clang-format==23.1.5", "clang-tidy==23.1.7", "mypy==2.5.0", "ruff==0.17.8")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from scripts import build, changes, cuda_toolkit, environment, node, rust
-from scripts.shell import DEV, ROOT, DevError, announce, capture, jobs, status_of
+from scripts import build, changes, cuda_toolkit, environment, native_packages, node, rust
+from scripts.shell import DEV, IN_CI, ROOT, DevError, announce, capture, jobs, status_of
 
 _SOURCES = (".c", ".cpp", ".cu")
 _HEADERS = (".h", ".hpp", ".cuh")
@@ -16,6 +17,7 @@ _SCRIPTS = (".js", ".mjs", ".ts")
 _BESIDE_SCRIPTS = (".css", ".html", ".json")
 _NO_OUTPUT = ("--noEmit", "--emitDeclarationOnly", "false")
 _TYPESCRIPT_PROJECTS = ("js", "js/demo", "js/bench")
+_RELEASES = {"linux": "x86_64,aarch64", "macos": "arm64", "windows": "AMD64"}
 # A change to one of these can find faults in any file.
 _SETTINGS = {".clang-format", ".clang-tidy", "ruff.toml", "js/.prettierrc", "js/eslint.config.js"}
 # The release build doesn't compile these, so there is no compile command to read.
@@ -37,7 +39,8 @@ def lint(paths: Sequence[str], *, everything: bool) -> None:
     native = [file for file in files if file.endswith(_SOURCES + _HEADERS)]
     web = [f for f in files if f.startswith("js/") and f.endswith(_SCRIPTS + _BESIDE_SCRIPTS)]
     crates = any(file.startswith("rust/") for file in files)
-    if paths and not (python or native or web or crates):
+    releases = any(file.startswith(".github/") or file == "pyproject.toml" for file in files)
+    if paths and not (python or native or web or crates or releases):
         raise DevError(f"no source file is in {', '.join(paths)}")
 
     checks: dict[str, tuple[str, ...]] = {}
@@ -51,6 +54,8 @@ def lint(paths: Sequence[str], *, everything: bool) -> None:
         checks |= _javascript_checks(web)
     if crates:
         checks |= rust.checks()
+    if releases:
+        checks |= _release_checks()
     failed = []
     for name, command in checks.items():
         announce(name)
@@ -82,6 +87,27 @@ def _javascript_checks(files: Sequence[str]) -> dict[str, tuple[str, ...]]:
             if (ROOT / project / "tsconfig.json").exists():
                 checks[f"tsc in {project}"] = (node.tool("tsc"), "--project", project, *_NO_OUTPUT)
         checks["eslint"] = (node.tool("eslint"), "--max-warnings=0", *scripts)
+    return checks
+
+
+def _release_checks() -> dict[str, tuple[str, ...]]:
+    environment.require(environment.CIBUILDWHEEL)
+    # It reads its settings to list what it would build.
+    listing = ("cibuildwheel", "--print-build-identifiers", "--platform")
+    checks: dict[str, tuple[str, ...]] = {
+        f"cibuildwheel on {name}": (*listing, name, "--archs", processors)
+        for name, processors in _RELEASES.items()
+    }
+    folder = native_packages.PACKAGES / "actionlint"
+    if shutil.which("actionlint"):
+        return checks | {"actionlint": ("actionlint",)}
+    if shutil.which("micromamba") and native_packages.fetch(
+        "actionlint", folder, lambda: native_packages.unpack_conda(folder, "actionlint")
+    ):
+        return checks | {"actionlint": (str(folder / "bin" / "actionlint"),)}
+    if IN_CI:
+        raise DevError("CI must check the workflows, but there is no actionlint")
+    print("Without actionlint or micromamba, the workflows are not checked.")
     return checks
 
 

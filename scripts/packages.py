@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 
-from scripts import build, environment, native_packages, node
+from scripts import build, node, wheel
 from scripts.shell import ROOT, announce, run
 
 DIST = ROOT / "dist"
@@ -25,9 +25,4 @@ def pack(only: str | None) -> None:
         announce("Packing the npm tarball")
         run("node", node.JS / "scripts" / "pack.js", DIST)
     if only != "npm":
-        native_packages.compiler()
-        native_packages.provide(native_packages.HIGHWAY)
-        environment.require(*environment.PACK)
-        plugin = {"NORMKIT_ONNXRUNTIME": build.plugin_setting(required=True)}
-        announce("Packing the Python source archive, and building the wheel from it (minutes)")
-        run(environment.PYTHON, "-m", "build", "--outdir", DIST, ROOT, env=plugin)
+        wheel.pack(DIST)

@@ -41,8 +41,8 @@ def library_path() -> Path:
         raise RuntimeError(
             "normkit was built without its ONNX Runtime plug-in, which needs the headers of ONNX "
             "Runtime 1.24 or newer. Install conda-forge's onnxruntime-cpp, or unpack a release of "
-            "ONNX Runtime, and install normkit again with that folder in CMAKE_PREFIX_PATH. In a "
-            "checkout, `./dev pack python` fetches the headers and builds such a wheel."
+            "ONNX Runtime, and install normkit again with that folder in CMAKE_PREFIX_PATH and "
+            "with NORMKIT_ONNXRUNTIME=ON."
         )
     return path
 

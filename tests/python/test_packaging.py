@@ -17,7 +17,6 @@ from needs import require_webgpu, webgpu_backend
 import normkit
 
 ROOT = Path(__file__).parents[2]
-# If this build found ONNX Runtime's headers, so will the one that pip starts.
 HAS_PLUGIN = Path(normkit.__file__).with_name("libnormkit_onnxruntime.so").exists()
 # What any C++ program needs: the C and C++ run-time libraries and the loader.
 SYSTEM_LIBRARY = re.compile(
@@ -84,6 +83,7 @@ def installation(request, repository, tmp_path_factory):
     prefixes = environment.get("CMAKE_PREFIX_PATH", "").split(os.pathsep)
     environment["CMAKE_PREFIX_PATH"] = os.pathsep.join(p for p in prefixes if "highway" not in p)
     environment |= {"NORMKIT_CUDA": "OFF", "TMPDIR": str(tmp_path_factory.mktemp("pip"))}
+    environment["NORMKIT_ONNXRUNTIME"] = "AUTO" if HAS_PLUGIN else "OFF"
     # The kernels for AVX, and optimizing the rest, would only add minutes.
     defines = ["NORMKIT_AVX2=OFF", "NORMKIT_AVX512=OFF", "CMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG"]
     environment["SKBUILD_CMAKE_DEFINE"] = ";".join(defines)
@@ -118,6 +118,7 @@ def test_it_computes(installation):
     location, y = json.loads(installation.run("python", "-c", code))
     assert Path(location).is_relative_to(installation.folder)
     assert Path(location).with_name("py.typed").exists()
+    installation.run("python", "-c", "from normkit._native import XLA_HANDLERS")
     np.testing.assert_allclose(y, [0.6, 0.8], rtol=2e-15)
 
 
@@ -142,10 +143,13 @@ def test_it_has_the_webgpu_back_end_and_an_extra_for_its_library(installation, t
 
 
 def test_it_needs_no_library_outside_itself(installation):
-    modules = list(installation.folder.glob("lib/*/site-packages/normkit/**/*.so"))
-    assert len(modules) == 1 + HAS_PLUGIN
+    modules = list(installation.folder.glob("lib/*/site-packages/normkit/*"))
+    modules = [module for module in modules if module.suffix in (".so", ".dylib")]
+    assert len(modules) == 2 + HAS_PLUGIN
     lister = ["otool", "-LX"] if sys.platform == "darwin" else ["ldd"]
     listing = "".join(subprocess.check_output([*lister, module], text=True) for module in modules)
-    needed = [Path(line.split()[0]).name for line in listing.splitlines()]
-    assert needed
+    assert "not found" not in listing
+    needed = {Path(line.split()[0]).name for line in listing.splitlines()}
+    # The extension and the plug-in share the kernels.
+    needed.remove(next(module.name for module in modules if "normkit_core" in module.name))
     assert [name for name in needed if not SYSTEM_LIBRARY.match(name)] == []

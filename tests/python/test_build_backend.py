@@ -1,0 +1,61 @@
+"""What `pip install .` asks for and compiles, on machines with and without a GPU."""
+
+import os
+import sys
+from types import ModuleType, SimpleNamespace
+
+import pytest
+
+
+@pytest.fixture
+def machine(script, monkeypatch, tmp_path):
+    """Gives the backend on a machine with some GPUs and no nvcc. A build returns its variables."""
+    hooks = ModuleType("scikit_build_core.build")
+    hooks.get_requires_for_build_wheel = lambda _: []
+    hooks.build_wheel = lambda *_: dict(os.environ)
+    monkeypatch.setitem(sys.modules, "scikit_build_core", SimpleNamespace(build=hooks))
+    monkeypatch.setitem(sys.modules, hooks.__name__, hooks)
+    monkeypatch.delitem(sys.modules, "scripts.backend", raising=False)
+    backend = script("backend")
+    monkeypatch.setattr(backend.nvidia, "installed_nvcc", lambda: None)
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+
+    def machine(gpus, driver="580.1", **variables):
+        fields = {"compute_cap": gpus, "driver_version": [driver] * len(gpus)}
+        monkeypatch.setattr(backend.nvidia, "query", fields.get)
+        monkeypatch.setattr(os, "environ", {"NORMKIT_JAX": "OFF", **variables})
+        return backend
+
+    return machine
+
+
+@pytest.mark.parametrize(
+    ("gpus", "variables", "fetches"),
+    [
+        (["8.9"], {}, True),
+        ([], {"NORMKIT_CUDA": "ON"}, True),
+        ([], {}, False),
+        (["6.1"], {}, False),
+        (["8.9"], {"NORMKIT_CUDA": "OFF"}, False),
+        (["8.9"], {"CUDACXX": "mine"}, False),
+    ],
+)
+def test_nvcc_is_fetched_for_a_gpu(machine, gpus, variables, fetches):
+    backend = machine(gpus, **variables)
+    assert backend.get_requires_for_build_wheel() == [backend.nvidia.WHEELS] * fetches
+
+
+def test_the_fetched_nvcc_compiles_for_the_machines_gpus(machine, tmp_path):
+    nvcc = tmp_path / "nvidia/cu13/bin/nvcc"
+    nvcc.parent.mkdir(parents=True)
+    nvcc.touch(0o755)
+    variables = machine(["9.0", "7.5", "9.0", "6.1"]).build_wheel("dist")
+    assert (variables["CUDACXX"], variables["CUDAARCHS"]) == (str(nvcc), "75;90")
+    assert "CUDAARCHS" not in machine(["9.0"], NORMKIT_CUDA="ON").build_wheel("dist")
+
+
+def test_a_gpu_is_never_left_out_in_silence(machine):
+    with pytest.raises(SystemExit, match=r"driver 550\.54 is too old .* NORMKIT_CUDA=OFF"):
+        machine(["8.0"], driver="550.54").get_requires_for_build_wheel()
+    with pytest.raises(SystemExit, match="CUDA needs nvcc"):
+        machine(["8.0"]).build_wheel("dist")
