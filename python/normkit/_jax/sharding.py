@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 from jax.experimental.custom_partitioning import custom_partitioning
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from normkit._jax.calls import Array, Call, Result
 
@@ -58,12 +58,16 @@ def partitioned(
                 split[axis] = names
         # A parameter's gradient is a sum over the axes that it lacks.
         summed = [[n for a, own in split.items() if a not in axes for n in own] for axes in results]
+        manual = mesh.abstract_mesh.update_axis_types(dict.fromkeys(mesh.shape, AxisType.Manual))
 
         def run(*parts: Array) -> tuple[Array, ...]:
             described = list(zip(call.results(parts), summed, strict=True))
             wide = [(s, "float32" if over and t != "float64" else t) for (s, t), over in described]
-            found = zip(emit(call, parts, wide), described, strict=True)
-            return tuple(jax.lax.psum(part, over).astype(t) for part, ((_, t), over) in found)
+            # The compiler calls this within the user's mesh, whose explicit axes would put a
+            # constraint into the sum's reduction, which XLA refuses.
+            with jax.sharding.use_abstract_mesh(manual):
+                found = zip(emit(call, parts, wide), described, strict=True)
+                return tuple(jax.lax.psum(part, over).astype(t) for part, ((_, t), over) in found)
 
         def shardings(tensors: Sequence[_Axes]) -> tuple[Any, ...]:
             return tuple(NamedSharding(mesh, PartitionSpec(*map(split.get, a))) for a in tensors)
