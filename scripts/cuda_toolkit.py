@@ -19,8 +19,15 @@ _DEFAULT_ARCHITECTURE = "90"
 
 @cache
 def gpu_architecture() -> str | None:
-    """The first GPU's, such as "90"; None without a GPU."""
-    return next(iter(nvidia.architectures()), None)
+    """That of the first GPU which normkit supports, such as "90"; None without one."""
+    present = nvidia.architectures()
+    supported = [each for each in present if int(each) >= nvidia.OLDEST_ARCHITECTURE]
+    if present and not supported:
+        print(
+            f"Going on without the GPU, which is sm_{present[0]}: "
+            f"normkit needs sm_{nvidia.OLDEST_ARCHITECTURE} or newer."
+        )
+    return next(iter(supported), None)
 
 
 def architectures() -> str:

@@ -59,3 +59,12 @@ def test_a_gpu_is_never_left_out_in_silence(machine):
         machine(["8.0"], driver="550.54").get_requires_for_build_wheel()
     with pytest.raises(SystemExit, match="CUDA needs nvcc"):
         machine(["8.0"]).build_wheel("dist")
+
+
+def test_the_demo_says_why_it_leaves_an_old_gpu_out(script, monkeypatch, capsys):
+    toolkit = script("cuda_toolkit")
+    monkeypatch.setattr(toolkit.nvidia, "query", lambda _: ["6.1", "7.5"])
+    assert toolkit.gpu_architecture.__wrapped__() == "75"
+    monkeypatch.setattr(toolkit.nvidia, "query", lambda _: ["6.1"])
+    assert toolkit.gpu_architecture.__wrapped__() is None
+    assert "sm_61: normkit needs sm_75" in capsys.readouterr().out

@@ -154,7 +154,7 @@ const Support& PlanningBackend::support(Device /*device*/) const {
 }
 
 BackendInfo PlanningBackend::describe() const {
-  return {"cuda", {}, "normkit was built without CUDA; build it again with nvcc on the PATH"};
+  return {"cuda", {}, "normkit was built without CUDA; build it again with NORMKIT_CUDA=ON"};
 }
 
 void PlanningBackend::explain(Plan& plan, const Job& job) const {
