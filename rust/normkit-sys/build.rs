@@ -37,4 +37,7 @@ fn build_checkout() {
         let runtime = if target.contains("apple") { "c++" } else { "stdc++" };
         println!("cargo::rustc-link-lib={runtime}");
     }
+    if target.contains("windows") {
+        println!("cargo::rustc-link-lib=synchronization");
+    }
 }

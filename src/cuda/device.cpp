@@ -24,7 +24,7 @@ constinit DriverGate driver_gate;
 
 /// Called once the runtime has started, so as to act before it ends.
 void wait_for_calls_at_exit() {
-  (void)std::atexit([] { driver_gate.close(); });
+  call_at_exit([] { driver_gate.close(); });
 }
 
 std::string release(int version) { return join(version / 1000, ".", version % 1000 / 10); }

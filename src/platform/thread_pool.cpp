@@ -13,6 +13,7 @@
 #include "platform/loader.hpp"
 #include "platform/machine.hpp"
 #include "platform/process.hpp"
+#include "platform/sleep.hpp"
 
 namespace normkit {
 namespace {
@@ -90,14 +91,14 @@ class alignas(2 * cpu::kCacheLine) Worker {
   class Bell {
    public:
     void ring() {
-      if (sleeping_ != 0 && sleeping_.exchange(0) != 0) sleeping_.notify_one();
+      if (sleeping_ != 0 && sleeping_.exchange(0) != 0) wake_one(sleeping_);
     }
 
     template <class Condition>
     void wait_for_ring_or(const Condition& condition) {
       if (spin_until(condition)) return;
       sleeping_ = 1;
-      if (!condition()) sleeping_.wait(1);
+      if (!condition()) sleep_while(sleeping_, 1);
       sleeping_ = 0;
     }
 

@@ -14,8 +14,8 @@ bool is_summed(const Gradients& problem, int role) {
 void add_summed_output(const Gradients& problem, int role, const SumTable* table, Index first,
                        SumPlan& plan) {
   using enum SummedOutput::Track;
-  AxisTable<kTracks> axes({}, 0);
-  const auto add = [&](const Axis<kTracks>& axis) {
+  AxisTable<SummedOutput::kTracks> axes({}, 0);
+  const auto add = [&](const Axis<SummedOutput::kTracks>& axis) {
     if (axis.size == 1) return;
     if (axis.stride[kOutput] == 0) axes.reduced_mask |= 1U << axes.rank;
     axes.axes.at(axes.rank++) = axis;
@@ -23,7 +23,7 @@ void add_summed_output(const Gradients& problem, int role, const SumTable* table
   std::array<Index, 2> numbers = {1, 1};
   for (int i = 0; i < problem.kept_rank + problem.reduced_rank; ++i) {
     const Axis<kGradientRoles>& from = problem.axes[i];
-    Axis<kTracks> axis = {from.size, {}};
+    Axis<SummedOutput::kTracks> axis = {from.size, {}};
     axis.stride[kOutput] = from.stride[role];
     // Axes are sorted by the first track.
     axis.stride[kEntry] = table != nullptr ? table->strides[i] : from.stride[kX];
