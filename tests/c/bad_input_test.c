@@ -1,5 +1,9 @@
 /* Whatever a C caller gets wrong comes back as a status and a message. */
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <pthread.h>
+#endif
 
 #include "check.h"
 
@@ -89,17 +93,31 @@ static void test_settings(void) {
   CHECK_INVALID(normkit_get_device_info(0, 1, &device), "device is 1");
 }
 
+#ifdef _WIN32
+static DWORD WINAPI fail_otherwise(void* unused) {
+#else
 static void* fail_otherwise(void* unused) {
+#endif
+  (void)unused;
   CHECK(normkit_last_error()[0] == '\0');
   CHECK_INVALID(normkit_get_backend_count(NULL), "get_backend_count");
-  return unused;
+  return 0;
+}
+
+static int fail_on_another_thread(void) {
+#ifdef _WIN32
+  const HANDLE thread = CreateThread(NULL, 0, fail_otherwise, NULL, 0, NULL);
+  return thread != NULL && WaitForSingleObject(thread, INFINITE) == WAIT_OBJECT_0;
+#else
+  pthread_t thread;
+  return pthread_create(&thread, NULL, fail_otherwise, NULL) == 0 &&
+         pthread_join(thread, NULL) == 0;
+#endif
 }
 
 static void test_message_outlasts_successes_and_other_threads(void) {
-  pthread_t thread;
   CHECK_INVALID(normkit_get_num_threads(NULL), "get_num_threads");
-  CHECK(pthread_create(&thread, NULL, fail_otherwise, NULL) == 0 &&
-        pthread_join(thread, NULL) == 0);
+  CHECK(fail_on_another_thread());
   CHECK_OK(normkit_set_num_threads(1));
   CHECK(strstr(normkit_last_error(), "get_num_threads") != NULL);
 }

@@ -206,7 +206,8 @@ TEST_P(BackwardLargeGroups, AreSharedAmongThreads) {
 NORMKIT_SUITE(BackwardLrn, each_of({&kLrnBackward}, each_backend_with_gradients()));
 
 TEST_P(BackwardLrn, WindowsOfAnySize) {
-  constexpr std::array<Index, 12> kSizes = {1, 2, 5, 15, 16, 17, 64, 127, 128, 150, 1100, 1L << 40};
+  constexpr std::array<Index, 12> kSizes = {1,  2,   5,   15,  16,   17,
+                                            64, 127, 128, 150, 1100, Index{1} << 40};
   for_each_case(2 * kSizes.size(), [&](Index i, Random& random) {
     const Index size = kSizes.at(i / 2);
     const Dims shape = size < 20    ? Dims{2, random.pick({3, 37, 150}), random.pick({1, 7, 131})}

@@ -104,9 +104,9 @@ TEST(HardCaseFile, AgreesWithTheOracles) {
     const Sink compare = [&](Index index, const Expected& expected) {
       const double given = hard.expected.at(index);
       ++compared;
-      EXPECT_EQ(std::isnan(given), std::isnan(expected.value)) << "at " << index;
+      EXPECT_EQ(isnan(given), isnan(expected.value)) << "at " << index;
       // The file's own arithmetic loses a few digits where the mean is far from zero.
-      EXPECT_FALSE(std::abs(given - expected.value) > 1e-12 * expected.scale)
+      EXPECT_FALSE(abs(given - expected.value) > 1e-12 * expected.scale)
           << "at " << index << " the oracle is off by " << given - expected.value;
     };
     hard.call.op->oracle(hard.call, [&](const std::string& name) {

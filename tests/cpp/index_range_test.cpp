@@ -1,11 +1,9 @@
 // Offsets and counts past 2^31 and 2^32, where 32-bit ones wrap.
-#include <sys/mman.h>
-
 #include <memory>
-#include <new>
 
 #include "normkit/memory.hpp"
 #include "support/backward_suite.hpp"
+#include "support/pages.hpp"
 #include "support/plain_call.hpp"
 #include "support/repeated_tensor.hpp"
 #include "support/samples.hpp"
@@ -22,10 +20,9 @@ std::shared_ptr<void> reserve(std::size_t bytes, Device device) {
     const auto buffer = std::make_shared<Buffer>(bytes, device);
     return {buffer, buffer->data()};
   }
-  void* const pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (pages == MAP_FAILED) throw std::bad_alloc();
-  return {pages, [bytes](void* own) { munmap(own, bytes); }};
+  std::shared_ptr<std::byte> pages = reserve_pages(bytes);
+  open_pages(pages.get(), bytes);
+  return pages;
 }
 
 /// 16-bit tensors whose entries of axis 0 lie so far apart that the last is past 2^32 elements.

@@ -10,7 +10,7 @@ namespace {
 const Backend& cpu() { return all_backends().front(); }
 
 bool allows(DType dtype, double found, Real exact) {
-  return Allowance(cpu(), dtype, dtype).share_used(found, {exact, std::abs(exact)}) <= 1;
+  return Allowance(cpu(), dtype, dtype).share_used(found, {exact, abs(exact)}) <= 1;
 }
 
 TEST(Formats, EverySixteenBitNumberSurvivesARoundTrip) {

@@ -34,7 +34,7 @@ TEST_P(LargeTensors, RowOf2To25EqualValues) {
     lp_normalize(x.view, y.view, {.p = 1});
     expect_everywhere(0x1p-25, 0x1p-25);
     lp_normalize(x.view, y.view);
-    expect_everywhere(std::sqrt(0x1p-25L), std::sqrt(0x1p-25L));
+    expect_everywhere(sqrt(Real{0x1p-25}), sqrt(Real{0x1p-25}));
   }
 }
 

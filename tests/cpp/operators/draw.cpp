@@ -134,8 +134,8 @@ void draw_given_statistics(Call& call, const Dims& mean_shape, const Dims& varia
   const double foreign_share = random.pick({0.0, 0.0, 0.3});
   for_each_group(call.input("x"), scenario.axes, [&](const Group& group) {
     Moments moments = moments_of(group);
-    if (std::isnan(moments.centre) && random.chance(0.7)) moments.centre = 0.25;
-    if (std::isnan(moments.variance) && random.chance(0.7)) moments.variance = 2;
+    if (isnan(moments.centre) && random.chance(0.7)) moments.centre = 0.25;
+    if (isnan(moments.variance) && random.chance(0.7)) moments.variance = 2;
     if (random.chance(foreign_share)) {
       moments.centre = random.pick({0.0, 1.0, -1.0}) * random_magnitude(mean_type, random);
     }

@@ -211,12 +211,12 @@ Recipe model_recipe(const Call& call, Random& random) {
                                 {.x_scale = {Per::feature}, .widens_residual = random.chance(0.3)},
                                 {.widens_residual = true}});
   }
-  return random.pick<Recipe>({{.scale = gain, .shift = {Per::sample}},
-                              {.scale = gate},
-                              {.x_scale = gate},
-                              {.shift = {Per::element}},
-                              {.rotates = true},
-                              {.rotates = true}});
+  return random.pick(std::initializer_list<Recipe>{{.scale = gain, .shift = {Per::sample}},
+                                                   {.scale = gate},
+                                                   {.x_scale = gate},
+                                                   {.shift = {Per::element}},
+                                                   {.rotates = true},
+                                                   {.rotates = true}});
 }
 
 /// Given statistics are only copied, whatever the neighbours are.

@@ -2,21 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "support/judge.hpp"
 
 namespace normkit::test {
 namespace {
 
-constexpr Real kRootOfTwo = std::numbers::sqrt2_v<Real>;
+const Real kRootOfTwo = sqrt(Real{2});
 /// 1 / √(2π)
-constexpr Real kPeak = std::numbers::inv_sqrtpi_v<Real> / kRootOfTwo;
-constexpr Real kCubic = 0.044715L;
+const Real kPeak = 1 / sqrt(2 * acos(Real{-1}));
+const Real kCubic = Real{44715} / 1e6;
 
-Real sigmoid(Real z) { return 1 / (1 + std::exp(-std::max<Real>(z, -5000))); }
+Real sigmoid(Real z) { return 1 / (1 + exp(-std::max<Real>(z, -5000))); }
 Real sigmoid_slope(Real z) { return sigmoid(z) * sigmoid(-z); }
-Real normal_share(Real z) { return std::erfc(-z / kRootOfTwo) / 2; }
+Real normal_share(Real z) { return erfc(-z / kRootOfTwo) / 2; }
 
 /// Both GELUs' gates are 0 or 1 long before this, and its cube can't overflow.
 Real within_reach(Real z) { return std::clamp<Real>(z, -100, 100); }
@@ -30,11 +29,11 @@ ExactActivation::ExactActivation(const Options& options, DType x)
       tolerance_factor_(documented_tolerance("factor", "activation")),
       arithmetic_(format_of(arithmetic_dtype(x))) {}
 
-double ExactActivation::steepness() const { return std::max(1.0, std::abs(negative_slope_)); }
+double ExactActivation::steepness() const { return std::max(1.0, abs(negative_slope_)); }
 
 double ExactActivation::corner() const {
   const bool has_corner = kind_ == Activation::relu || kind_ == Activation::leaky_relu;
-  return has_corner ? std::abs(1 - negative_slope_) : 0;
+  return has_corner ? abs(1 - negative_slope_) : 0;
 }
 
 Real ExactActivation::value(Real z) const {
@@ -46,7 +45,7 @@ Real ExactActivation::value(Real z) const {
     case Activation::sigmoid:
       return sigmoid(z);
     case Activation::tanh:
-      return std::tanh(z);
+      return tanh(z);
     case Activation::relu:
     case Activation::leaky_relu:
       return z < 0 ? z * negative_slope_ : z;
@@ -59,7 +58,7 @@ Real ExactActivation::value(Real z) const {
 }
 
 Real ExactActivation::slope(Real z) const {
-  if (std::isnan(z)) return z;
+  if (isnan(z)) return z;
   const Real near = within_reach(z);
   switch (kind_) {
     case Activation::none:
@@ -74,7 +73,7 @@ Real ExactActivation::slope(Real z) const {
     case Activation::leaky_relu:
       return z > 0 ? 1 : negative_slope_;
     case Activation::gelu:
-      return normal_share(near) + near * kPeak * std::exp(-near * near / 2);
+      return normal_share(near) + near * kPeak * exp(-near * near / 2);
     case Activation::gelu_tanh: {
       const Real inner = gelu_tanh_argument(near);
       return sigmoid(inner) +
@@ -85,7 +84,7 @@ Real ExactActivation::slope(Real z) const {
 }
 
 Expected ExactActivation::apply(const Expected& before) const {
-  if (!is_present() || !std::isfinite(before.value)) return before;
+  if (!is_present() || !isfinite(before.value)) return before;
   const Real y = value(before.value);
   // A steep slope magnifies the rounding of a subnormal z to a few steps of a subnormal y.
   const double floor = steepness() > 1 ? arithmetic_.smallest_normal() : 0;

@@ -13,8 +13,8 @@ void for_each_group(const Array& array, const Dims& axes,
     group.has_nan = group.has_infinity = false;
     for (Index i = 0; i < group.size(); ++i) {
       const double value = group.values[i] = array[group.index(i)];
-      group.has_nan |= std::isnan(value);
-      group.has_infinity |= std::isinf(value);
+      group.has_nan |= isnan(value);
+      group.has_infinity |= isinf(value);
     }
     visit(group);
     ++group.number;
@@ -47,12 +47,12 @@ double Parameter::at(const Group& group, Index i, double otherwise) const {
 Affine::Affine(const Call& call) : weight_(call, "weight"), bias_(call, "bias") {}
 
 Expected Affine::apply(Real deviation, Real rstd, const Group& group, Index i) const {
-  if (deviation != 0 && std::isinf(rstd)) return kUnspecified;
+  if (deviation != 0 && isinf(rstd)) return kUnspecified;
   const Real normalized = deviation == 0 ? 0 : deviation * rstd;
   const double weight = weight_.at(group, i, 1);
   const double bias = bias_.at(group, i, 0);
   return {.value = normalized * weight + bias,
-          .scale = std::abs(weight) * std::max<Real>(1, std::abs(normalized)) + std::abs(bias)};
+          .scale = abs(weight) * std::max<Real>(1, abs(normalized)) + abs(bias)};
 }
 
 }  // namespace normkit::test

@@ -38,7 +38,7 @@ struct Group {
   /// What a group that is not finite gives for a statistic, and for member i.
   [[nodiscard]] Expected spoiled() const { return has_infinity ? kUnspecified : kNotANumber; }
   [[nodiscard]] Expected spoiled(Index i) const {
-    return std::isnan(values[i]) ? kNotANumber : spoiled();
+    return isnan(values[i]) ? kNotANumber : spoiled();
   }
 };
 
@@ -53,8 +53,7 @@ struct Moments {
 
   [[nodiscard]] Real deviation(double x) const { return x - centre - correction; }
   [[nodiscard]] Expected expected_mean() const {
-    return {.value = centre + correction,
-            .scale = std::abs(centre + correction) + std::sqrt(variance)};
+    return {.value = centre + correction, .scale = abs(centre + correction) + sqrt(variance)};
   }
 };
 

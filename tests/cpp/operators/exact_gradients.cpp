@@ -21,7 +21,7 @@ struct Term {
   Term& operator+=(const Term& other) {
     value += other.value;
     // A NaN must not hide an infinite bound.
-    bound = std::isinf(bound) || std::isinf(other.bound) ? kInfinity : bound + other.bound;
+    bound = isinf(bound) || isinf(other.bound) ? kInfinity : bound + other.bound;
     return *this;
   }
 };
@@ -42,9 +42,9 @@ class Verdicts {
   }
 
   void operator()(Index index, const Term& term, bool may_overflow = false) const {
-    const Real magnitude = std::abs(term.value);
+    const Real magnitude = abs(term.value);
     const Real allowed = tolerance_ * std::max(term.bound, floor_) + rounding_ * magnitude;
-    const bool is_promised = !std::isinf(term.bound) && !(magnitude + allowed > largest_);
+    const bool is_promised = !isinf(term.bound) && !(magnitude + allowed > largest_);
     const Expected expected = {term.value, allowed / judges_tolerance_,
                                may_overflow || term.bound > limit_};
     sink_(index, is_promised ? expected : kUnspecified);
@@ -62,7 +62,7 @@ class Verdicts {
 
 /// A term times a factor whose size counts as `size`.
 Term times(const Term& term, Real factor, Real size) {
-  const bool is_open = std::isinf(term.bound) || std::isinf(size);
+  const bool is_open = isinf(term.bound) || isinf(size);
   return {term.value * factor, is_open ? kInfinity : term.bound * size};
 }
 
@@ -130,7 +130,7 @@ class Gradients {
 
   void take(const ExactNorm::Normalized& group) {
     const bool is_given = norm_.is_given;
-    const bool is_promised = is_given ? !std::isinf(group.rstd) : group.is_promised;
+    const bool is_promised = is_given ? !isinf(group.rstd) : group.is_promised;
     const Index count = std::ssize(group.elements);
     elements_.resize(count);
     Term g_sum;
@@ -147,7 +147,7 @@ class Gradients {
     gx_sum_(group.number, gx_sum, sums_overflow);
 
     const Real share = norm_.is_lp ? 1 : Real{1} / count;
-    const Real rstd = std::isinf(group.rstd) ? 0 : group.rstd;
+    const Real rstd = isinf(group.rstd) ? 0 : group.rstd;
     const Real a = is_given ? given("g_mean", group) : (norm_.centres ? share : 0) * g_sum.value;
     const Real b =
         is_given ? given("gx_mean", group) : (group.is_below_eps ? 0 : share) * gx_sum.value;
@@ -159,14 +159,14 @@ class Gradients {
       const ExactNorm::Element& own = group.elements[i];
       const Real direction = is_linear ? 0 : is_l1 ? (own.s > 0) - (own.s < 0) : own.normalized;
       const Real m = is_linear ? 1 : one.m;
-      const Real shared = is_given ? std::abs(a) + m * std::abs(b) : m * share * gx_sum.bound;
+      const Real shared = is_given ? abs(a) + m * abs(b) : m * share * gx_sum.bound;
       const double dsum = dsum_ == nullptr ? 0 : (*dsum_)[own.index];
       const Real inner_bound = one.g.bound + shared;
-      const bool is_open = !is_promised || std::isinf(m) || std::isinf(one.g.bound);
+      const bool is_open = !is_promised || isinf(m) || isinf(one.g.bound);
       pass_back_x_scale(
           own.index,
           {rstd * (one.g.value - a - direction * b) + dsum,
-           is_open ? kInfinity : drift * rstd * inner_bound + std::abs(dsum)},
+           is_open ? kInfinity : drift * rstd * inner_bound + abs(dsum)},
           std::max(inner_bound, one.peak) > sum_limit_ || (sums_overflow && !is_given));
     }
   }
@@ -181,14 +181,14 @@ class Gradients {
 
   /// An operand's magnitude, with its own error.
   [[nodiscard]] Real size_of(const Expected& operand) const {
-    return std::abs(operand.value) + forward_share_ * operand.scale;
+    return abs(operand.value) + forward_share_ * operand.scale;
   }
 
   /// Through an activation at z, which has that size and is in doubt by so much.
   [[nodiscard]] Term pass(const ExactActivation& activation, const Term& term, Real z, Real size,
                           Real doubt) const {
     // Within its own error of a corner, z may take the slope of either side.
-    const Real either = std::abs(z) < doubt ? activation.corner() / tolerance_ : 0;
+    const Real either = abs(z) < doubt ? activation.corner() / tolerance_ : 0;
     return times(term, activation.slope(z), activation.steepness() * (1 + size) + either);
   }
 
@@ -198,28 +198,28 @@ class Gradients {
     if (!sums.is_wanted()) return;
     if (operand.activation().is_present()) {
       const Real z = operand.argument(index);
-      term = pass(operand.activation(), term, z, std::abs(z), z == 0 ? 0 : smallest_);
+      term = pass(operand.activation(), term, z, abs(z), z == 0 ? 0 : smallest_);
     }
     sums.add(index, term, factor, may_overflow);
   }
 
   [[nodiscard]] Term dy_before_rope(const ExactNorm::Normalized& group, Index i) const {
     const double own = dy_[group.elements[i].index];
-    if (!norm_.rope.is_present()) return {own, std::abs(own)};
+    if (!norm_.rope.is_present()) return {own, abs(own)};
     const auto [partner, cos, sin] = norm_.rope.turn(group.number, i);
     const Real first = Real{own} * cos;
     const Real second = Real{dy_[group.elements[partner].index]} * sin;
-    return {first - second, std::abs(first) + std::abs(second)};
+    return {first - second, abs(first) + abs(second)};
   }
 
   Element pass_back_to_g(const ExactNorm::Normalized& group, Index i, bool is_promised) {
     const ExactNorm::Element& own = group.elements[i];
-    Real m = std::max<Real>(1, std::abs(own.normalized)) + forward_share_ * own.carried;
+    Real m = std::max<Real>(1, abs(own.normalized)) + forward_share_ * own.carried;
     // Given statistics may be far from x's own.
-    if (!is_promised || m > sum_limit_ || (norm_.is_given && std::abs(own.deviation) > largest_))
+    if (!is_promised || m > sum_limit_ || (norm_.is_given && abs(own.deviation) > largest_))
       m = kInfinity;
-    const Real weight = std::abs(own.weight);
-    const Real n_size = std::isinf(m) ? m : weight * m + std::abs(own.bias);
+    const Real weight = abs(own.weight);
+    const Real n_size = isinf(m) ? m : weight * m + abs(own.bias);
     const Expected& scale = norm_.scale.at(own.index);
     const Real scale_size = size_of(scale);
     const Real gain = std::max<Real>(1, scale_size);
@@ -228,8 +228,7 @@ class Gradients {
     // A kernel may multiply the other factors before dy.
     Real others = norm_.scale.is_present() ? scale_size * std::max(weight, m) : 0;
     if (activation_.is_present()) {
-      const Real z_size =
-          std::isinf(m) ? m : n_size * scale_size + size_of(norm_.shift.at(own.index));
+      const Real z_size = isinf(m) ? m : n_size * scale_size + size_of(norm_.shift.at(own.index));
       const Real underflow = own.z.value == 0 ? 0 : smallest_ * std::max<Real>(1, weight) * gain;
       dz = pass(activation_, dz, own.z.value, z_size, forward_tolerance_ * own.z.scale + underflow);
       if (norm_.scale.is_present())
@@ -260,8 +259,7 @@ class Gradients {
     dx_(index, times(floored, factor.value, size_of(factor)), may_overflow);
     if (!dx_scale_.is_wanted()) return;
     const double x = (*multiplied_)[index];
-    add_through(norm_.x_scale, index, times(ds, x, std::abs(x)), std::abs(x), may_overflow,
-                dx_scale_);
+    add_through(norm_.x_scale, index, times(ds, x, abs(x)), abs(x), may_overflow, dx_scale_);
   }
 
   const Call& call_;
@@ -306,6 +304,7 @@ void expect_lrn_gradients(const Call& call, const Sinks& sinks) {
   const Real beta = options.get("beta", 0.75);
   const double bias = options.get("bias", 1);
   const Index below = options.get("even_window", 0) == 0 ? (size - 1) / 2 : size / 2;
+  const Real most_power = pow(Real{10}, 3000);  // The oracle itself has no room for more.
   const Verdicts dx(call, "dx", sinks, kInfinity,
                     format_of(arithmetic_dtype(dy.dtype)).smallest_normal());
 
@@ -317,18 +316,17 @@ void expect_lrn_gradients(const Call& call, const Sinks& sinks) {
       const Index last = std::min(centre - below + size, group.size());
       const Real s = bias + factor * sum(first, last, [&](Index i) { return Real{x[i]} * x[i]; });
       const Real power = s == 0 && beta != 0 ? 0
-                         : beta == 0.75      ? 1 / std::sqrt(s * std::sqrt(s))
-                                             : std::pow(s, -beta);
+                         : beta == 0.75      ? 1 / sqrt(s * sqrt(s))
+                                             : pow(s, -beta);
       const Real own = dy[group.index(centre)] * power;
       const Real through_s = s == 0 ? 0 : -beta * own * x[centre] / s;
       // With these options the neighbours take no part, so their NaN may or may not show.
-      const bool is_open = group.has_infinity || (std::isnan(s) && factor * beta == 0);
-      // The oracle itself has no room for more.
-      const bool is_promised = !is_open && !(power > 1e3000L);
-      terms[centre] += {own, std::abs(own)};
+      const bool is_open = group.has_infinity || (isnan(s) && factor * beta == 0);
+      const bool is_promised = !is_open && !(power > most_power);
+      terms[centre] += {own, abs(own)};
       for (Index i = first; i < last; ++i) {
         const Real term = through_s * 2 * factor * x[i];
-        terms[i] += {term, is_promised ? std::abs(term) : kInfinity};
+        terms[i] += {term, is_promised ? abs(term) : kInfinity};
       }
     }
     for (Index i = 0; i < group.size(); ++i) dx(group.index(i), terms[i]);

@@ -58,11 +58,11 @@ ExactOperand::ExactOperand(const Call& call, const std::string& name, Real other
   for (Index i = 0; i < array_->size(); ++i) {
     const Real sum = Real{(*array_)[i]} + offset_;
     // An eighth of the tolerance is two roundings.
-    values_[i] = {.value = sum, .scale = offset_ == 0 ? 0 : std::abs(sum) / 8};
+    values_[i] = {.value = sum, .scale = offset_ == 0 ? 0 : abs(sum) / 8};
     if (!activation_.is_present()) continue;
-    const Real size = sum == 0 ? 0 : std::max<Real>(std::abs(sum), arithmetic.smallest_normal());
+    const Real size = sum == 0 ? 0 : std::max<Real>(abs(sum), arithmetic.smallest_normal());
     values_[i] = activation_.apply({.value = sum, .scale = size});
-    if (std::abs(values_[i].value) > arithmetic.largest()) values_[i].scale = kInfinity;
+    if (abs(values_[i].value) > arithmetic.largest()) values_[i].scale = kInfinity;
   }
 }
 
@@ -125,14 +125,14 @@ void ExactNorm::measure(const Group& group, Normalized& result) const {
     if (!scales_x) continue;
     const Expected& factor = x_scale.at(one.index);
     one.s *= factor.value;
-    one.carried = std::abs(group.values[i]) * factor.scale;
-    result.is_promised &= !std::isinf(factor.scale);
+    one.carried = abs(group.values[i]) * factor.scale;
+    result.is_promised &= !isinf(factor.scale);
     // What a `Real` loses of two float64's product.
     if (x_.dtype == DType::float64 && centres)
-      one.deviation = std::fma(Real{group.values[i]}, factor.value, -one.s);
+      one.deviation = fma(Real{group.values[i]}, factor.value, -one.s);
   }
   if (scales_x)
-    result.input_error = std::sqrt(mean_of([](auto& one) { return one.carried * one.carried; }));
+    result.input_error = sqrt(mean_of([](auto& one) { return one.carried * one.carried; }));
 
   Moments& moments = result.moments = {.centre = 0};
   if (is_given) {
@@ -145,16 +145,16 @@ void ExactNorm::measure(const Group& group, Normalized& result) const {
     one.deviation = one.s - moments.centre + one.deviation - moments.correction;
   moments.variance = is_given ? call_.input("variance")[group.number]
                               : mean_of([](auto& one) { return one.deviation * one.deviation; });
-  if (std::isinf(moments.variance) && call_.op->name.starts_with("normalize"))
-    moments.variance = kNan;
+  if (isinf(moments.variance) && call_.op->name.starts_with("normalize")) moments.variance = kNan;
 
   const Real eps = call_.options.get("eps", is_lp ? 0 : 1e-5);
-  Real divisor = std::sqrt(moments.variance + eps);
-  if (call_.op->name == kMeanVarianceNormalize.name) divisor = std::sqrt(moments.variance) + 1e-9L;
+  Real divisor = sqrt(moments.variance + eps);
+  if (call_.op->name == kMeanVarianceNormalize.name)
+    divisor = sqrt(moments.variance) + Real{1} / 1e9;
   if (is_lp) {
     const Real norm = call_.options.get("p", 2) == 2
-                          ? std::sqrt(moments.variance * count)
-                          : sum(0, count, [&](Index i) { return std::abs(all[i].s); });
+                          ? sqrt(moments.variance * count)
+                          : sum(0, count, [&](Index i) { return abs(all[i].s); });
     result.is_below_eps = norm < eps;
     divisor = std::max(norm, eps);
   }
@@ -164,26 +164,26 @@ void ExactNorm::measure(const Group& group, Normalized& result) const {
 }
 
 void ExactNorm::transform(Element& one, const Normalized& group) const {
-  const bool is_flat = std::isinf(group.rstd) && one.deviation == 0;
+  const bool is_flat = isinf(group.rstd) && one.deviation == 0;
   one.normalized = is_flat ? 0 : one.deviation * group.rstd;
   if (group.input_error != 0) {
-    const Real shared = group.input_error * ((centres ? 1 : 0) + std::abs(one.normalized));
+    const Real shared = group.input_error * ((centres ? 1 : 0) + abs(one.normalized));
     one.carried = 2 * group.rstd * (one.carried + shared);
   }
   one.weight = weight_.at(one.index).value;
   one.bias = bias_.at(one.index).value;
-  const Real size = std::max<Real>(centres ? 1 : 0, std::abs(one.normalized)) + one.carried;
+  const Real size = std::max<Real>(centres ? 1 : 0, abs(one.normalized)) + one.carried;
   const Real n = one.normalized * one.weight + one.bias;
-  const Real n_scale = std::abs(one.weight) * size + std::abs(one.bias);
+  const Real n_scale = abs(one.weight) * size + abs(one.bias);
   const Expected& a = scale.at(one.index);
   const Expected& b = shift.at(one.index);
   one.z = {.value = n * a.value + b.value,
-           .scale = n_scale * std::abs(a.value) + std::abs(b.value) +
-                    (std::abs(n) + tolerance_ * n_scale) * a.scale + b.scale};
+           .scale = n_scale * abs(a.value) + abs(b.value) +
+                    (abs(n) + tolerance_ * n_scale) * a.scale + b.scale};
   // A given float64 mean can take x̂ even beyond the wider arithmetic of a narrower x.
   const Real limit = x_.dtype == DType::float64 ? std::numeric_limits<Real>::max() : 1e300;
-  if (!group.is_promised || std::abs(one.normalized) > limit || std::isinf(one.deviation) ||
-      std::isinf(a.scale) || std::isinf(b.scale))
+  if (!group.is_promised || abs(one.normalized) > limit || isinf(one.deviation) || isinf(a.scale) ||
+      isinf(b.scale))
     one.z.scale = kInfinity;
 }
 

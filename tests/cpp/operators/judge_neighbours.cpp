@@ -20,9 +20,9 @@ void expect_sum(const Call& call, const ExactOperand& x_scale, const Sink& sink)
     }
     const Expected& factor = x_scale.at(i);
     const Real product = x[i] * factor.value;
-    const Real scale = std::abs(product) + std::abs(residual[i]) + std::abs(x[i]) * factor.scale;
-    const bool is_promised = !std::isinf(x[i]) && !std::isinf(residual[i]) &&
-                             !std::isinf(factor.scale) && !(scale > arithmetic.largest());
+    const Real scale = abs(product) + abs(residual[i]) + abs(x[i]) * factor.scale;
+    const bool is_promised = !isinf(x[i]) && !isinf(residual[i]) && !isinf(factor.scale) &&
+                             !(scale > arithmetic.largest());
     const Expected sum = {product + residual[i],
                           std::max<Real>(scale, arithmetic.smallest_normal())};
     sink(i, is_promised ? sum : kUnspecified);
@@ -71,7 +71,7 @@ class ForwardOracle {
     const double old = call_.input(name)[group.number];
     const Real momentum = call_.options.get("momentum", 0.1);
     const Real kept = momentum == 1 ? 0 : (1 - momentum) * old;
-    const Expected moved = {kept + momentum * own.value, std::abs(kept) + momentum * own.scale,
+    const Expected moved = {kept + momentum * own.value, abs(kept) + momentum * own.scale,
                             own.may_overflow};
     sinks_(name)(group.number, group.elements.empty() ? Expected{old, 0}
                                : group.is_promised    ? moved
@@ -88,7 +88,7 @@ class ForwardOracle {
     for (Index i = 0; i < std::ssize(activated_); ++i) {
       const Expected y = norm_.rope.is_present() ? rotated(group.number, i) : activated_[i];
       const ExactNorm::Element& one = group.elements[i];
-      y_(one.index, std::isinf(one.z.scale) || std::isinf(y.scale) ? kUnspecified : y);
+      y_(one.index, isinf(one.z.scale) || isinf(y.scale) ? kUnspecified : y);
     }
   }
 
@@ -97,13 +97,13 @@ class ForwardOracle {
     Expected y = {.value = 0, .scale = arithmetic_.smallest_normal()};
     for (const auto& [at, factor] : {std::pair(member, cos), std::pair(partner, sin)}) {
       const Expected& term = activated_[at];
-      if (std::isinf(term.scale)) return kUnspecified;
-      const Real size = std::abs(term.value);
+      if (isinf(term.scale)) return kUnspecified;
+      const Real size = abs(term.value);
       const Real flushed = size < arithmetic_.smallest_normal() ? size / tolerance_ : 0;
       y.value += term.value * factor;
-      y.scale += (term.scale + flushed) * std::abs(factor);
+      y.scale += (term.scale + flushed) * abs(factor);
       y.may_overflow |=
-          term.may_overflow || size * std::max(1.0, std::abs(factor)) > arithmetic_.largest();
+          term.may_overflow || size * std::max(1.0, abs(factor)) > arithmetic_.largest();
     }
     return y;
   }
@@ -138,8 +138,8 @@ class Grid {
   [[nodiscard]] double largest() const { return numbers_.back(); }
 
   [[nodiscard]] bool encodes(int byte, float value) const {
-    if (std::isnan(value)) return is_integer_ ? byte == 0x80 : (byte & 0x7F) >= first_nan_;
-    const double size = std::min<double>(std::abs(value), largest());
+    if (isnan(value)) return is_integer_ ? byte == 0x80 : (byte & 0x7F) >= first_nan_;
+    const double size = std::min<double>(abs(value), largest());
     auto code = static_cast<int>(std::ranges::lower_bound(numbers_, size) - numbers_.begin());
     if (code > 0) {
       const double middle = (numbers_[code - 1] + numbers_[code]) / 2;
@@ -162,13 +162,13 @@ float block_divisor(const Array& y, Index first, Index last, const Call& call, d
   const double least = call.options.get("min_amax", 1e-10);
   double amax = y.dtype == DType::float64 ? least : static_cast<float>(least);
   for (Index i = first; i < last; ++i)
-    amax = std::isfinite(y[i]) ? std::max(amax, std::abs(y[i])) : kInfinity;
+    amax = isfinite(y[i]) ? std::max(amax, abs(y[i])) : kInfinity;
   const float exact = divided(amax, largest);
   float divisor = exact;
   if (call.outputs.at("scales").dtype == DType::float8_e8m0fnu) {
     for (divisor = 0x1p-127F; divisor < exact;) divisor *= 2;
   }
-  return std::isinf(divisor) ? static_cast<float>(kNan) : divisor;
+  return isinf(divisor) ? static_cast<float>(kNan) : divisor;
 }
 
 double stored_scale(const Array& scales, Index i) {
@@ -218,7 +218,7 @@ testing::AssertionResult is_quantized_from(const Array& y, const Call& call,
       const Array& scales = results.at("scales");
       const double found = stored_scale(scales, number);
       divisor = block_divisor(y, first, last, call, grid.largest());
-      if (found != divisor && !(std::isnan(found) && std::isnan(divisor)))
+      if (found != divisor && !(isnan(found) && isnan(divisor)))
         return failure("scales", scales.shape, number) << ": got " << found << ", not " << divisor;
     }
     for (Index i = first; i < last; ++i) {

@@ -27,7 +27,7 @@ void oracle(const Call& call, const Sinks& sinks) {
   const double eps = call.options.get("eps", 1e-5);
   for_each_group(call.input("x"), call.options.axes, [&](const Group& group) {
     const Moments moments = moments_of(group);
-    const Real factor = 1 / std::sqrt(moments.variance + eps);
+    const Real factor = 1 / sqrt(moments.variance + eps);
     const bool finite = group.is_finite();
     mean(group.number, finite ? moments.expected_mean() : group.spoiled());
     rstd(group.number, finite ? expected_spread(factor) : group.spoiled());

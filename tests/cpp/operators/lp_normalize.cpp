@@ -31,11 +31,11 @@ void oracle(const Call& call, const Sinks& sinks) {
       return;
     }
     const Real total =
-        sum(0, group.size(), [&](Index i) { return is_l1 ? std::abs(x[i]) : Real{x[i]} * x[i]; });
-    const Real divisor = std::max(is_l1 ? total : std::sqrt(total), eps);
+        sum(0, group.size(), [&](Index i) { return is_l1 ? abs(x[i]) : Real{x[i]} * x[i]; });
+    const Real divisor = std::max(is_l1 ? total : sqrt(total), eps);
     for (Index i = 0; i < group.size(); ++i) {
       const Real value = divisor == 0 ? 0 : x[i] / divisor;
-      y(group.index(i), {.value = value, .scale = std::abs(value)});
+      y(group.index(i), {.value = value, .scale = abs(value)});
     }
   });
 }

@@ -38,9 +38,9 @@ void invoke(const Views& views, const Options& given, const Context& context) {
 Real power(Real base, double exponent) {
   if (exponent == 0) return 1;
   if (exponent == 1) return base;
-  if (exponent == 0.5) return std::sqrt(base);
-  if (exponent == 0.75) return std::sqrt(base * std::sqrt(base));
-  return std::pow(base, Real{exponent});
+  if (exponent == 0.5) return sqrt(base);
+  if (exponent == 0.75) return sqrt(base * sqrt(base));
+  return pow(base, Real{exponent});
 }
 
 void oracle(const Call& call, const Sinks& sinks) {
@@ -51,25 +51,24 @@ void oracle(const Call& call, const Sinks& sinks) {
   const double beta = options.get("beta", 0.75);
   const double bias = options.get("bias", 1);
   const Index below = options.get("even_window", 0) == 0 ? (size - 1) / 2 : size / 2;
-  const double tolerance_factor =
-      documented_tolerance("factor", "lrn") * std::max(1.0, std::abs(beta));
+  const double tolerance_factor = documented_tolerance("factor", "lrn") * std::max(1.0, abs(beta));
 
   for_each_group(call.input("x"), options.axes, [&](const Group& group) {
     const std::vector<double>& x = group.values;
     const auto expected = [&](Index channel) -> Expected {
-      if (std::isnan(x[channel])) return kNotANumber;
+      if (isnan(x[channel])) return kNotANumber;
       const Index first = std::max<Index>(channel - below, 0);
       const Index last = std::min(channel - below + size, group.size());
-      const auto is_infinite = [](double value) { return std::isinf(value); };
+      const auto is_infinite = [](double value) { return isinf(value); };
       if (group.has_infinity && std::any_of(x.begin() + first, x.begin() + last, is_infinite)) {
         return kUnspecified;
       }
       const Real squares = sum(first, last, [&](Index i) { return Real{x[i]} * x[i]; });
       // With these options the neighbours take no part, so their NaN may or may not show.
-      if (std::isnan(squares)) return alpha == 0 || beta == 0 ? kUnspecified : kNotANumber;
+      if (isnan(squares)) return alpha == 0 || beta == 0 ? kUnspecified : kNotANumber;
       const Real value =
           x[channel] == 0 ? 0 : x[channel] / power(bias + alpha / size * squares, beta);
-      return {.value = value, .scale = tolerance_factor * std::abs(value)};
+      return {.value = value, .scale = tolerance_factor * abs(value)};
     };
     for (Index channel = 0; channel < group.size(); ++channel) {
       y(group.index(channel), expected(channel));

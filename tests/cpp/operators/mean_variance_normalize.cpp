@@ -20,7 +20,7 @@ void oracle(const Call& call, const Sinks& sinks) {
   const Affine affine(call);
   for_each_group(call.input("x"), call.options.axes, [&](const Group& group) {
     const Moments moments = moments_of(group);
-    const Real factor = 1 / (std::sqrt(moments.variance) + 1e-9L);
+    const Real factor = 1 / (sqrt(moments.variance) + Real{1} / 1e9);
     for (Index i = 0; i < group.size(); ++i) {
       y(group.index(i), group.is_finite()
                             ? affine.apply(moments.deviation(group.values[i]), factor, group, i)

@@ -42,7 +42,7 @@ void draw(Call& call, const Scenario& scenario, Random& random) {
   const double variance_factor = random.pick({1.0, 1.0, 1e-6, 0.0});
   const Array& counts = call.input("counts");
   for (Index i = 0; i < means.size(); ++i) {
-    variances.set(i, std::abs(variances[i]) * variance_factor);
+    variances.set(i, abs(variances[i]) * variance_factor);
     if (count_at(counts, means, i) != 0) continue;
     means.set(i, random.pick({kNan, kNan, kInfinity, 1e4}));
     variances.set(i, kNan);
@@ -96,11 +96,11 @@ void oracle(const Call& call, const Sinks& sinks) {
                          .mean = group.values[i],
                          .variance = variances[group.index(i)]};
       if (part.count == 0) continue;
-      has_infinity |= std::isinf(part.mean) || std::isinf(part.variance);
+      has_infinity |= isinf(part.mean) || isinf(part.variance);
       parts.push_back(part);
     }
     const Moments whole = merge(parts);
-    const bool only_variance_is_nan = std::isnan(whole.variance) && !std::isnan(whole.deviation(0));
+    const bool only_variance_is_nan = isnan(whole.variance) && !isnan(whole.deviation(0));
     mean(group.number, has_infinity || only_variance_is_nan ? kUnspecified : whole.expected_mean());
     variance(group.number, has_infinity ? kUnspecified : expected_spread(whole.variance));
   });

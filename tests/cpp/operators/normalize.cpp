@@ -37,14 +37,14 @@ void oracle(const Call& call, const Sinks& sinks) {
   const Real eps = call.options.get("eps", 1e-5);
   for_each_group(x, call.options.axes, [&](const Group& group) {
     const double mean = means[group.number];
-    const bool has_overflowed = call.op == &kNormalize && std::isinf(variances[group.number]);
+    const bool has_overflowed = call.op == &kNormalize && isinf(variances[group.number]);
     const double variance = has_overflowed ? kNan : variances[group.number];
-    const Real factor = 1 / std::sqrt(variance + eps);
+    const Real factor = 1 / sqrt(variance + eps);
     rstd(group.number, group.size() == 0 ? kNotANumber : expected_spread(factor));
     const auto expected = [&](Index i) {
       const double value = group.values[i];
-      if (std::isnan(value) || std::isnan(mean) || std::isnan(variance)) return kNotANumber;
-      if (std::isinf(value) || std::isinf(mean)) return kUnspecified;
+      if (isnan(value) || isnan(mean) || isnan(variance)) return kNotANumber;
+      if (isinf(value) || isinf(mean)) return kUnspecified;
       return affine.apply(Real{value} - mean, factor, group, i);
     };
     for (Index i = 0; i < group.size(); ++i) y(group.index(i), expected(i));

@@ -52,16 +52,15 @@ void oracle(const Call& call, const Sinks& sinks) {
       return;
     }
     const Real squares = sum(0, group.size(), [&](Index i) { return Real{x[i]} * x[i]; });
-    const Real factor = 1 / std::sqrt(squares / group.size() + eps);
+    const Real factor = 1 / sqrt(squares / group.size() + eps);
     rstd(group.number, expected_spread(factor));
     const auto expected = [&](Index i) -> Expected {
       if (x[i] == 0) return {.value = 0, .scale = 0};
       const Real normalized = x[i] * factor;
       const Real gain = weight.at(group, i, 1) + offset;
       // A weight may magnify the rounding of a subnormal x̂ to a few steps of a subnormal y.
-      const double floor = std::abs(gain) > 1 ? smallest : 0;
-      return {.value = normalized * gain,
-              .scale = std::max<Real>(std::abs(normalized * gain), floor)};
+      const double floor = abs(gain) > 1 ? smallest : 0;
+      return {.value = normalized * gain, .scale = std::max<Real>(abs(normalized * gain), floor)};
     };
     for (Index i = 0; i < group.size(); ++i) y(group.index(i), expected(i));
   });

@@ -70,14 +70,14 @@ Allowance::Allowance(const Backend& backend, DType input, DType output)
       format_(format_of(output)) {}
 
 double Allowance::share_used(double found, const Expected& expected) const {
-  if (std::isnan(expected.value)) return std::isnan(found) ? 0 : kInfinity;
-  const Real magnitude = std::abs(expected.value);
+  if (isnan(expected.value)) return isnan(found) ? 0 : kInfinity;
+  const Real magnitude = abs(expected.value);
   if (magnitude > format_.largest()) return 0;
   // A float32 mean of float64 data can have a tolerance that is itself beyond float32.
-  if (std::isinf(found) && tolerance_ * expected.scale > format_.largest()) return 0;
-  if (!std::isfinite(found)) return expected.may_overflow ? 0 : kInfinity;
+  if (isinf(found) && tolerance_ * expected.scale > format_.largest()) return 0;
+  if (!isfinite(found)) return expected.may_overflow ? 0 : kInfinity;
 
-  const Real error = std::abs(found - expected.value);
+  const Real error = abs(found - expected.value);
   if (error == 0) return 0;
   Real allowed = tolerance_ * expected.scale;
   const bool is_subnormal = magnitude < format_.smallest_normal();
@@ -105,7 +105,7 @@ testing::AssertionResult is_accurate(const Call& call, const Results& results,
                Index index, const Expected& before) {
       const Expected expected = activation.apply(before);
       const double value = found[index];
-      const bool unwritten = std::isnan(value) && is_poison(found, index);
+      const bool unwritten = isnan(value) && is_poison(found, index);
       tally.add(index, unwritten ? kInfinity : allowance.share_used(value, expected),
                 expected.value);
     };
@@ -113,7 +113,7 @@ testing::AssertionResult is_accurate(const Call& call, const Results& results,
 
   std::ostringstream text;
   for (const auto& [name, found] : results) report(text, name, found, tallies[name], x);
-  if (text.view().empty()) return testing::AssertionSuccess();
+  if (text.str().empty()) return testing::AssertionSuccess();
   return testing::AssertionFailure() << to_string(call) << text.str();
 }
 

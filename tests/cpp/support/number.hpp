@@ -8,14 +8,9 @@
 #include <limits>
 
 #include "normkit/tensor.hpp"
+#include "support/real.hpp"
 
 namespace normkit::test {
-
-/// The oracles' arithmetic: x87's extended format, or IEEE quadruple precision as on AArch64.
-using Real = long double;
-static_assert(std::numeric_limits<Real>::digits >= 64 &&
-                  std::numeric_limits<Real>::max_exponent >= 4096,
-              "judging float64 takes more digits than it has, and room for its squares");
 
 inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();

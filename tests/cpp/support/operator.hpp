@@ -36,8 +36,8 @@ struct Expected {
 };
 
 /// The contract promises nothing about a result that is not representable.
-inline constexpr Expected kUnspecified = {.value = kInfinity, .scale = 0};
-inline constexpr Expected kNotANumber = {.value = kNan, .scale = 0};
+inline const Expected kUnspecified = {.value = kInfinity, .scale = 0};
+inline const Expected kNotANumber = {.value = kNan, .scale = 0};
 
 /// Takes the expected value of an output's element, by its row-major index.
 using Sink = std::function<void(Index index, const Expected& expected)>;

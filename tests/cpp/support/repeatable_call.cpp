@@ -1,6 +1,6 @@
 #include "support/repeatable_call.hpp"
 
-#include <barrier>
+#include <atomic>
 #include <thread>
 #include <utility>
 
@@ -55,13 +55,14 @@ std::deque<RepeatableCall> calls_with_scratch(const Backend& backend, int copies
 
 void run_side_by_side(const std::deque<RepeatableCall>& calls, int rounds,
                       const std::function<void(const RepeatableCall&, Index number)>& turn) {
-  std::barrier start(std::ssize(calls));
+  std::atomic<Index> arrivals = 0;  // Not std::barrier, which can hang in MinGW's GCC 12.
   std::vector<std::thread> callers;
   callers.reserve(calls.size());
   for (Index number = 0; number < std::ssize(calls); ++number) {
     callers.emplace_back([&, number] {
       for (int round = 0; round < rounds; ++round) {
-        start.arrive_and_wait();
+        ++arrivals;
+        while (arrivals < (round + 1) * std::ssize(calls)) std::this_thread::yield();
         EXPECT_NO_THROW(turn(calls[number], number));
       }
     });

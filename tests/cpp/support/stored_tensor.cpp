@@ -1,15 +1,11 @@
 #include "support/stored_tensor.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstdint>
 #include <cstring>
-#include <system_error>
 
 #include "normkit/memory.hpp"
+#include "support/pages.hpp"
 
 namespace normkit::test {
 namespace {
@@ -25,16 +21,11 @@ std::vector<std::byte> poisoned(Index size) {
 }
 
 std::shared_ptr<std::byte> allocate_beside_protected_page(std::size_t bytes, Edge edge) {
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t page = page_bytes();
   const std::size_t usable = (bytes / page + 1) * page;
-  const std::size_t total = usable + 2 * page;
-  void* mapping = mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
-  const std::shared_ptr<void> owner(mapping, [total](void* pages) { munmap(pages, total); });
-  std::byte* first = static_cast<std::byte*>(mapping) + page;
-  if (mprotect(first, usable, PROT_READ | PROT_WRITE) != 0) {
-    throw std::system_error(errno, std::generic_category(), "mprotect");
-  }
+  const std::shared_ptr<std::byte> owner = reserve_pages(usable + 2 * page);
+  std::byte* const first = owner.get() + page;
+  open_pages(first, usable);
   return {owner, edge == Edge::first_element ? first : first + usable - bytes};
 }
 
