@@ -127,20 +127,15 @@ def _sanitized(
 
 
 def ported(
-    name: str, compilers: toolchains.Compilers, highway: Path, emulator: Sequence[str | Path]
+    name: str, compilers: toolchains.Compilers, options: Mapping[str, str], *, tests: bool
 ) -> Build:
-    """The CPU back end, with warnings as errors. Given an emulator, its tests too."""
+    """With warnings as errors, and only the CPU back end unless `options` add others."""
     use_ccache()
-    options = {"NORMKIT_HIGHWAY_INCLUDE_DIR": str(highway), "NORMKIT_WERROR": "ON"}
-    if emulator:
-        options |= {
-            "NORMKIT_BUILD_TESTS": "ON",
-            "GTest_ROOT": str(_googletest(f"{name}-googletest", compilers)),
-            # Even for this machine's processor, so that CTest uses the emulator.
-            "CMAKE_SYSTEM_NAME": "Linux",
-            "CMAKE_CROSSCOMPILING_EMULATOR": ";".join(map(str, emulator)),
-        }
-    return _configure(name, {**_CPU_ONLY, **compilers.options, **options}, {})
+    settings = {**_CPU_ONLY, **compilers.options, **options, "NORMKIT_WERROR": "ON"}
+    if tests:
+        settings["NORMKIT_BUILD_TESTS"] = "ON"
+        settings["GTest_ROOT"] = str(_googletest(f"{name}-googletest", compilers))
+    return _configure(name, settings, {})
 
 
 def _googletest(name: str, compilers: toolchains.Compilers) -> Path:
@@ -169,6 +164,8 @@ def _configure_native(name: str, options: Mapping[str, str], *, tests: bool) -> 
     settings = {**options, "CMAKE_EXPORT_COMPILE_COMMANDS": "ON"}
     if tests:
         native_packages.provide(native_packages.GOOGLETEST)
+        if toolchains.HOST == "arm64":  # Apple silicon, whose long double is too narrow an oracle.
+            native_packages.provide(native_packages.BOOST)
         settings["NORMKIT_BUILD_TESTS"] = "ON"
     use_ccache()
     return _configure(name, settings, {})

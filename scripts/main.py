@@ -137,9 +137,9 @@ def _parser() -> argparse.ArgumentParser:
         "fuzz", add_help=False, help="fuzz the C interface and ONNX, with any libFuzzer arguments"
     )
     commands.add_parser(
-        "portability", help="test on other processors, compilers and releases of Highway"
+        "portability", help="test on other processors, systems, compilers and releases of Highway"
     ).add_argument(
-        "only", nargs="?", choices=portability.PROCESSORS, help="only this one (default: both)"
+        "only", nargs="?", choices=portability.TARGETS, help="only this one (default: all)"
     )
     return parser
 

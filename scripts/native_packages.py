@@ -27,7 +27,9 @@ HIGHWAY = Library("Highway", "hwy/highway.h", ("libhwy-dev", "libhwy1"), ("libhw
 GOOGLETEST = Library(
     "GoogleTest", "gtest/gtest.h", ("libgtest-dev", "libgmock-dev"), ("gtest", "gmock")
 )
-
+BOOST = Library(
+    "Boost", "boost/multiprecision/cpp_bin_float.hpp", ("libboost1.81-dev",), ("libboost-headers",)
+)
 
 ONNX_RUNTIME = Library(
     "ONNX Runtime", "onnxruntime/onnxruntime_ep_c_api.h", (), ("onnxruntime-cpp=1.24.*=*cpu",)

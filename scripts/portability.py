@@ -1,4 +1,4 @@
-"""./dev portability: the CPU suite on other processors, compilers and releases of Highway."""
+"""./dev portability: the CPU suite on other processors, systems, compilers and Highways."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import shutil
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
-from scripts import build, toolchains
+from scripts import build, environment, toolchains
 from scripts.native_packages import PACKAGES, fetch, unpack_conda, unpack_debian
 from scripts.outcomes import Outcome, ctest
 from scripts.shell import DevError, announce, status_of
@@ -20,7 +19,8 @@ _COMPILERS: dict[str, Callable[[str], toolchains.Compilers]] = {
 }
 # QEMU's models with the least of each architecture: ARMv8.0, and nothing past SSE3.
 _MODELS = {"aarch64": "cortex-a53", "x86_64": "qemu64"}
-PROCESSORS = tuple(_MODELS)
+_CPU_SUITE = ("--label-exclude", "package|slow|webgpu")
+TARGETS = (*_MODELS, "windows", "macos")
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,10 @@ def test(only: str | None) -> dict[str, Outcome]:
     for port in _PORTS:
         if only in (None, port.processor):
             outcomes |= _test(port)
+    if only in (None, "windows"):
+        outcomes |= _test_windows()
+    if only in (None, "macos"):
+        outcomes |= _link_for_macos()
     return outcomes
 
 
@@ -59,14 +63,18 @@ def test_if_possible() -> dict[str, Outcome]:
 
 def _test(port: _Port) -> dict[str, Outcome]:
     model = _MODELS[port.processor]
-    emulator = toolchains.emulator(port.processor, model) if port.is_tested else ()
+    options = _highway(port.highway)
+    if port.is_tested:
+        emulator = ";".join(map(str, toolchains.emulator(port.processor, model)))
+        # The system is named even for this machine's processor, so that CTest uses the emulator.
+        options |= {"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_CROSSCOMPILING_EMULATOR": emulator}
     compilers = _COMPILERS[port.compiler](port.processor)
-    built = build.ported(port.name, compilers, _highway(port.highway), emulator)
+    built = build.ported(port.name, compilers, options, tests=port.is_tested)
     built.compile("normkit_tests" if port.is_tested else "normkit")
     if not port.is_tested:
         return {}
     announce(f"Running the C++ tests of {port.name} on QEMU's {model}")
-    outcomes = {f"emulated {port.processor}": ctest(built, "--label-exclude", "package|slow")}
+    outcomes = {f"emulated {port.processor}": ctest(built, *_CPU_SUITE)}
     if port.processor == toolchains.HOST == "x86_64":
         announce("Running the tests of that build's AVX kernels on this processor")
         program = built.folder / "tests" / "normkit_tests"
@@ -75,7 +83,40 @@ def _test(port: _Port) -> dict[str, Outcome]:
     return outcomes
 
 
-def _highway(version: str) -> Path:
+def _test_windows() -> dict[str, Outcome]:
+    if toolchains.HOST != "x86_64":
+        return {"Windows": (True, Counter({("Windows", "needs an x86-64 machine for Wine"): 1}))}
+    options = _every_part_but_cuda() | {
+        "CMAKE_CROSSCOMPILING_EMULATOR": str(toolchains.wine()),
+        # The kernels set their own level.
+        "CMAKE_CXX_FLAGS_RELEASE": "-O1 -DNDEBUG",
+    }
+    built = build.ported("windows", toolchains.mingw(), options, tests=True).compile()
+    announce("Running the C++ tests of Windows under Wine")
+    return {"Windows": ctest(built, *_CPU_SUITE)}
+
+
+def _link_for_macos() -> dict[str, Outcome]:
+    options = _every_part_but_cuda() | {
+        "NORMKIT_BOOST_INCLUDE_DIR": str(toolchains.boost_headers()),
+        # Nothing of it can run here.
+        "CMAKE_BUILD_TYPE": "Debug",
+        "CMAKE_CXX_FLAGS_DEBUG": "-O0 -g0",
+    }
+    build.ported("macos", toolchains.zig_for_macos(), options, tests=True).compile()
+    return {"macOS build": (True, Counter())}
+
+
+def _every_part_but_cuda() -> dict[str, str]:
+    environment.require(environment.WGPU)
+    return _highway(_NEWEST_HIGHWAY) | {
+        "NORMKIT_ONNXRUNTIME": build.plugin_setting(required=True),
+        "NORMKIT_WEBGPU": "ON",
+        "Python_EXECUTABLE": str(environment.PYTHON),  # Through which CMake finds wgpu's headers.
+    }
+
+
+def _highway(version: str) -> dict[str, str]:
     folder = PACKAGES / f"highway-{version}"
 
     def fill() -> None:
@@ -86,4 +127,4 @@ def _highway(version: str) -> Path:
 
     if not fetch(f"Highway {version}", folder, fill):
         raise DevError(f"Highway {version} could not be fetched")
-    return next(folder.glob("**/include/hwy")).parent
+    return {"NORMKIT_HIGHWAY_INCLUDE_DIR": str(next(folder.glob("**/include/hwy")).parent)}

@@ -1,4 +1,4 @@
-"""Clang, compilers for other processors, and the emulators that run their programs."""
+"""Clang, compilers for other processors and systems, and what runs their programs."""
 
 from __future__ import annotations
 
@@ -6,15 +6,19 @@ import functools
 import os
 import platform
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from scripts.native_packages import PACKAGES, fetch, unpack_debian, write_launcher
-from scripts.shell import IN_CI, DevError, capture
+from scripts import environment
+from scripts.native_packages import BOOST, PACKAGES, fetch, unpack_debian, write_launcher
+from scripts.shell import DEV, IN_CI, DevError, capture
 
 HOST = platform.machine()
 _CLANG = 19
+_MINGW = "x86_64-w64-mingw32"
+# It is Clang 15 with libc++ 15. Xcode 15's are a little newer, but lack parts of Clang 16.
+_ZIG = "ziglang==0.10.1.post1"
 _FUZZER_PROBE = """
 static_assert(__clang_major__ >= 16);
 extern "C" int LLVMFuzzerTestOneInput(const unsigned char*, __SIZE_TYPE__) { return 0; }
@@ -27,14 +31,16 @@ class Compilers:
     c: Path
     cxx: Path
     processor: str = HOST
+    system: str = "Linux"
+    settings: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def options(self) -> dict[str, str]:
         """For CMake."""
         options = {"CMAKE_C_COMPILER": str(self.c), "CMAKE_CXX_COMPILER": str(self.cxx)}
-        if self.processor != HOST:
-            options |= {"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": self.processor}
-        return options
+        if (self.processor, self.system) != (HOST, "Linux"):
+            options |= {"CMAKE_SYSTEM_NAME": self.system, "CMAKE_SYSTEM_PROCESSOR": self.processor}
+        return options | dict(self.settings)
 
 
 @functools.cache
@@ -81,6 +87,61 @@ def gcc_for(processor: str) -> Compilers:
     return found
 
 
+def mingw() -> Compilers:
+    programs = _mingw() / "usr" / "bin"
+    c, cxx = (programs / f"{_MINGW}-{name}-posix" for name in ("gcc", "g++"))
+    return Compilers(c, cxx, "x86_64", "Windows")
+
+
+def zig_for_macos() -> Compilers:
+    """Zig carries macOS's C headers and a linker for it, and so needs nothing of Apple's."""
+    folder = PACKAGES / "zig"
+    if not fetch("Zig", folder, lambda: environment.pip_install("--target", str(folder), _ZIG)):
+        raise DevError("Zig could not be fetched")
+    cache = (f"ZIG_{kind}_CACHE_DIR={DEV / 'cache' / 'zig'}" for kind in ("GLOBAL", "LOCAL"))
+    zig: tuple[str | Path, ...] = ("env", *cache, folder / "ziglang" / "zig")
+    # This libc++ hides the algorithms of ranges, which Xcode 15's has.
+    flags = (
+        "-target",
+        "aarch64-macos.11",
+        "-fno-sanitize=undefined",
+        "-D_LIBCPP_ENABLE_EXPERIMENTAL",
+    )
+    c, cxx = (write_launcher(folder, name, *zig, name, *flags) for name in ("cc", "c++"))
+    settings = {
+        "CMAKE_AR": str(write_launcher(folder, "ar", *zig, "ar")),
+        "CMAKE_RANLIB": str(write_launcher(folder, "ranlib", *zig, "ranlib")),
+        # CMake insists on one, which only installing a shared library would run.
+        "CMAKE_INSTALL_NAME_TOOL": "false",
+        "CMAKE_MODULE_LINKER_FLAGS": "-shared",  # Zig makes no bundles.
+        # Zig has a cache of its own.
+        "CMAKE_C_COMPILER_LAUNCHER": "",
+        "CMAKE_CXX_COMPILER_LAUNCHER": "",
+    }
+    return Compilers(c, cxx, "arm64", "Darwin", settings)
+
+
+def wine() -> Path:
+    """Runs a program of MinGW's."""
+    folder = _from_debian("Wine", "wine", _unpack_wine)
+    # The compiler's runtime, and the zlib that Wine needs.
+    libraries = (
+        *_mingw().glob(f"usr/lib/gcc/{_MINGW}/*-posix"),
+        *(package / "usr" / _MINGW / "lib" for package in (_mingw(), folder)),
+    )
+    variables = {
+        "WINEPREFIX": DEV / "build" / "wine",
+        "WINEPATH": ";".join(f"Z:{path}" for path in libraries),
+        "WINEDEBUG": "-all",
+        # Or it would offer to download .NET and a browser, and a crash would wait for a click.
+        "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe,winemenubuilder.exe=",
+    }
+    settings = (f"{name}={value}" for name, value in variables.items())
+    return write_launcher(
+        folder, "wine", "env", *settings, folder / "usr" / "lib" / "wine" / "wine64"
+    )
+
+
 def emulator(processor: str, model: str) -> tuple[str | Path, ...]:
     """The command that runs a program on QEMU's `model`, where any other instruction faults."""
     folder = _from_debian("QEMU", "qemu", lambda to: unpack_debian(to, ("qemu-user-static",)))
@@ -95,6 +156,12 @@ def googletest_source() -> Path:
         "GoogleTest's source", "googletest-source", lambda to: unpack_debian(to, ("googletest",))
     )
     return folder / "usr" / "src" / "googletest"
+
+
+def boost_headers() -> Path:
+    """Never the system's, which would bring this machine's C headers along."""
+    folder = _from_debian("Boost", "boost", lambda to: unpack_debian(to, BOOST.debian))
+    return folder / "usr" / "include"
 
 
 def _triple(processor: str) -> str:
@@ -122,6 +189,13 @@ def _unpack_clang(folder: Path) -> None:
         write_launcher(folder, name, folder / "usr" / "lib" / f"llvm-{_CLANG}" / "bin" / name)
 
 
+def _unpack_wine(folder: Path) -> None:
+    unpack_debian(folder, ("wine64", "libz-mingw-w64"), dependencies="missing")
+    # In place of a script that looks for it only in /usr.
+    server = folder / "usr" / "lib" / "wine" / "wineserver64"
+    server.replace(server.with_name("wineserver"))
+
+
 def _cross_gcc(processor: str) -> Path:
     triple = _triple(processor)
 
@@ -132,6 +206,13 @@ def _cross_gcc(processor: str) -> Path:
             write_launcher(folder, name, program, f"--sysroot={folder}")
 
     return _from_debian(f"GCC for {processor}", f"gcc-{processor}", unpack)
+
+
+def _mingw() -> Path:
+    names = ("g++-mingw-w64-x86-64-posix",)
+    return _from_debian(
+        "MinGW-w64", "mingw", lambda to: unpack_debian(to, names, dependencies="all")
+    )
 
 
 def _from_debian(name: str, folder_name: str, unpack: Callable[[Path], None]) -> Path:

@@ -69,8 +69,8 @@ void find_plain_sums(const Gradients& problem, SumPlan& plan) {
       problem.dtype() == DType::float64)
     return;
   const SummedOutput& one = plan.outputs[0];
-  const Axis<kTracks>& elements = one.axes[0];
-  const Axis<kTracks>& parts = one.axes[1];
+  const Axis<SummedOutput::kTracks>& elements = one.axes[0];
+  const Axis<SummedOutput::kTracks>& parts = one.axes[1];
   PlainSums plain;
   for (int i = 0; i < plan.count; ++i) {
     const SummedOutput& own = plan.outputs[i];
