@@ -19,7 +19,7 @@ struct DeviceState {
 };
 
 constinit std::array<DeviceState, kMaxDevices> states;
-constinit std::mutex setting_up;
+std::mutex setting_up;
 constinit DriverGate driver_gate;
 
 /// Called once the runtime has started, so as to act before it ends.

@@ -15,7 +15,7 @@ namespace {
 /// Scratch memory up to this size stays between calls.
 constexpr std::uint64_t kKeptBytes = std::uint64_t{64} << 20;
 
-constinit std::mutex allocating;
+std::mutex allocating;
 
 cudaMemPool_t create_pool(std::string_view operation, int index) {
   const OutsideCapture relaxed;
