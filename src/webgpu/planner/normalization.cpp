@@ -352,13 +352,18 @@ class Planner {
 
   static Units choose_columns(const Shape& shape, bool stores, Program& program) {
     const bool is_paired = shape.is_paired();
-    const auto has_parameters = [](const Dimension& dimension) {
-      return dimension.stride[Role::weight] != 0 || dimension.stride[Role::bias] != 0;
+    const auto varies = [&](Role role) {
+      return stores && std::ranges::any_of(shape.reduced, [&](const Dimension& dimension) {
+               return dimension.stride[role] != 0;
+             });
     };
+    const auto& across = shape.kept[0].stride;
     append(program.constants,
            {{"COLUMNS", is_paired ? 2 : 1},
             {"IS_PAIRED", is_paired},
-            {"PARAMETERS_VARY", stores && std::ranges::any_of(shape.reduced, has_parameters)}});
+            {"WEIGHT_VARIES", varies(Role::weight)},
+            {"BIAS_VARIES", varies(Role::bias)},
+            {"SHARES_PARAMETERS", stores && across[Role::weight] == 0 && across[Role::bias] == 0}});
     program.files.emplace_back("columns");
     if (stores) program.files.emplace_back("store");
     return {.x = Unit::word,

@@ -10,12 +10,14 @@ namespace {
 constexpr Index kRowWorkgroup = 128;
 /// Beyond this, a team holds all that its registers can, since a second one may not fit beside it.
 constexpr Index kLargeTeam = 512;
+constexpr Index kSmallTeam = 64;
 constexpr Index kFewSlots = 4;
 constexpr Index kSomeSlots = 6;
 constexpr Index kManySlots = 8;
 constexpr Index kMaxWalkedBytes = Index{256} << 10;
 constexpr Index kMaxRounds = 8;
-constexpr Index kManyLines = 16;
+constexpr Index kSomeLines = 16;
+constexpr Index kManyLines = 32;
 constexpr Index kLanes = 32;
 constexpr Index kEnoughPieces = 256;
 constexpr Index kEnoughWorkgroups = 1024;
@@ -45,15 +47,18 @@ Tiling tile_rows(const Shape& shape, Phase phase, const Capabilities& capabiliti
   };
   if (phase == Phase::whole) {
     Index team = team_for(kSomeSlots);
-    if (team > std::min(kLargeTeam, capabilities.max_workgroup)) team = team_for(kManySlots);
+    // Sums across many invocations cost 16-bit rows most. Ragged ones have no registers to spare.
+    const bool gains_by_fewer = per_quad > 4 && shape.length() % per_quad == 0;
+    if (team > std::min(gains_by_fewer ? kSmallTeam : kLargeTeam, capabilities.max_workgroup))
+      team = team_for(kManySlots);
     if (team <= capabilities.max_workgroup)
       return held_by(team, std::max(round_up<Index>(ceil_div(quads, team), 2), kFewSlots));
     const Tiling round = held_by(capabilities.max_workgroup, kManySlots);
     const Index length = std::min(shape.length(), kMaxWalkedBytes / kQuadBytes * per_quad);
     return walking(round, ceil_div(length, round.piece_length));
   }
-  const Index slots = phase == Phase::summarize ? kFewSlots : 2;
-  const Tiling round = held_by(std::min(team_for(slots), capabilities.usual_workgroup()), slots);
+  const Tiling round =
+      held_by(std::min(team_for(kFewSlots), capabilities.usual_workgroup()), kFewSlots);
   if (phase != Phase::summarize) return round;
   const Index rounds = shape.length() / (round.piece_length * kEnoughPieces);
   return walking(round, std::clamp<Index>(rounds, 1, kMaxRounds));
@@ -64,17 +69,19 @@ Tiling tile_columns(const Shape& shape, Phase phase, const Capabilities& capabil
   const Index usual = capabilities.usual_workgroup();
   if (length <= kLinesPerSlot && phase != Phase::summarize)
     return {1, usual, 1, kLinesPerSlot, phase == Phase::whole};
-  const bool holds_few = length <= kFewLines * usual / kLanes || shape.reduced.size() > 1;
-  const Index lines = holds_few || phase != Phase::whole ? kFewLines : kManyLines;
-  const Index team = ceil_to_power_of_two(ceil_div(length, lines));
+  const auto team_for = [&](Index lines) { return ceil_to_power_of_two(ceil_div(length, lines)); };
   if (phase == Phase::whole) {
+    const bool holds_few = length <= kFewLines * usual / kLanes || shape.reduced.size() > 1;
+    const Index team = team_for(holds_few ? kFewLines : kManyLines);
     const Index workgroup = std::clamp(team * kLanes, usual, capabilities.max_workgroup);
+    const Index slots = ceil_div(length, team * kLinesPerSlot);
     if (team * kLanes <= 2 * workgroup)
-      return {lines / kLinesPerSlot, workgroup, team, team * lines};
+      return {slots, workgroup, team, team * slots * kLinesPerSlot};
   }
-  const Index lanes = std::min(kLanes, ceil_to_power_of_two(shape.groups()));
-  const Index fewer = std::min(team, usual / (phase == Phase::whole ? kLanes : lanes));
-  const Tiling round = {lines / kLinesPerSlot, usual, fewer, fewer * lines};
+  const Index lanes =
+      phase == Phase::whole ? kLanes : std::min(kLanes, ceil_to_power_of_two(shape.groups()));
+  const Index team = std::min(team_for(kSomeLines), usual / lanes);
+  const Tiling round = {kSomeLines / kLinesPerSlot, usual, team, team * kSomeLines};
   if (phase != Phase::summarize) return round;
   const Index workgroups = ceil_div(shape.groups(), lanes) * ceil_div(length, round.piece_length);
   return walking(round, std::clamp<Index>(workgroups / kEnoughWorkgroups, 1, 2 * kMaxRounds));

@@ -143,19 +143,25 @@ fn modulations_of(left: Place, right: Place, slot: u32) -> Modulations {
   return modulations;
 }
 
-fn results_of(column: Column, x: vec4<f32>, lines: vec4<u32>, modulation: Modulation) -> Applied {
-  var weight = vec4(column.weight);
-  var bias = vec4(column.bias);
-#if PARAMETERS_VARY
+struct Parameters {
+  weight: vec4<f32>,
+  bias: vec4<f32>,
+}
+
+fn parameters_of(column: Column, lines: vec4<u32>) -> Parameters {
+  var own = Parameters(vec4(column.weight), vec4(column.bias));
 #for i 4
   {
     let at = place_of_line(column.place, min(lines[$i], slab.filled - 1u));
-    weight[$i] = weight_at(at.z);
-    bias[$i] = bias_at(at.w);
+    if WEIGHT_VARIES != 0u { own.weight[$i] = weight_at(at.z); }
+    if BIAS_VARIES != 0u { own.bias[$i] = bias_at(at.w); }
   }
 #end
-#endif
-  return apply(x, moved(x, column.transform), column.transform, weight, bias, modulation);
+  return own;
+}
+
+fn results_of(column: Column, x: vec4<f32>, parameters: Parameters, modulation: Modulation) -> Applied {
+  return apply(x, moved(x, column.transform), column.transform, parameters.weight, parameters.bias, modulation);
 }
 
 fn poison_of_pair(left: Column, right: Column) -> u32 {
@@ -168,9 +174,11 @@ fn store_slot(left: Column, right: Column, words: vec4<u32>, lines: vec4<u32>, m
   let exist = lines < vec4(slab.filled);
   let to = vec4(place_of_line(left.place, lines.x).y, place_of_line(left.place, lines.y).y,
                 place_of_line(left.place, lines.z).y, place_of_line(left.place, lines.w).y);
-  let own = results_of(left, values_of(words, 0u), lines, modulations[0]);
+  var parameters = parameters_of(left, lines);
+  let own = results_of(left, values_of(words, 0u), parameters, modulations[0]);
 #if IS_PAIRED
-  let beside = results_of(right, values_of(words, 1u), lines, modulations[1]);
+  if SHARES_PARAMETERS == 0u { parameters = parameters_of(right, lines); }
+  let beside = results_of(right, values_of(words, 1u), parameters, modulations[1]);
   if !(own.is_plain & beside.is_plain) { return false; }
   let poison = poison_of_pair(left, right);
 #for i 4
