@@ -5,7 +5,6 @@
 #include <array>
 #include <string_view>
 #include <utility>
-#include <variant>
 
 namespace normkit::python {
 namespace {
@@ -27,19 +26,11 @@ int slot_named(const Operator& op, std::string_view name) {
 // registered operators refuse.
 nb::object argument_at(int slot, const Values& values, const Settings& settings) {
   if (slot >= kRoleCount && slot < slot_of(Option::count)) {
-    const OptionInfo& info = kOptions[slot - kRoleCount];
-    if (const auto* real = std::get_if<double Settings::*>(&info.member)) {
-      return nb::float_(settings.**real);
-    }
-    if (const auto* list = std::get_if<Dims Settings::*>(&info.member)) {
-      return to_tuple(settings.**list);
-    }
-    const std::int64_t number = settings.*std::get<std::int64_t Settings::*>(info.member);
-    if (slot == slot_of(Option::interleaved)) return nb::bool_(number != 0);
-    if (info.choices.empty()) return nb::int_(number);
-    if (info.choices[number].empty()) return nb::none();
-    const nb::object name = nb::cast(info.choices[number]);
-    return slot == slot_of(Option::dtype) ? nb::module_::import_("torch").attr(name) : name;
+    const auto option = static_cast<Option>(slot - kRoleCount);
+    const nb::object value = option_value(option, settings);
+    if (option == Option::interleaved) return nb::bool_(value);
+    return option == Option::dtype && !value.is_none() ? nb::module_::import_("torch").attr(value)
+                                                       : value;
   }
   return values[slot].is_valid() ? nb::borrow(values[slot]) : nb::none();
 }
