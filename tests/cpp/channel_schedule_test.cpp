@@ -1,5 +1,6 @@
 // The shapes at which a back end changes its way of working on (N, C, ...).
 #include "support/fixture.hpp"
+#include "support/samples.hpp"
 
 namespace normkit::test {
 namespace {
@@ -95,6 +96,34 @@ TEST_P(LargeGivenStatistics, PlanesThatEndWithinAPack) {
          .activation = random.pick({Activation::none, Activation::relu, Activation::silu}),
          .changes_dtype = false},
         random));
+  });
+}
+
+TEST_P(LargeGivenStatistics, NanLeavesTheOtherChannelsTheirBits) {
+  constexpr Index kChannels = 64;
+  constexpr Index kPlane = 49;
+  for_each_case(2, [](Index i, Random& random) {
+    Call call = draw_in_any_dtype({.shape = {8, kChannels, 7, 7},
+                                   .channels_last = i == 1,
+                                   .given_statistics = true,
+                                   .changes_dtype = false},
+                                  random);
+    const DType type = call.input("x").dtype;
+    call.inputs.at("x").values = random_normal(type, call.input("x").shape, random);
+    call.set_input("mean", random_normal(type, {kChannels}, random));
+    call.set_input("variance", Array(type, {kChannels}, {0.3, 1.7, 2.9}));
+    for (const char* name : {"weight", "bias"})
+      call.set_input(name, random_normal(type, {kChannels}, random));
+    const Results expected = execute(call, device());
+    call.inputs.at("variance").values.set(0, kNan);
+    const Array y = execute(call, device()).at("y");
+    for (Index at = 0; at < element_count(y.shape); ++at) {
+      if (at / kPlane % kChannels == 0) {
+        ASSERT_TRUE(std::isnan(y[at])) << at;
+      } else {
+        ASSERT_EQ(y[at], expected.at("y")[at]) << at << " of " << to_string(call);
+      }
+    }
   });
 }
 

@@ -5,12 +5,13 @@
 namespace normkit::cuda {
 namespace {
 
-/// z = (x − pivot) · gain + shift, with the weight and bias in the last two. A NaN sends all that
-/// it touches to the careful path.
+/// A gain of NaN sends the channel to the careful path. Folding the weight into the gain would send
+/// dead channels there too, whose weights are tiny.
 struct alignas(kPackBytes) Channel {
-  float pivot;
+  float mean;
   float gain;
-  float shift;
+  float weight;
+  float bias;
 };
 
 NORMKIT_DEVICE Channel find_channel(const Fused& problem, Index channel) {
@@ -27,28 +28,36 @@ NORMKIT_DEVICE Channel find_channel(const Fused& problem, Index channel) {
   Transform<float> own;
   const bool is_plain = find_plain_transform(
       problem.rule, normkit::given_summary<float>(value(0, 0.0), value(1, 0.0)), own);
-  const float weight = value(2, 1.0F);
-  const float gain = own.gain * weight;
-  const bool has_underflowed = fabsf(gain) < std::numeric_limits<float>::min() && weight != 0;
-  return {own.pivot, is_plain && !has_underflowed ? gain : std::numeric_limits<float>::quiet_NaN(),
-          fmaf(own.shift, weight, value(3, -0.0F))};
+  return {own.pivot, is_plain ? own.gain : std::numeric_limits<float>::quiet_NaN(), value(2, 1.0F),
+          value(3, -0.0F)};
 }
 
 NORMKIT_DEVICE float apply(const Channel& channel, float x) {
-  return fmaf(x - channel.pivot, channel.gain, channel.shift);
+  return fmaf((x - channel.mean) * channel.gain, channel.weight, channel.bias);
 }
 
-/// The packs that have a bit in `left`. Pack k has `width` elements from x's first + k · step.
+/// The packs that have a bit in `left`; pack k starts at x's first + k · step. An ordinary element
+/// keeps the bits that it has in an ordinary pack.
+template <class T>
 __device__ __noinline__ void store_rare(const Fused& problem, const GivenPlan& plan, unsigned left,
-                                        Index first, Index step, int width) {
+                                        Index first, Index step) {
+  constexpr int kWidth = kPackWidth<T>;
 #pragma unroll 1
-  for (int j = 0; j < kMaxGivenPacks * width; ++j) {
-    if (((left >> (j / width)) & 1U) == 0) continue;
-    const Index i = first + (j / width * step) + (j % width);
+  for (int j = 0; j < kMaxGivenPacks * kWidth; ++j) {
+    if (((left >> (j / kWidth)) & 1U) == 0) continue;
+    const Index i = first + (j / kWidth * step) + (j % kWidth);
     const Index plane = i / plan.plane.divisor;
     const Index sample = plane / plan.channels;
-    store_carefully<float>(problem, plane - (sample * plan.channels),
-                           i + ((sample - plane) * plan.plane.divisor), {});
+    const Index channel = plane - (sample * plan.channels);
+    const auto at = [&](int role) { return static_cast<T*>(problem.operands[role].data) + i; };
+    std::array z = {apply(find_channel(problem, channel), widen(*at(kX)))};
+    if (problem.has(kYShift)) z[0] += widen(*at(kYShift));
+    if (fabsf(z[0]) <= std::numeric_limits<float>::max()) {
+      activate_quickly<true>(problem.epilogue, z);
+      *at(kY) = narrow<T>(z[0]);
+    } else {
+      store_carefully<float>(problem, channel, i + ((sample - plane) * plan.plane.divisor), {});
+    }
   }
 }
 
@@ -87,7 +96,7 @@ class Stream {
         left |= 1U << k;
       }
     });
-    if (left != 0) store_rare(problem_, plan, left, first_, step_, kWidth);
+    if (left != 0) store_rare<T>(problem_, plan, left, first_, step_);
   }
 
  private:
@@ -143,7 +152,7 @@ __global__ void __launch_bounds__(kGivenBlock, blocks_that_fit(kGivenBlock, kHas
       for (float& value : values) value = apply(own, value);
       return;
     }
-    const int within = ((entry + 1) * plane) - element;
+    const int within = plane - (element - (entry * plane));
     const Channel next = table()[entry + (within < kWidth ? 1 : 0)];
 #pragma unroll
     for (int j = 0; j < kWidth; ++j)
@@ -153,7 +162,7 @@ __global__ void __launch_bounds__(kGivenBlock, blocks_that_fit(kGivenBlock, kHas
 
 /// A block takes a strip of some lines, and a thread stays in the same channels.
 template <class T, bool kHasShift>
-__global__ void __launch_bounds__(kGivenBlock, kHasShift ? 3 : 4)
+__global__ void __launch_bounds__(kGivenBlock, kHasShift || sizeof(T) == 2 ? 3 : 4)
     normalize_lines(const __grid_constant__ GivenPlan plan, const __grid_constant__ Fused problem) {
   constexpr int kWidth = kPackWidth<T>;
   const auto thread = static_cast<int>(threadIdx.x);

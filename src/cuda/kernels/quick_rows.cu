@@ -146,14 +146,16 @@ class QuickRow {
     forget_widened();
     Total total = sum_stretches(of_pack, lane(), kWarp);
     if (blockDim.x > kWarp) {
+      constexpr int kWarps = kMaxQuickTeam / kWarp;
       // Passes alternate between two arrays, so one barrier each is enough.
-      __shared__ uint4 memory[2][8 * sizeof(Total) / sizeof(uint4)];  // NOLINT(*-avoid-c-arrays)
+      // NOLINTNEXTLINE(*-avoid-c-arrays)
+      __shared__ uint4 memory[2][kWarps * sizeof(Total) / sizeof(uint4)];
       auto* const of_warp = reinterpret_cast<Total*>(memory[pass % 2]);
-      const bool is_spare = threadIdx.x < 8 && threadIdx.x * kWarp >= blockDim.x;
+      const bool is_spare = threadIdx.x < kWarps && threadIdx.x * kWarp >= blockDim.x;
       if (is_spare || threadIdx.x % kWarp == 0)
         of_warp[is_spare ? threadIdx.x : threadIdx.x / kWarp] = choose(is_spare, Total{}, total);
       __syncthreads();
-      total = sum_of_eight<Total>(8, [&](int warp) { return of_warp[warp]; });
+      total = sum_of_eight<Total>(kWarps, [&](int warp) { return of_warp[warp]; });
     }
     if constexpr (kCentres) {
       return total;

@@ -43,9 +43,12 @@ bool PlanningBackend::quantizes_within(const Fused& problem) const {
   const FusedSchedule::Kernel kernel = choose_kernel(problem);
   if (!problem.has_plain_y())
     return kernel == FusedSchedule::Kernel::rows || kernel == FusedSchedule::Kernel::careful;
-  // Only rows of whole packs are summed by the plain kernels as they are here.
+  // Only rows of whole packs are summed by the plain kernels as they are here, and only if no
+  // device cuts them into pieces.
+  constexpr Index kAlwaysResident = Index{48} << 10;
   return kernel == FusedSchedule::Kernel::rows && problem.reduced()[0].stride[kX] == 1 &&
          problem.length > kMaxShortRow &&
+         problem.length * problem.element_bytes(kX) <= kAlwaysResident &&
          problem.length * problem.element_bytes(kX) % kPackBytes == 0 &&
          !problem.groups_are_interleaved();
 }

@@ -26,8 +26,11 @@ bool has_streams(const Norm& problem) {
       (plane == 1 ? problem.groups % width != 0 : plane < width || plane > kMaxDividend))
     return false;
   // This rule is `normalize`'s, whose rows must have the same bits at any address.
-  if (problem.rule.infinite_variance_gives_nan && plane > 1 && problem.reduced_rank == 1)
+  if (problem.rule.infinite_variance_gives_nan && (plane > 1 || problem.length == 1) &&
+      problem.reduced_rank == 1)
     return false;
+  // The kernel has no place for what float32 can't hold of a mean.
+  if (problem.operands[kMean].dtype == DType::float64) return false;
   const auto steps = [](const auto& axis, int role, Index stride) {
     return axis.size == 1 || axis.stride[role] == stride;
   };

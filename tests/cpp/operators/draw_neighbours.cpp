@@ -415,8 +415,9 @@ Call draw_backward_of(const Call& forward, const Results& results, Variety varie
   }
   for (const auto& [name, saved] : results) {
     if (name == "y" || name == "sum") continue;
-    add_input(call, "saved_" + name.substr(name.starts_with("used_") ? 5 : 0), saved, variety,
-              random);
+    // A broadcast layout would put one group's statistics in place of the others'.
+    add_input(call, "saved_" + name.substr(name.starts_with("used_") ? 5 : 0), saved,
+              std::min(variety, Variety::padded), random);
   }
 
   const double share = random.pick({1.0, 1.0, 0.6, 0.0});
