@@ -71,5 +71,7 @@ endif()
 if(SKBUILD)
   install(TARGETS normkit_onnxruntime LIBRARY DESTINATION normkit COMPONENT python)
 elseif(NORMKIT_INSTALL)
-  install(TARGETS normkit_onnxruntime LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT normkit)
+  # Beside normkit's own library, which Windows keeps with the programs.
+  install(TARGETS normkit_onnxruntime COMPONENT normkit LIBRARY
+    DESTINATION $<IF:$<PLATFORM_ID:Windows>,${CMAKE_INSTALL_BINDIR},${CMAKE_INSTALL_LIBDIR}>)
 endif()
