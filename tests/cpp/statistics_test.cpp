@@ -99,6 +99,21 @@ TEST_P(Statistics, LargeWeightBringsBackAnUnderflow) {
   });
 }
 
+TEST_P(Statistics, OneUnderflowIsFoundAnywhereAmongOrdinaryRows) {
+  for_each_case(24, [](Index i, Random& random) {
+    const DType type = dtype(random);
+    const Dims shape = {3, random.pick<Index>({32, 64, 100, 771})};
+    Array x(type, shape, {3e4, 0, -2e4});
+    const Index column = i % 3 == 0 ? shape[1] - 1 : random.between(0, shape[1] - 1);
+    x.set((random.between(0, 2) * shape[1]) + column, -1.3 * format_of(type).smallest_normal());
+    Call call = {.op = &kRmsNorm, .options = {.axes = {1}}};
+    call.set_input("x", x);
+    call.set_input("weight", Array(type, {shape[1]}, {6e4}));
+    call.add_y();
+    check(call);
+  });
+}
+
 TEST_P(Statistics, AnInfinityIsNotTakenForAnUnderflow) {
   Random random(1);
   const DType type = dtype(random);

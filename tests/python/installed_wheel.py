@@ -32,8 +32,11 @@ if __name__ == "__main__":
     check(normkit.layer_norm(X))
     check(jax.jit(normkit.layer_norm)(X))
     check(through_the_plugin())
-    reasons = {backend.name: backend.unavailable_reason for backend in normkit.backends()}
+    reasons = {each.name: each.unavailable_reason or "" for each in normkit.backends()}
     for name in ("cuda", "webgpu"):
         is_wanted = os.environ.get(f"NORMKIT_{name.upper()}") != "OFF"
         assert ("built without" not in reasons[name]) == is_wanted, reasons[name]
+        if not reasons[name]:
+            y = normkit.layer_norm(normkit.asarray(X, device=name))
+            check(np.from_dlpack(normkit.asarray(y, device="cpu")))
     print("The wheel works.")

@@ -1,4 +1,6 @@
 // Groups whose elements are contiguous. A batch of rows stays in L1 between its passes.
+#include <bit>
+
 #include "cpu/kernels/normalize.hpp"
 #include "cpu/kernels/packed_rows.hpp"
 #include "cpu/kernels/paired_rows.hpp"
@@ -51,7 +53,10 @@ class Rows {
     });
   }
 
-  NORMKIT_INLINE void apply(Batch<C>& batch, const Form& wanted) const {
+  NORMKIT_INLINE void apply(Batch<C>& batch, Form wanted) const {
+    if constexpr (!kSavesCode) {
+      if (wanted.checks && tile_.rule.guards_underflow) wanted.checks = may_underflow(batch);
+    }
     const Index lane = short_rows_.apply(batch, wanted);
     if (lane == batch.count) return;
     const auto apply_rest = [&](auto form)
@@ -70,6 +75,37 @@ class Rows {
   }
 
  private:
+  /// Trained weights are often not harmless. A look at the bits of a batch that is in L1 costs a
+  /// fifth of a test of every x̂.
+  [[nodiscard]] HWY_NOINLINE bool may_underflow(const Batch<C>& batch) const {
+    using Bits = hwy::UnsignedFromSize<sizeof(T)>;
+    const hn::ScalableTag<Bits> d;
+    const auto step = static_cast<Index>(hn::Lanes(d));
+    if (batch.has_frames || batch.has_nan || tile_.length < step) return true;
+    // Doubling drops the sign, and subtracting 1 puts zero last.
+    const auto one = hn::Set(d, Bits{1});
+    auto least = hn::Sub(hn::Zero(d), one);
+    C gain = std::numeric_limits<C>::max();
+    for (Index lane = 0; lane < batch.count; ++lane) {
+      const auto* const x =
+          reinterpret_cast<const Bits*>(tile_.operands[kX].at<T>(batch.first + lane, 0));
+      const auto rank = [&](Index i) NORMKIT_INLINE_LAMBDA {
+        const auto bits = hn::LoadU(d, x + i);
+        return hn::Sub(hn::Add(bits, bits), one);
+      };
+      const Index last = tile_.length - step;
+      Index i = 0;
+      for (; i + step < last; i += 2 * step)
+        least = hn::Min(least, hn::Min(rank(i), rank(i + step)));
+      least = hn::Min(least, hn::Min(rank(std::min(i, last)), rank(last)));
+      gain = std::min(gain, batch.gain[lane]);
+    }
+    // A batch of zeros gives −0, and needs no test either.
+    const auto bits = static_cast<Bits>((hn::GetLane(hn::MinOfLanes(d, least)) / 2) + 1);
+    const C smallest = widen(std::bit_cast<T>(bits));
+    return smallest != 0 && smallest * gain < 2 * std::numeric_limits<C>::min();
+  }
+
   template <Form kForm>
   HWY_NOINLINE void apply_in(Batch<C>& batch, Index lane, const Form& wanted) const {
     if constexpr (kForm.has_frame) batch.make_frames();
