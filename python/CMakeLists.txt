@@ -75,6 +75,14 @@ if(SKBUILD)
   install(TARGETS normkit normkit_python
           LIBRARY DESTINATION normkit COMPONENT python
           RUNTIME DESTINATION normkit COMPONENT python)
+  # The module holds nanobind and its hash map, whose licences ask for their notices.
+  file(GLOB notice "${NB_DIR}/../nanobind-*.dist-info/licenses/LICENSE")
+  install(FILES ${notice} DESTINATION normkit/licenses/nanobind COMPONENT python)
+  file(READ "${NB_DIR}/ext/robin_map/include/tsl/robin_map.h" header)
+  string(REGEX REPLACE "\\*/.*" "*/\n" notice "${header}")
+  file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/robin_map.txt" "${notice}")
+  install(FILES "${CMAKE_CURRENT_BINARY_DIR}/robin_map.txt" DESTINATION normkit/licenses
+          COMPONENT python)
 else()
   # Links to the sources make <build>/python importable, with edits live.
   file(MAKE_DIRECTORY "${package}")

@@ -18,7 +18,7 @@ _NEWEST_JAXLIB_PYTHON = (3, 14)
 
 
 def _setting(name: str) -> str:
-    value = os.environ.get(name, "AUTO").upper()
+    value = (os.environ.get(name) or "AUTO").upper()
     return "OFF" if value in ("OFF", "0", "NO", "FALSE") else "AUTO" if value == "AUTO" else "ON"
 
 
@@ -26,21 +26,30 @@ def _usable_architectures() -> list[str]:
     return sorted({a for a in nvidia.architectures() if int(a) >= nvidia.OLDEST_ARCHITECTURE})
 
 
-def _needs_nvcc() -> bool:
+def _cuda_setting() -> str:
     setting = _setting("NORMKIT_CUDA")
-    if setting == "OFF" or "CUDACXX" in os.environ or nvidia.installed_nvcc():
+    has_only_old_gpus = bool(nvidia.architectures()) and not _usable_architectures()
+    # The CUDA back end has never been compiled for Windows.
+    is_pointless = sys.platform == "win32" or has_only_old_gpus
+    return "OFF" if setting == "AUTO" and is_pointless else setting
+
+
+def _needs_nvcc() -> bool:
+    setting, own = _cuda_setting(), _usable_architectures()
+    if setting == "OFF" or "CUDACXX" in os.environ:
         return False
-    if setting == "ON":
-        return True
-    if not _usable_architectures():
+    installed = nvidia.installed_nvcc()
+    if installed and nvidia.is_new_enough(installed, own):
         return False
+    if not own:
+        return setting == "ON" or installed is not None
     driver = nvidia.query("driver_version")[0]
     if int(driver.partition(".")[0]) < nvidia.OLDEST_DRIVER:
         # pip shows nothing of a build that succeeds, so a warning would go unseen.
         raise SystemExit(
-            f"normkit: this machine has a GPU but no nvcc, and its driver {driver} is too old for "
-            f"the one on PyPI, which needs {nvidia.OLDEST_DRIVER}. Install the CUDA toolkit 12 or "
-            "a newer driver, or set NORMKIT_CUDA=OFF to build for the CPU alone."
+            f"normkit: this machine has a GPU but no nvcc for it, and its driver {driver} is too "
+            f"old for the one on PyPI, which needs {nvidia.OLDEST_DRIVER}. Install the CUDA "
+            "toolkit 12 or a newer driver, or set NORMKIT_CUDA=OFF to build for the CPU alone."
         )
     return True
 
@@ -62,6 +71,7 @@ def _requirements() -> list[str]:
 
 
 def _choose_cuda() -> None:
+    setting = os.environ["NORMKIT_CUDA"] = _cuda_setting()
     if _needs_nvcc():
         name = "nvcc.exe" if sys.platform == "win32" else "nvcc"
         places = (folder / nvidia.TOOLKIT / "bin" / name for folder in sys.path)
@@ -73,7 +83,7 @@ def _choose_cuda() -> None:
         nvidia.add_links(nvcc.parents[1])
         os.environ["CUDACXX"] = str(nvcc)
     # Each architecture takes minutes, so unless asked for CUDA outright it builds for these GPUs.
-    if _setting("NORMKIT_CUDA") == "AUTO" and (own := _usable_architectures()):
+    if setting == "AUTO" and (own := _usable_architectures()):
         os.environ.setdefault("CUDAARCHS", ";".join(own))
 
 

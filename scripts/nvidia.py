@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -35,6 +36,17 @@ def installed_nvcc() -> Path | None:
     named = [f"{root}/bin/nvcc" for root in roots if root]
     found = map(shutil.which, (*named, "nvcc", "/usr/local/cuda/bin/nvcc"))
     return next((Path(path) for path in found if path), None)
+
+
+def is_new_enough(nvcc: Path, wanted: list[str]) -> bool:
+    """Whether it has C++20, which came with 12.0, and knows these architectures."""
+    version, known = (
+        subprocess.run([nvcc, option], capture_output=True, text=True, check=False).stdout
+        for option in ("--version", "--list-gpu-arch")
+    )
+    major = re.search(r"release (\d+)", version)
+    has_all = {f"compute_{each}" for each in wanted} <= set(known.split())
+    return major is not None and int(major[1]) >= 12 and has_all
 
 
 def add_links(toolkit: Path) -> None:

@@ -16,7 +16,10 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: pipx run build --sdist
+      # The release of Highway with which ./dev portability builds for the other systems.
+      - run: |
+          git clone --depth 1 --branch 1.4.0 https://github.com/google/highway "$RUNNER_TEMP/highway"
+          pipx run build --sdist -Ccmake.define.NORMKIT_HIGHWAY_INCLUDE_DIR="$RUNNER_TEMP/highway"
       - uses: actions/upload-artifact@v4
         with:
           name: source

@@ -70,7 +70,8 @@ def _numbers(subject: str, value: object) -> npt.NDArray[Any]:
     is_real = array.dtype.kind in _INTEGERS + "f" or array.dtype.name == "bfloat16"
     if not is_real or array.itemsize > 8:
         has = f"dtype {array.dtype}" if array.ndim > 0 else f"type {type(value).__name__}"
-        raise TypeError(f"{subject} has {has}, but must hold real numbers of up to 64 bits")
+        kinds = "float16, bfloat16, float32, float64 or integers"
+        raise TypeError(f"{subject} has {has}, but must hold real numbers: {kinds}")
     return array
 
 

@@ -21,7 +21,8 @@ def _offer_packaged_library() -> None:
         spec = importlib.util.find_spec("wgpu")  # Importing it would be slow.
     except (ImportError, ValueError):  # An import hook forbids it, or a mock stands in for it.
         return
-    name = "libwgpu_native-release" + (".dylib" if sys.platform == "darwin" else ".so")
+    pattern = {"darwin": "lib{}.dylib", "win32": "{}.dll"}.get(sys.platform, "lib{}.so")
+    name = pattern.format("wgpu_native-release")
     for folder in (spec and spec.submodule_search_locations) or ():
         # Not pathlib, whose import takes milliseconds.
         path = os.path.join(folder, "resources", name)  # noqa: PTH118

@@ -1,6 +1,7 @@
 """Checks an installed release wheel. It needs only jax, onnx and onnxruntime beside it."""
 
 import os
+from importlib.util import find_spec
 
 import jax
 import numpy as np
@@ -33,6 +34,7 @@ if __name__ == "__main__":
     check(jax.jit(normkit.layer_norm)(X))
     check(through_the_plugin())
     reasons = {each.name: each.unavailable_reason or "" for each in normkit.backends()}
+    assert "wgpu-native" not in reasons["webgpu"] or not find_spec("wgpu"), reasons["webgpu"]
     for name in ("cuda", "webgpu"):
         is_wanted = os.environ.get(f"NORMKIT_{name.upper()}") != "OFF"
         assert ("built without" not in reasons[name]) == is_wanted, reasons[name]

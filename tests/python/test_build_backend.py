@@ -35,6 +35,7 @@ def machine(script, monkeypatch, tmp_path):
         (["8.9"], {}, True),
         ([], {"NORMKIT_CUDA": "ON"}, True),
         ([], {}, False),
+        ([], {"NORMKIT_CUDA": ""}, False),
         (["6.1"], {}, False),
         (["8.9"], {"NORMKIT_CUDA": "OFF"}, False),
         (["8.9"], {"CUDACXX": "mine"}, False),
@@ -52,6 +53,26 @@ def test_the_fetched_nvcc_compiles_for_the_machines_gpus(machine, tmp_path):
     variables = machine(["9.0", "7.5", "9.0", "6.1"]).build_wheel("dist")
     assert (variables["CUDACXX"], variables["CUDAARCHS"]) == (str(nvcc), "75;90")
     assert "CUDAARCHS" not in machine(["9.0"], NORMKIT_CUDA="ON").build_wheel("dist")
+
+
+@pytest.mark.parametrize(
+    ("release", "gpu", "fetches"), [(12.4, "8.9", False), (12.4, "12.0", True), (11.8, "8.9", True)]
+)
+def test_an_nvcc_that_is_too_old_is_passed_over(
+    machine, monkeypatch, tmp_path, release, gpu, fetches
+):
+    nvcc = tmp_path / "nvcc"
+    nvcc.write_text(f"#!/bin/sh\necho release {release}, compute_89 compute_90\n")
+    nvcc.chmod(0o755)
+    backend = machine([gpu])
+    monkeypatch.setattr(backend.nvidia, "installed_nvcc", lambda: nvcc)
+    assert backend.get_requires_for_build_wheel() == [backend.nvidia.WHEELS] * fetches
+
+
+def test_cuda_is_not_compiled_for_gpus_that_cannot_run_it(machine):
+    assert machine(["7.0"]).build_wheel("dist")["NORMKIT_CUDA"] == "OFF"
+    with pytest.raises(SystemExit, match="too old"):
+        machine(["7.5"], driver="550.54", NORMKIT_CUDA="ON").get_requires_for_build_wheel()
 
 
 def test_a_gpu_is_never_left_out_in_silence(machine):

@@ -257,3 +257,7 @@ class _Race:
                 result.timings.append(timing)
             elif not result.copy or timing.microseconds < result.copy.microseconds:
                 result.copy = timing
+        alone, whole = result.device_microseconds, result.timing(NORMKIT, "out")
+        # The device works while a submission returns, which hides much of a shorter time.
+        if alone and whole and 2 * alone < whole.microseconds:
+            result.device_microseconds = None

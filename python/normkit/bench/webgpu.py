@@ -106,7 +106,7 @@ def _turn(submit: Callable[[int], None], wait: Call, calls_a_lap: int, with_host
         for _ in range(submissions):
             submit(laps // submissions)
         if not with_host:
-            start = time.perf_counter()  # Until now the device was idle.
+            start = time.perf_counter()  # The device starts only as the submission ends.
         wait()
         return (time.perf_counter() - start) / (laps // submissions * submissions)
 
