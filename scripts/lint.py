@@ -112,6 +112,8 @@ def _release_checks() -> dict[str, tuple[str, ...]]:
 
 
 def _clang_tidy(sources: Sequence[str]) -> bool:
+    # These need Windows' headers. ./dev portability compiles them, with warnings as errors.
+    sources = [source for source in sources if not source.startswith("src/platform/windows/")]
     flags = {
         source: ["--", *own]
         for source in sources

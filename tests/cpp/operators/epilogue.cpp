@@ -8,9 +8,11 @@
 namespace normkit::test {
 namespace {
 
+// NOLINTBEGIN(*-throwing-static-initialization): these roots have nothing to throw for.
 const Real kRootOfTwo = sqrt(Real{2});
 /// 1 / √(2π)
 const Real kPeak = 1 / sqrt(2 * acos(Real{-1}));
+// NOLINTEND(*-throwing-static-initialization)
 const Real kCubic = Real{44715} / 1e6;
 
 Real sigmoid(Real z) { return 1 / (1 + exp(-std::max<Real>(z, -5000))); }

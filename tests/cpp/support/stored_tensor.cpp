@@ -23,10 +23,10 @@ std::vector<std::byte> poisoned(Index size) {
 std::shared_ptr<std::byte> allocate_beside_protected_page(std::size_t bytes, Edge edge) {
   const std::size_t page = page_bytes();
   const std::size_t usable = (bytes / page + 1) * page;
-  const std::shared_ptr<std::byte> owner = reserve_pages(usable + 2 * page);
+  std::shared_ptr<std::byte> owner = reserve_pages(usable + 2 * page);
   std::byte* const first = owner.get() + page;
   open_pages(first, usable);
-  return {owner, edge == Edge::first_element ? first : first + usable - bytes};
+  return {std::move(owner), edge == Edge::first_element ? first : first + usable - bytes};
 }
 
 std::shared_ptr<std::byte> allocate(std::size_t bytes, Device device, Edge edge) {
