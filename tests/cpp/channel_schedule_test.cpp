@@ -83,11 +83,11 @@ TEST_P(EachChannel, LargePlanes) {
 }
 
 NORMKIT_SUITE(LargeGivenStatistics,
-              each_dtype(each_of({&kBatchNorm}, each_backend(DeviceKind::cuda))));
+              each_dtype(each_of({&kBatchNorm}, first_of({DeviceKind::cpu, DeviceKind::cuda}))));
 
 TEST_P(LargeGivenStatistics, PlanesThatEndWithinAPack) {
-  static const std::vector<Dims> shapes = {
-      {9, 1000, 3, 3}, {40, 520, 7, 7}, {5, 24, 14, 14}, {24, 264, 14, 14}, {1, 8, 251, 251}};
+  static const std::vector<Dims> shapes = {{9, 1000, 3, 3},   {40, 520, 7, 7},  {5, 24, 14, 14},
+                                           {24, 264, 14, 14}, {1, 8, 251, 251}, {3, 2100, 6, 6}};
   for_each_case(2 * std::ssize(shapes), [](Index i, Random& random) {
     check(draw_in_any_dtype(
         {.shape = shapes[i / 2],

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cpu/kernels/elements.hpp"
+#include "cpu/kernels/forms.hpp"
 #include "cpu/kernels/powers.hpp"
 
 NORMKIT_SIMD_BEGIN
@@ -173,7 +174,20 @@ struct Batch {
     // Spare lanes must not look like overflow.
     store(splat<C>(0), &offset[(count - 1) / kLanes<C> * kLanes<C>]);
     store(splat<C>(1), &variance[(count - 1) / kLanes<C> * kLanes<C>]);
-    for (Index lane = 0; lane < count; ++lane) {
+    const auto is_dense = [&](int operand) {
+      return tile.operands[operand].dtype == kDTypeOf<C> &&
+             tile.operands[operand].group_stride == 1;
+    };
+    Index lane = 0;
+    if (!kSavesCode && is_dense(kMean) && is_dense(kVariance)) {
+      for (; lane + kLanes<C> <= count; lane += kLanes<C>) {
+        const auto mean = load(tile.operands[kMean].at<C>(first + lane, 0));
+        store(mean, &pivot[lane]);
+        store(hn::Sub(mean, mean), &offset[lane]);  // NaN for an infinite mean, as below.
+        store(load(tile.operands[kVariance].at<C>(first + lane, 0)), &variance[lane]);
+      }
+    }
+    for (; lane < count; ++lane) {
       const Summary<C> given =
           given_summary<C>(tile.given(kMean, first + lane), tile.given(kVariance, first + lane));
       pivot[lane] = given.pivot;

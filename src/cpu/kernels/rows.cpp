@@ -119,7 +119,8 @@ class Rows {
     with_line_kind_of<kForm, T>(line, [&](auto kind) NORMKIT_INLINE_LAMBDA {
       const Writer writer(tile_, wanted);
       for (const Index first = batch.first, count = batch.count; lane < count; ++lane) {
-        const Transform<V> transform = batch.transform_of(lane);
+        // Not const, or GCC would copy it through the stack for each vector that is checked.
+        Transform<V> transform = batch.transform_of(lane);
         for (Place place = {first + lane, 0, 0};; ++place.run) {
           writer.write<T, kForm, false, kind()>(
               place, line, traffic, LineParameters<T, kForm.affine>(writer.tile, place, kAlongLine),

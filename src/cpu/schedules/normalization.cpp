@@ -77,9 +77,8 @@ class TileRunner {
                         [&](Index band, int worker) { run_tile(band, 0, worker, kEverything); });
     } else if (!merges_) {
       workers_.for_each(bands * pieces, [&](Index task, int worker) {
-        const Index piece = task % pieces;
-        run_tile(task / pieces, piece, worker,
-                 piece == 0 ? kEverything : kEverything & ~bit(kRstd));
+        const Index piece = task / bands;
+        run_tile(task % bands, piece, worker, piece == 0 ? kEverything : kEverything & ~bit(kRstd));
       });
     } else if (bands_are_private_) {
       workers_.for_each(bands,

@@ -19,6 +19,8 @@ constexpr Index kMinLineBytes = 512;
 /// Columns are cut into slabs of at least kMinSlab lines until there are this many tiles.
 constexpr Index kWantedColumnTiles = 32;
 constexpr Index kMinSlab = 512;
+/// Fewer lines would not repay turning given statistics into transforms.
+constexpr Index kMinGivenSlab = 32;
 /// Shorter runs are cheaper to copy together than to hand to a kernel one by one.
 constexpr Index kMinDirectElements = 256;
 constexpr Index kMinDirectRowRun = 2048;
@@ -113,6 +115,17 @@ void cut_columns(const Problem& problem, const Spans& spans, Staged staged, int 
     const Index band = std::clamp(kStagedTileBytes / 4 / (slab * size), narrowest, widest);
     tiling.pieces = {problem.length, spans.elements, slab};
     tiling.bands = {problem.groups, spans.groups, band / narrowest * narrowest};
+    return;
+  }
+
+  if (problem.rule.statistic == Statistic::given) {
+    // With no second pass to keep a tile for, the widest lines follow memory best.
+    const Index band = even_part(spans.groups, widest, unit);
+    const Index bytes = std::clamp(problem.groups * problem.length * size / (Index{4} * workers),
+                                   kRowTileBytes / 2, kColumnTileBytes);
+    const Index slab = std::max(kMinGivenSlab, bytes / (band * size));
+    tiling.pieces = {problem.length, spans.elements, even_part(spans.elements, slab, 1)};
+    tiling.bands = {problem.groups, spans.groups, band};
     return;
   }
 

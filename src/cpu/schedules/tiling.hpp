@@ -50,7 +50,7 @@ class Partition {
 struct Tiling {
   bool columns;
   Partition bands;   ///< Of the groups. It may follow the thread count, as it changes no bits.
-  Partition pieces;  ///< Of a group's elements. It follows the layout alone.
+  Partition pieces;  ///< Of a group's elements. If they are summed, it follows the layout alone.
   /// If not 0, pieces hold whole runs of this length, and weight and bias are constant along each.
   Index run;
   /// For each operand, the size of its buffer, or 0 if the kernel takes it where it lies.
