@@ -197,6 +197,8 @@ def _configure_if_changed(
         announce(f"Configuring {folder.relative_to(ROOT)}")
         # Afresh, because CMake drops the other settings when one names a new compiler.
         command = ("cmake", "--fresh", "-S", source, "-B", folder, "-G", "Ninja")
-        capture(*command, *definitions, env=variables)
+        # In the folder, since Zig answers CMake's probes with a file named "-".
+        folder.mkdir(parents=True, exist_ok=True)
+        capture(*command, *definitions, cwd=folder, env=variables)
         record.write_text("\n".join(definitions))
     return Build(folder, variables)
