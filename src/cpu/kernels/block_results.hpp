@@ -70,8 +70,9 @@ NORMKIT_INLINE void sum_block(const BlockShape& shape, bool sums_columns, double
   const Index steps = sums_columns ? shape.lines : ceil_div(width, kLanes<C>);
   const Index count = sums_columns ? ceil_div(width, kLanes<C>) : shape.lines;
   for (Index number = 0; number < count; ++number) {
-    std::array<Vector<C>, kCount> total;
-    std::array<Vector<C>, kCount> chain;
+    // The constructor of std::array would lack the target's attributes, which GCC needs for NEON.
+    Vector<C> total[kCount];  // NOLINT(*-avoid-c-arrays)
+    Vector<C> chain[kCount];  // NOLINT(*-avoid-c-arrays)
     for (std::size_t k = 0; k < kCount; ++k) total[k] = chain[k] = hn::Zero(d);
     const auto walk = [&](const auto& term_at) NORMKIT_INLINE_LAMBDA {
       for (Index first = 0; first < steps; first += kChain) {
